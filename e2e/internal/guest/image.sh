@@ -10,7 +10,7 @@ mkdir -p "$out" "$work/debs/partial"
 cd "$work"
 
 base=(bash coreutils e2fsprogs grep mount sed smartmontools util-linux)
-node=(busybox-static containerd containernetworking-plugins dmsetup fdisk hdparm kmod lvm2 mdadm
+node=(bcache-tools busybox-static containerd containernetworking-plugins dmsetup fdisk hdparm kmod lvm2 mdadm
 	nvme-cli runc sg3-utils udev xfsprogs)
 early_modules=(virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p)
 
