@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // deviceWipe is the state of one attempt at one device.
@@ -134,10 +134,12 @@ func (w *deviceWipe) dropPartitions(ctx context.Context) {
 	if d.Kind == discovery.KindPartition {
 		return
 	}
-	files, _ := filepath.Glob(d.SysDir + "/" + d.Name + "*/partition")
 	patience := 20 // udev opens a partition for a moment to probe it
-	for _, file := range files {
-		number := int32(sysNumber(file))
+	for _, name := range kernel.Children(d.SysDir) {
+		number := int32(kernel.Number(d.SysDir, name+"/partition"))
+		if number == 0 {
+			continue
+		}
 		err := w.medium.DropPartition(number)
 		for ; errors.Is(err, unix.EBUSY) && patience > 0; patience-- {
 			pause(ctx, 50*time.Millisecond)

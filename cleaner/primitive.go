@@ -5,12 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"iter"
-	"os"
-	"strconv"
-	"strings"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // primitive is one way to zero a device. Checkpoints and reports hold its name.
@@ -53,15 +51,9 @@ func (p primitive) offeredBy(d *discovery.BlockDevice) bool {
 	if d.Kind == discovery.KindPartition {
 		d = d.Below[0]
 	}
-	discards := sysNumber(d.SysDir+"/queue/discard_max_bytes") > 0
-	zeroes := sysNumber(d.SysDir+"/queue/write_zeroes_max_bytes") > 0
+	discards := kernel.Number(d.SysDir, "queue/discard_max_bytes") > 0
+	zeroes := kernel.Number(d.SysDir, "queue/write_zeroes_max_bytes") > 0
 	return map[primitive]bool{unmap: discards && zeroes, discard: discards, writeZeroes: zeroes, write: true}[p]
-}
-
-func sysNumber(path string) int64 {
-	text, _ := os.ReadFile(path) // a missing attribute counts as 0
-	n, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	return n
 }
 
 // movesData is false where the device only changes its maps.

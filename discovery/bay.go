@@ -3,16 +3,14 @@
 package discovery
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
-)
 
-// ErrNoLED means that sysfs offers no light for the disk's bay.
-var ErrNoLED = errors.New("the kernel has no locate LED for this bay")
+	"github.com/diskwarden/diskwarden/discovery/kernel"
+)
 
 // Bay is where a disk sits in the machine.
 type Bay struct {
@@ -23,6 +21,8 @@ type Bay struct {
 	// raw is set behind an Intel VMD, where the LED's file takes the bits of
 	// both of the slot's indicators.
 	raw bool
+	// leds is nil for a Host that has no memory.
+	leds *leds
 }
 
 var pciAddress = regexp.MustCompile(`[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]`)
@@ -35,10 +35,18 @@ func nvmeFunction(slot string) string {
 
 // Bay finds the place of a physical disk.
 func (h Host) Bay(d *BlockDevice) Bay {
+	bay := h.findBay(d)
+	if h.memory != nil && bay.led != "" {
+		bay.leds = &h.memory.leds
+	}
+	return bay
+}
+
+func (h Host) findBay(d *BlockDevice) Bay {
 	if d.Transport == TransportLoop {
 		return Bay{Name: "file " + d.Disk.BackingFile}
 	}
-	for _, name := range children(d.SysDir, "device") {
+	for _, name := range kernel.Children(d.SysDir, "device") {
 		if component, ok := strings.CutPrefix(name, "enclosure_device:"); ok {
 			dir, _ := filepath.EvalSymlinks(filepath.Join(d.SysDir, "device", name))
 			return Bay{
@@ -62,9 +70,9 @@ func (h Host) pciBay(d *BlockDevice) (Bay, bool) {
 	}
 	function := addresses[len(addresses)-1]
 	bay := Bay{Name: "PCI " + function}
-	for _, slot := range children(h.Sys, "bus/pci/slots") {
+	for _, slot := range kernel.Children(h.Sys, "bus/pci/slots") {
 		dir := h.Sys + "/bus/pci/slots/" + slot
-		if attribute(dir, "address") == function[:len(function)-2] {
+		if kernel.Attribute(dir, "address") == function[:len(function)-2] {
 			bay = Bay{Name: fmt.Sprintf("PCI slot %s (%s)", Printable(slot), function), led: existing(dir + "/attention")}
 			bay.raw = strings.Index(function, ":") > 4 // VMD numbers its domains from 0x10000
 		}
@@ -83,19 +91,4 @@ func existing(path string) string {
 		return ""
 	}
 	return path
-}
-
-// Light switches the bay's locate LED.
-func (b Bay) Light(on bool) error {
-	if b.led == "" {
-		return ErrNoLED
-	}
-	off, lit := "0", "1"
-	if b.raw {
-		off, lit = "15", "7" // as Intel's ledmon writes them
-	}
-	if on {
-		return os.WriteFile(b.led, []byte(lit), 0)
-	}
-	return os.WriteFile(b.led, []byte(off), 0)
 }

@@ -12,6 +12,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // Candidate is a block device as a Selector sees it.
@@ -36,7 +38,7 @@ func (c Candidate) hardware() *BlockDevice {
 func (inv *Inventory) Candidates() []Candidate {
 	byID := inv.host.Dev + "/disk/by-id"
 	names := map[*BlockDevice][]string{}
-	for _, name := range children(byID) {
+	for _, name := range kernel.Children(byID) {
 		if target, err := os.Readlink(byID + "/" + name); err == nil {
 			d := inv.byName[filepath.Base(target)]
 			names[d] = append(names[d], name)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // sectorSize is the unit of sysfs "size" and "start", whatever the disk's own.
@@ -84,6 +86,14 @@ func (d *BlockDevice) andAbove() []*BlockDevice {
 	return d.walk(func(d *BlockDevice) []*BlockDevice { return d.Above })
 }
 
+// whole is the device itself, or the one that it is a partition of.
+func (d *BlockDevice) whole() *BlockDevice {
+	if d.Kind == KindPartition {
+		return d.Below[0]
+	}
+	return d
+}
+
 // Identity is the identity of the device taken as a volume.
 func (d *BlockDevice) Identity() Identity {
 	return Identity{Region: d.Region, Below: regionsUnder(d.andBelow()[1:], d)}
@@ -109,13 +119,8 @@ func regionsUnder(stack []*BlockDevice, top *BlockDevice) []Region {
 // the hidden paths of a native NVMe multipath namespace.
 func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDevice {
 	link := h.Sys + "/block/" + name
-	var id DiskID
-	if strings.HasPrefix(name, "loop") {
-		id.BackingFile = Printable(strings.TrimSuffix(attribute(link, "loop/backing_file"), " (deleted)"))
-		if id.BackingFile == "" {
-			return nil
-		}
-		id.BackingOffset = number(link, "loop/offset")
+	if strings.HasPrefix(name, "loop") && kernel.Attribute(link, "loop/backing_file") == "" {
+		return nil
 	}
 	dir := link
 	if target, err := os.Readlink(link); err == nil {
@@ -125,27 +130,27 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 	if d == nil {
 		return nil
 	}
-	d.Rotational = attribute(dir, "queue/rotational") == "1"
+	d.Rotational = kernel.Attribute(dir, "queue/rotational") == "1"
 	d.Kind = KindDisk
+	id := readIdentifiers(name, dir, func() string { return d.ownSerial(serial) })
 	switch {
-	case id.BackingFile != "":
-		d.Transport = TransportLoop
+	case strings.HasPrefix(name, "loop"):
+		if d.Transport = TransportLoop; id.BackingFile == "" {
+			return nil // detached while it was read
+		}
 	case strings.HasPrefix(name, "dm-"):
-		d.Kind, id.DMUUID = KindMapper, Printable(attribute(dir, "dm/uuid"))
-		if strings.HasPrefix(id.DMUUID, "mpath-") {
+		if d.Kind = KindMapper; strings.HasPrefix(id.DMUUID, "mpath-") {
 			d.Kind = KindMultipath
 		}
-		id.Slot = "dm/" + Printable(attribute(dir, "dm/name"))
+		id.Slot = "dm/" + Printable(kernel.Attribute(dir, "dm/name"))
 	case strings.HasPrefix(name, "md"):
-		d.Kind, id.MDUUID = KindRAID, meaningful(attribute(dir, "md/uuid"))
-		id.Slot = "md/" + name
+		d.Kind, id.Slot = KindRAID, "md/"+name
 	default:
-		d.Transport, d.Removable = transportOf(name, dir), attribute(dir, "removable") == "1"
-		id = hardwareID(dir, d.ownSerial(serial))
+		d.Transport, d.Removable = transportOf(name, dir), kernel.Attribute(dir, "removable") == "1"
 		id.Slot = slotOf(strings.TrimPrefix(controllerPath(dir), h.Sys))
 	}
 	id.Size, id.Weak = d.Size, id.strongest() == ""
-	id.Boot, id.DiskSeq = boot, number(dir, "diskseq")
+	id.Boot, id.DiskSeq = boot, kernel.Number(dir, "diskseq")
 	d.Disk, d.attachment = id, id.DiskSeq
 	return append([]*BlockDevice{d}, h.readPartitions(d)...)
 }
@@ -153,17 +158,17 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 func (h Host) newDevice(name, dir string) *BlockDevice {
 	d := &BlockDevice{Name: name, SysDir: dir, Node: h.Dev + "/" + strings.ReplaceAll(name, "!", "/")}
 	var ok bool
-	if d.Num, ok = parseDevNum(attribute(dir, "dev")); !ok || d.Num == (DevNum{}) {
+	if d.Num, ok = parseDevNum(kernel.Attribute(dir, "dev")); !ok || d.Num == (DevNum{}) {
 		return nil
 	}
-	d.Size = number(dir, "size") * sectorSize
-	d.ReadOnly = attribute(dir, "ro") == "1"
+	d.Size = kernel.Number(dir, "size") * sectorSize
+	d.ReadOnly = kernel.Attribute(dir, "ro") == "1"
 	return d
 }
 
 func (h Host) readPartitions(disk *BlockDevice) []*BlockDevice {
 	var parts []*BlockDevice
-	for _, name := range children(disk.SysDir) {
+	for _, name := range kernel.Children(disk.SysDir) {
 		if !strings.HasPrefix(name, disk.Name) {
 			continue
 		}
@@ -171,8 +176,8 @@ func (h Host) readPartitions(disk *BlockDevice) []*BlockDevice {
 		if p == nil {
 			continue
 		}
-		start := number(p.SysDir, "start")
-		if start == 0 && attribute(p.SysDir, "start") == "" {
+		start := kernel.Number(p.SysDir, "start")
+		if start == 0 && kernel.Attribute(p.SysDir, "start") == "" {
 			continue // gone while it was read; it must not pass for the whole disk
 		}
 		p.Kind, p.Transport, p.Rotational, p.Removable = KindPartition, disk.Transport, disk.Rotational, disk.Removable
@@ -184,20 +189,31 @@ func (h Host) readPartitions(disk *BlockDevice) []*BlockDevice {
 	return parts
 }
 
-func hardwareID(dir, ownSerial string) DiskID {
+// readIdentifiers reads what a whole device says of who it is. ownSerial gives
+// its attribute "serial", which a virtio disk has to be asked for.
+func readIdentifiers(name, dir string, ownSerial func() string) DiskID {
+	switch {
+	case strings.HasPrefix(name, "loop"):
+		file := strings.TrimSuffix(kernel.Attribute(dir, "loop/backing_file"), " (deleted)")
+		return DiskID{BackingFile: Printable(file), BackingOffset: kernel.Number(dir, "loop/offset")}
+	case strings.HasPrefix(name, "dm-"):
+		return DiskID{DMUUID: Printable(kernel.Attribute(dir, "dm/uuid"))}
+	case strings.HasPrefix(name, "md"):
+		return DiskID{MDUUID: meaningful(kernel.Attribute(dir, "md/uuid"))}
+	}
 	return DiskID{
-		NGUID:     meaningful(attribute(dir, "nguid")),
-		EUI:       meaningful(strings.ReplaceAll(attribute(dir, "eui"), " ", "")),
-		WWID:      meaningful(cmp.Or(attribute(dir, "wwid"), attribute(dir, "device/wwid"))),
+		NGUID:     meaningful(kernel.Attribute(dir, "nguid")),
+		EUI:       meaningful(strings.ReplaceAll(kernel.Attribute(dir, "eui"), " ", "")),
+		WWID:      meaningful(cmp.Or(kernel.Attribute(dir, "wwid"), kernel.Attribute(dir, "device/wwid"))),
 		Model:     Printable(modelOf(dir)),
-		Serial:    meaningful(cmp.Or(attribute(dir, "device/serial"), ownSerial, unitSerial(vitalPage(dir, "80")))),
-		Namespace: number(dir, "nsid"),
+		Serial:    meaningful(cmp.Or(kernel.Attribute(dir, "device/serial"), ownSerial(), unitSerial(vitalPage(dir, "80")))),
+		Namespace: kernel.Number(dir, "nsid"),
 	}
 }
 
 func modelOf(dir string) string {
-	model := attribute(dir, "device/model")
-	if attribute(dir, "device/vendor") != "ATA" {
+	model := kernel.Attribute(dir, "device/model")
+	if kernel.Attribute(dir, "device/vendor") != "ATA" {
 		return model
 	}
 	return cmp.Or(ataModel(vitalPage(dir, "89")), model)
@@ -205,8 +221,7 @@ func modelOf(dir string) string {
 
 // vitalPage gives the kernel's copy of a SCSI VPD page, if it has one.
 func vitalPage(dir, page string) []byte {
-	data, _ := os.ReadFile(dir + "/device/vpd_pg" + page)
-	return data
+	return []byte(kernel.Bytes(dir, "device/vpd_pg"+page))
 }
 
 // unitSerial reads the Unit Serial Number page (SPC-4, 7.8.18): a header of
@@ -248,9 +263,9 @@ func transportOf(name, dir string) Transport {
 		return TransportUSB
 	case strings.HasPrefix(name, "vd"):
 		return TransportVirtio
-	case attribute(dir, "device/vendor") == "ATA":
+	case kernel.Attribute(dir, "device/vendor") == "ATA":
 		return TransportSATA
-	case attribute(dir, "device/sas_address") != "":
+	case kernel.Attribute(dir, "device/sas_address") != "":
 		return TransportSAS
 	case strings.HasPrefix(name, "sd"):
 		return TransportSCSI
@@ -266,7 +281,7 @@ func controllerPath(dir string) string {
 	if !strings.HasPrefix(filepath.Base(subsystem), "nvme-subsys") {
 		return dir
 	}
-	for _, name := range children(subsystem) {
+	for _, name := range kernel.Children(subsystem) {
 		if target, err := os.Readlink(subsystem + "/" + name); err == nil && strings.HasPrefix(name, "nvme") {
 			return filepath.Join(subsystem, target, filepath.Base(dir))
 		}

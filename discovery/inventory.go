@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // Inventory is the node's block devices and their users at one moment. A hung
@@ -81,7 +84,7 @@ func (inv *Inventory) indexDevices() {
 		if d.Kind == KindDisk {
 			continue
 		}
-		for _, name := range children(d.SysDir, "slaves") {
+		for _, name := range kernel.Children(d.SysDir, "slaves") {
 			if member := inv.byName[name]; member != nil {
 				d.Below, member.Above = append(d.Below, member), append(member.Above, d)
 			}
@@ -146,11 +149,11 @@ func (inv *Inventory) indexMounts(mounts []Mount) {
 	// A pod sees few of the node's mounts, but sysfs lists them all.
 	inv.mounted = map[string]string{}
 	for _, fs := range []string{"ext4", "xfs", "f2fs"} {
-		for _, name := range children(inv.host.Sys, "fs", fs) {
+		for _, name := range kernel.Children(inv.host.Sys, "fs", fs) {
 			inv.mounted[name] = fs
 		}
 	}
-	for _, uuid := range children(inv.host.Sys, "fs/btrfs") {
+	for _, uuid := range kernel.Children(inv.host.Sys, "fs/btrfs") {
 		for _, d := range inv.btrfsMembers(uuid) {
 			inv.mounted[d.Name] = "btrfs"
 		}
@@ -159,7 +162,7 @@ func (inv *Inventory) indexMounts(mounts []Mount) {
 
 func (inv *Inventory) btrfsMembers(uuid string) []*BlockDevice {
 	var members []*BlockDevice
-	for _, name := range children(inv.host.Sys, "fs/btrfs", uuid, "devices") {
+	for _, name := range kernel.Children(inv.host.Sys, "fs/btrfs", uuid, "devices") {
 		if d := inv.byName[name]; d != nil {
 			members = append(members, d)
 		}
@@ -170,13 +173,16 @@ func (inv *Inventory) btrfsMembers(uuid string) []*BlockDevice {
 // readSwaps gives the device nodes in use as swap, as /dev/<kernel name>.
 func (h Host) readSwaps() map[string]bool {
 	swaps := map[string]bool{}
-	text, _ := os.ReadFile(h.Proc + "/swaps") // absent on a kernel without swap
-	for line := range strings.Lines(string(text)) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 || fields[1] != "partition" {
+	proc, err := procfs.NewFS(h.Proc)
+	if err != nil {
+		return swaps
+	}
+	areas, _ := proc.Swaps() // a kernel without swap has no such file
+	for _, area := range areas {
+		if area.Type != "partition" {
 			continue
 		}
-		path := unescape(fields[0])
+		path := unescape(area.Filename)
 		swaps["/dev/"+strings.TrimPrefix(strings.TrimPrefix(path, "/dev"), "/")] = true
 		var st unix.Stat_t
 		if unix.Stat(path, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK {

@@ -222,7 +222,7 @@ func TestHungVirtioDiskHarmsOnlyItself(t *testing.T) {
 
 	answer("late")
 	for _, q := range n.memory.serials.asked {
-		<-q.done
+		q.Wait()
 	}
 	// It would hang again if it were asked again.
 	_, late, err := look("vdb")

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // loopBacking is what a loop device reads from. Kubelet keeps such a device on
@@ -31,7 +33,7 @@ func loopBackings(devices []*BlockDevice, memory *questions[loopBacking]) (backi
 	}
 	for i, q := range memory.ask(topics, askLoop) {
 		b, _ := q.await()
-		if b.loop = loops[i]; b.answered() || !b.detached && attribute(b.loop.SysDir, "loop/backing_file") != "" {
+		if b.loop = loops[i]; b.answered() || !b.detached && kernel.Attribute(b.loop.SysDir, "loop/backing_file") != "" {
 			backings = append(backings, b)
 		}
 	}

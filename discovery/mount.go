@@ -27,8 +27,9 @@ type Mount struct {
 // always the truth.
 func (m Mount) ReadOnly() bool { return slices.Contains(m.Options, "ro") }
 
-// readMounts parses mountinfo itself, since the parsers of mount-utils and
-// procfs leave the escapes in and fail on a mount with an empty source.
+// readMounts parses mountinfo itself, since one odd mount must not hide the rest.
+// mount-utils refuses the whole table for a mount with an empty source, and
+// procfs for the source "-" or a line of over 64 KiB. Both leave the escapes in.
 func (h Host) readMounts() ([]Mount, error) {
 	text, err := os.ReadFile(h.Proc + "/self/mountinfo")
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // Why a volume could not be opened.
@@ -71,10 +73,9 @@ func (h Host) unchanged(fd int, v Volume) bool {
 	if v.Mount != nil {
 		return h.sightDirectory(fd, v.Path) == v.seen
 	}
-	var st unix.Stat_t
 	d := v.Device
-	return unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK && devNumOf(st.Rdev) == d.Num && sameAttachment(fd, d) &&
-		number(d.SysDir, "size")*sectorSize == d.Size && number(d.SysDir, "start")*sectorSize == d.Partition.Start
+	return d.attached().Verify(fd) == nil &&
+		kernel.Number(d.SysDir, "size")*sectorSize == d.Size && kernel.Number(d.SysDir, "start")*sectorSize == d.Partition.Start
 }
 
 func (o *Opened) open() error {
@@ -142,7 +143,7 @@ func (o *Opened) identify() (Volume, error) {
 	switch {
 	case err != nil:
 		return Volume{}, err
-	case !found.Identity.Matches(want), seen.isDevice && !sameAttachment(o.Fd(), found.Device):
+	case !found.Identity.Matches(want), seen.isDevice && found.Device.attached().Verify(o.Fd()) != nil:
 		return Volume{}, otherVolume(found, want)
 	case o.access != Peek && len(found.Holders) > 0:
 		return Volume{}, fmt.Errorf("%s: %w: %s", Printable(path), ErrInUse, found.Holders[0])
@@ -150,13 +151,6 @@ func (o *Opened) identify() (Volume, error) {
 		return Volume{}, fmt.Errorf("cannot tell whether a pod has %s, as %s does not say which device it maps; see losetup on the node", Printable(path), found.silentLoop.Name)
 	}
 	return found, nil
-}
-
-// sameAttachment catches a descriptor on a disk that has left while another
-// took its number. Kernels before 5.15 cannot tell, and pass.
-func sameAttachment(fd int, d *BlockDevice) bool {
-	opened, err := unix.IoctlGetInt(fd, unix.BLKGETDISKSEQ)
-	return err != nil || int64(opened) == d.attachment
 }
 
 func otherVolume(found Volume, want Identity) error {

@@ -5,6 +5,8 @@ package discovery
 import (
 	"slices"
 	"strings"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // Presence is what an Inventory can say about a volume's hardware.
@@ -89,14 +91,14 @@ func (inv *Inventory) deadController(id DiskID) bool {
 	if id.Namespace == 0 {
 		return false
 	}
-	for _, name := range children(inv.host.Sys, "class/nvme") {
+	for _, name := range kernel.Children(inv.host.Sys, "class/nvme") {
 		dir := inv.host.Sys + "/class/nvme/" + name
-		if meaningful(attribute(dir, "serial")) == id.Serial && attribute(dir, "state") != "live" {
+		if meaningful(kernel.Attribute(dir, "serial")) == id.Serial && kernel.Attribute(dir, "state") != "live" {
 			return true
 		}
 	}
 	// After a failed reset the driver lets go altogether, and only the PCI
 	// function remains: class 0x0108 is a non-volatile memory controller.
 	function := inv.host.Sys + "/devices/" + nvmeFunction(id.Slot)
-	return attribute(function, "class") == "0x010802" && len(children(function, "nvme")) == 0
+	return kernel.Attribute(function, "class") == "0x010802" && len(kernel.Children(function, "nvme")) == 0
 }

@@ -5,6 +5,8 @@ package discovery
 import (
 	"sync"
 	"time"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // answerWait bounds the wait for a question. It is spent once, however often a
@@ -18,16 +20,17 @@ type topic struct {
 	diskseq    int64
 }
 
-// question is one call into the kernel that a hung device can block for ever.
-type question[A any] struct {
-	about  topic
-	began  time.Time
-	done   chan struct{}
-	answer A
-	// lasting is false for an answer that may be a passing fault.
+// reply is what a question learns. lasting is false for an answer that may be a
+// passing fault.
+type reply[A any] struct {
+	answer  A
 	lasting bool
-	// late says that the answer took longer than answerWait.
-	late bool
+}
+
+// question is one call about one topic.
+type question[A any] struct {
+	*kernel.Call[reply[A]]
+	about topic
 	// standIn is the late question before this one. Without it, a device that is
 	// always slow would never be heard. It needs questions.mu.
 	standIn *question[A]
@@ -35,16 +38,8 @@ type question[A any] struct {
 
 // await reports false if there is no answer in time.
 func (q *question[A]) await() (answer A, ok bool) {
-	if !isClosed(q.done) {
-		select {
-		case <-q.done:
-		case <-time.After(answerWait - time.Since(q.began)):
-		}
-	}
-	if !isClosed(q.done) {
-		return answer, false
-	}
-	return q.answer, true
+	r, ok := q.Within(answerWait)
+	return r.answer, ok
 }
 
 // questions keeps one call in flight for each topic, so that a hung device
@@ -61,31 +56,20 @@ func (qs *questions[A]) ask(topics []topic, call func(topic) (answer A, lasting 
 	asked, list := make(map[topic]*question[A], len(topics)), make([]*question[A], len(topics))
 	for i, t := range topics {
 		q := qs.asked[t]
-		if q == nil || isClosed(q.done) && (!q.lasting || t.diskseq == 0) {
+		if q == nil || q.Done() && (!q.Wait().lasting || t.diskseq == 0) {
 			last := q
-			q = &question[A]{about: t, began: time.Now(), done: make(chan struct{})}
-			if last != nil && last.late && t.diskseq != 0 {
+			q = &question[A]{about: t, Call: kernel.Start(func() (r reply[A]) {
+				r.answer, r.lasting = call(t)
+				return r
+			})}
+			if last != nil && last.Elapsed() >= answerWait && t.diskseq != 0 {
 				q.standIn, last.standIn = last, nil
 			}
-			go func() {
-				defer close(q.done)
-				q.answer, q.lasting = call(t)
-				q.late = time.Since(q.began) >= answerWait
-			}()
 		}
-		if asked[t], list[i] = q, q; q.standIn != nil && !isClosed(q.done) {
+		if asked[t], list[i] = q, q; q.standIn != nil && !q.Done() {
 			list[i] = q.standIn
 		}
 	}
 	qs.asked = asked
 	return list
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 const (
@@ -57,9 +59,7 @@ type Scanner struct {
 
 // sighter is one look at one path.
 type sighter struct {
-	began time.Time
-	done  chan struct{}
-	seen  sighting
+	*kernel.Call[sighting]
 	// overdue is set once a scan has gone on without the answer.
 	overdue bool
 	last    Entry
@@ -86,10 +86,12 @@ func (s *Scanner) Scan(dirs []string) (Snapshot, error) {
 		}
 	}
 	s.sighters = sighters
-	awaitAll(fresh)
+	for _, look := range fresh {
+		look.Within(sightWait)
+	}
 	answered := make(map[*sighter]bool, len(sighters))
 	for _, look := range sighters {
-		answered[look] = isClosed(look.done)
+		answered[look] = look.Done()
 	}
 
 	// The inventory comes second, so that it knows every mount that was seen.
@@ -127,18 +129,6 @@ func (s *Scanner) listAll(dirs []string) map[string]Listing {
 	return listings
 }
 
-// awaitAll waits until every look is done, or for sightWait in all.
-func awaitAll(looks []*sighter) {
-	timeout := time.After(sightWait)
-	for _, look := range looks {
-		select {
-		case <-look.done:
-		case <-timeout:
-			return
-		}
-	}
-}
-
 func list(dir string) Listing {
 	names, err := os.ReadDir(dir)
 	if err != nil {
@@ -155,14 +145,10 @@ func list(dir string) Listing {
 }
 
 func (s *Scanner) begin(path, name string, previous *sighter) *sighter {
-	look := &sighter{began: time.Now(), done: make(chan struct{}), last: Entry{Name: name, Err: ErrPending}}
+	look := &sighter{Call: kernel.Start(func() sighting { return s.host.sight(path) }), last: Entry{Name: name, Err: ErrPending}}
 	if previous != nil {
 		look.last = previous.last
 	}
-	go func() {
-		defer close(look.done)
-		look.seen = s.host.sight(path)
-	}()
 	return look
 }
 
@@ -170,14 +156,14 @@ func (s *Scanner) conclude(inv *Inventory, path string, look *sighter, answered 
 	switch {
 	case answered:
 		look.overdue = false
-		look.last.Volume, look.last.Err = inv.volume(path, look.seen)
+		look.last.Volume, look.last.Err = inv.volume(path, look.Wait())
 	case !look.overdue:
 		look.overdue = true
 		go func() {
-			<-look.done
+			look.Wait()
 			s.late()
 		}()
-	case time.Since(look.began) > sightPatience:
+	case look.Elapsed() > sightPatience:
 		look.last.Volume, look.last.Err = Volume{}, fmt.Errorf("%s has not answered for over %s; its filesystem is hung", Printable(path), sightPatience)
 	}
 	return look.last

@@ -87,7 +87,7 @@ func TestHungDirectoryHarmsOnlyItself(t *testing.T) {
 	want(t, "the listings that were left waiting", known.resume()+unknown.resume(), 2)
 
 	for _, q := range scanner.listers.asked {
-		<-q.done
+		q.Wait()
 	}
 	want(t, "the listing afterwards", names(unknown.path)[unknown.path], "entry")
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 func (n *tree) candidate(name string) Candidate {
@@ -113,7 +115,7 @@ func TestLinkBelongsToOneDisk(t *testing.T) {
 	n.pull("sdc")
 	must(t, os.Symlink("/nowhere", dir+"/by-hand"))
 	must(t, errors.Join(RemoveDeadLink(link), RemoveDeadLink(dir+"/by-hand")))
-	want(t, "what is left", strings.Join(children(dir), " "), n.candidate("sdb").LinkName()+" by-hand")
+	want(t, "what is left", strings.Join(kernel.Children(dir), " "), n.candidate("sdb").LinkName()+" by-hand")
 }
 
 func TestBays(t *testing.T) {
@@ -150,9 +152,9 @@ func TestBays(t *testing.T) {
 				return
 			}
 			must(t, bay.Light(true))
-			want(t, "the lit LED", attribute(n.Sys, c.led), c.lit)
+			want(t, "the lit LED", kernel.Attribute(n.Sys, c.led), c.lit)
 			must(t, bay.Light(false))
-			want(t, "the unlit LED", attribute(n.Sys, c.led), c.unlit)
+			want(t, "the unlit LED", kernel.Attribute(n.Sys, c.led), c.unlit)
 		})
 	}
 }

@@ -12,6 +12,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // sighting is what looking at one path showed. A hung filesystem can block
@@ -33,6 +36,8 @@ func (h Host) sight(path string) sighting {
 	if err := unix.Stat(path, &st); errors.Is(err, unix.EIO) {
 		// So answers an XFS that has stopped, which then cannot be identified.
 		return sighting{err: fmt.Errorf("the filesystem at %s has shut down; unmount and repair it: %w", Printable(path), err)}
+	} else if mount.IsCorruptedMnt(os.NewSyscallError("stat", err)) && !errors.Is(err, os.ErrPermission) {
+		return sighting{err: fmt.Errorf("the mount at %s has lost its server or device; unmount it and mount it again: %w", Printable(path), err)}
 	} else if err != nil {
 		if target, linkErr := os.Readlink(path); linkErr == nil {
 			return sighting{err: fmt.Errorf("the link %s leads to %s: %w", Printable(path), Printable(target), err)}
@@ -98,7 +103,7 @@ func (h Host) mountIDOf(fd int) (int, error) {
 		return int(stx.Mnt_id), nil
 	}
 	// Before Linux 5.8 only procfs tells.
-	for line := range strings.Lines(attribute(h.Proc, "self/fdinfo/"+strconv.Itoa(fd))) {
+	for line := range strings.Lines(kernel.Attribute(h.Proc, "self/fdinfo/"+strconv.Itoa(fd))) {
 		if id, ok := strings.CutPrefix(line, "mnt_id:"); ok {
 			return strconv.Atoi(strings.TrimSpace(id))
 		}

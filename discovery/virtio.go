@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // askSerials asks each virtio-blk disk for its serial number. Of all that an
@@ -16,11 +18,11 @@ func (h Host) askSerials(entries []os.DirEntry, memory *questions[string]) map[s
 	for _, entry := range entries {
 		if name := entry.Name(); strings.HasPrefix(name, "vd") {
 			dir := h.Sys + "/block/" + name
-			topics = append(topics, topic{path: dir, file: name, diskseq: number(dir, "diskseq")})
+			topics = append(topics, topic{path: dir, file: name, diskseq: kernel.Number(dir, "diskseq")})
 		}
 	}
 	asked := memory.ask(topics, func(t topic) (string, bool) {
-		serial := attribute(t.path, "serial") // empty after an IO error too
+		serial := kernel.Attribute(t.path, "serial") // empty after an IO error too
 		return serial, serial != ""
 	})
 	byName := make(map[string]*question[string], len(topics))
@@ -34,13 +36,13 @@ func (h Host) askSerials(entries []os.DirEntry, memory *questions[string]) map[s
 // can simply be read.
 func (d *BlockDevice) ownSerial(asked *question[string]) string {
 	if asked == nil {
-		return attribute(d.SysDir, "serial")
+		return kernel.Attribute(d.SysDir, "serial")
 	}
 	serial, ok := asked.await()
 	switch {
 	case !ok:
-		d.silentSince = asked.began
-	case number(d.SysDir, "diskseq") != asked.about.diskseq:
+		d.silentSince = time.Now().Add(-asked.Elapsed())
+	case kernel.Number(d.SysDir, "diskseq") != asked.about.diskseq:
 		// Another disk took the name during the wait, and has not been asked yet.
 		d.silentSince, serial = time.Now(), ""
 	}

@@ -1,12 +1,13 @@
-// Package testdisk makes loop devices and mounts for the tests of discovery and
-// the cleaner. It writes to no device that it did not make, and only tests
-// import it.
+// Package testdisk makes the loop devices and mounts of this module's tests. It
+// writes to no device that it did not make.
+//
+// Deprecated: This package is exported only so that those tests can share it. It
+// keeps working, but other programs should not build on it.
 package testdisk
 
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -99,45 +100,16 @@ func NewWithBlock(t testing.TB, size int64, block int) Disk {
 	return Disk{Attach(t, image, block), image, size}
 }
 
-// Attach maps a file until the test ends or the process dies. The device is a
-// new one, since the kernel remembers what an earlier file could not do.
+// Attach maps a file until the test ends or the process dies.
 func Attach(t testing.TB, file string, block int) string {
 	t.Helper()
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err != nil {
+	if err := unix.Access(loopControl, unix.W_OK); err != nil {
 		Lacks(t, "loop devices: "+err.Error())
 	}
-	defer control.Close()
-	// Not os.OpenFile: polling a file that this process serves can deadlock.
-	backing, err := unix.Open(file, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	loop, err := NewLoop(file, block)
 	Must(t, err)
-	defer unix.Close(backing)
-	for {
-		number, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), unix.LOOP_CTL_ADD, ^uintptr(0))
-		if errno != 0 {
-			Lacks(t, "a new loop device: "+errno.Error())
-		}
-		path := fmt.Sprintf("/dev/loop%d", number)
-		loop, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
-		Must(t, err)
-		err = unix.IoctlLoopConfigure(loop, &unix.LoopConfig{Fd: uint32(backing), Size: uint32(block), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_PARTSCAN}})
-		if err == nil {
-			t.Cleanup(func() { _ = unix.Close(loop); remove(int(number)) })
-			return path
-		}
-		_ = unix.Close(loop)
-		if !errors.Is(err, unix.EBUSY) { // somebody else took it first
-			t.Fatal(err)
-		}
-	}
-}
-
-// remove is refused by the kernel if the device has found another user.
-func remove(number int) {
-	if control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0); err == nil {
-		_ = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number)
-		_ = control.Close()
-	}
+	t.Cleanup(loop.Release)
+	return loop.Name()
 }
 
 // Plant writes the secret over a range, as a tenant would.

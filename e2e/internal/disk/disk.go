@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/e2e/internal/sandbox"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
@@ -55,7 +56,7 @@ type Disk struct {
 	partitions []*Extent
 
 	mu     sync.Mutex
-	device *os.File // Nil while pulled.
+	device *testdisk.Loop // Nil while pulled.
 }
 
 // Extent is a whole disk or one of its partitions.
@@ -100,7 +101,7 @@ func (d *Disk) Plug() {
 		d.t.Fatalf("the disk is plugged in already")
 	}
 	var err error
-	d.device, err = attach(d.backing, d.sectorSize)
+	d.device, err = testdisk.NewLoop(d.backing, int(d.sectorSize))
 	scope.Must(d.t, err)
 	scope.Must(d.t, os.Symlink(d.device.Name(), d.Path()))
 	d.showPartitions()
@@ -123,7 +124,7 @@ func (d *Disk) release() {
 	for _, extent := range append([]*Extent{&d.Extent}, d.partitions...) {
 		_ = os.Remove(extent.Path())
 	}
-	d.device.Close()
+	d.device.Release()
 	d.device = nil
 }
 
@@ -135,7 +136,7 @@ func (d *Disk) own(f func(device *os.File)) {
 	if d.device == nil {
 		d.t.Fatalf("the disk is pulled")
 	}
-	f(d.device)
+	f(d.device.File)
 }
 
 // Resize changes the capacity of a sound disk in place.

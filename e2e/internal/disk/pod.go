@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/e2e/internal/sandbox"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
@@ -18,12 +19,12 @@ func (d *Disk) MapAt(path string) (unmap func()) {
 	scope.Must(d.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, 0o600)))
 	scope.Must(d.t, unix.Mount(d.Path(), path, "", unix.MS_BIND, ""))
 	d.t.Cleanup(func() { _ = unix.Unmount(path, unix.MNT_DETACH) })
-	mapping, err := attach(path, d.sectorSize)
+	mapping, err := testdisk.NewLoop(path, int(d.sectorSize))
 	scope.Must(d.t, err)
-	d.t.Cleanup(func() { _ = mapping.Close() })
+	d.t.Cleanup(mapping.Release)
 	return func() {
 		d.t.Helper()
-		scope.Must(d.t, mapping.Close())
+		mapping.Release()
 		sandbox.Unmount(d.t, path)
 	}
 }

@@ -1,0 +1,43 @@
+//go:build linux
+
+package kernel
+
+import (
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestAttributesAreReadAsTheKernelWritesThem(t *testing.T) {
+	dir := t.TempDir()
+	for text, want := range map[string]int64{"42\n": 42, "0x1f\n": 31, " 7 \x00": 7, "none\n": 0, "": 0} {
+		if err := os.WriteFile(dir+"/a", []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := Number(dir, "a"); got != want || Bytes(dir, "a") != text {
+			t.Errorf("%q is read as %q, and as the number %d", text, Bytes(dir, "a"), got)
+		}
+	}
+	if Attribute(dir, "missing") != "" || Attribute(dir, ".") != "" || len(Children(dir, "missing")) != 0 {
+		t.Error("what cannot be read is not empty")
+	}
+}
+
+func TestHungCallIsWaitedForOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release, began := make(chan string), time.Now()
+		call := Start(func() string { return <-release })
+		for range 3 {
+			if _, ok := call.Within(time.Second); ok || time.Since(began) != time.Second {
+				t.Fatalf("answered is %t after %s", ok, time.Since(began))
+			}
+		}
+		release <- "late"
+		synctest.Wait()
+		time.Sleep(time.Hour)
+		if answer, ok := call.Within(time.Second); !ok || answer != "late" || call.Elapsed() != time.Second {
+			t.Errorf("the answer is %q, %t, after %s", answer, ok, call.Elapsed())
+		}
+	})
+}
