@@ -10,6 +10,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/plugin"
 )
 
+const severalVolumes = " (PV... | --node NODE | --class CLASS | --health HEALTH | -l SELECTOR)"
+
 func oneVolume(cmd *cobra.Command, args []string) error {
 	if len(args) != 1 {
 		return fmt.Errorf("name one volume: %s", cmd.UseLine())
@@ -70,7 +72,7 @@ func (c *cli) newDescribe() *cobra.Command {
 
 func (c *cli) newApprove() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "approve wipe|removal|reuse PV", Short: "Allow the agent to wipe, remove or reuse one PV",
+		Use: "approve wipe|removal|reuse PV...", Short: "Allow the agent to wipe, remove or reuse PVs",
 		// Without this, a mistyped kind would print the help and exit with 0.
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New("say what to approve: approve wipe PV, approve removal PV or approve reuse PV")
@@ -90,14 +92,16 @@ func (c *cli) newRetire() *cobra.Command {
 
 func (c *cli) newApproval(approval plugin.Approval, name, short string) *cobra.Command {
 	r := plugin.Request{Approval: approval}
+	var chosen plugin.Selection
 	cmd := &cobra.Command{
-		Use: name + " PV", Short: short, Args: oneVolume,
-		ValidArgsFunction: firstOnly(c.volumes(func(v plugin.Volume) bool { return v.Retired == nil && v.Refusal(approval) == "" })),
+		Use: name + severalVolumes, Short: short,
+		ValidArgsFunction: c.volumes(func(v plugin.Volume) bool { return v.Retired == nil && v.Refusal(approval) == "" }),
 		RunE: c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
-			r.Volume = args[0]
-			return p.Approve(ctx, r)
+			chosen.Volumes = args
+			return p.ApproveEach(ctx, chosen, r)
 		}),
 	}
+	c.addFilter(cmd, &chosen.Filter)
 	addConsent(cmd, &r.Consent)
 	cmd.Flags().BoolVar(&r.Wait, "wait", approval == plugin.Retire, "Follow the PV until it is done, and show the progress")
 	cmd.Flags().StringVar((*string)(&r.UID), "uid", "", "Refuse unless the PV has this UID")
@@ -131,7 +135,7 @@ func (c *cli) newUncordon() *cobra.Command {
 
 func (c *cli) cordonCommand(r *plugin.Cordon, name, short string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: name + " (PV... | --node NODE | --class CLASS | --health HEALTH | -l SELECTOR)", Short: short,
+		Use: name + severalVolumes, Short: short,
 		ValidArgsFunction: c.volumes(func(v plugin.Volume) bool { return v.Retired == nil && v.Cordoned == r.Lift }),
 		RunE: c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
 			r.Volumes = args

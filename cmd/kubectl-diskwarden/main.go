@@ -72,6 +72,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		c.newList(), c.newDescribe(), c.newApprove(), c.newRetire(), c.newUnretire(),
 		c.newCordon(), c.newUncordon(), c.newLocate(), newCompletion(),
+		c.newPause(), c.newResume(), c.newRescue(),
 	)
 	return root
 }

@@ -90,7 +90,8 @@ func TestApprovalsThatCannotApplyAreRefusedEarly(t *testing.T) {
 	sh.refused("unretire --yes "+free.Name, "is not retired")
 	sh.refused("retire --yes nonesuch", "no volume nonesuch", "kubectl diskwarden list")
 	sh.refused("approve erase "+free.Name, "say what to approve")
-	sh.refused("retire --yes "+free.Name+" "+bound.Name, "name one volume")
+	sh.refused("retire --yes --node "+n.Name+" "+free.Name, "but not both")
+	sh.refused("retire --yes --uid=x "+free.Name+" "+bound.Name, "--uid is for one volume")
 	if writes := api.Writes(); writes > 0 {
 		t.Errorf("the plugin sent %d writes", writes)
 	}

@@ -35,58 +35,91 @@ type Request struct {
 	Wait bool
 }
 
-// Approve shows what is at stake, asks, and writes the approval if the PV is
-// still as it was shown. What is already under way is not asked for again, so
-// an interrupted wait can be taken up with the same request.
+// Approve is ApproveEach for the one volume that r names.
 func (p *Plugin) Approve(ctx context.Context, r Request) error {
-	t, err := p.find(ctx, r.Volume)
+	return p.ApproveEach(ctx, Selection{Volumes: []string{r.Volume}}, r)
+}
+
+// ApproveEach shows what is at stake, asks once, and writes the approval on each
+// PV that is still as it was shown. What is already under way is not asked for
+// again, so an interrupted wait can be taken up with the same request.
+func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error {
+	b, err := p.choose(ctx, s, func(v Volume) bool { return v.Concerns(r.Approval) })
 	if err != nil {
 		return err
 	}
-	name := path.Base(string(r.Approval))
-	switch why := t.Refusal(r.Approval); {
-	case r.UID != "" && r.UID != t.UID:
-		return fmt.Errorf("%s has the UID %s and not %s, so it is another PV of the same name; nothing was changed", t.Name, t.UID, r.UID)
-	case t.pv == nil && r.Approval == Retire:
-		p.sayRetired(t.Volume)
-		return nil
-	case t.pv == nil:
-		return p.errRetired(t.Volume)
-	case why != "":
-		return fmt.Errorf("%s cannot apply to %s: %s", name, t.Name, why)
+	if r.UID != "" && len(b.entries) > 1 {
+		return fmt.Errorf("--uid is for one volume, and %d are chosen", len(b.entries))
 	}
-
-	w := &approvalWait{Plugin: p, approval: r.Approval, asked: t.Volume}
-	if t.Underway(r.Approval) {
-		p.console.say(t.Name + ": that is under way already, so nothing was written.")
-	} else if err := w.give(ctx, &t, r); err != nil {
+	b.each(func(e *entry) error { return p.planApproval(e, r) })
+	if err := b.confirm(ctx, r.Consent); err != nil {
 		return err
 	}
-	switch {
-	case r.DryRun:
+	group := &waitGroup{several: len(b.entries) > 1}
+	waits := map[*entry]*approvalWait{}
+	b.each(func(e *entry) error {
+		waits[e] = &approvalWait{Plugin: p, approval: r.Approval, asked: e.Volume, group: group}
+		return waits[e].give(ctx, e, r)
+	})
+	b.together(func(e *entry) error {
+		switch {
+		case e.pv == nil:
+			p.sayRetired(e.Volume)
+		case r.DryRun:
+		case r.Wait:
+			return waits[e].run(ctx, e.pv)
+		case !group.several:
+			p.console.say("To see how it goes: " + p.shell.Plugin("describe", e.Name))
+		}
 		return nil
-	case r.Wait:
-		return w.run(ctx, t.pv)
-	default:
-		p.console.say("To see how it goes: " + p.shell.Plugin("describe", t.Name))
-		return nil
+	})
+	done := "approved"
+	if r.Wait {
+		done = map[Approval]string{Wipe: "wiped", Removal: "removed", Reuse: "offered", Retire: "retired"}[r.Approval]
 	}
+	return b.finish(r.done(done))
 }
 
-// give leaves the version that it wrote in t.
-func (w *approvalWait) give(ctx context.Context, t *target, r Request) (err error) {
-	if err := w.console.confirm(ctx, r.Consent, render.Summary(t.Volume)+"\n"+t.Consequence(r.Approval)); err != nil {
+func (p *Plugin) planApproval(e *entry, r Request) error {
+	if err := e.hasUID(r.UID); err != nil {
 		return err
+	}
+	switch why := e.Refusal(r.Approval); {
+	case e.pv == nil && r.Approval == Retire:
+	case e.pv == nil:
+		return p.errRetired(e.Volume)
+	case why != "":
+		return fmt.Errorf("%s cannot apply to %s: %s", path.Base(string(r.Approval)), e.Name, why)
+	case e.Underway(r.Approval):
+		p.console.say(e.Name + ": that is under way already, so nothing was written.")
+	default:
+		e.stake = e.Consequence(r.Approval)
+	}
+	return nil
+}
+
+// give leaves the version that it wrote in e.
+func (w *approvalWait) give(ctx context.Context, e *entry, r Request) (err error) {
+	if e.stake == "" {
+		return nil
 	}
 	if r.Wait {
 		w.noteEarlierEvents(ctx)
 	}
-	edit := kube.Edit{Key: string(r.Approval), Value: new(string(t.UID)), DryRun: r.DryRun}
-	if t.pv, err = w.annotate(ctx, t.pv, edit, volume.Change); err != nil {
+	edit := kube.Edit{Key: string(r.Approval), Value: new(string(e.UID)), DryRun: r.DryRun}
+	if e.pv, err = w.annotate(ctx, e.pv, edit, volume.Change); err != nil {
 		return err
 	}
-	w.console.say(fmt.Sprintf("%s: %s given%s.", t.Name, path.Base(edit.Key), r.suffix()))
+	w.console.say(fmt.Sprintf("%s: %s given%s.", e.Name, path.Base(edit.Key), r.suffix()))
 	return nil
+}
+
+// done is the word for a summary, which a dry run must not use.
+func (c Consent) done(word string) string {
+	if c.DryRun {
+		return "passed the dry run"
+	}
+	return word
 }
 
 func (c Consent) suffix() string {
@@ -97,9 +130,10 @@ func (c Consent) suffix() string {
 }
 
 func (p *Plugin) sayRetired(v Volume) {
-	p.console.say(v.Name + " is wiped, verified and retired.")
+	// In one piece, so that the verdict stays with its volume among others.
+	text := v.Name + " is wiped, verified and retired.\n"
 	if v.Attention == volume.NeedsPulling {
-		p.console.say("To light its bay: " + p.shell.Plugin("locate", v.Ref()))
+		text += "To light its bay: " + p.shell.Plugin("locate", v.Ref()) + "\n"
 	}
-	p.console.say(render.Verdict(v))
+	p.console.say(text + render.Verdict(v))
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
@@ -18,12 +19,15 @@ import (
 // console puts results on Out, and questions, progress and warnings on ErrOut.
 type console struct {
 	genericiooptions.IOStreams
+	mu sync.Mutex
 	// bar is the last progress shown; open says that the cursor is still on it.
 	bar  string
 	open bool
 }
 
 func (c *console) write(w io.Writer, text string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.open {
 		c.open = false
 		_, _ = fmt.Fprintln(c.ErrOut) // a lost line break is no reason to stop
@@ -38,7 +42,8 @@ func (c *console) note(line string) { _ = c.write(c.ErrOut, line+"\n") }
 
 func (c *console) warn(text string) { c.note("Warning: " + discovery.Printable(text)) }
 
-// progress redraws one line on a terminal, and adds a line to a log.
+// progress redraws one line on a terminal, and adds a line to a log. It is for
+// one volume at a time.
 func (c *console) progress(bar string) {
 	switch file, _ := c.ErrOut.(*os.File); {
 	case bar == c.bar:
@@ -52,6 +57,13 @@ func (c *console) progress(bar string) {
 }
 
 func isTerminal(file *os.File) bool { return file != nil && term.IsTerminal(int(file.Fd())) }
+
+// interactive reports whether a person can be asked.
+func (c *console) interactive() bool {
+	in, _ := c.In.(*os.File)
+	out, _ := c.ErrOut.(*os.File)
+	return isTerminal(in) && isTerminal(out)
+}
 
 // Consent is how a person agrees to a change that cannot be taken back.
 type Consent struct {
@@ -69,13 +81,11 @@ var (
 // confirm shows what is at stake where the question appears, so that a
 // redirection cannot separate the two.
 func (c *console) confirm(ctx context.Context, consent Consent, stake string) error {
-	in, _ := c.In.(*os.File)
-	out, _ := c.ErrOut.(*os.File)
 	if consent.Yes || consent.DryRun {
 		return c.write(c.Out, stake+"\n")
 	}
 	c.note(stake)
-	if !isTerminal(in) || !isTerminal(out) {
+	if !c.interactive() {
 		return errNoTerminal
 	}
 	if err := c.write(c.ErrOut, `Type "yes" to go ahead: `); err != nil {
@@ -83,7 +93,7 @@ func (c *console) confirm(ctx context.Context, consent Consent, stake string) er
 	}
 	answer := make(chan string, 1)
 	go func() {
-		line, _ := bufio.NewReader(in).ReadString('\n') // the end of input is a no
+		line, _ := bufio.NewReader(c.In).ReadString('\n') // the end of input is a no
 		answer <- line
 	}()
 	select {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,7 +28,7 @@ type Cordon struct {
 
 // Cordon writes to every PV before it waits for any, and goes on past a failure.
 func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
-	refs, err := p.chosen(ctx, c)
+	b, err := p.choose(ctx, Selection{c.Volumes, c.Filter}, func(v Volume) bool { return v.Retired == nil })
 	if err != nil {
 		return err
 	}
@@ -39,8 +38,8 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	}
 	var written []*corev1.PersistentVolume
 	var errs []error
-	for _, ref := range refs {
-		t, err := p.find(ctx, ref)
+	for _, e := range b.entries {
+		t, err := e.target, e.err
 		switch {
 		case err != nil:
 		case t.pv == nil:
@@ -70,27 +69,6 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 		errs, mute[node] = append(errs, err), errors.Is(err, errNoAnswer)
 	}
 	return errors.Join(errs...)
-}
-
-func (p *Plugin) chosen(ctx context.Context, c Cordon) ([]string, error) {
-	f := c.Filter
-	if filtered := f.Node+f.Class+f.Selector != "" || len(f.Health) > 0 || f.Attention; filtered == (len(c.Volumes) > 0) {
-		return nil, errors.New("name the PVs, or choose them with --node, --class, --health or --selector, but not both")
-	} else if !filtered {
-		return c.Volumes, nil
-	}
-	volumes, err := p.Volumes(ctx, f)
-	if err != nil {
-		return nil, err
-	}
-	var refs []string
-	for _, v := range slices.DeleteFunc(volumes, func(v Volume) bool { return v.Retired != nil }) {
-		refs = append(refs, "pv/"+v.Name)
-	}
-	if len(refs) == 0 {
-		return nil, errors.New("no PV matches; try the same filters with: " + p.shell.Plugin("list"))
-	}
-	return refs, nil
 }
 
 // cordonEffect ends the sentence about a PV, or is "" while the agent has yet to act.

@@ -74,18 +74,27 @@ func (f Filter) selector() (labels.Selector, error) {
 func (f Filter) takesClass(class string) bool { return f.Class == "" || f.Class == class }
 
 // Volumes gives the volumes that match, retired ones too, by node and path.
-func (p *Plugin) Volumes(ctx context.Context, f Filter) ([]Volume, error) {
+func (p *Plugin) Volumes(ctx context.Context, f Filter) (volumes []Volume, err error) {
+	targets, err := p.matching(ctx, f)
+	for _, t := range targets {
+		volumes = append(volumes, t.Volume)
+	}
+	return volumes, err
+}
+
+func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 	selector, err := f.selector()
 	if err != nil {
 		return nil, err
 	}
-	var volumes, retired []Volume
+	var volumes []target
+	var retired []Volume
 	var nodesErr error
 	var both errgroup.Group
 	both.Go(func() error {
 		return p.api.EachPV(ctx, selector, func(pv *corev1.PersistentVolume) {
 			if f.takesClass(pv.Spec.StorageClassName) && volume.NodeOf(pv) != "" {
-				volumes = append(volumes, volume.FromPV(pv))
+				volumes = append(volumes, target{volume.FromPV(pv), pv})
 			}
 		})
 	})
@@ -100,10 +109,10 @@ func (p *Plugin) Volumes(ctx context.Context, f Filter) ([]Volume, error) {
 	}
 	for _, v := range retired {
 		if f.takesClass(v.Class) && selector.Matches(v.RetiredLabels()) {
-			volumes = append(volumes, v)
+			volumes = append(volumes, target{Volume: v})
 		}
 	}
-	slices.SortStableFunc(volumes, func(a, b Volume) int {
+	slices.SortStableFunc(volumes, func(a, b target) int {
 		return cmp.Or(strings.Compare(a.Node, b.Node), strings.Compare(a.Path, b.Path))
 	})
 	return volumes, nil
@@ -156,7 +165,10 @@ func (p *Plugin) List(ctx context.Context, f Filter, format Format, headers bool
 		}
 		text = strings.Join(refs, "\n") + "\n"
 	default:
-		return render.Table(p.console.Out, volumes, format == Wide, headers)
+		err = render.Table(p.console.Out, volumes, format == Wide, headers)
+		if headers && slices.ContainsFunc(volumes, Volume.AwaitsWipe) {
+			p.console.note("To undo a release before its wipe: " + p.shell.Plugin("rescue", "PV"))
+		}
 	}
 	if err != nil {
 		return err

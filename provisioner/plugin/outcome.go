@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,18 +26,29 @@ const (
 // eventLag is how long an event may trail the change that it is about.
 const eventLag = 10 * time.Second
 
+// waitGroup is what the waits of one command share.
+type waitGroup struct {
+	several bool
+	// moved is when a wipe last made progress, in Unix seconds. While one does,
+	// the others may only be waiting for their turn.
+	moved atomic.Int64
+}
+
 // approvalWait tells how one approval ends. It reports success only on the
 // agent's word: a PV that is merely gone may have been deleted by hand.
 type approvalWait struct {
 	*Plugin
 	approval Approval
 	asked    Volume
+	group    *waitGroup
 	// earlier holds how often each event had happened before the approval.
 	earlier map[types.UID]int32
 
 	// wipe is the last that the PV showed.
 	wipe   *volume.Wipe
 	status string
+	// tenths is how far the wipe was when that was last told.
+	tenths int64
 	// spent is when the approval was first seen gone.
 	spent time.Time
 }
@@ -78,6 +90,9 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		w.spent = time.Now()
 	}
 	if !pending && s.Wipe != nil && s.Underway(w.approval) {
+		if w.group.several && w.wipe != nil && *w.wipe != *s.Wipe {
+			w.group.moved.Store(time.Now().Unix())
+		}
 		w.wipe = s.Wipe
 	}
 	switch {
@@ -87,7 +102,9 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		return false, fmt.Errorf("the PV %s was deleted before the approval had its effect", s.Name)
 	case s.State == pvmeta.StateRemoving && s.silent:
 		return false, w.stuck("is not removed yet", s)
-	case s.stalled:
+	case s.Paused != "":
+		return false, w.stuck("waits for a pause to end; the request stands", s)
+	case s.stalled && time.Since(time.Unix(w.group.moved.Load(), 0)) > stallLimit:
 		return false, w.stuck("has not moved for a long time; the request stands", s)
 	case pending:
 		return false, w.lookAtPending(s)
@@ -121,8 +138,13 @@ func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
 	case s.Wipe == nil:
 	case s.Wipe.Step == "":
 		w.tell(s.Status)
-	default:
+	case !w.group.several:
 		w.console.progress(render.Progress(s.Wipe))
+	default:
+		if tenths := 1 + 10*s.Wipe.DoneBytes/max(s.Wipe.TotalBytes, 1); tenths != w.tenths {
+			w.tenths = tenths
+			w.console.note(s.Name + ": " + render.Progress(s.Wipe))
+		}
 	}
 	return false, nil
 }
@@ -199,7 +221,11 @@ func (w *approvalWait) reportWipe(ctx context.Context, last sight) error {
 }
 
 func (w *approvalWait) tell(status string) {
-	if status != w.status {
+	switch {
+	case status == w.status:
+	case w.group.several:
+		w.console.note(w.asked.Name + ": " + status)
+	default:
 		w.console.note(status)
 	}
 	w.status = status

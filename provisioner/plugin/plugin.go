@@ -1,5 +1,5 @@
 // Package plugin is what kubectl diskwarden does. It reads what the agents
-// write on PVs and Nodes, and writes nothing but the annotations that an admin
+// write on PVs and Nodes, and writes nothing but what an admin
 // could write by hand. It never reaches a node, and builds on any system.
 package plugin
 

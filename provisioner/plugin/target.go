@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
@@ -19,6 +20,14 @@ import (
 type target struct {
 	Volume
 	pv *corev1.PersistentVolume
+}
+
+// hasUID ties a script to the PV that it looked at. Any PV has the UID "".
+func (t target) hasUID(uid types.UID) error {
+	if uid != "" && uid != t.UID {
+		return fmt.Errorf("%s has the UID %s and not %s, so it is another PV of the same name; nothing was changed", t.Name, t.UID, uid)
+	}
+	return nil
 }
 
 // find takes a PV's name, pv/NAME, or NODE/ID for a retired volume. A bare name

@@ -1,5 +1,5 @@
 // Package kube owns the plugin's calls to the API server. Every list is paged,
-// and every write is conditional on a resourceVersion.
+// and every write to a PV is conditional on a resourceVersion.
 package kube
 
 import (
@@ -9,11 +9,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -27,6 +29,7 @@ type Node = metav1.PartialObjectMetadata
 type Client struct {
 	core     coreclient.CoreV1Interface
 	nodes    metadata.ResourceInterface
+	classes  metadata.ResourceInterface
 	pageSize int64
 }
 
@@ -48,7 +51,11 @@ func New(api *rest.Config, pageSize int64) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{core: core, nodes: meta.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), pageSize: pageSize}, nil
+	return &Client{
+		core: core, pageSize: pageSize,
+		nodes:   meta.Resource(corev1.SchemeGroupVersion.WithResource("nodes")),
+		classes: meta.Resource(storagev1.SchemeGroupVersion.WithResource("storageclasses")),
+	}, nil
 }
 
 // each visits the items of one page while the next is being fetched.
@@ -95,6 +102,11 @@ func (c *Client) PV(ctx context.Context, name string) (*corev1.PersistentVolume,
 	return c.core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 }
 
+// Claim reads a PVC live.
+func (c *Client) Claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
+	return c.core.PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+}
+
 // Node reads a Node live.
 func (c *Client) Node(ctx context.Context, name string) (*Node, error) {
 	return c.nodes.Get(ctx, name, metav1.GetOptions{})
@@ -112,17 +124,35 @@ type Edit struct {
 func (e Edit) patch(version string) ([]byte, metav1.PatchOptions) {
 	var patch struct {
 		Metadata struct {
-			ResourceVersion string             `json:"resourceVersion"`
+			ResourceVersion string             `json:"resourceVersion,omitempty"`
 			Annotations     map[string]*string `json:"annotations"`
 		} `json:"metadata"`
 	}
 	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = version, map[string]*string{e.Key: e.Value}
 	body, _ := json.Marshal(patch) // strings can always be encoded
+	return body, patchOptions(e.DryRun)
+}
+
+func patchOptions(dryRun bool) metav1.PatchOptions {
 	options := metav1.PatchOptions{FieldManager: "kubectl-diskwarden"}
-	if e.DryRun {
+	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	return body, options
+	return options
+}
+
+// PatchPV makes pv into want. It fails with a conflict unless pv is the current version.
+func (c *Client) PatchPV(ctx context.Context, pv, want *corev1.PersistentVolume, dryRun bool) (*corev1.PersistentVolume, error) {
+	// What differs goes into the patch, and the version is to be in it.
+	old := pv.DeepCopy()
+	old.ResourceVersion = ""
+	before, _ := json.Marshal(old) // a PV can always be encoded
+	after, _ := json.Marshal(want)
+	body, err := strategicpatch.CreateTwoWayMergePatch(before, after, pv)
+	if err != nil {
+		return nil, err
+	}
+	return c.core.PersistentVolumes().Patch(ctx, pv.Name, types.StrategicMergePatchType, body, patchOptions(dryRun))
 }
 
 // AnnotatePV fails with a conflict unless pv is the current version.

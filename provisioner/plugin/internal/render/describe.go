@@ -48,6 +48,8 @@ func (p *page) chain(v volume.Volume) {
 		p.field("Claim", v.Claim.String())
 	case v.Claim != nil:
 		p.field("Last claim", v.Claim.String())
+	case v.ReservedFor != nil:
+		p.field("Kept for", v.ReservedFor.String())
 	}
 }
 
@@ -55,6 +57,10 @@ func (p *page) condition(v volume.Volume) {
 	p.field("Health", string(v.Health))
 	p.field("Evidence", v.Evidence...)
 	p.field("State", state(v))
+	p.field("Paused", v.Paused)
+	if !v.WipeAt.IsZero() {
+		p.field("Delay", fmt.Sprintf("%s left, until %s", timeLeft(v.WipeAt), v.WipeAt.Format(time.RFC3339)))
+	}
 }
 
 // Summary is what a person sees before agreeing to anything.

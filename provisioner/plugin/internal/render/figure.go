@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -52,10 +54,16 @@ func Progress(w *volume.Wipe) string {
 	return strings.Join(parts, ", ")
 }
 
+func timeLeft(until time.Time) string { return duration.HumanDuration(max(time.Until(until), 0)) }
+
 // state is one word, with what a reader would ask next in brackets.
 func state(v volume.Volume) string {
 	var detail string
 	switch {
+	case v.Paused != "":
+		detail = "Paused"
+	case !v.WipeAt.IsZero():
+		detail = timeLeft(v.WipeAt)
 	case v.State == pvmeta.StateWiping && v.Wipe != nil && v.Wipe.TotalBytes > 0:
 		detail = fmt.Sprintf("%d%%", percent(v.Wipe))
 	case v.State == pvmeta.StateTainted:

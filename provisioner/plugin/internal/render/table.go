@@ -26,10 +26,10 @@ var columns = []column{
 	{"HEALTH", false, func(v volume.Volume) string { return string(v.Health) }},
 	{"STATE", false, state},
 	{"CLAIM", false, func(v volume.Volume) string {
-		if v.Claim == nil {
-			return ""
+		if claim := cmp.Or(v.Claim, v.ReservedFor); claim != nil {
+			return claim.String()
 		}
-		return v.Claim.String()
+		return ""
 	}},
 	{"NEEDS", false, func(v volume.Volume) string { return string(v.Attention) }},
 	{"CLASS", true, func(v volume.Volume) string { return v.Class }},

@@ -55,6 +55,24 @@ func (v Volume) Refusal(a pvmeta.Approval) string {
 	}
 }
 
+// Concerns reports whether an approval that is given for many volumes at once is
+// meant for this one, so that its refusal is a failure. A retirement is meant for
+// every one: its success says that the disks may go.
+func (v Volume) Concerns(a pvmeta.Approval) bool {
+	switch {
+	case a == pvmeta.ApproveRetire:
+		return true
+	case v.Retired != nil || v.Bound():
+		return false
+	case a == pvmeta.ApproveWipe:
+		return v.State != pvmeta.StateOffered && v.State != pvmeta.StateReserved
+	case a == pvmeta.ApproveReuse:
+		return v.Taints.Has(pvmeta.HoldsData) || v.Taints.Has(pvmeta.DiskFailed)
+	default:
+		return !slices.Contains([]Health{Healthy, Degraded, Failed}, v.Health)
+	}
+}
+
 func (v Volume) outOfReach() bool {
 	blocked := []pvmeta.Attention{pvmeta.NeedsPath, pvmeta.NeedsFreeing, pvmeta.NeedsConfig, pvmeta.NeedsRemovalApproval}
 	return v.Health == Missing || slices.Contains(blocked, v.Attention)

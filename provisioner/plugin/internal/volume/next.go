@@ -49,6 +49,12 @@ func (s Shell) Next(v Volume, pods []Pod) []Step {
 			return []Step{step("Light its bay, then pull the disk", "locate"), back}
 		}
 		return []Step{{"Retire whatever else is on its disk", s.Plugin("list", "--node", v.Node, "-o", "wide")}, back}
+	case v.Paused != "" && v.AwaitsWipe():
+		return []Step{s.rescue("If it was released by mistake, keep its data", v), {"Or see what would go on if the pauses ended", s.Plugin("resume", "--all", "--dry-run")}}
+	case v.Paused != "":
+		return []Step{{"See what would go on if the pauses ended", s.Plugin("resume", "--all", "--dry-run")}}
+	case v.AwaitsWipe():
+		return []Step{s.rescue("If it was released by mistake, keep its data", v), approve("Or end the wait, and erase it now", "wipe")}
 	case v.Attention == pvmeta.NeedsPath, v.Attention == pvmeta.NeedsFreeing:
 		return []Step{{Why: "On the node " + v.Node + ", do what the status says; the agent then carries on"}}
 	case v.Attention == pvmeta.NeedsConfig:
@@ -77,6 +83,10 @@ func (s Shell) Next(v Volume, pods []Pod) []Step {
 		return []Step{step("Wipe the disk for pulling", "retire"), approve("Or, if the fault was not the disk's, keep it", "reuse")}
 	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData:
 		return []Step{approve("Erase it", "wipe"), approve("Or offer it with its data", "reuse")}
+	case v.Attention == pvmeta.NeedsWipeApproval && v.Claim != nil && !v.PartlyWiped:
+		return []Step{approve("Once its data is no longer needed, erase it", "wipe"), s.rescue("Or keep its data", v)}
+	case v.State == pvmeta.StateReserved && v.ReservedFor != nil:
+		return []Step{{Why: "Create the claim " + v.ReservedFor.String() + ", which then gets the data"}, approve("Or, if nobody needs it, erase it", "wipe")}
 	case v.Attention == pvmeta.NeedsWipeApproval:
 		return []Step{approve("Once its data is no longer needed, erase it", "wipe")}
 	case v.Cordoned:

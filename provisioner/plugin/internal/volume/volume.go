@@ -63,6 +63,10 @@ type Volume struct {
 	Located       string                               `json:"located,omitempty"`
 	Disks         []Disk                               `json:"disks"`
 	Claim         *Claim                               `json:"claim,omitempty"`
+	ReservedFor   *Claim                               `json:"reservedFor,omitempty"`
+	Paused        string                               `json:"paused,omitempty"`
+	WipeAt        time.Time                            `json:"wipeAt,omitzero"`
+	PartlyWiped   bool                                 `json:"partlyWiped,omitempty"`
 	Wipe          *Wipe                                `json:"wipe,omitempty"`
 	Retired       *Retired                             `json:"retired,omitempty"`
 }
@@ -150,6 +154,13 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	if binding, ref := pvmeta.BindingOf(pv), pv.Spec.ClaimRef; binding != pvmeta.Unbound {
 		v.Claim = &Claim{Namespace: text(ref.Namespace), Name: text(ref.Name), Released: binding == pvmeta.Released}
 	}
+	if ref := pvmeta.ReservationOf(pv); ref != nil {
+		v.ReservedFor = &Claim{Namespace: text(ref.Namespace), Name: text(ref.Name)}
+	}
+	v.Paused, v.PartlyWiped = text(pv.Annotations[pvmeta.AnnPaused]), pv.Annotations[pvmeta.AnnPartlyWiped] != ""
+	if v.Claim != nil && v.Claim.Released {
+		v.WipeAt = pvmeta.WipeAt(pv)
+	}
 	// The claimRef is the truth even while the agent is down and its label old.
 	if v.Bound() {
 		v.State = pvmeta.StateBound
@@ -223,6 +234,11 @@ func (v Volume) Ref() string {
 
 // Bound reports whether a claim has the volume now.
 func (v Volume) Bound() bool { return v.Claim != nil && !v.Claim.Released }
+
+// AwaitsWipe reports whether only a delay or a pause keeps a released volume's data.
+func (v Volume) AwaitsWipe() bool {
+	return v.Claim != nil && v.Claim.Released && !v.PartlyWiped && (!v.WipeAt.IsZero() || v.Paused != "")
+}
 
 // Approved reports whether the approval waits on the PV for the agent.
 func (v Volume) Approved(a pvmeta.Approval) bool { return slices.Contains(v.Approvals, a) }

@@ -1,0 +1,48 @@
+package pvmeta
+
+import (
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// AnnPause is written by an admin on a Node or a StorageClass. Its value is the
+// reason, and an empty one counts too.
+const AnnPause = "diskwarden.io/pause"
+
+// Annotations on a PV, by which the agent says what holds a wipe back.
+const (
+	// AnnPaused names the pause that the PV waits for. It is written only once
+	// the PV's wipe has stopped.
+	AnnPaused = "diskwarden.io/paused"
+	// AnnWipeAt is the time, in RFC 3339, at which the class's wipe.delay ends.
+	AnnWipeAt = "diskwarden.io/wipe-at"
+	// AnnPartlyWiped says that a wipe which was stopped has destroyed data.
+	AnnPartlyWiped = "diskwarden.io/partly-wiped"
+)
+
+// StateReserved is unbound, and keeps its data for the one claim that it names.
+const StateReserved State = "Reserved"
+
+// WipeAt is when the PV's delay ends, or zero if it shows none.
+func WipeAt(pv *corev1.PersistentVolume) time.Time {
+	at, _ := time.Parse(time.RFC3339, pv.Annotations[AnnWipeAt]) // zero on an error
+	return at
+}
+
+// ReservationOf gives the claim that an admin has reserved an unbound PV for,
+// also while a taint stands in its place. It is nil if there is none.
+func ReservationOf(pv *corev1.PersistentVolume) *corev1.ObjectReference {
+	ref := pv.Spec.ClaimRef
+	if len(TaintsOf(pv)) > 0 {
+		ref = JSON[*corev1.ObjectReference](pv, AnnSavedClaim)
+	}
+	if ref == nil || ref.UID != "" {
+		return nil
+	}
+	return ref
+}
+
+// NamesTaint reports whether a claimRef's name is that of a taint.
+func NamesTaint(name string) bool { return strings.HasPrefix(name, taintPrefix) }

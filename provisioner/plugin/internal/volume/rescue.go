@@ -1,0 +1,69 @@
+package volume
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// Owner is the claim that an unbound volume's data was last meant for, or nil.
+func (v Volume) Owner() *Claim {
+	if v.Claim != nil && v.Claim.Released {
+		return v.Claim
+	}
+	return v.ReservedFor
+}
+
+// Rescuable reports whether the volume was released, or has been rescued since.
+func (v Volume) Rescuable() bool {
+	return v.Claim != nil && v.Claim.Released || v.State == pvmeta.StateReserved
+}
+
+// RescuedFor reports whether a rescue for that claim has nothing left to write.
+func (v Volume) RescuedFor(claim Claim) bool {
+	return v.ReservedFor != nil && *v.ReservedFor == claim && v.Taints.Shown() != pvmeta.HoldsData && len(v.Approvals) == 0
+}
+
+// RescueRefusal is why the volume's data cannot be kept for a claim, or "".
+func (s Shell) RescueRefusal(v Volume) string {
+	const tooLate = "it is too late, as "
+	released := v.Claim != nil && v.Claim.Released
+	switch {
+	case v.Retired != nil:
+		return tooLate + "it is wiped and retired"
+	case v.Bound():
+		return fmt.Sprintf("it is Bound to %s; a claim that is being deleted keeps its volume until its pods have ended", v.Claim)
+	case v.Wipe != nil && (!released || v.Wipe.Cause != pvmeta.CauseReleased && v.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete):
+		return "it may be too late, as an approved wipe is under way; stop it, and then try again: " + s.Kubectl("annotate", "pv", v.Name, pvmeta.AnnWiping+"-")
+	case v.PartlyWiped && v.Wipe == nil:
+		return tooLate + "a wipe has destroyed some or all of its data. The wipe is stopped, and what is left stays on the disk"
+	case v.State == pvmeta.StateOffered && v.Claim == nil:
+		return "it is clean, so there is no data to rescue. If its claim was deleted, it is too late: the wipe has finished"
+	case !released && v.ReservedFor == nil && v.Taints.Shown() != pvmeta.HoldsData:
+		return "it is neither Released nor held for its data. " + v.Status
+	default:
+		return ""
+	}
+}
+
+// RescueConsequence says what a rescue will do to the volume.
+func (v Volume) RescueConsequence(claim Claim) string {
+	stake := fmt.Sprintf("It will keep its data for a claim named %s. Whoever can create that claim can read the data, and nobody else.", claim)
+	if v.Wipe != nil {
+		stake = "Its wipe is ordered already, and will be stopped. The rest holds only if no data was destroyed yet. " + stake
+	}
+	if len(v.Approvals) > 0 {
+		stake += fmt.Sprintf(" %s is withdrawn.", v.Approvals[0])
+	}
+	return stake
+}
+
+// rescue is the command that undoes a release.
+func (s Shell) rescue(why string, v Volume) Step {
+	if v.Claim.Namespace == pvmeta.TaintNamespace && pvmeta.NamesTaint(v.Claim.Name) {
+		return Step{why + ", naming the claim that is to get it", s.Plugin("rescue", v.Name, "--claim", "NAMESPACE/NAME")}
+	}
+	return Step{why + " for a claim named " + v.Claim.String(), s.Plugin("rescue", v.Name)}
+}
