@@ -1,4 +1,5 @@
 # Every value of the chart local-static-provisioner has the same meaning here.
+# An unknown key is refused.
 
 # One entry for each StorageClass. Apart from name, storageClass and
 # allowedTopologies, the fields go to the agent: see docs/configuration.md.
@@ -68,6 +69,9 @@ kubeConfigEnv: ""
 privileged: true
 securityContext: {}
 hostPID: false
+# Grants the agent the privileged SCC, and leaves the controller's UID to the cluster.
+# auto: on where the cluster has OpenShift's security API.
+openShift: auto
 
 podAnnotations: {}
 podLabels: {}
@@ -76,6 +80,7 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 # Empty: a class of the release's own, with the priority below; 0 makes none.
+# Only with system-node-critical does the agent run on a node under DiskPressure.
 priorityClassName: ""
 priority: 1000000000
 # Empty: requests of 10m CPU and 64Mi, and no limits.

@@ -13,5 +13,8 @@ classes:
     fsType: ext4
     storageClass: true
 
+# Keeps the agent running on a node whose root disk is full.
+priorityClassName: system-node-critical
+
 wiping:
   parallel: 4

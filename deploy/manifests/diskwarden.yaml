@@ -86,7 +86,7 @@ rules:
     verbs: [get]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -129,6 +129,9 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [persistentvolumes, nodes]
+    verbs: [patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
     verbs: [patch]
   # No such API exists. The admission policies ask for this permission.
   - apiGroups: [diskwarden.io]
@@ -716,6 +719,58 @@ spec:
         authorizer.group('diskwarden.io').resource('volumes').check('approve').allowed()
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: diskwarden-paused-nodes
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        # A write to the status can change annotations too.
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: resumes
+      expression: >-
+        oldObject.metadata.?annotations[?'diskwarden.io/pause'].hasValue() &&
+        (object == null || !object.metadata.?annotations[?'diskwarden.io/pause'].hasValue())
+  validations:
+    - message: to end a pause takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
+      reason: Forbidden
+      expression: authorizer.group('diskwarden.io').resource('volumes').check('approve').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: diskwarden-paused-classes
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["storage.k8s.io"]
+        apiVersions: [v1]
+        # A write to the status can change annotations too.
+        resources: [storageclasses, storageclasses/status]
+        operations: [UPDATE, DELETE]
+  matchConditions:
+    - name: resumes
+      expression: >-
+        oldObject.metadata.?annotations[?'diskwarden.io/pause'].hasValue() &&
+        (object == null || !object.metadata.?annotations[?'diskwarden.io/pause'].hasValue())
+  validations:
+    - message: to end a pause takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
+      reason: Forbidden
+      expression: authorizer.group('diskwarden.io').resource('volumes').check('approve').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: diskwarden-agent-volumes
@@ -768,4 +823,26 @@ metadata:
     app.kubernetes.io/instance: "diskwarden"
 spec:
   policyName: diskwarden-nodes
+  validationActions: ["Deny"]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: diskwarden-paused-nodes
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  policyName: diskwarden-paused-nodes
+  validationActions: ["Deny"]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: diskwarden-paused-classes
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  policyName: diskwarden-paused-classes
   validationActions: ["Deny"]

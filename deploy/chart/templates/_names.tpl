@@ -5,25 +5,29 @@
 {{- end -}}
 
 {{/*
-A DaemonSet's selector cannot change, so a release that began under the chart
-local-static-provisioner keeps that name. Its ConfigMap is the witness, since
-"diskwarden uninstall" deletes the DaemonSet. The answer is kept in .Release, or
-every label would cost a request.
+A DaemonSet's selector cannot change, so a release keeps the name that it began
+under, which may be one of the two that upstream's chart has had. Its ConfigMap
+is the witness, since "diskwarden uninstall" deletes the DaemonSet. The answer is
+kept in .Release, or every label would cost a request. All subcharts share
+.Release, so each has a key of its own there.
 */}}
 {{- define "diskwarden.name" -}}
-{{- if not (hasKey .Release "diskwardenName") -}}
-  {{- $name := .Values.nameOverride | default .Chart.Name -}}
-  {{- if and .Release.IsUpgrade (not .Values.nameOverride) -}}
-    {{- $upstream := "local-static-provisioner" -}}
-    {{- $config := printf "%s-config" (include "diskwarden.fullnameFor" (dict "root" . "name" $upstream)) -}}
-    {{- $labels := lookup "v1" "ConfigMap" .Release.Namespace $config | dig "metadata" "labels" dict -}}
-    {{- if and (eq (get $labels "app.kubernetes.io/name") $upstream) (eq (get $labels "app.kubernetes.io/instance") .Release.Name) -}}
-      {{- $name = $upstream -}}
+{{- $key := print "name of " .Template.BasePath -}}
+{{- if not (hasKey .Release $key) -}}
+  {{- $name := .Values.nameOverride -}}
+  {{- range $chart := list .Chart.Name "local-static-provisioner" "provisioner" -}}
+    {{- if and $.Release.IsUpgrade (not $name) -}}
+      {{- $config := printf "%s-config" (include "diskwarden.fullnameFor" (dict "root" $ "name" $chart)) -}}
+      {{- $labels := lookup "v1" "ConfigMap" $.Release.Namespace $config | dig "metadata" "labels" dict -}}
+      {{- $madeHere := regexMatch (printf "^(%s|%s)-[0-9]" $chart $.Chart.Name) (get $labels "helm.sh/chart") -}}
+      {{- if and $madeHere (eq (get $labels "app.kubernetes.io/instance") $.Release.Name) -}}
+        {{- $name = get $labels "app.kubernetes.io/name" -}}
+      {{- end -}}
     {{- end -}}
   {{- end -}}
-  {{- $_ := set .Release "diskwardenName" ($name | trunc 63 | trimSuffix "-") -}}
+  {{- $_ := set .Release $key ($name | default .Chart.Name | trunc 63 | trimSuffix "-") -}}
 {{- end -}}
-{{- .Release.diskwardenName -}}
+{{- get .Release $key -}}
 {{- end -}}
 
 {{- define "diskwarden.fullname" -}}

@@ -45,7 +45,7 @@ subjects:
   verbs: [get]
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses]
-  verbs: [get]
+  verbs: [get, list, watch]
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
@@ -68,6 +68,13 @@ subjects:
   verbs: [get, list, delete{{ if .Values.useJobForCleaning }}, create{{ end }}]
 {{- end -}}
 
+{{- define "diskwarden.sccRules" }}
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [privileged]
+  verbs: [use]
+{{- end -}}
+
 {{- define "diskwarden.viewerRules" }}
 - apiGroups: [""]
   resources: [persistentvolumes, persistentvolumeclaims, nodes, pods, events]
@@ -81,6 +88,9 @@ subjects:
 {{- include "diskwarden.viewerRules" . }}
 - apiGroups: [""]
   resources: [persistentvolumes, nodes]
+  verbs: [patch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
   verbs: [patch]
 # No such API exists. The admission policies ask for this permission.
 - apiGroups: [diskwarden.io]

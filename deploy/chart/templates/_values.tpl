@@ -34,6 +34,11 @@
 {{- if or (eq $enabled "true") (and (eq $enabled "auto") $possible) }}true{{ end -}}
 {{- end -}}
 
+{{- define "diskwarden.onOpenShift" -}}
+{{- $choice := toString .Values.openShift -}}
+{{- if or (eq $choice "true") (and (eq $choice "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end -}}
+{{- end -}}
+
 {{/* A map whose values are all strings, as labels must be. */}}
 {{- define "diskwarden.strings" -}}
 {{- $strings := dict -}}

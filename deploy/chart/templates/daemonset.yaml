@@ -19,6 +19,22 @@ metadata:
 value: {{ int64 .Values.priority }}
 description: Keeps the diskwarden agent on a full node.
 ---
+{{- else if and (hasPrefix "system-" ($priorityClass | default "")) (ne .Release.Namespace "kube-system") }}
+# Some clusters, such as GKE, admit a critical pod outside kube-system only under a quota.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: {{ $name }}-critical
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "diskwarden.labels" . | nindent 4 }}
+spec:
+  hard:
+    pods: "100000"
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ $priorityClass }}]}
+---
 {{- end }}
 apiVersion: apps/v1
 kind: DaemonSet

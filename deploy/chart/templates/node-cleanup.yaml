@@ -71,8 +71,11 @@ spec:
             {{- toYaml $values.resources | nindent 12 }}
           securityContext:
             runAsNonRoot: true
+            {{- /* OpenShift assigns the IDs itself, and refuses any others. */}}
+            {{- if not (include "diskwarden.onOpenShift" .) }}
             runAsUser: 65532
             runAsGroup: 65532
+            {{- end }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

@@ -53,4 +53,19 @@
       expression: >-
         !('diskwarden.io/unretire' in variables.written) && !('diskwarden.io/locate' in variables.written + variables.removed) ||
         {{ include "diskwarden.mayApprove" . }}
+
+{{- /* Deleting a class would end its pause too. Deleting a Node is left alone: autoscalers must be able to. */}}
+{{- range list (dict "name" "paused-nodes" "resource" "nodes" "operations" "UPDATE")
+      (dict "name" "paused-classes" "group" "storage.k8s.io" "resource" "storageclasses" "operations" "UPDATE, DELETE") }}
+{{- include "diskwarden.policy" (set . "root" $) }}
+  matchConditions:
+    - name: resumes
+      expression: >-
+        oldObject.metadata.?annotations[?'diskwarden.io/pause'].hasValue() &&
+        (object == null || !object.metadata.?annotations[?'diskwarden.io/pause'].hasValue())
+  validations:
+    - message: to end a pause {{ $needsRole }}
+      reason: Forbidden
+      expression: {{ include "diskwarden.mayApprove" $ }}
+{{- end }}
 {{- end }}

@@ -15,6 +15,11 @@ metadata:
       "subjects" $agent "rules" (include "diskwarden.agentRules" .)) }}
 {{- include "diskwarden.role" (dict "root" . "name" (print $name "-jobs-role") "binding" (print $name "-jobs-rolebinding") "namespaced" true
       "subjects" $agent "rules" (include "diskwarden.jobRules" .)) }}
+{{- if include "diskwarden.onOpenShift" . }}
+{{- /* A cleanup Job names no service account, and so runs as "default". */}}
+{{- $privileged := ternary (append $agent (dict "kind" "ServiceAccount" "name" "default" "namespace" .Release.Namespace)) $agent (eq .Values.useJobForCleaning true) }}
+{{- include "diskwarden.role" (dict "root" . "name" (print $name "-scc") "namespaced" true "subjects" $privileged "rules" (include "diskwarden.sccRules" .)) }}
+{{- end }}
 {{- include "diskwarden.role" (dict "root" . "name" (print $name "-viewer") "rules" (include "diskwarden.viewerRules" .)) }}
 {{- include "diskwarden.role" (dict "root" . "name" (print $name "-approver") "subjects" .Values.rbac.approvers "rules" (include "diskwarden.approverRules" .)) }}
 {{- end }}

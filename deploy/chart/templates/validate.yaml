@@ -2,6 +2,23 @@
 {{- if not (hasKey .Values "admissionPolicies") -}}
   {{- fail "this chart's defaults are missing: use --reset-then-reuse-values, or -f with your values, in place of --reuse-values" -}}
 {{- end -}}
+{{- $moved := dict "additionalHostPathVolumes" "additionalVolumes and additionalVolumeMounts" "configMapName" "fullnameOverride" "name" "fullnameOverride" "namespace" "helm's --namespace" -}}
+{{- $dropped := list "useAlphaAPI" "podSecurityPolicy" "createNamespace" -}}
+{{- $renames := list -}}
+{{- range $group, $keys := pick .Values "common" "daemonset" -}}
+  {{- range $key, $_ := $keys -}}
+    {{- $fate := ternary "is gone" (print "is now " (get $moved $key | default $key)) (has $key $dropped) -}}
+    {{- $renames = append $renames (printf "%s.%s %s" $group $key $fate) -}}
+  {{- end -}}
+{{- end -}}
+{{- if $renames -}}
+  {{- fail (print "these values have the layout of upstream's chart 1.0, and would have no effect: " (join "; " $renames)) -}}
+{{- end -}}
+{{- range .Values.classes -}}
+  {{- if has (toString .storageClass | lower) (list "retain" "delete") -}}
+    {{- fail (printf "class %s: write storageClass: {reclaimPolicy: %s}" .name (lower .storageClass | title)) -}}
+  {{- end -}}
+{{- end -}}
 {{- if .Values.enableWindows -}}
   {{- fail "diskwarden does not run on Windows nodes: set enableWindows=false, and keep a release of local-static-provisioner for them" -}}
 {{- end -}}
