@@ -15,6 +15,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 // Result is the verdict on one device or report, made with no history.
@@ -134,12 +136,12 @@ func CheckSmartctl(name string, output io.Reader, cfg Config) (Result, error) {
 	if err != nil {
 		report = nil
 	}
-	h, notes := judge(facts{smart: &smartFacts{members: []member{{report: report, err: err}}}}, History{}, cfg, time.Now())
-	noSMART := errors.Is(err, drive.ErrUnsupported)
+	h, notes := policy.Judge(policy.Facts{SMART: &policy.SMART{Members: []policy.Member{{Report: report, Err: err}}}}, policy.Past{}, cfg.limits(), time.Now())
+	noSMART := errors.Is(err, fact.ErrUnsupported)
 	if noSMART {
-		notes = append(notes, Fault{Reason: Reason{ReasonNoSMART, Unknown, "the report holds no health data"}})
+		notes = append(notes, Fault{Reason: Reason{Code: ReasonNoSMART, State: Unknown, Text: "the report holds no health data"}})
 	}
-	verdict := verdictOf(append(h.Faults, notes...))
+	verdict := policy.VerdictOf(append(h.Faults, notes...))
 	verdict.NoSMART = noSMART
 	result.take(verdict)
 	return result, nil
@@ -150,7 +152,7 @@ func (rs Results) Worst() State {
 	if len(rs) == 0 {
 		return Unknown
 	}
-	return slices.MaxFunc(rs, func(a, b Result) int { return cmp.Compare(a.Health.gravity(), b.Health.gravity()) }).Health
+	return slices.MaxFunc(rs, func(a, b Result) int { return policy.CompareStates(a.Health, b.Health) }).Health
 }
 
 // WriteJSON writes an array with an object for each result.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 // Config is the ConfigMap key "health". docs/health.md gives the evidence for
@@ -33,26 +34,10 @@ type Config struct {
 }
 
 // Thresholds are the numbers of the policy. A zero turns its rule off.
-type Thresholds struct {
-	// IOErrors is how many kernel IO errors within the quiet period fail a disk.
-	IOErrors int `json:"ioErrors"`
+type Thresholds = policy.Thresholds
 
-	// GrowthWindow is the time within which a counter must grow by the numbers
-	// below. Zero means for ever.
-	GrowthWindow        time.Duration `json:"growthWindow"`
-	ReallocatedGrowth   int64         `json:"reallocatedGrowth"`
-	PendingGrowth       int64         `json:"pendingGrowth"`
-	UncorrectableGrowth int64         `json:"uncorrectableGrowth"`
-	LinkErrorGrowth     int64         `json:"linkErrorGrowth"`
-
-	// Reallocated and Pending fail a rotating disk whether or not they grow.
-	Reallocated int64 `json:"reallocated"`
-	Pending     int64 `json:"pending"`
-
-	// WearPercent is the share of rated endurance from which a disk is Degraded.
-	WearPercent int `json:"wearPercent"`
-	// Temperature, in Celsius, applies beside the drive's own limit.
-	Temperature int `json:"temperature"`
+func (c Config) limits() policy.Limits {
+	return policy.Limits{Timeout: c.Timeout, QuietPeriod: c.QuietPeriod, Thresholds: c.Thresholds}
 }
 
 // PatrolConfig sets the background read of disks that nobody has claimed.
@@ -95,13 +80,9 @@ func DefaultConfig() Config {
 		Interval: 10 * time.Second, SMARTInterval: 5 * time.Minute, Timeout: 20 * time.Second,
 		AbsenceGrace: 10 * time.Minute, RetireAfter: day, QuietPeriod: 10 * time.Minute,
 		MaxPredictedPercent: 25,
-		Thresholds: Thresholds{
-			IOErrors: 3, GrowthWindow: 30 * day,
-			ReallocatedGrowth: 17, PendingGrowth: 2, UncorrectableGrowth: 1, LinkErrorGrowth: 10,
-			Reallocated: 1000, Pending: 100, WearPercent: ratedLife,
-		},
-		Patrol:   PatrolConfig{Enabled: true, StartDelay: time.Hour, Period: 30 * day, Rate: 4 << 20, Parallel: 1},
-		Smartctl: SmartctlConfig{Path: "smartctl"},
+		Thresholds:          policy.DefaultThresholds(),
+		Patrol:              PatrolConfig{Enabled: true, StartDelay: time.Hour, Period: 30 * day, Rate: 4 << 20, Parallel: 1},
+		Smartctl:            SmartctlConfig{Path: "smartctl"},
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 // Store keeps histories over restarts. Its methods are never called with the
@@ -34,45 +35,28 @@ type History struct {
 	Patrol PatrolPosition `json:"patrol,omitzero"`
 }
 
-// Evidence is what a fault rests on, which decides how it ends.
-type Evidence string
+type (
+	// Evidence is what a fault rests on, which decides how it ends.
+	Evidence = policy.Evidence
+	// Fault is a Reason with its Evidence, and the time Since it has stood.
+	Fault = policy.Fault
+	// Baseline is the value of a counter that growth is measured from.
+	Baseline = policy.Baseline
+	// WearSample is the share of rated endurance that was used at one time.
+	WearSample = policy.WearSample
+)
 
 // The kinds of evidence.
 const (
 	// Current faults end as soon as their cause does.
-	Current Evidence = "current"
+	Current = policy.Current
 	// Transient faults end after the quiet period.
-	Transient Evidence = "transient"
+	Transient = policy.Transient
 	// Predicted faults stay until they are accepted, and are subject to the cap.
-	Predicted Evidence = "predicted"
+	Predicted = policy.Predicted
 	// Hard faults stay until they are accepted.
-	Hard Evidence = "hard"
+	Hard = policy.Hard
 )
-
-func (e Evidence) condemns() bool { return e == Predicted || e == Hard }
-
-// Fault is a reason with its past.
-type Fault struct {
-	Reason
-	Evidence Evidence `json:"evidence"`
-	// Scope is empty for the disk as a whole. Otherwise it names one path to the
-	// disk, a filesystem on it, or a member of a hardware RAID volume.
-	Scope string `json:"scope,omitempty"`
-	// Subject tells apart faults of one code, such as two counters.
-	Subject string    `json:"subject,omitempty"`
-	Since   time.Time `json:"since"`
-	// Seen is when the cause last held. It is not stored: a restart begins the
-	// quiet period again.
-	Seen time.Time `json:"-"`
-}
-
-// Baseline is the value of a counter that growth is measured from.
-type Baseline struct {
-	Value int64     `json:"value"`
-	Since time.Time `json:"since"`
-	// Accepted is the value that an admin approved.
-	Accepted int64 `json:"accepted,omitempty"`
-}
 
 // KernelPosition is the last kernel log record that was counted for one
 // attachment of the disk.
@@ -83,16 +67,20 @@ type KernelPosition struct {
 	Seq     uint64 `json:"seq"`
 }
 
-// WearSample is the share of rated endurance that was used at one time.
-type WearSample struct {
-	At      time.Time `json:"at"`
-	Percent int       `json:"percent"`
-}
-
 // PatrolPosition is how far the patrol has come.
 type PatrolPosition struct {
 	Offset   int64     `json:"offset,omitempty"`
 	Finished time.Time `json:"finished,omitzero"`
+}
+
+// past gives the part of the history that the policy reads and writes.
+func (h History) past() policy.Past {
+	return policy.Past{Faults: h.Faults, Baselines: h.Baselines, Wear: h.Wear}
+}
+
+func (h History) with(p policy.Past) History {
+	h.Faults, h.Baselines, h.Wear = p.Faults, p.Baselines, p.Wear
+	return h
 }
 
 func (h History) clone() History {
@@ -132,13 +120,3 @@ func (h *History) setKernelPosition(p KernelPosition) {
 	}
 	h.Kernel = append(h.Kernel[max(0, len(h.Kernel)+1-maxKernelPositions):], p)
 }
-
-func (h *History) setBaseline(counter string, b Baseline) {
-	if h.Baselines == nil {
-		h.Baselines = map[string]Baseline{}
-	}
-	h.Baselines[counter] = b
-}
-
-// stamp makes a time that reads the same after a trip through JSON.
-func stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }

@@ -186,8 +186,8 @@ func BenchmarkSweep(b *testing.B) {
 	inv, err := discovery.Local().Inventory()
 	must(b, err)
 	m := NewMonitor(Options{Host: discovery.Local(), Config: DefaultConfig()})
-	must(b, m.kernel.Open("/dev/kmsg"))
-	defer m.kernel.Close()
+	must(b, m.prober.kernel.Open("/dev/kmsg"))
+	defer m.prober.kernel.Close()
 	for _, disk := range disks {
 		d, err := inv.Device(disk.Name())
 		must(b, err)
@@ -198,12 +198,12 @@ func BenchmarkSweep(b *testing.B) {
 		must(b, unix.Getrusage(unix.RUSAGE_SELF, &usage))
 		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
-	m.dispatch(b.Context(), m.newcomers, time.Minute)
+	m.scheduler.dispatch(b.Context(), m.reg.newcomers, time.Minute)
 	before := cpu()
 	for b.Loop() {
-		m.dispatch(b.Context(), m.newcomers, sweepPatience)
+		m.scheduler.dispatch(b.Context(), m.reg.newcomers, sweepPatience)
 	}
-	b.ReportMetric(100*float64(cpu()-before)/float64(b.N)/float64(m.cfg.Interval), "%core")
+	b.ReportMetric(100*float64(cpu()-before)/float64(b.N)/float64(m.reg.cfg.Interval), "%core")
 }
 
 // BenchmarkFirstVerdict is the time from Track to a verdict on a loop device.

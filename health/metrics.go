@@ -8,7 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -47,18 +48,18 @@ func (*Monitor) Describe(out chan<- *prometheus.Desc) {
 
 // Collect implements prometheus.Collector. It answers from memory.
 func (m *Monitor) Collect(out chan<- prometheus.Metric) {
-	m.mu.Lock()
-	records := make([]*record, 0, len(m.records))
-	for _, r := range m.records {
+	m.reg.mu.Lock()
+	records := make([]*record, 0, len(m.reg.records))
+	for _, r := range m.reg.records {
 		if r.physical && r.holders > 0 {
 			records = append(records, r)
 		}
 	}
-	m.mu.Unlock()
+	m.reg.mu.Unlock()
 	for _, r := range records {
-		m.mu.Lock()
+		m.reg.mu.Lock()
 		metrics := r.metrics(time.Now())
-		m.mu.Unlock()
+		m.reg.mu.Unlock()
 		for _, metric := range metrics {
 			out <- metric
 		}
@@ -72,12 +73,12 @@ func (r *record) verdict() (best Verdict, standby bool) {
 		if !t.isDisk() || len(t.users) == 0 {
 			continue
 		}
-		v := verdictOf(t.view.faults)
+		v := policy.VerdictOf(t.view.faults)
 		if !t.view.probed && v.State == Healthy {
 			v.State = Unknown
 		}
-		if v.State.gravity() < best.State.gravity() {
-			best, standby = v, t.facts.standby
+		if policy.CompareStates(v.State, best.State) < 0 {
+			best, standby = v, t.facts.Standby
 		}
 	}
 	return best, standby
@@ -113,7 +114,7 @@ func (r *record) metrics(now time.Time) []prometheus.Metric {
 	s, h := &series{disk: r.id.Key()}, r.history
 	verdict, standby := r.verdict()
 	s.gauge(infoDesc, 1, r.id.Model, r.id.Serial, r.name)
-	for _, state := range states {
+	for _, state := range policy.States() {
 		s.flag(healthDesc, state == verdict.State, string(state))
 	}
 	for i, reason := range verdict.Reasons {
@@ -123,18 +124,18 @@ func (r *record) metrics(now time.Time) []prometheus.Metric {
 	}
 	// A disk that has never answered ages from when it was first expected.
 	s.gauge(probeAgeDesc, now.Sub(cmp.Or(r.goodRead, r.born)).Seconds(), "read")
-	if len(r.smart.members) > 0 {
+	if len(r.smart.Members) > 0 {
 		s.flag(standbyDesc, standby)
-		if s.flag(smartDesc, !r.smart.unsupported()); !r.smart.unsupported() {
+		if s.flag(smartDesc, !r.smart.Unsupported()); !r.smart.Unsupported() {
 			s.gauge(probeAgeDesc, now.Sub(cmp.Or(r.goodSMART, r.born)).Seconds(), "smart")
 		}
 	}
-	for _, m := range r.smart.members {
-		if m.report != nil {
-			s.addReport(strings.TrimPrefix(m.scope, memberScope), m.report)
+	for _, m := range r.smart.Members {
+		if m.Report != nil {
+			s.addReport(strings.TrimPrefix(m.Scope, policy.MemberScope), m.Report)
 		}
 	}
-	if days, ok := daysToWearOut(h.Wear, now); ok {
+	if days, ok := policy.DaysToWearOut(h.Wear, now); ok {
 		s.gauge(wearOutDesc, days)
 	}
 	if r.loaded {
@@ -152,7 +153,7 @@ func (r *record) metrics(now time.Time) []prometheus.Metric {
 	return s.metrics
 }
 
-func (s *series) addReport(member string, r *drive.Report) {
+func (s *series) addReport(member string, r *fact.Report) {
 	if r.Temperature.Known {
 		s.gauge(temperatureDesc, float64(r.Temperature.Value), member)
 	}
@@ -167,7 +168,7 @@ func (s *series) addReport(member string, r *drive.Report) {
 	}
 	for counter, value := range r.Counters {
 		desc := mediaDesc
-		if counter == drive.LinkErrors || counter == drive.CommandTimeouts {
+		if counter == fact.LinkErrors || counter == fact.CommandTimeouts {
 			desc = linkDesc
 		}
 		s.gauge(desc, float64(value), member, string(counter))

@@ -7,14 +7,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 func TestMetricsStayWhenTheDiskDies(t *testing.T) {
 	onNode(t, func(t *testing.T, n *node) {
 		n.disk("sda", "A")
 		n.set("sda", "device/ioerr_cnt", "0x1f")
-		n.reports("sda", &drive.Report{Temperature: gauge(40), Wear: gauge(25), Counters: counts{drive.Uncorrectable: 7}})
+		n.reports("sda", &fact.Report{Temperature: gauge(40), Wear: gauge(25), Counters: counts{fact.Uncorrectable: 7}})
 		n.start(Idle, "sda")
 		n.Lost("sda")
 		n.pass(time.Minute)

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 const (
@@ -38,8 +38,8 @@ func TestIdleNodeTellsAndSavesNothing(t *testing.T) {
 		n.disk("sdb", "B")
 		n.fails("sdb", unix.EIO)
 		heat := func(celsius int) {
-			r := hardDisk(map[drive.Counter]int64{drive.Reallocated: 3})
-			r.Temperature, r.TemperatureLimit = drive.Gauge{Value: celsius, Known: true}, drive.Gauge{Value: 60, Known: true}
+			r := hardDisk(map[fact.Counter]int64{fact.Reallocated: 3})
+			r.Temperature, r.TemperatureLimit = fact.Gauge{Value: celsius, Known: true}, fact.Gauge{Value: 60, Known: true}
 			n.reports("sda", r)
 		}
 		heat(61)

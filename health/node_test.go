@@ -17,7 +17,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 func must(t testing.TB, err error) {
@@ -44,7 +44,7 @@ type node struct {
 
 // script is how one drive behaves, and what it was asked.
 type script struct {
-	report    *drive.Report
+	report    *fact.Report
 	reportErr error
 	standby   bool
 	errno     unix.Errno
@@ -160,13 +160,12 @@ func (n *node) start(use Use, names ...string) {
 	if n.stop != nil {
 		n.stop()
 	}
-	n.Monitor = NewMonitor(Options{Host: n.host, Config: n.cfg, Store: n.ledger, Changed: func(key string) {
+	n.Monitor = newMonitor(Options{Host: n.host, Config: n.cfg, Store: n.ledger, Changed: func(key string) {
 		n.Verdict(key) // which would deadlock under the Monitor's lock
 		n.scripted.Lock()
 		defer n.scripted.Unlock()
 		n.told++
-	}})
-	n.drives = scriptedDrives{n}
+	}}, scriptedDrives{n})
 	for _, name := range names {
 		n.Track(name, n.volumeOn(name), use)
 	}
@@ -252,12 +251,12 @@ func (d scriptedDrives) read(a blockdev.Attachment, at discovery.Extent, into *b
 	}
 	hit := s.bad == discovery.Extent{} || at.Start < s.bad.Start+s.bad.Size && s.bad.Start <= at.Start+max(at.Size-1, 0)
 	if s.errno != 0 && hit && !s.standby {
-		return false, &blockdev.ReadError{At: discovery.Extent{Start: max(at.Start, s.bad.Start), Size: 4096}, Errno: s.errno}
+		return false, &fact.ReadError{Start: max(at.Start, s.bad.Start), Size: 4096, Cause: s.errno, Medium: s.errno == unix.ENODATA}
 	}
 	return s.standby, nil
 }
 
-func (d scriptedDrives) report(a blockdev.Attachment) (*drive.Report, error) {
+func (d scriptedDrives) report(a blockdev.Attachment) (*fact.Report, error) {
 	s := d.with(a.Device.Name, func(s *script) { s.reports++ })
 	if s.hangSMART != nil {
 		<-s.hangSMART
@@ -266,7 +265,7 @@ func (d scriptedDrives) report(a blockdev.Attachment) (*drive.Report, error) {
 	case s.reportErr != nil:
 		return nil, s.reportErr
 	case s.report == nil:
-		return nil, drive.ErrUnsupported
+		return nil, fact.ErrUnsupported
 	default:
 		return s.report, nil
 	}
@@ -310,11 +309,15 @@ func (l *ledger) count() int {
 	return l.writes
 }
 
-func hardDisk(counters map[drive.Counter]int64) *drive.Report {
-	return &drive.Report{Rotational: true, Verdict: drive.Passed, Counters: counters}
+func hardDisk(counters map[fact.Counter]int64) *fact.Report {
+	return &fact.Report{Rotational: true, Verdict: fact.Passed, Counters: counters}
 }
 
-func (n *node) reports(name string, r *drive.Report) { n.with(name, func(s *script) { s.report = r }) }
+func (n *node) reports(name string, r *fact.Report) { n.with(name, func(s *script) { s.report = r }) }
 func (n *node) fails(name string, errno unix.Errno) {
 	n.with(name, func(s *script) { s.errno = errno })
 }
+
+func gauge(value int) fact.Gauge { return fact.Gauge{Value: value, Known: true} }
+
+type counts = map[fact.Counter]int64

@@ -12,29 +12,39 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
-// mayPatrol holds while no tenant has any part of the disk, and it is awake
-// and not known to be bad.
-func (m *Monitor) mayPatrol(t *target) bool {
-	p, f := m.cfg.Patrol, t.facts
-	return p.Enabled && t.isDisk() && t.view.probed && t.uses[Idle] > 0 && t.uses[Idle] == len(t.users) &&
-		time.Since(t.idleSince) >= p.StartDelay && time.Since(t.record.history.Patrol.Finished) >= p.Period &&
-		!f.standby && !f.status.Passive && f.readErr == nil && t.suspect == (discovery.Extent{}) &&
-		!slices.ContainsFunc(t.view.faults, Fault.disables)
+// patrol reads unclaimed disks through, to find a bad sector before a tenant does.
+type patrol struct {
+	reg    *registry
+	drives drives
+	// running counts the disks that are being read. It needs the registry's lock.
+	running int
 }
 
-func (m *Monitor) startPatrols(ctx context.Context) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, t := range m.targets {
-		if m.patrols >= m.cfg.Patrol.Parallel || ctx.Err() != nil {
+// may holds while no tenant has any part of the disk, and it is awake
+// and not known to be bad.
+func (p *patrol) may(t *target) bool {
+	cfg, f := p.reg.cfg.Patrol, t.facts
+	return cfg.Enabled && t.isDisk() && t.view.probed && t.uses[Idle] > 0 && t.uses[Idle] == len(t.users) &&
+		time.Since(t.idleSince) >= cfg.StartDelay && time.Since(t.record.history.Patrol.Finished) >= cfg.Period &&
+		!f.Standby && !f.Status.Passive && f.ReadErr == nil && t.suspect == (discovery.Extent{}) &&
+		!slices.ContainsFunc(t.view.faults, policy.Disables)
+}
+
+func (p *patrol) start(ctx context.Context) {
+	p.reg.mu.Lock()
+	defer p.reg.mu.Unlock()
+	for _, t := range p.reg.targets {
+		if p.running >= p.reg.cfg.Patrol.Parallel || ctx.Err() != nil {
 			return
 		}
-		if m.mayPatrol(t) && !slices.ContainsFunc(t.record.targets, func(path *target) bool { return path.patrolling }) {
+		if p.may(t) && !slices.ContainsFunc(t.record.targets, func(path *target) bool { return path.patrolling }) {
 			t.patrolling = true
-			m.patrols++
-			go m.patrol(ctx, t, t.attachment, t.idleExtents())
+			p.running++
+			go p.read(ctx, t, t.attachment, t.idleExtents())
 		}
 	}
 }
@@ -53,9 +63,9 @@ func (t *target) idleExtents() []discovery.Extent {
 	return extents
 }
 
-// patrol reads on from the saved position. It passes no verdict: it hands a
+// read goes on from the saved position. It passes no verdict: it hands a
 // chunk that fails or hangs to the read probe, and stops.
-func (m *Monitor) patrol(ctx context.Context, t *target, a blockdev.Attachment, extents []discovery.Extent) {
+func (p *patrol) read(ctx context.Context, t *target, a blockdev.Attachment, extents []discovery.Extent) {
 	// The thread is never unlocked, so its priority ends with this goroutine.
 	runtime.LockOSThread()
 	lowerIOPriority()
@@ -67,30 +77,30 @@ func (m *Monitor) patrol(ctx context.Context, t *target, a blockdev.Attachment, 
 	leaveSlot := func() {
 		if inSlot {
 			inSlot = false
-			m.patrols--
+			p.running--
 		}
 	}
 	for {
-		chunk, cfg, ok := m.nextChunk(t, extents)
+		chunk, cfg, ok := p.nextChunk(t, extents)
 		if !ok {
 			break
 		}
 		began := time.Now()
 		deadline := time.AfterFunc(cfg.Timeout, func() {
-			m.mu.Lock()
-			defer m.mu.Unlock()
+			p.reg.mu.Lock()
+			defer p.reg.mu.Unlock()
 			leaveSlot() // a hung disk must not keep the others waiting
-			m.suspect(t, chunk)
+			p.suspect(t, chunk)
 		})
-		standby, err := m.drives.read(a, chunk, &buffer)
+		standby, err := p.drives.read(a, chunk, &buffer)
 		inTime := deadline.Stop()
-		if standby || !m.passChunk(t, chunk, err) || !inTime ||
+		if standby || !p.passChunk(t, chunk, err) || !inTime ||
 			!pause(ctx, time.Duration(chunk.Size*int64(time.Second)/cfg.Patrol.Rate)-time.Since(began)) || ctx.Err() != nil {
 			break
 		}
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	p.reg.mu.Lock()
+	defer p.reg.mu.Unlock()
 	t.patrolling = false
 	leaveSlot()
 }
@@ -102,38 +112,38 @@ func lowerIOPriority() {
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, whoProcess, 0, classIdle<<classShift)
 }
 
-func (m *Monitor) nextChunk(t *target, extents []discovery.Extent) (discovery.Extent, Config, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.mayPatrol(t) {
-		return discovery.Extent{}, m.cfg, false
+func (p *patrol) nextChunk(t *target, extents []discovery.Extent) (discovery.Extent, Config, bool) {
+	p.reg.mu.Lock()
+	defer p.reg.mu.Unlock()
+	if !p.may(t) {
+		return discovery.Extent{}, p.reg.cfg, false
 	}
 	position := &t.record.history.Patrol
 	for _, e := range extents {
 		if start, end := max(e.Start, position.Offset), e.Start+e.Size; start < end {
-			return discovery.Extent{Start: start, Size: min(chunkSize, end-start)}, m.cfg, true
+			return discovery.Extent{Start: start, Size: min(chunkSize, end-start)}, p.reg.cfg, true
 		}
 	}
-	*position = PatrolPosition{Finished: stamp(time.Now())}
-	m.noteChange(t.record)
-	return discovery.Extent{}, m.cfg, false
+	*position = PatrolPosition{Finished: policy.Stamp(time.Now())}
+	p.reg.noteChange(t.record)
+	return discovery.Extent{}, p.reg.cfg, false
 }
 
-func (m *Monitor) passChunk(t *target, chunk discovery.Extent, err error) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var failed *blockdev.ReadError
+func (p *patrol) passChunk(t *target, chunk discovery.Extent, err error) bool {
+	p.reg.mu.Lock()
+	defer p.reg.mu.Unlock()
+	var failed *fact.ReadError
 	if errors.As(err, &failed) {
-		m.suspect(t, failed.At)
+		p.suspect(t, extentOf(failed))
 	} else if err != nil {
 		return false
 	}
 	t.record.history.Patrol.Offset = chunk.Start + chunk.Size
-	m.noteChange(t.record)
+	p.reg.noteChange(t.record)
 	return err == nil
 }
 
-func (m *Monitor) suspect(t *target, chunk discovery.Extent) {
+func (p *patrol) suspect(t *target, chunk discovery.Extent) {
 	t.suspect = chunk
-	m.hasten(t)
+	p.reg.hasten(t)
 }

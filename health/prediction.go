@@ -5,67 +5,70 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
-// A firmware quirk or a wrong threshold strikes every disk of a batch at once.
-// The cap keeps that from emptying a node.
-
-// prediction gives the time of a disk's oldest prediction, and whether it also
-// has a failure that no cap applies to.
-func (r *record) prediction() (since time.Time, certain bool) {
-	for _, f := range r.history.Faults {
-		certain = certain || f.Evidence == Hard
-		if f.Evidence == Predicted && (since.IsZero() || f.Since.Before(since)) {
-			since = f.Since
-		}
-	}
-	return since, certain
+// predictionCap limits how many of a node's disks predictions alone may fail. A
+// firmware quirk or a wrong threshold strikes every disk of a batch at once, and
+// must not empty the node. Its methods need the registry's lock.
+type predictionCap struct {
+	reg *registry
+	// predicted holds the disks that only predictions would fail.
+	predicted map[*record]struct{}
+	// disks counts the records of physical disks that are being probed.
+	disks int
 }
 
-// capped reports whether the disk's predictions are only shown as warnings.
-func (r *record) capped() bool {
-	_, certain := r.prediction()
-	return !certain && r.history.PredictedSince.IsZero()
+func (c *predictionCap) addDisk() {
+	c.disks++
+	c.admit()
 }
 
-// weighPrediction keeps the set of disks that compete under the cap.
-func (m *Monitor) weighPrediction(r *record) {
-	since, certain := r.prediction()
+func (c *predictionCap) dropDisk(r *record) {
+	c.disks--
+	delete(c.predicted, r)
+	c.admit()
+}
+
+// weigh keeps the set of disks that compete under the cap.
+func (c *predictionCap) weigh(r *record) {
+	since, certain := policy.Prediction(r.history.Faults)
 	if since.IsZero() {
 		r.history.PredictedSince = time.Time{}
 	}
-	_, was := m.predicted[r]
+	_, was := c.predicted[r]
 	switch is := !since.IsZero() && !certain && len(r.targets) > 0; {
 	case is == was:
 		return
 	case is:
-		m.predicted[r] = struct{}{}
+		c.predicted[r] = struct{}{}
 	default:
-		delete(m.predicted, r)
+		delete(c.predicted, r)
 	}
-	m.admit()
+	c.admit()
 }
 
 // admit lets the oldest predictions through while there is room. One that is
 // through stays so, or verdicts would flap as disks come and go.
-func (m *Monitor) admit() {
-	if len(m.predicted) == 0 || m.cfg.MaxPredictedPercent == 0 {
+func (c *predictionCap) admit() {
+	percent := c.reg.cfg.MaxPredictedPercent
+	if len(c.predicted) == 0 || percent == 0 {
 		return
 	}
-	room := max(1, m.disks*m.cfg.MaxPredictedPercent/100) - len(m.predicted)
-	waiting := slices.DeleteFunc(slices.Collect(maps.Keys(m.predicted)), func(r *record) bool { return !r.capped() })
-	room += len(waiting)
+	waiting := slices.DeleteFunc(slices.Collect(maps.Keys(c.predicted)), func(r *record) bool { return !r.history.PredictedSince.IsZero() })
+	room := max(1, c.disks*percent/100) - len(c.predicted) + len(waiting)
 	// After a restart, a disk that is not loaded yet may have taken the room.
-	if len(waiting) == 0 || room <= 0 || slices.ContainsFunc(slices.Collect(maps.Values(m.targets)), func(t *target) bool { return !t.record.loaded }) {
+	if len(waiting) == 0 || room <= 0 || slices.ContainsFunc(slices.Collect(maps.Values(c.reg.targets)), func(t *target) bool { return !t.record.loaded }) {
 		return
 	}
 	slices.SortFunc(waiting, func(a, b *record) int {
-		first, _ := a.prediction()
-		second, _ := b.prediction()
+		first, _ := policy.Prediction(a.history.Faults)
+		second, _ := policy.Prediction(b.history.Faults)
 		return cmp.Or(first.Compare(second), cmp.Compare(a.id.Key(), b.id.Key()))
 	})
 	for _, r := range waiting[:min(room, len(waiting))] {
-		r.history.PredictedSince = stamp(time.Now())
-		m.show(r)
+		r.history.PredictedSince = policy.Stamp(time.Now())
+		c.reg.show(r)
 	}
 }

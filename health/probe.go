@@ -9,14 +9,15 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/kmsg"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 const (
-	// A read must fail readAttempts times. The pauses also give a disk that is
+	// readPause lies between the attempts of a read. It also gives a disk that is
 	// being pulled the time to go.
-	readAttempts = 3
-	readPause    = 200 * time.Millisecond
+	readPause = 200 * time.Millisecond
 	// chunkSize is what the patrol reads at a time, and what is read again after
 	// the kernel has logged an error there.
 	chunkSize = 1 << 20
@@ -24,6 +25,14 @@ const (
 	probePiece = 64 << 10
 	sectorSize = 512
 )
+
+// prober does the IO of a round. It has no access to the registry.
+type prober struct {
+	host   discovery.Host
+	drives drives
+	kernel kmsg.Log
+	boot   string
+}
 
 // probeState is what one round leaves for the next.
 type probeState struct {
@@ -46,18 +55,18 @@ type probeState struct {
 type sighting struct {
 	attachment                        blockdev.Attachment
 	gone, standby, stalled, suspended bool
-	status                            blockdev.Status
-	filesystem                        blockdev.Filesystem
+	status                            fact.Status
+	filesystem                        fact.Filesystem
 	// read is set if a read was tried.
 	read         bool
 	readErr      error
 	suspect      discovery.Extent
-	kernel       kernelNews
+	kernel       policy.KernelNews
 	kernelErrors int64
 	position     KernelPosition
 }
 
-func (m *Monitor) probeDevice(ctx context.Context, p plan, state *probeState) sighting {
+func (pr *prober) device(ctx context.Context, p plan, state *probeState) sighting {
 	a, err := p.attachment.Confirm()
 	if err != nil {
 		*state = probeState{}
@@ -65,7 +74,7 @@ func (m *Monitor) probeDevice(ctx context.Context, p plan, state *probeState) si
 	}
 	d := a.Device
 	if !state.started || a.Seq != p.attachment.Seq {
-		*state = probeState{started: true, zoned: blockdev.Zoned(d), seq: m.kernelStart(a, p.position), timeouts: -1}
+		*state = probeState{started: true, zoned: blockdev.Zoned(d), seq: pr.kernelStart(a, p.position), timeouts: -1}
 	}
 	seen := sighting{attachment: a, status: blockdev.ReadStatus(d), suspect: p.suspect}
 	seen.standby = seen.status.Asleep
@@ -75,16 +84,16 @@ func (m *Monitor) probeDevice(ctx context.Context, p plan, state *probeState) si
 		frozen := state.traffic.InFlight > 0 && !p.wiping && blockdev.ReadTraffic(d) == state.traffic
 		seen.stalled = lasts(&state.stalled, frozen, p.cfg.Timeout)
 	}
-	offline := len(seen.status.Links) > 0 && !slices.ContainsFunc(seen.status.Links, func(l blockdev.Link) bool { return !l.Dead() })
+	offline := len(seen.status.Links) > 0 && !slices.ContainsFunc(seen.status.Links, func(l fact.Link) bool { return !l.Dead() })
 	if p.read && !offline && !seen.standby && !seen.status.Passive && !seen.status.Suspended {
-		m.probeRead(ctx, &seen, state)
+		pr.read(ctx, &seen, state)
 	}
 	if d.Kind == discovery.KindDisk {
 		state.traffic = blockdev.ReadTraffic(d)
-		m.probeKernel(p, &seen, state)
+		pr.kernelLog(p, &seen, state)
 	}
 	// Bad news counts only if the name meant this disk throughout.
-	if (seen.readErr != nil || seen.kernel != kernelNews{}) && !a.Holds() || errors.Is(seen.readErr, blockdev.ErrGone) {
+	if (seen.readErr != nil || seen.kernel != policy.KernelNews{}) && !a.Holds() || errors.Is(seen.readErr, blockdev.ErrGone) {
 		*state = probeState{}
 		return sighting{gone: true}
 	}
@@ -103,7 +112,7 @@ func lasts(since *time.Time, holds bool, limit time.Duration) bool {
 	return time.Since(*since) >= limit
 }
 
-func (m *Monitor) probeRead(ctx context.Context, seen *sighting, state *probeState) {
+func (pr *prober) read(ctx context.Context, seen *sighting, state *probeState) {
 	at, d := seen.suspect, seen.attachment.Device
 	// Steps of the golden ratio spread the reads evenly, past the drive's cache.
 	// A zoned disk refuses reads of what was never written.
@@ -114,10 +123,10 @@ func (m *Monitor) probeRead(ctx context.Context, seen *sighting, state *probeSta
 		state.reads++
 	}
 	buffer := blockdev.Buffer{Limit: probePiece}
-	var failed *blockdev.ReadError
+	var failed *fact.ReadError
 	for attempt := 1; ; attempt++ {
-		seen.standby, seen.readErr = m.drives.read(seen.attachment, at, &buffer)
-		if !errors.As(seen.readErr, &failed) || failed.Medium() || state.failing || attempt == readAttempts || !pause(ctx, readPause) {
+		seen.standby, seen.readErr = pr.drives.read(seen.attachment, at, &buffer)
+		if !errors.As(seen.readErr, &failed) || failed.Medium || state.failing || attempt == policy.ReadAttempts || !pause(ctx, readPause) {
 			break
 		}
 	}
@@ -126,7 +135,7 @@ func (m *Monitor) probeRead(ctx context.Context, seen *sighting, state *probeSta
 	case seen.read && seen.readErr == nil:
 		seen.suspect = discovery.Extent{}
 	case errors.As(seen.readErr, &failed):
-		seen.suspect = failed.At
+		seen.suspect = extentOf(failed)
 	}
 }
 
@@ -140,71 +149,18 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// kernelStart gives the record after which errors are this attachment's, and
-// have not been counted before.
-func (m *Monitor) kernelStart(a blockdev.Attachment, saved KernelPosition) uint64 {
-	m.kernel.Poll()
-	if a.Seq != 0 && a.Seq == saved.DiskSeq {
-		return saved.Seq
-	}
-	return max(saved.Seq, m.kernel.Horizon(a.Device.Name))
-}
-
-func (m *Monitor) probeKernel(p plan, seen *sighting, state *probeState) {
-	d, news, quiet := seen.attachment.Device, &seen.kernel, p.cfg.QuietPeriod
-	latest := max(m.kernel.Poll(), state.seq)
-	records := m.kernel.Faults(d.Name, state.seq, latest)
-	for _, link := range seen.status.Links {
-		if link.Controller != "" {
-			records = append(records, m.kernel.Faults(link.Controller, state.seq, latest)...)
-		}
-	}
-	state.seq = latest
-	seen.position = KernelPosition{Boot: m.boot, Name: d.Name, DiskSeq: seen.attachment.Seq, Seq: latest}
-
-	for _, r := range records {
-		if r.Kind != kmsg.Timeout {
-			seen.kernelErrors++
-		}
-		// The log's clock drifts, so it is asked only about the backlog.
-		var age time.Duration
-		if !state.caughtUp {
-			age = r.Age()
-		}
-		switch {
-		case r.Kind == kmsg.MediumError:
-			news.medium, news.mediumSector = true, r.Sector
-		case age >= quiet+p.cfg.Interval, p.erasing: // during Sanitize a drive refuses everyone's reads
-			continue
-		case r.Kind == kmsg.IOError:
-			news.ioError, news.ioSector = true, r.Sector
-			state.ioErrors = append(state.ioErrors, time.Now().Add(-age))
-		default:
-			news.timeout = news.timeout || !p.wiping
-			continue
-		}
-		// The next read goes there, and tells a bad sector from a passing fault.
-		if seen.suspect == (discovery.Extent{}) && r.Sector < uint64(d.Size/sectorSize) {
-			seen.suspect = discovery.Extent{Start: int64(r.Sector) * sectorSize, Size: chunkSize}
-		}
-	}
-	if news.ioError {
-		state.ioErrors = slices.DeleteFunc(state.ioErrors, func(at time.Time) bool { return time.Since(at) >= quiet+p.cfg.Interval })
-		state.ioErrors = state.ioErrors[max(0, len(state.ioErrors)-maxIOErrors):]
-		news.recent = len(state.ioErrors)
-	}
-	news.timeout = news.timeout || state.timeouts >= 0 && seen.status.Timeouts > state.timeouts && !p.wiping
-	state.timeouts, state.caughtUp = seen.status.Timeouts, true
-}
-
-func (m *Monitor) probeFilesystem(p plan, state *probeState) sighting {
-	seen := sighting{filesystem: blockdev.ReadFilesystem(m.host, p.volume)}
+func (pr *prober) filesystem(p plan, state *probeState) sighting {
+	seen := sighting{filesystem: blockdev.ReadFilesystem(pr.host, p.volume)}
 	if d := p.volume.Device; d != nil {
 		// Some kernels tell that ext4 has stopped only in their log.
-		if m.kernel.Poll(); !state.started {
-			*state = probeState{started: true, seq: m.kernel.Horizon(d.Name)}
+		if pr.kernel.Poll(); !state.started {
+			*state = probeState{started: true, seq: pr.kernel.Horizon(d.Name)}
 		}
-		seen.filesystem.ReadOnly = seen.filesystem.ReadOnly || m.kernel.Stopped(d.Name, state.seq)
+		seen.filesystem.ReadOnly = seen.filesystem.ReadOnly || pr.kernel.Stopped(d.Name, state.seq)
 	}
 	return seen
+}
+
+func extentOf(failed *fact.ReadError) discovery.Extent {
+	return discovery.Extent{Start: failed.Start, Size: failed.Size}
 }

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func TestDeadDiskDoesNotFloodTheKernelLog(t *testing.T) {
@@ -16,8 +17,8 @@ func TestDeadDiskDoesNotFloodTheKernelLog(t *testing.T) {
 		n.start(Claimed, "sda")
 		n.pass(5 * interval)
 		n.want("sda", Failed, ReasonReadFailed)
-		if reads := n.seen("sda").probes; reads != readAttempts+5 {
-			t.Errorf("%d reads in six rounds, want %d", reads, readAttempts+5)
+		if reads := n.seen("sda").probes; reads != policy.ReadAttempts+5 {
+			t.Errorf("%d reads in six rounds, want %d", reads, policy.ReadAttempts+5)
 		}
 	})
 }

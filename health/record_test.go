@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 func TestMediumErrorStaysUntilAccepted(t *testing.T) {
@@ -58,7 +58,7 @@ func TestAcceptSeesThatReadsHaveJustRecovered(t *testing.T) {
 func TestHistoryIsSavedOnceTheStoreWorksAgain(t *testing.T) {
 	onNode(t, func(_ *testing.T, n *node) {
 		n.disk("sda", "A")
-		n.reports("sda", &drive.Report{Verdict: drive.Failing})
+		n.reports("sda", &fact.Report{Verdict: fact.Failing})
 		n.ledger.refuse(unix.EROFS)
 		n.start(Idle, "sda")
 		n.want("sda", Failed, ReasonDriveVerdict)

@@ -8,17 +8,18 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 // reserve claims a target for a round, unless one is in flight.
-func (m *Monitor) reserve(t *target) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (s *scheduler) reserve(t *target) bool {
+	s.reg.mu.Lock()
+	defer s.reg.mu.Unlock()
 	switch r := t.record; {
 	case len(t.users) == 0:
 		return false
 	case !t.began.IsZero():
-		m.checkDeadline(t)
+		s.checkDeadline(t)
 		return false
 	case t.isDisk() && t.answered && r.asking && !r.overdue:
 		return false
@@ -31,37 +32,37 @@ func (m *Monitor) reserve(t *target) bool {
 const wipePatience = 30
 
 // checkDeadline notices that a round in flight is hung.
-func (m *Monitor) checkDeadline(t *target) {
+func (s *scheduler) checkDeadline(t *target) {
 	if t.began.IsZero() || !t.record.loaded {
 		return
 	}
-	waited, limit := time.Since(t.began), m.cfg.Timeout
+	waited, limit := time.Since(t.began), s.reg.cfg.Timeout
 	if waited < limit {
 		return
 	}
 	switch {
-	case m.frozenByNeighbour(t):
+	case s.frozenByNeighbour(t):
 	case t.uses[Wiping] == 0:
-		t.facts.hung = t.facts.hung || time.Since(t.wipedUntil) >= limit
+		t.facts.Hung = t.facts.Hung || time.Since(t.wipedUntil) >= limit
 	case !t.erasing(0):
-		t.facts.hung = t.facts.hung || waited >= wipePatience*limit
+		t.facts.Hung = t.facts.Hung || waited >= wipePatience*limit
 	}
-	if !t.answered && !t.facts.hung {
-		t.facts.readErr = errBehindWipe
+	if !t.answered && !t.facts.Hung {
+		t.facts.ReadErr = errBehindWipe
 	}
 	t.answered = true
-	m.settle(t)
+	s.reg.settle(t)
 }
 
 // frozenByNeighbour reports whether another namespace of an NVMe drive below t
 // is being wiped. The kernel holds the IO of all of them during a Format.
-func (m *Monitor) frozenByNeighbour(t *target) bool {
+func (s *scheduler) frozenByNeighbour(t *target) bool {
 	below := []*target{t}
 	if user := t.anyUser(); user != nil && !t.isDisk() {
 		below = user.targets
 	}
-	for _, other := range m.targets {
-		if !other.erasing(m.cfg.Timeout) {
+	for _, other := range s.reg.targets {
+		if !other.erasing(s.reg.cfg.Timeout) {
 			continue
 		}
 		wiped := other.device.Disk
@@ -78,26 +79,26 @@ func (m *Monitor) frozenByNeighbour(t *target) bool {
 var errBehindWipe = errors.New("the first probe is waiting behind the wipe")
 
 // round probes a reserved target, and then asks for SMART if that is due.
-func (m *Monitor) round(ctx context.Context, t *target) {
-	m.load(t.record)
-	p, ok := m.plan(t)
+func (s *scheduler) round(ctx context.Context, t *target) {
+	s.archive.load(t.record)
+	p, ok := s.plan(t)
 	if !ok {
 		return
 	}
 	deadline := time.AfterFunc(p.cfg.Timeout, func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.checkDeadline(t)
+		s.reg.mu.Lock()
+		defer s.reg.mu.Unlock()
+		s.checkDeadline(t)
 	})
 	var seen sighting
 	if t.key.filesystem != "" {
-		seen = m.probeFilesystem(p, &t.probe)
+		seen = s.prober.filesystem(p, &t.probe)
 	} else {
-		seen = m.probeDevice(ctx, p, &t.probe)
+		seen = s.prober.device(ctx, p, &t.probe)
 	}
 	deadline.Stop()
-	if ctx.Err() == nil && m.report(t, p, seen) {
-		m.askSMART(ctx, t, seen)
+	if ctx.Err() == nil && s.report(t, p, seen) {
+		s.smart.ask(ctx, t, seen)
 	}
 }
 
@@ -112,38 +113,38 @@ type plan struct {
 	read, wiping, erasing bool
 }
 
-func (m *Monitor) plan(t *target) (plan, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (s *scheduler) plan(t *target) (plan, bool) {
+	s.reg.mu.Lock()
+	defer s.reg.mu.Unlock()
 	user, h := t.anyUser(), t.record.history
 	if user == nil {
 		t.began = time.Time{}
-		m.retire([]*target{t})
+		s.reg.retire([]*target{t})
 		return plan{}, false
 	}
 	if !t.answered && t.key.scope == "" {
 		t.suspect = h.Suspect
 	}
 	p := plan{
-		cfg: m.cfg, attachment: blockdev.Attachment{Device: t.device, Seq: t.attachment.Seq},
-		volume: user.seen, suspect: t.suspect, read: m.readDue(t, user),
-		wiping: t.uses[Wiping] > 0 || time.Since(t.wipedUntil) < m.cfg.Interval, erasing: t.erasing(m.cfg.Interval),
+		cfg: s.reg.cfg, attachment: blockdev.Attachment{Device: t.device, Seq: t.attachment.Seq},
+		volume: user.seen, suspect: t.suspect, read: s.readDue(t, user),
+		wiping: t.uses[Wiping] > 0 || time.Since(t.wipedUntil) < s.reg.cfg.Interval, erasing: t.erasing(s.reg.cfg.Interval),
 	}
-	if i := slices.IndexFunc(h.Kernel, func(k KernelPosition) bool { return k.Boot == m.boot && k.Name == t.device.Name }); i >= 0 {
+	if i := slices.IndexFunc(h.Kernel, func(k KernelPosition) bool { return k.Boot == s.prober.boot && k.Name == t.device.Name }); i >= 0 {
 		p.position = h.Kernel[i]
 	}
 	return p, true
 }
 
-func (m *Monitor) readDue(t *target, user *volume) bool {
+func (s *scheduler) readDue(t *target, user *volume) bool {
 	since := time.Since(t.read)
 	if t.isDisk() {
 		badMedium := slices.ContainsFunc(t.view.faults, func(f Fault) bool { return f.Code == ReasonMediumError })
 		switch {
 		case t.erasing(0):
 			return false
-		case t.facts.readErr != nil && badMedium && t.read.After(t.wipedUntil):
-			return since >= m.cfg.SMARTInterval // each retry stalls the drive for seconds
+		case t.facts.ReadErr != nil && badMedium && t.read.After(t.wipedUntil):
+			return since >= s.reg.cfg.SMARTInterval // each retry stalls the drive for seconds
 		default:
 			return true
 		}
@@ -153,33 +154,33 @@ func (m *Monitor) readDue(t *target, user *volume) bool {
 	sharers := 1
 	for _, below := range user.targets {
 		if below.isDisk() {
-			if below.facts.standby || !below.answered && below.device.Rotational && blockdev.SpeaksSCSI(below.device) {
+			if below.facts.Standby || !below.answered && below.device.Rotational && blockdev.SpeaksSCSI(below.device) {
 				return false
 			}
 			sharers = max(sharers, len(below.users))
 		}
 	}
-	return t.facts.readErr != nil || sharers == 1 || since >= time.Duration(sharers)*m.cfg.Interval-m.cfg.Interval/2
+	return t.facts.ReadErr != nil || sharers == 1 || since >= time.Duration(sharers)*s.reg.cfg.Interval-s.reg.cfg.Interval/2
 }
 
 // report takes in what a round saw. It tells whether to go on and ask for SMART.
-func (m *Monitor) report(t *target, p plan, seen sighting) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (s *scheduler) report(t *target, p plan, seen sighting) bool {
+	s.reg.mu.Lock()
+	defer s.reg.mu.Unlock()
 	r, f, now, began := t.record, &t.facts, time.Now(), t.began
 	t.began, t.answered, t.attachment = time.Time{}, true, seen.attachment
 	if len(t.users) == 0 {
-		m.retire([]*target{t})
+		s.reg.retire([]*target{t})
 		return false
 	}
-	f.gone, f.hung, f.stalled, f.standby = seen.gone, seen.suspended, seen.stalled, seen.standby
-	f.status, f.kernel, f.filesystem = seen.status, seen.kernel, seen.filesystem
+	f.Gone, f.Hung, f.Stalled, f.Standby = seen.gone, seen.suspended, seen.stalled, seen.standby
+	f.Status, f.Kernel, f.Filesystem = seen.status, seen.kernel, seen.filesystem
 	// With no reads, an old error would be taken for news in every round.
-	if seen.gone || p.erasing || errors.Is(f.readErr, errBehindWipe) {
-		f.readErr = nil
+	if seen.gone || p.erasing || errors.Is(f.ReadErr, errBehindWipe) {
+		f.ReadErr = nil
 	}
 	if seen.read {
-		if t.read, f.readErr = now, seen.readErr; seen.readErr == nil && t.isDisk() {
+		if t.read, f.ReadErr = now, seen.readErr; seen.readErr == nil && t.isDisk() {
 			r.goodRead = now
 		}
 	}
@@ -199,12 +200,12 @@ func (m *Monitor) report(t *target, p plan, seen sighting) bool {
 	// Accept went by the last round's facts, and the cause may have ended since.
 	if !t.pardoned.IsZero() && !began.Before(t.pardoned) {
 		t.pardoned = time.Time{}
-		r.history = reprieve(*f, r.history, m.cfg, now)
+		r.history = r.history.with(policy.Reprieve(*f, r.history.past(), s.reg.cfg.limits(), now))
 	}
-	ask := t.isDisk() && !seen.gone && m.smartDue(r)
+	ask := t.isDisk() && !seen.gone && r.smartDue(s.reg.cfg)
 	if ask {
 		r.asking, r.overdue, r.asked = true, false, now
 	}
-	m.settle(t)
+	s.reg.settle(t)
 	return ask
 }

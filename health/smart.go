@@ -8,68 +8,38 @@ import (
 	"slices"
 	"time"
 
-	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
-// drives is the IO that reaches a device, and can block for ever.
-type drives interface {
-	// read leaves a drive that is in standby alone.
-	read(a blockdev.Attachment, at discovery.Extent, into *blockdev.Buffer) (standby bool, err error)
-	report(a blockdev.Attachment) (*drive.Report, error)
-}
-
-type realDrives struct{ reader drive.Reader }
-
-func (*realDrives) read(a blockdev.Attachment, at discovery.Extent, into *blockdev.Buffer) (standby bool, err error) {
-	err = a.With(func(h blockdev.Handle) error {
-		if standby = mayBeAsleep(a.Device) && drive.InStandby(h.FD, a.Device); standby {
-			return nil
-		}
-		return h.Read(at, into)
-	})
-	return standby, err
-}
-
-// mayBeAsleep spares a busy disk the question. On SATA it cannot be queued: it
-// drains the tenant's requests, and behind some HBAs starves for as long as they come.
-func mayBeAsleep(d *discovery.BlockDevice) bool {
-	return drive.CanSleep(d) && blockdev.ReadTraffic(d).InFlight == 0
-}
-
-func (d *realDrives) report(a blockdev.Attachment) (report *drive.Report, err error) {
-	if !drive.Speaks(a.Device) {
-		return nil, drive.ErrUnsupported
-	}
-	err = a.With(func(h blockdev.Handle) error {
-		report, err = d.reader.Read(h.FD, a.Device)
-		return err
-	})
-	return report, err
+// smartPoller asks drives for their own reports.
+type smartPoller struct {
+	reg    *registry
+	drives drives
 }
 
 // smartRetry is how many intervals pass before a failed attempt is repeated.
 const smartRetry = 6
 
-func (m *Monitor) smartDue(r *record) bool {
-	period := m.cfg.SMARTInterval
-	if slices.ContainsFunc(r.smart.members, func(m member) bool { return m.err != nil && !m.unsupported() }) {
-		period = min(period, smartRetry*m.cfg.Interval)
+func (r *record) smartDue(cfg Config) bool {
+	period := cfg.SMARTInterval
+	if slices.ContainsFunc(r.smart.Members, func(m policy.Member) bool { return m.Err != nil && !m.Unsupported() }) {
+		period = min(period, smartRetry*cfg.Interval)
 	}
 	// Half an interval's slack keeps a due time from just missing a sweep.
-	return !r.asking && time.Since(r.asked) >= period-m.cfg.Interval/2
+	return !r.asking && time.Since(r.asked) >= period-cfg.Interval/2
 }
 
-// askSMART runs with the record's asking set, and clears it.
-func (m *Monitor) askSMART(ctx context.Context, t *target, seen sighting) {
-	cfg, r := m.config(), t.record
+// ask runs with the record's asking set, and clears it.
+func (p *smartPoller) ask(ctx context.Context, t *target, seen sighting) {
+	cfg, r := p.reg.config(), t.record
 	rule, external := cfg.Smartctl.ruleFor(seen.attachment.Device.Disk)
 	ended := false
 	unlessEnded := func(limit time.Duration, do func()) *time.Timer {
 		return time.AfterFunc(limit, func() {
-			m.mu.Lock()
-			defer m.mu.Unlock()
+			p.reg.mu.Lock()
+			defer p.reg.mu.Unlock()
 			if !ended {
 				do()
 			}
@@ -80,30 +50,30 @@ func (m *Monitor) askSMART(ctx context.Context, t *target, seen sighting) {
 	// the kernel outlives it.
 	patience := cfg.Timeout * time.Duration(max(1, len(rule.Types)))
 	deadline := unlessEnded(patience, func() {
-		if !external || len(r.smart.members) == 0 {
-			m.takeSMART(t, []member{{err: fmt.Errorf("no answer within %s", patience)}})
+		if !external || len(r.smart.Members) == 0 {
+			p.take(t, []policy.Member{{Err: fmt.Errorf("no answer within %s", patience)}})
 		}
 	})
-	var members []member
+	var members []policy.Member
 	switch {
 	case external:
 		members = askSmartctl(ctx, cfg, rule, seen)
 	case seen.standby:
-		members = []member{{err: drive.ErrStandby}}
+		members = []policy.Member{{Err: fact.ErrStandby}}
 	default:
-		report, err := m.drives.report(seen.attachment)
+		report, err := p.drives.report(seen.attachment)
 		// One command may meet a reset or a unit attention.
-		if err != nil && !errors.Is(err, drive.ErrUnsupported) && ctx.Err() == nil {
-			report, err = m.drives.report(seen.attachment)
+		if err != nil && !errors.Is(err, fact.ErrUnsupported) && ctx.Err() == nil {
+			report, err = p.drives.report(seen.attachment)
 		}
-		members = []member{{report: report, err: err}}
+		members = []policy.Member{{Report: report, Err: err}}
 	}
 	overdue.Stop()
 	deadline.Stop()
 	held := seen.attachment.Holds()
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	p.reg.mu.Lock()
+	defer p.reg.mu.Unlock()
 	ended, r.asking = true, false
 	if !held || ctx.Err() != nil {
 		r.asked = time.Time{}
@@ -112,50 +82,50 @@ func (m *Monitor) askSMART(ctx context.Context, t *target, seen sighting) {
 	if t.began.IsZero() {
 		t.probe.timeouts = -1 // commands that a drive lacks can raise iotmo_cnt
 	}
-	r.smart.redundancy = rule.Redundancy
-	m.takeSMART(t, members)
+	r.smart.Redundancy = rule.Redundancy
+	p.take(t, members)
 }
 
-func askSmartctl(ctx context.Context, cfg Config, rule SmartctlDisk, seen sighting) []member {
+func askSmartctl(ctx context.Context, cfg Config, rule SmartctlDisk, seen sighting) []policy.Member {
 	types := rule.Types
 	if len(types) == 0 {
 		types = []string{"auto"}
 	}
-	members := make([]member, len(types))
+	members := make([]policy.Member, len(types))
 	for i, deviceType := range types {
 		if len(types) > 1 {
-			members[i].scope = memberScope + deviceType
+			members[i].Scope = policy.MemberScope + deviceType
 		}
 		if seen.standby {
-			members[i].err = drive.ErrStandby
+			members[i].Err = fact.ErrStandby
 			continue
 		}
 		command := drive.Smartctl{Path: cfg.Smartctl.Path, Type: deviceType, Device: cmp.Or(rule.Device, seen.attachment.Device.Node)}
-		members[i].report, members[i].err = command.Run(ctx, cfg.Timeout)
+		members[i].Report, members[i].Err = command.Run(ctx, cfg.Timeout)
 	}
 	return members
 }
 
-// takeSMART keeps a drive's last good report when it gives none.
-func (m *Monitor) takeSMART(t *target, members []member) {
+// take keeps a drive's last good report when it gives none.
+func (p *smartPoller) take(t *target, members []policy.Member) {
 	r := t.record
 	for i := range members {
 		next := &members[i]
-		last := slices.IndexFunc(r.smart.members, func(o member) bool { return o.scope == next.scope })
+		last := slices.IndexFunc(r.smart.Members, func(o policy.Member) bool { return o.Scope == next.Scope })
 		switch {
-		case next.err == nil:
+		case next.Err == nil:
 			r.goodSMART = time.Now()
 		case last < 0:
 		case t.uses[Wiping] > 0:
-			*next = r.smart.members[last] // a drive that is erasing itself may refuse
+			*next = r.smart.Members[last] // a drive that is erasing itself may refuse
 		default:
-			next.report = r.smart.members[last].report
+			next.Report = r.smart.Members[last].Report
 		}
 	}
-	r.smart.members = members
+	r.smart.Members = members
 	for _, path := range r.targets {
 		if path.isDisk() && path.answered {
-			m.settle(path)
+			p.reg.settle(path)
 		}
 	}
 }

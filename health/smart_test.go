@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 func TestBusyDiskIsNotAskedWhetherItSleeps(t *testing.T) {
@@ -27,7 +27,7 @@ func TestSleepingDiskIsLeftAloneAndKeepsItsVerdict(t *testing.T) {
 		n.disk("sda", "A")
 		n.layer("dm-0", "LVM-1", "sda")
 		n.set("sda", "queue/rotational", "1")
-		n.reports("sda", hardDisk(map[drive.Counter]int64{drive.Reallocated: 2}))
+		n.reports("sda", hardDisk(map[fact.Counter]int64{fact.Reallocated: 2}))
 		n.start(Idle, "dm-0")
 		before, layer := n.with("sda", func(s *script) { s.standby = true }), n.seen("dm-0")
 		n.cfg.Patrol.Enabled = true
@@ -69,7 +69,7 @@ func TestPredictionsAreCappedAndHardFailuresAreNot(t *testing.T) {
 		for _, letter := range "abcdefgh" {
 			names = append(names, "sd"+string(letter))
 			n.disk("sd"+string(letter), string(letter))
-			n.reports("sd"+string(letter), hardDisk(map[drive.Counter]int64{drive.Pending: 0}))
+			n.reports("sd"+string(letter), hardDisk(map[fact.Counter]int64{fact.Pending: 0}))
 		}
 		failed := func() (found string) {
 			for _, name := range names {
@@ -87,14 +87,14 @@ func TestPredictionsAreCappedAndHardFailuresAreNot(t *testing.T) {
 		}
 		n.start(Idle, names...)
 		for _, name := range []string{"sdh", "sdg", "sdb", "sda"} {
-			n.reports(name, hardDisk(map[drive.Counter]int64{drive.Pending: 8}))
+			n.reports(name, hardDisk(map[fact.Counter]int64{fact.Pending: 8}))
 			n.pass(poll)
 		}
 		wantFailed("gh")
 		n.want("sda", Degraded, ReasonMediaGrowth)
 		n.start(Idle, names...)
 		wantFailed("gh")
-		n.reports("sdc", &drive.Report{Verdict: drive.Failing})
+		n.reports("sdc", &fact.Report{Verdict: fact.Failing})
 		n.pass(poll)
 		wantFailed("cgh")
 		must(t, n.Accept("sdg"))

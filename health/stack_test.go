@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 func TestArrayFailsOnlyBeyondItsRedundancy(t *testing.T) {
@@ -112,7 +112,7 @@ func TestLogicalVolumeFailsWithItsDiskOrByItself(t *testing.T) {
 		if suspended, sound := n.seen("dm-0").probes, n.seen("dm-2").probes; suspended != 1 || sound != 3 {
 			t.Errorf("%d reads of the suspended map and %d of the sound one, want 1 and 3", suspended, sound)
 		}
-		n.reports("sda", &drive.Report{Verdict: drive.Failing})
+		n.reports("sda", &fact.Report{Verdict: fact.Failing})
 		n.pass(poll)
 		if text := n.want("dm-2", Failed, ReasonDriveVerdict).Reasons[0].Text; !strings.HasPrefix(text, "sda: ") {
 			t.Errorf("%q does not name the disk", text)
@@ -134,8 +134,7 @@ esac`), 0o700))
 			{Match: "VOL*", Types: []string{"megaraid,0", "megaraid,1"}, Device: "/dev/bus/0", Redundancy: redundancy},
 		}}
 		must(t, n.cfg.Validate())
-		m := NewMonitor(Options{Host: n.host, Config: n.cfg})
-		m.drives = scriptedDrives{n}
+		m := newMonitor(Options{Host: n.host, Config: n.cfg}, scriptedDrives{n})
 		m.Track("raid", n.volumeOn("sda"), Idle)
 		runMonitor(t, m)
 		v := wantVerdict(t, await(t, m, "raid", want), want, ReasonDriveVerdict)

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 type targetKey struct {
@@ -45,7 +45,7 @@ type target struct {
 	patrolling bool
 
 	answered bool
-	facts    facts
+	facts    policy.Facts
 	notes    []Fault
 	view     view
 }
@@ -108,26 +108,6 @@ func (t *target) anyUser() *volume {
 	return nil
 }
 
-// targetsOf finds or makes the targets of a volume.
-func (m *Monitor) targetsOf(v discovery.Volume) []*target {
-	var targets []*target
-	for _, d := range v.Stack {
-		if d.Kind == discovery.KindPartition {
-			continue
-		}
-		key := targetKey{name: d.Name, disk: d.Disk.Key(), num: d.Num, scope: pathScope(d)}
-		if t := m.target(key, d); !slices.Contains(targets, t) {
-			targets = append(targets, t)
-		}
-	}
-	if v.Mount != nil && len(targets) > 0 {
-		top, fs := targets[0], v.Identity.Filesystem
-		key := targetKey{name: top.key.name, disk: top.key.disk, num: v.Mount.Num, scope: "filesystem:" + fs.UUID, filesystem: v.Mount.Type}
-		targets = append(targets, m.target(key, top.device))
-	}
-	return targets
-}
-
 // pathScope names one path of a multipath map, and is empty for anything else.
 // The slot outlasts a reboot, but the sessions of an iSCSI disk share theirs.
 func pathScope(d *discovery.BlockDevice) string {
@@ -142,114 +122,13 @@ func pathScope(d *discovery.BlockDevice) string {
 	}
 }
 
-func (m *Monitor) target(key targetKey, d *discovery.BlockDevice) *target {
-	if t := m.targets[key]; t != nil && t.device.Disk.Matches(d.Disk) {
-		t.device = d
-		if t.facts.gone {
-			m.hasten(t) // the caller has just seen it, so it may be back
-		}
-		return t
-	}
-	r := m.recordOf(d.Disk, d.Kind == discovery.KindDisk)
-	t := &target{key: key, device: d, record: r, users: map[*volume]struct{}{}, facts: facts{scope: key.scope}}
-	if t.isDisk() {
-		t.facts.smart = &r.smart
-		r.id, r.name = d.Disk, d.Name
-	}
-	if r.targets = append(r.targets, t); r.physical && len(r.targets) == 1 {
-		m.disks++
-		m.admit()
-	}
-	m.targets[key] = t
-	m.hasten(t)
-	return t
-}
-
-// hasten has a target probed without waiting for the next sweep.
-func (m *Monitor) hasten(t *target) {
-	m.newcomers = append(m.newcomers, t)
-	wake(m.arrived)
-}
-
-// retire drops those of the targets that no volume uses any more. One with a
-// round in flight stays until that ends, so that a hung disk never gets two.
-func (m *Monitor) retire(targets []*target) {
-	for _, t := range targets {
-		if len(t.users) > 0 || !t.began.IsZero() || !slices.Contains(t.record.targets, t) {
-			continue
-		}
-		if m.targets[t.key] == t {
-			delete(m.targets, t.key)
-		}
-		r := t.record
-		if r.targets = slices.DeleteFunc(r.targets, func(o *target) bool { return o == t }); r.physical && len(r.targets) == 0 {
-			m.disks--
-			delete(m.predicted, r)
-			m.admit()
-		}
-		m.discard(r)
-	}
-}
-
-// settle judges a target by its latest facts, and passes on what changed.
-func (m *Monitor) settle(t *target) {
-	r := t.record
-	if len(t.users) == 0 || !r.loaded {
-		return
-	}
-	r.history, t.notes = judge(t.facts, r.history, m.cfg, time.Now())
-	t.facts.kernel = kernelNews{}
-	m.spread(r)
-}
-
-// spread follows a change of a record's history.
-func (m *Monitor) spread(r *record) {
-	m.weighPrediction(r)
-	m.show(r)
-}
-
-func (m *Monitor) show(r *record) {
-	m.noteChange(r)
-	for _, t := range r.targets {
-		if next := t.look(); !next.equal(t.view) {
-			t.view = next
-			for v := range t.users {
-				m.conclude(v)
-			}
-		}
-	}
-}
-
 func (t *target) look() view {
 	r, f := t.record, t.facts
-	v := view{probed: t.answered, margin: f.status.Array.Tolerance() - f.status.Array.Lacking, inactive: f.status.Array.Inactive}
+	v := view{probed: t.answered, margin: f.Status.Array.Tolerance() - f.Status.Array.Lacking, inactive: f.Status.Array.Inactive}
 	if t.isDisk() {
-		v.probed = t.answered && (len(r.smart.members) > 0 || f.gone || f.hung || errors.Is(f.readErr, errBehindWipe))
-		v.noSMART = r.smart.unsupported()
+		v.probed = t.answered && (len(r.smart.Members) > 0 || f.Gone || f.Hung || errors.Is(f.ReadErr, errBehindWipe))
+		v.noSMART = r.smart.Unsupported()
 	}
-	var members []Fault
-	broken := map[string]bool{}
-	for _, fault := range r.history.Faults {
-		if !f.owns(fault) {
-			continue
-		}
-		fault.Seen = time.Time{}
-		if r.capped() && fault.Evidence == Predicted {
-			fault.State, fault.Text = Degraded, fault.Text+" (not failed: health.maxPredictedPercent of this node's disks already are)"
-		} else if fault.Evidence == Predicted && fault.Since.Before(r.history.PredictedSince) {
-			fault.Since = r.history.PredictedSince
-		}
-		if !strings.HasPrefix(fault.Scope, memberScope) {
-			v.faults = append(v.faults, fault)
-			continue
-		}
-		if members = append(members, fault); fault.disables() {
-			broken[fault.Scope] = true
-		}
-	}
-	if len(broken) <= r.smart.redundancy {
-		demote(members, "the RAID volume does without it")
-	}
-	v.faults = slices.Concat(v.faults, members, t.notes)
+	v.faults = append(policy.Shown(f, r.history.Faults, r.history.PredictedSince), t.notes...)
 	return v
 }

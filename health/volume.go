@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 // volume is one tracked key.
@@ -22,14 +23,14 @@ type volume struct {
 
 // Track starts or goes on probing a volume. It does no IO.
 func (m *Monitor) Track(key string, seen discovery.Volume, use Use) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.reg.mu.Lock()
+	defer m.reg.mu.Unlock()
 	if use == Idle && len(seen.Holders) > 0 {
 		use = Claimed // by someone else
 	}
-	v := m.volume(key)
+	v := m.reg.volume(key)
 	sameVolume, oldTargets := v.seen.Identity.Matches(seen.Identity), v.targets
-	targets := m.targetsOf(seen)
+	targets := m.reg.targetsOf(seen)
 	unchanged := !v.lost && v.verdict.State != "" && slices.Equal(targets, oldTargets)
 	if unchanged && use == v.use {
 		v.seen = seen
@@ -54,18 +55,9 @@ func (m *Monitor) Track(key string, seen discovery.Volume, use Use) {
 			records = append(records, r)
 		}
 	}
-	m.hold(v, records)
-	m.retire(oldTargets)
-	m.conclude(v)
-}
-
-func (m *Monitor) volume(key string) *volume {
-	v := m.volumes[key]
-	if v == nil {
-		v = &volume{key: key}
-		m.volumes[key] = v
-	}
-	return v
+	m.reg.hold(v, records)
+	m.reg.retire(oldTargets)
+	m.reg.conclude(v)
 }
 
 // Lost stops probing a volume that cannot be reached. It is Missing until the
@@ -75,49 +67,41 @@ func (m *Monitor) Lost(key string) { m.LostAs(key, discovery.Identity{}) }
 // LostAs is Lost for a caller that remembers the volume's identity. Its disks
 // then have metrics even if they went before this process started.
 func (m *Monitor) LostAs(key string, id discovery.Identity) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	v := m.volume(key)
+	m.reg.mu.Lock()
+	defer m.reg.mu.Unlock()
+	v := m.reg.volume(key)
 	if len(v.records) == 0 {
 		var records []*record
 		for _, region := range append([]discovery.Region{id.Region}, id.Below...) {
 			disk := region.Disk
 			if disk != (discovery.DiskID{}) && disk.DMUUID == "" && disk.MDUUID == "" {
-				records = append(records, m.recordOf(disk, true))
+				records = append(records, m.reg.recordOf(disk, true))
 			}
 		}
-		m.hold(v, records)
+		m.reg.hold(v, records)
 	}
-	m.release(v)
+	m.reg.release(v)
 	v.lost = true
-	m.conclude(v)
+	m.reg.conclude(v)
 }
 
 // Forget drops a volume, and the metrics of the disks that only it was on.
 func (m *Monitor) Forget(key string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if v := m.volumes[key]; v != nil {
-		m.release(v)
-		m.hold(v, nil)
-		delete(m.volumes, key)
-		delete(m.untold, key)
+	m.reg.mu.Lock()
+	defer m.reg.mu.Unlock()
+	if v := m.reg.volumes[key]; v != nil {
+		m.reg.release(v)
+		m.reg.hold(v, nil)
+		delete(m.reg.volumes, key)
+		delete(m.reg.untold, key)
 	}
-}
-
-func (m *Monitor) release(v *volume) {
-	for _, t := range v.targets {
-		t.leave(v, time.Now())
-	}
-	m.retire(v.targets)
-	v.targets = nil
 }
 
 // Verdict answers from memory. A key that is not tracked is Unknown.
 func (m *Monitor) Verdict(key string) Verdict {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	v := m.volumes[key]
+	m.reg.mu.Lock()
+	defer m.reg.mu.Unlock()
+	v := m.reg.volumes[key]
 	if v == nil {
 		return Verdict{State: Unknown}
 	}
@@ -126,34 +110,25 @@ func (m *Monitor) Verdict(key string) Verdict {
 	return verdict
 }
 
-// conclude brings a volume's verdict up to date with its targets.
-func (m *Monitor) conclude(v *volume) {
-	if verdict := v.judge(); !verdict.Equal(v.verdict) {
-		v.verdict = verdict
-		m.untold[v.key] = struct{}{}
-		wake(m.news)
-	}
-}
-
 func (v *volume) judge() Verdict {
 	if v.lost {
-		verdict := verdictOf([]Fault{{Reason: Reason{ReasonGone, Missing, "the volume cannot be reached"}}})
+		verdict := policy.VerdictOf([]Fault{{Reason: Reason{Code: ReasonGone, State: Missing, Text: "the volume cannot be reached"}}})
 		verdict.NoSMART = v.verdict.NoSMART
 		return verdict
 	}
-	s := stack{views: make(map[string]view, len(v.targets))}
+	s := make(stack, len(v.targets))
 	var faults []Fault
 	probed, noSMART := true, true
 	for _, t := range v.targets {
 		probed = probed && t.view.probed
 		noSMART = noSMART && (!t.isDisk() || t.view.noSMART)
 		if t.key.filesystem == "" {
-			s.views[t.device.Name] = t.view
+			s[t.device.Name] = t.view
 		} else {
 			faults = append(faults, t.view.faults...)
 		}
 	}
-	verdict := verdictOf(append(s.faults(v.seen), faults...))
+	verdict := policy.VerdictOf(append(s.faults(v.seen), faults...))
 	verdict.Probed, verdict.NoSMART = probed, noSMART
 	if !probed && verdict.State == Healthy {
 		verdict.State = Unknown

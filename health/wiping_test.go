@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/health/internal/drive"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 func TestSlowProbeDuringAWipeIsNoFault(t *testing.T) {
@@ -59,7 +59,7 @@ func TestFormatOfOneNamespaceDoesNotFailTheOthers(t *testing.T) {
 func TestNVMeDriveIsNotReadWhileItErasesItself(t *testing.T) {
 	onNode(t, func(t *testing.T, n *node) {
 		n.disk("nvme0n1", "A")
-		n.reports("nvme0n1", &drive.Report{NVMe: true})
+		n.reports("nvme0n1", &fact.Report{NVMe: true})
 		n.start(Wiping, "nvme0n1")
 		n.with("nvme0n1", func(s *script) { s.errno, s.reportErr = unix.EIO, errors.New("sanitize in progress") })
 		n.logKernel("I/O error, dev nvme0n1, sector 0 op 0x0:(READ)")

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // ErrGone means that the device has left, or that another has its name.
@@ -78,19 +79,6 @@ func (a Attachment) With(use func(Handle) error) error {
 	return use(Handle{FD: fd, Size: size, Block: max(int64(block), pageSize)})
 }
 
-// ReadError is a read that reached the device and failed.
-type ReadError struct {
-	At    discovery.Extent
-	Errno unix.Errno
-}
-
-func (e *ReadError) Error() string {
-	return fmt.Sprintf("a read of %d bytes at byte %d failed: %v", e.At.Size, e.At.Start, e.Errno)
-}
-
-// Medium reports whether the drive blamed its medium (BLK_STS_MEDIUM).
-func (e *ReadError) Medium() bool { return e.Errno == unix.ENODATA }
-
 // Buffer is memory that is aligned for O_DIRECT.
 type Buffer struct {
 	// Limit is the most that is read at a time, a power of two.
@@ -110,7 +98,7 @@ func (b *Buffer) sized(size int64) []byte {
 // An extent beyond the end, of a device that has shrunk, reads the last block.
 func (h Handle) Read(at discovery.Extent, into *Buffer) error {
 	if h.Size == 0 {
-		return &ReadError{Errno: unix.ENOMEDIUM}
+		return &fact.ReadError{Cause: unix.ENOMEDIUM}
 	}
 	start := min(max(at.Start, 0), h.Size-1) / h.Block * h.Block
 	size := min((max(at.Size, 1)+h.Block-1)/h.Block*h.Block, h.Size-start)
@@ -121,7 +109,8 @@ func (h Handle) Read(at discovery.Extent, into *Buffer) error {
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case errors.As(err, &errno) && faultOfDevice(errno):
-			return &ReadError{At: piece, Errno: errno}
+			// ENODATA is how BLK_STS_MEDIUM reaches user space.
+			return &fact.ReadError{Start: piece.Start, Size: piece.Size, Cause: errno, Medium: errno == unix.ENODATA}
 		case err != nil:
 			return fmt.Errorf("cannot read: %w", err)
 		case n == 0:

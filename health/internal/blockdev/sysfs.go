@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // Attribute reads one small kernel file, or gives "".
@@ -46,65 +47,9 @@ func children(dir string) []string {
 	return names
 }
 
-// Link is one of the ways by which the kernel reaches a disk.
-type Link struct {
-	// Controller is the name of an NVMe controller, and empty for SCSI.
-	Controller string
-	State      string
-}
-
-// Up reports whether the link carries commands.
-func (l Link) Up() bool { return l.State == "running" || l.State == "live" }
-
-// Dead reports whether the kernel has given up. Resets and reconnects pass.
-func (l Link) Dead() bool {
-	return l.State == "offline" || l.State == "transport-offline" || l.State == "dead"
-}
-
-// Status is what sysfs says of a device. Reading it sends the device nothing.
-type Status struct {
-	Links []Link
-	// Asleep is set if runtime power management has stopped the device.
-	Asleep bool
-	// Passive is set on a path of a dual-controller array that serves no IO.
-	Passive bool
-	// Suspended is set on a device-mapper device that queues all IO.
-	Suspended bool
-	// Counted is set if the device has the two counters of the SCSI layer.
-	Counted            bool
-	IOErrors, Timeouts int64
-	// Paths is the number of paths of a multipath map or NVMe subsystem.
-	Paths int64
-	// Gone names the members of a map that have left the node.
-	Gone  []string
-	Array Array
-}
-
-// Array is the state of an md array.
-type Array struct {
-	Level, State   string
-	Disks, Lacking int
-	// Inactive names the members that hold no needed data: spare or faulty.
-	Inactive []string
-}
-
-// Tolerance is how many members the array is sure to survive losing.
-func (a Array) Tolerance() int {
-	switch a.Level {
-	case "raid1":
-		return a.Disks - 1
-	case "raid4", "raid5", "raid10":
-		return 1
-	case "raid6":
-		return 2
-	default:
-		return 0
-	}
-}
-
 // ReadStatus reads only the files that the kind of device has.
-func ReadStatus(d *discovery.BlockDevice) Status {
-	var s Status
+func ReadStatus(d *discovery.BlockDevice) fact.Status {
+	var s fact.Status
 	switch {
 	case d.Kind == discovery.KindRAID:
 		s.Array = readArray(d.SysDir)
@@ -124,7 +69,7 @@ func ReadStatus(d *discovery.BlockDevice) Status {
 	case SpeaksSCSI(d):
 		dir := d.SysDir + "/device"
 		if state := Attribute(dir, "state"); state != "" {
-			s.Links = []Link{{State: state}}
+			s.Links = []fact.Link{{State: state}}
 		}
 		access := Attribute(dir, "access_state")
 		s.Passive = access == "standby" || access == "unavailable"
@@ -147,15 +92,15 @@ func SpeaksSCSI(d *discovery.BlockDevice) bool {
 var controllerName = regexp.MustCompile(`^nvme\d+$`)
 
 // nvmeLinks takes a controller or, under native multipath, a subsystem.
-func nvmeLinks(dir string) []Link {
+func nvmeLinks(dir string) []fact.Link {
 	if state := Attribute(dir, "state"); state != "" {
 		target, _ := os.Readlink(dir)
-		return []Link{{Controller: target[strings.LastIndex(target, "/")+1:], State: state}}
+		return []fact.Link{{Controller: target[strings.LastIndex(target, "/")+1:], State: state}}
 	}
-	var links []Link
+	var links []fact.Link
 	for _, name := range children(dir) {
 		if controllerName.MatchString(name) {
-			links = append(links, Link{Controller: name, State: Attribute(dir, name+"/state")})
+			links = append(links, fact.Link{Controller: name, State: Attribute(dir, name+"/state")})
 		}
 	}
 	return links
@@ -175,10 +120,10 @@ func readMembers(device string) (count int, gone []string) {
 	return len(names), gone
 }
 
-func readArray(device string) Array {
+func readArray(device string) fact.Array {
 	dir := device + "/md"
 	_, gone := readMembers(device)
-	a := Array{Level: Attribute(dir, "level"), State: Attribute(dir, "array_state"), Lacking: int(Number(dir, "degraded"))}
+	a := fact.Array{Level: Attribute(dir, "level"), State: Attribute(dir, "array_state"), Lacking: int(Number(dir, "degraded"))}
 	// During a reshape this reads "new (old)".
 	disks, _, _ := strings.Cut(Attribute(dir, "raid_disks"), " ")
 	a.Disks, _ = strconv.Atoi(disks)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // ATA commands and SMART features (ACS-3, 7.3, 7.12 and 7.48).
@@ -50,7 +52,7 @@ func ataRegisters(t transport, command, feature uint8) (registers, error) {
 	case err != nil:
 		return registers{}, err
 	case !ok:
-		return registers{}, cmp.Or(reply.sense.err(), ErrUnsupported)
+		return registers{}, cmp.Or(reply.sense.err(), fact.ErrUnsupported)
 	case regs.status&ataStatusError != 0:
 		return registers{}, errors.New("the drive aborted the command")
 	default:
@@ -64,14 +66,14 @@ func ataStandby(t transport) bool {
 	return err == nil && (regs.count == standbyZ || regs.count == standbyY)
 }
 
-func ataVerdict(t transport) (Verdict, error) {
+func ataVerdict(t transport) (fact.Verdict, error) {
 	switch regs, err := ataRegisters(t, ataSMART, smartReturnStatus); {
 	case regs.mid == smartMid && regs.high == smartHigh:
-		return Passed, nil
+		return fact.Passed, nil
 	case regs.mid == failingMid && regs.high == failingHigh:
-		return Failing, nil
+		return fact.Failing, nil
 	default:
-		return NoVerdict, err
+		return fact.NoVerdict, err
 	}
 }
 
@@ -106,7 +108,7 @@ func smartPage(t transport, feature, page uint8) ([]byte, error) {
 }
 
 // readATA takes the drive's attribute names from namesOf, by model and firmware.
-func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8]string, error)) (*Report, error) {
+func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8]string, error)) (*fact.Report, error) {
 	identity, err := ataPage(t, ataIdentify, 0, 0)
 	if err != nil {
 		return nil, fmt.Errorf("IDENTIFY DEVICE: %w", err)
@@ -115,27 +117,27 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 	const firmware, modelEnd, supported, extended, enabled = 23, 47, 82, 84, 85
 	word := func(i int) uint16 { return binary.LittleEndian.Uint16(identity[2*i:]) }
 	if word(supported)&1 == 0 {
-		return nil, ErrUnsupported
+		return nil, fact.ErrUnsupported
 	}
 	if word(enabled)&1 == 0 {
 		return nil, errors.New("SMART is switched off in the drive; switch it on with smartctl -s on")
 	}
 
 	verdict, verdictErr := ataVerdict(t)
-	r := &Report{Rotational: rotational, Verdict: verdict}
+	r := &fact.Report{Rotational: rotational, Verdict: verdict}
 	attributes, err := readAttributes(t, func() (map[uint8]string, error) { return namesOf(string(identity[2*firmware : 2*modelEnd])) })
 	switch {
-	case r.Verdict == Failing: // which no lesser error may hide
+	case r.Verdict == fact.Failing: // which no lesser error may hide
 	case err != nil:
 		return nil, err
-	case verdictErr != nil && !errors.Is(verdictErr, ErrUnsupported):
+	case verdictErr != nil && !errors.Is(verdictErr, fact.ErrUnsupported):
 		r.Gap = "cannot get the drive's own verdict: " + verdictErr.Error()
-	case r.Verdict == NoVerdict && len(attributes) == 0:
-		return nil, ErrUnsupported
-	case r.Verdict == NoVerdict && !slices.ContainsFunc(attributes, func(a Attribute) bool { return a.Threshold > 0 }):
+	case r.Verdict == fact.NoVerdict && len(attributes) == 0:
+		return nil, fact.ErrUnsupported
+	case r.Verdict == fact.NoVerdict && !slices.ContainsFunc(attributes, func(a fact.Attribute) bool { return a.Threshold > 0 }):
 		r.Gap = "the drive gives neither a verdict nor thresholds to judge its attributes by"
 	}
-	r.takeAttributes(attributes)
+	takeAttributes(r, attributes)
 	if hasSelfTests := word(extended)&2 != 0; hasSelfTests {
 		if log, err := smartPage(t, smartReadLog, smartSelfTestLog); err == nil {
 			r.SelfTest = decodeSelfTests(log)
@@ -144,7 +146,7 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 	return r, nil
 }
 
-func readAttributes(t transport, lookUp func() (map[uint8]string, error)) ([]Attribute, error) {
+func readAttributes(t transport, lookUp func() (map[uint8]string, error)) ([]fact.Attribute, error) {
 	data, err := smartPage(t, smartReadData, 0)
 	if err != nil {
 		return nil, fmt.Errorf("SMART READ DATA: %w", err)
@@ -158,16 +160,16 @@ func readAttributes(t transport, lookUp func() (map[uint8]string, error)) ([]Att
 
 // decodeAttributes reads the 30 entries of 12 bytes that both pages have after
 // their version. An empty entry may come before used ones.
-func decodeAttributes(data, thresholds []byte, names map[uint8]string) []Attribute {
+func decodeAttributes(data, thresholds []byte, names map[uint8]string) []fact.Attribute {
 	const first, size, end = 2, 12, 2 + 30*12
 	var limits [256]uint8
 	for i := first; i+size <= min(end, len(thresholds)); i += size {
 		limits[thresholds[i]] = thresholds[i+1]
 	}
-	var attributes []Attribute
+	var attributes []fact.Attribute
 	for i := first; i+size <= min(end, len(data)); i += size {
 		if entry := data[i : i+size]; entry[0] != 0 {
-			attributes = append(attributes, Attribute{
+			attributes = append(attributes, fact.Attribute{
 				ID: entry[0], Name: names[entry[0]], PreFail: entry[1]&1 != 0, Current: entry[3], Threshold: limits[entry[0]],
 				Raw: binary.LittleEndian.Uint64(entry[3:]) >> 16,
 			})

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery/nvmeadmin"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // recording is a drive that answers from bytes, keyed as commandName does.
@@ -57,7 +58,7 @@ func abortedSense(mid, high byte) sense {
 	return s
 }
 
-func wantReport(t *testing.T, got *Report, err error, want *Report) {
+func wantReport(t *testing.T, got *fact.Report, err error, want *fact.Report) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -68,9 +69,9 @@ func wantReport(t *testing.T, got *Report, err error, want *Report) {
 }
 
 // wantFault requires an error that does not pass for a lack of SMART.
-func wantFault(t *testing.T, got *Report, err error, words string) {
+func wantFault(t *testing.T, got *fact.Report, err error, words string) {
 	t.Helper()
-	if got != nil || err == nil || errors.Is(err, ErrUnsupported) || !strings.Contains(err.Error(), words) {
+	if got != nil || err == nil || errors.Is(err, fact.ErrUnsupported) || !strings.Contains(err.Error(), words) {
 		t.Errorf("got %+v and %v, want an error about %q", got, err, words)
 	}
 }
@@ -108,14 +109,14 @@ func nvmePage() []byte {
 
 func TestNVMe(t *testing.T) {
 	got, err := readNVMe(recording{"nvme": {data: nvmePage()}})
-	wantReport(t, got, err, &Report{
+	wantReport(t, got, err, &fact.Report{
 		NVMe: true, Warning: 5, Temperature: known(42), Spare: known(4), SpareThreshold: known(10), Wear: known(113),
-		Counters: map[Counter]int64{Uncorrectable: 2137},
+		Counters: map[fact.Counter]int64{fact.Uncorrectable: 2137},
 	})
-	if got, err := decodeNVMe([]byte{168: 1, 511: 0}); err != nil || got.Temperature.Known || got.Counters[Uncorrectable] <= 0 {
+	if got, err := decodeNVMe([]byte{168: 1, 511: 0}); err != nil || got.Temperature.Known || got.Counters[fact.Uncorrectable] <= 0 {
 		t.Errorf("0 K and 2^64 errors gave %+v, %v", got, err)
 	}
-	if _, err := decodeNVMe(make([]byte, 512)); !errors.Is(err, ErrUnsupported) {
+	if _, err := decodeNVMe(make([]byte, 512)); !errors.Is(err, fact.ErrUnsupported) {
 		t.Errorf("an empty log gave %v", err)
 	}
 	got, err = decodeNVMe(nvmePage()[:511])
@@ -123,7 +124,7 @@ func TestNVMe(t *testing.T) {
 	got, err = decodeNVMe(bytes.Repeat([]byte{0xff}, 512))
 	wantFault(t, got, err, "all ones")
 	wantFault(t, nil, nvmeError(nvmeadmin.StatusError(0x4006)), "0x006")
-	if nvmeError(nil) != nil || !errors.Is(nvmeError(nvmeadmin.StatusError(0x4109)), ErrUnsupported) {
+	if nvmeError(nil) != nil || !errors.Is(nvmeError(nvmeadmin.StatusError(0x4109)), fact.ErrUnsupported) {
 		t.Error("success, or an invalid log page, is misread")
 	}
 }
@@ -174,10 +175,10 @@ func TestATA(t *testing.T) {
 	got, err := readATA(sataDisk(), true, func(string) (map[uint8]string, error) {
 		return map[uint8]string{5: "Reallocated_Sector_Ct", 198: "Host_Reads_GiB"}, nil
 	})
-	wantReport(t, got, err, &Report{
-		Rotational: true, Verdict: Passed, Temperature: known(41), SelfTest: "read element, at 10000 power-on hours",
-		Tripped:  []Attribute{{ID: 5, Name: "Reallocated_Sector_Ct", PreFail: true, Current: 36, Threshold: 36, Raw: 2000<<32 | 7}},
-		Counters: map[Counter]int64{Reallocated: 7, CommandTimeouts: 4, Pending: 70000},
+	wantReport(t, got, err, &fact.Report{
+		Rotational: true, Verdict: fact.Passed, Temperature: known(41), SelfTest: "read element, at 10000 power-on hours",
+		Tripped:  []fact.Attribute{{ID: 5, Name: "Reallocated_Sector_Ct", PreFail: true, Current: 36, Threshold: 36, Raw: 2000<<32 | 7}},
+		Counters: map[fact.Counter]int64{fact.Reallocated: 7, fact.CommandTimeouts: 4, fact.Pending: 70000},
 	})
 	if repaired := decodeSelfTests(selfTestLog(2, map[int][2]byte{1: {2, 0x79}, 2: {2, 0x00}})); repaired != "" {
 		t.Errorf("a failure before a passed extended test still counts: %s", repaired)
@@ -215,10 +216,10 @@ func TestATAFaults(t *testing.T) {
 	}
 	disk := sataDisk()
 	disk["ata b0 d0"], disk["ata b0 da"] = reply{data: corrupt}, reply{sense: registerSense(0, 0xf4, 0x2c)}
-	if got, err := readATA(disk, true, noNames); err != nil || got.Verdict != Failing {
+	if got, err := readATA(disk, true, noNames); err != nil || got.Verdict != fact.Failing {
 		t.Errorf("a corrupt page hid the verdict: %+v, %v", got, err)
 	}
-	if _, err := readATA(recording{"ata ec 00": {data: make([]byte, 512)}}, true, noNames); !errors.Is(err, ErrUnsupported) {
+	if _, err := readATA(recording{"ata ec 00": {data: make([]byte, 512)}}, true, noNames); !errors.Is(err, fact.ErrUnsupported) {
 		t.Errorf("a drive without SMART gave %v", err)
 	}
 }
@@ -245,17 +246,17 @@ func TestATAVerdictThatIsMissingIsSaid(t *testing.T) {
 func TestATARegisters(t *testing.T) {
 	for name, c := range map[string]struct {
 		sense   sense
-		verdict Verdict
+		verdict fact.Verdict
 		standby bool
 	}{
-		"descriptor":       {registerSense(0xff, 0xf4, 0x2c), Failing, false},
-		"second":           {slices.Insert(registerSense(0, 0x4f, 0xc2), 8, 0x80, 2, 0, 0), Passed, true},
-		"fixed":            {sense{0: 0xf0, 2: 1, 4: 0x50, 6: 1, 10: 0xf4, 11: 0x2c, 13: 0x1d}, Failing, true},
-		"idle":             {registerSense(0x80, 0, 0), NoVerdict, false},
-		"aborted":          {abortedSense(0xf4, 0x2c), NoVerdict, false},
-		"cut short":        {registerSense(0, 0xf4, 0x2c)[:21], NoVerdict, false},
-		"no sense":         {nil, NoVerdict, false},
-		"refused, all nil": {fixedSense(5, 0x20, 0), NoVerdict, false},
+		"descriptor":       {registerSense(0xff, 0xf4, 0x2c), fact.Failing, false},
+		"second":           {slices.Insert(registerSense(0, 0x4f, 0xc2), 8, 0x80, 2, 0, 0), fact.Passed, true},
+		"fixed":            {sense{0: 0xf0, 2: 1, 4: 0x50, 6: 1, 10: 0xf4, 11: 0x2c, 13: 0x1d}, fact.Failing, true},
+		"idle":             {registerSense(0x80, 0, 0), fact.NoVerdict, false},
+		"aborted":          {abortedSense(0xf4, 0x2c), fact.NoVerdict, false},
+		"cut short":        {registerSense(0, 0xf4, 0x2c)[:21], fact.NoVerdict, false},
+		"no sense":         {nil, fact.NoVerdict, false},
+		"refused, all nil": {fixedSense(5, 0x20, 0), fact.NoVerdict, false},
 	} {
 		disk := recording{"ata b0 da": {sense: c.sense}, "ata e5 00": {sense: c.sense}}
 		verdict, _ := ataVerdict(disk)
@@ -286,11 +287,11 @@ func sasDisk() recording {
 
 func TestSCSI(t *testing.T) {
 	got, err := readSCSI(sasDisk(), true)
-	wantReport(t, got, err, &Report{
-		Rotational: true, Verdict: Passed, Temperature: known(38), TemperatureLimit: known(65), Wear: known(12),
-		SelfTest: "result 7, at 8 power-on hours", Counters: map[Counter]int64{Uncorrectable: 536, Reallocated: 260, Pending: 2},
+	wantReport(t, got, err, &fact.Report{
+		Rotational: true, Verdict: fact.Passed, Temperature: known(38), TemperatureLimit: known(65), Wear: known(12),
+		SelfTest: "result 7, at 8 power-on hours", Counters: map[fact.Counter]int64{fact.Uncorrectable: 536, fact.Reallocated: 260, fact.Pending: 2},
 	})
-	if _, err := readSCSI(recording{"op 03": {data: fixedSense(0, 0, 0)}}, true); !errors.Is(err, ErrUnsupported) {
+	if _, err := readSCSI(recording{"op 03": {data: fixedSense(0, 0, 0)}}, true); !errors.Is(err, fact.ErrUnsupported) {
 		t.Errorf("a virtual disk gave %v", err)
 	}
 }
@@ -303,7 +304,7 @@ func TestSCSIPredictionIsHeardWhereverItComes(t *testing.T) {
 	} {
 		disk := sasDisk()
 		disk[name] = answer
-		if got, err := readSCSI(disk, true); err != nil || got.Verdict != Failing || got.ASCQ != 0x10 {
+		if got, err := readSCSI(disk, true); err != nil || got.Verdict != fact.Failing || got.ASCQ != 0x10 {
 			t.Errorf("by %s: %+v, %v", name, got, err)
 		}
 	}
@@ -332,7 +333,7 @@ func TestSCSIStandby(t *testing.T) {
 	}
 }
 
-func checkSane(t *testing.T, r *Report, err error) {
+func checkSane(t *testing.T, r *fact.Report, err error) {
 	t.Helper()
 	if r == nil && err == nil {
 		t.Fatal("neither a report nor an error")
@@ -359,7 +360,7 @@ func FuzzNVMe(f *testing.F) {
 }
 
 // fuzzReplies replaces one reply of a sound drive.
-func fuzzReplies(f *testing.F, sound func() recording, read func(recording) (*Report, error)) {
+func fuzzReplies(f *testing.F, sound func() recording, read func(recording) (*fact.Report, error)) {
 	for name, answer := range sound() {
 		f.Add(name, answer.data, []byte(answer.sense))
 	}
@@ -375,9 +376,9 @@ func fuzzReplies(f *testing.F, sound func() recording, read func(recording) (*Re
 }
 
 func FuzzATA(f *testing.F) {
-	fuzzReplies(f, sataDisk, func(disk recording) (*Report, error) { return readATA(disk, false, noNames) })
+	fuzzReplies(f, sataDisk, func(disk recording) (*fact.Report, error) { return readATA(disk, false, noNames) })
 }
 
 func FuzzSCSI(f *testing.F) {
-	fuzzReplies(f, sasDisk, func(disk recording) (*Report, error) { return readSCSI(disk, scsiStandby(disk)) })
+	fuzzReplies(f, sasDisk, func(disk recording) (*fact.Report, error) { return readSCSI(disk, scsiStandby(disk)) })
 }

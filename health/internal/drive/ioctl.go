@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery/nvmeadmin"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // transport carries commands to one drive.
@@ -93,7 +94,7 @@ func nvmeError(err error) error {
 		return ioctlError(errno, "CAP_SYS_ADMIN")
 	}
 	if status, ok := errors.AsType[nvmeadmin.StatusError](err); ok && status.Unsupported() {
-		return ErrUnsupported
+		return fact.ErrUnsupported
 	}
 	return err
 }
@@ -101,7 +102,7 @@ func nvmeError(err error) error {
 func ioctlError(errno unix.Errno, capability string) error {
 	switch {
 	case errors.Is(errno, unix.ENOTTY):
-		return ErrUnsupported
+		return fact.ErrUnsupported
 	case errors.Is(errno, unix.EPERM), errors.Is(errno, unix.EACCES):
 		return fmt.Errorf("%w; run as root, with %s", errno, capability)
 	default:

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/anatol/smart.go"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 const (
@@ -16,7 +18,7 @@ const (
 	zeroCelsius    = 273
 )
 
-func readNVMe(t transport) (*Report, error) {
+func readNVMe(t transport) (*fact.Report, error) {
 	page, err := t.nvmeLog(nvmeHealthPage, nvmeHealthSize)
 	if err != nil {
 		return nil, err
@@ -24,25 +26,25 @@ func readNVMe(t transport) (*Report, error) {
 	return decodeNVMe(page)
 }
 
-func decodeNVMe(page []byte) (*Report, error) {
+func decodeNVMe(page []byte) (*fact.Report, error) {
 	var log smart.NvmeSMARTLog
 	if _, err := binary.Decode(page, binary.LittleEndian, &log); err != nil {
 		return nil, fmt.Errorf("the health log has %d bytes, not %d", len(page), nvmeHealthSize)
 	}
 	switch page = page[:nvmeHealthSize]; {
 	case slices.Max(page) == 0:
-		return nil, ErrUnsupported // as the virtual disks of some clouds answer
+		return nil, fact.ErrUnsupported // as the virtual disks of some clouds answer
 	case slices.Min(page) == 0xff:
 		return nil, errAllOnes
 	}
-	r := &Report{
+	r := &fact.Report{
 		NVMe: true, Warning: log.CritWarning, Temperature: celsius(int(log.Temperature) - zeroCelsius),
 		Wear: known(int(log.PercentUsed)), Spare: known(int(log.AvailSpare)), SpareThreshold: known(int(log.SpareThresh)),
 	}
 	if log.MediaErrors.Val[1] != 0 {
-		r.count(Uncorrectable, math.MaxUint64)
+		r.Count(fact.Uncorrectable, math.MaxUint64)
 	} else {
-		r.count(Uncorrectable, log.MediaErrors.Val[0])
+		r.Count(fact.Uncorrectable, log.MediaErrors.Val[0])
 	}
 	return r, nil
 }

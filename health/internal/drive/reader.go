@@ -7,6 +7,7 @@ import (
 	"github.com/anatol/smart.go"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // Speaks reports whether a disk's transport has commands for its health. USB
@@ -46,12 +47,12 @@ type Reader struct {
 }
 
 // Read sends the commands of the disk's transport to an open descriptor.
-func (r *Reader) Read(fd int, d *discovery.BlockDevice) (*Report, error) {
+func (r *Reader) Read(fd int, d *discovery.BlockDevice) (*fact.Report, error) {
 	switch {
 	case d.Transport == discovery.TransportNVMe:
 		return readNVMe(descriptor(fd))
 	case InStandby(fd, d):
-		return nil, ErrStandby
+		return nil, fact.ErrStandby
 	case d.Transport == discovery.TransportSATA:
 		return readATA(descriptor(fd), d.Rotational, func(model string) (map[uint8]string, error) { return r.namesOf(fd, model) })
 	default:

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // SCSI commands and log pages (SPC-4, 7.3; SBC-3, 6.3).
@@ -35,7 +37,7 @@ const (
 // scsiDrive collects what one reading finds.
 type scsiDrive struct {
 	transport
-	report *Report
+	report *fact.Report
 }
 
 // send repeats a command that met a unit attention. A drive may also deliver
@@ -47,17 +49,17 @@ func (d scsiDrive) send(cdb []byte, size int) ([]byte, error) {
 			return nil, err
 		}
 		key, asc, ascq := reply.sense.codes()
-		d.report.takeException(asc, ascq)
+		takeException(d.report, asc, ascq)
 		if key != keyUnitAttention || attempt == 2 {
 			return reply.data, reply.sense.err()
 		}
 	}
 }
 
-func (r *Report) takeException(asc, ascq uint8) {
-	if asc == ASCPrediction {
-		r.Verdict, r.ASC, r.ASCQ = Failing, asc, ascq
-	} else if asc == ASCWarning && r.ASC == 0 {
+func takeException(r *fact.Report, asc, ascq uint8) {
+	if asc == fact.ASCPrediction {
+		r.Verdict, r.ASC, r.ASCQ = fact.Failing, asc, ascq
+	} else if asc == fact.ASCWarning && r.ASC == 0 {
 		r.ASC, r.ASCQ = asc, ascq
 	}
 }
@@ -130,22 +132,22 @@ func bigEndian(field []byte) (n uint64) {
 	return n
 }
 
-func readSCSI(t transport, rotational bool) (*Report, error) {
-	d := scsiDrive{t, &Report{Rotational: rotational}}
+func readSCSI(t transport, rotational bool) (*fact.Report, error) {
+	d := scsiDrive{t, &fact.Report{Rotational: rotational}}
 	err := d.readLogs()
 	if d.report.ASC == 0 {
 		if data, senseErr := d.send(requestSense()); senseErr == nil {
 			_, asc, ascq := sense(data).codes()
-			d.report.takeException(asc, ascq)
+			takeException(d.report, asc, ascq)
 		}
 	}
 	switch r := d.report; {
-	case r.Verdict == Failing: // which no lesser error may hide
+	case r.Verdict == fact.Failing: // which no lesser error may hide
 		return r, nil
 	case err != nil:
 		return nil, err
-	case r.Verdict == NoVerdict && r.ASC == 0 && len(r.Counters) == 0 && !r.Wear.Known:
-		return nil, ErrUnsupported // a RAID volume or a virtual disk
+	case r.Verdict == fact.NoVerdict && r.ASC == 0 && len(r.Counters) == 0 && !r.Wear.Known:
+		return nil, fact.ErrUnsupported // a RAID volume or a virtual disk
 	default:
 		return r, nil
 	}
@@ -163,36 +165,36 @@ func (d scsiDrive) readLogs() error {
 			continue
 		}
 		body, err := d.logPage(page, 0)
-		if err != nil && !errors.Is(err, ErrUnsupported) && page <= pageVerify || err != nil && page == pageExceptions {
+		if err != nil && !errors.Is(err, fact.ErrUnsupported) && page <= pageVerify || err != nil && page == pageExceptions {
 			return err
 		}
-		d.report.takeLogPage(page, parameters(body))
+		takeLogPage(d.report, page, parameters(body))
 	}
 	if slices.Contains(supported, pageScan) {
 		body, _ := d.logPage(pageScan, subpagePendingDefects) // few drives have it
 		if count := parameters(body)[0]; len(count) == 4 {
-			d.report.count(Pending, bigEndian(count))
+			d.report.Count(fact.Pending, bigEndian(count))
 		}
 	}
-	if d.report.Verdict != NoVerdict || len(d.report.Counters) > 0 {
+	if d.report.Verdict != fact.NoVerdict || len(d.report.Counters) > 0 {
 		d.readGrownDefects()
 	}
 	return nil
 }
 
-func (r *Report) takeLogPage(page uint8, p map[uint16][]byte) {
+func takeLogPage(r *fact.Report, page uint8, p map[uint16][]byte) {
 	switch page {
 	case pageExceptions:
 		if general := p[0]; len(general) >= 2 {
-			r.Verdict = max(r.Verdict, Passed)
-			r.takeException(general[0], general[1])
+			r.Verdict = max(r.Verdict, fact.Passed)
+			takeException(r, general[0], general[1])
 			if len(general) >= 3 {
 				r.Temperature = celsius(int(general[2]))
 			}
 		}
 	case pageWriteErrors, pageReadErrors, pageVerify:
 		if count := p[parameterUncorrected]; len(count) > 0 {
-			r.count(Uncorrectable, bigEndian(count))
+			r.Count(fact.Uncorrectable, bigEndian(count))
 		}
 	case pageTemperature:
 		if len(p[0]) >= 2 {
@@ -245,6 +247,6 @@ func (d scsiDrive) readGrownDefects() {
 	}
 	// A drive may answer in another format than the one that was asked for.
 	if size := [8]uint32{0: 4, 1: 8, 2: 8, 3: 8, 4: 8, 5: 8}[data[1]&7]; size != 0 {
-		d.report.count(Reallocated, uint64(binary.BigEndian.Uint32(data[4:])/size))
+		d.report.Count(fact.Reallocated, uint64(binary.BigEndian.Uint32(data[4:])/size))
 	}
 }

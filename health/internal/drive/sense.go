@@ -1,6 +1,10 @@
 package drive
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
+)
 
 // sense is SCSI sense data, in fixed or descriptor format (SPC-4, 4.5).
 type sense []byte
@@ -44,7 +48,7 @@ func (s sense) err() error {
 	case key == keyNoSense, key == keyRecovered:
 		return nil
 	case key == keyIllegalRequest:
-		return ErrUnsupported
+		return fact.ErrUnsupported
 	default:
 		return fmt.Errorf("the command failed with sense key 0x%x, ASC 0x%02x, ASCQ 0x%02x", key, asc, ascq)
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os/exec"
 	"time"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // MaxSmartctlOutput is the most that is read of one report.
@@ -23,7 +25,7 @@ const exitStandby = 3
 
 // Run asks for one report. The exit status is a bit mask that is not zero for
 // most drives with a past, so the output decides.
-func (s Smartctl) Run(ctx context.Context, timeout time.Duration) (*Report, error) {
+func (s Smartctl) Run(ctx context.Context, timeout time.Duration) (*fact.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	command := exec.CommandContext(ctx, s.Path, "--json=c", "--info", "--health", "--attributes", "--log=error", "--log=selftest",
@@ -40,7 +42,7 @@ func (s Smartctl) Run(ctx context.Context, timeout time.Duration) (*Report, erro
 	case err != nil && !errors.As(err, &exit):
 		return nil, fmt.Errorf("cannot run smartctl; add it to the image, or set health.smartctl.path: %w", err)
 	case exit != nil && exit.ExitCode() == exitStandby:
-		return nil, ErrStandby
+		return nil, fact.ErrStandby
 	}
 	report, err := DecodeSmartctl(output.text.Bytes())
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // number is a count in smartctl's JSON, which may be missing, or 128 bits wide.
@@ -31,7 +32,7 @@ func (n *number) UnmarshalJSON(text []byte) error {
 
 func (n number) byte() uint8 { return uint8(min(n.value, math.MaxUint8)) }
 
-func (n number) gauge() Gauge { return Gauge{int(n.byte()), n.known} }
+func (n number) gauge() fact.Gauge { return fact.Gauge{Value: int(n.byte()), Known: n.known} }
 
 type coded struct {
 	Value number `json:"value"`
@@ -131,7 +132,7 @@ type smartctlOutput struct {
 
 // DecodeSmartctl reads the output of smartctl --json. If that is well formed
 // but holds no health data, the error comes with a report that names the drive.
-func DecodeSmartctl(text []byte) (*Report, error) {
+func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	if len(text) > MaxSmartctlOutput {
 		return nil, errTooLarge
 	}
@@ -144,19 +145,19 @@ func DecodeSmartctl(text []byte) (*Report, error) {
 	if err := json.NewDecoder(bytes.NewReader(text[start:])).Decode(&out); err != nil {
 		return nil, fmt.Errorf("it is not the output of smartctl --json: %s", clip(err.Error()))
 	}
-	r := &Report{
+	r := &fact.Report{
 		Model: clip(cmp.Or(out.Model, out.SCSIModel)), Serial: clip(out.Serial),
 		Size:        int64(min(cmp.Or(out.Capacity.Bytes.value, out.NVMeCapacity.value), math.MaxInt64)),
 		Temperature: celsius(out.Temperature.Current.gauge().Value), TemperatureLimit: celsius(out.Temperature.Trip.gauge().Value),
 	}
 	if out.Status.Passed != nil {
-		r.Verdict = map[bool]Verdict{true: Passed, false: Failing}[*out.Status.Passed]
+		r.Verdict = map[bool]fact.Verdict{true: fact.Passed, false: fact.Failing}[*out.Status.Passed]
 	}
 	out.takeATA(r)
 	out.takeSCSI(r)
 	out.takeNVMe(r)
 	switch {
-	case r.Verdict != NoVerdict || r.NVMe || len(r.Counters) > 0 || len(out.Attributes.Table) > 0:
+	case r.Verdict != fact.NoVerdict || r.NVMe || len(r.Counters) > 0 || len(out.Attributes.Table) > 0:
 		return r, nil
 	case out.Smartctl == nil && out.Device == nil && r.Model == "":
 		return nil, errors.New("it is JSON, but not the output of smartctl --json")
@@ -174,12 +175,12 @@ func clip(text string) string {
 func (out *smartctlOutput) whyEmpty() error {
 	const badCommandLine, openFailed, commandFailed = 0x01, 0x02, 0x04
 	if out.Smartctl == nil {
-		return ErrUnsupported
+		return fact.ErrUnsupported
 	}
 	var said string
 	for _, m := range out.Smartctl.Messages {
 		if strings.Contains(m.String, "STANDBY") || strings.Contains(m.String, "SLEEP") {
-			return ErrStandby
+			return fact.ErrStandby
 		}
 		said = cmp.Or(said, m.String)
 	}
@@ -188,30 +189,30 @@ func (out *smartctlOutput) whyEmpty() error {
 	if status := out.Smartctl.ExitStatus.value; status&(badCommandLine|openFailed) != 0 || status&commandFailed != 0 && isDrive {
 		return fmt.Errorf("smartctl exited with status %d: %s", status, clip(cmp.Or(said, "it gave no reason")))
 	}
-	return ErrUnsupported
+	return fact.ErrUnsupported
 }
 
-func (out *smartctlOutput) takeNVMe(r *Report) {
+func (out *smartctlOutput) takeNVMe(r *fact.Report) {
 	log := out.NVMe
 	if log == nil {
 		if warning := out.Status.NVMe.Value; warning.known {
-			r.NVMe, r.Warning, r.Verdict = true, warning.byte(), NoVerdict
+			r.NVMe, r.Warning, r.Verdict = true, warning.byte(), fact.NoVerdict
 		}
 		return
 	}
 	// smartctl says FAILED for any warning bit, heat included. The bits say more.
 	if log.Warning.known {
-		r.Verdict = NoVerdict
+		r.Verdict = fact.NoVerdict
 	}
 	r.NVMe, r.Rotational, r.Warning = true, false, log.Warning.byte()
 	r.Wear, r.Spare, r.SpareThreshold = log.Used.gauge(), log.Spare.gauge(), log.SpareThreshold.gauge()
 	r.Temperature = cmp.Or(r.Temperature, celsius(log.Temperature.gauge().Value))
 	if log.MediaErrors.known {
-		r.count(Uncorrectable, log.MediaErrors.value)
+		r.Count(fact.Uncorrectable, log.MediaErrors.value)
 	}
 }
 
-func (out *smartctlOutput) takeATA(r *Report) {
+func (out *smartctlOutput) takeATA(r *fact.Report) {
 	// Older disks do not tell their speed, but only those spin up.
 	const idSpinUpTime, idSpinRetries = 3, 10
 	has := func(id uint64) bool {
@@ -219,19 +220,19 @@ func (out *smartctlOutput) takeATA(r *Report) {
 	}
 	r.Rotational = out.Rotation.value > 0 || !out.Rotation.known && has(idSpinUpTime) && has(idSpinRetries)
 
-	var attributes []Attribute
+	var attributes []fact.Attribute
 	for _, a := range out.Attributes.Table {
 		// smartctl knows of drives whose normalised values mean nothing.
 		if !a.Value.known || a.WhenFailed != nil && (*a.WhenFailed == "" || *a.WhenFailed == "past") {
 			a.Threshold = number{}
 		}
-		attributes = append(attributes, Attribute{
+		attributes = append(attributes, fact.Attribute{
 			ID: a.ID.byte(), Name: clip(a.Name), PreFail: a.Flags.PreFail,
 			Current: a.Value.byte(), Threshold: a.Threshold.byte(), Raw: a.Raw.Value.value,
 		})
 	}
 	reported := r.Temperature
-	r.takeAttributes(attributes)
+	takeAttributes(r, attributes)
 	r.Temperature = cmp.Or(reported, r.Temperature)
 
 	log := out.SelfTests.Extended
@@ -245,21 +246,21 @@ func (out *smartctlOutput) takeATA(r *Report) {
 	r.SelfTest = latestFailure(tests)
 }
 
-func (out *smartctlOutput) takeSCSI(r *Report) {
+func (out *smartctlOutput) takeSCSI(r *fact.Report) {
 	// smartctl says "not passed" for a warning too.
-	if r.takeException(out.Status.SCSI.ASC.byte(), out.Status.SCSI.ASCQ.byte()); r.ASC == ASCWarning {
-		r.Verdict = Passed
+	if takeException(r, out.Status.SCSI.ASC.byte(), out.Status.SCSI.ASCQ.byte()); r.ASC == fact.ASCWarning {
+		r.Verdict = fact.Passed
 	}
-	count := func(c Counter, numbers ...number) {
+	count := func(c fact.Counter, numbers ...number) {
 		for _, n := range numbers {
 			if n.known {
-				r.count(c, n.value)
+				r.Count(c, n.value)
 			}
 		}
 	}
-	count(Reallocated, out.GrownDefects)
-	count(Pending, out.PendingDefects.Count)
-	count(Uncorrectable, out.Errors.Read.Uncorrected, out.Errors.Write.Uncorrected, out.Errors.Verify.Uncorrected)
+	count(fact.Reallocated, out.GrownDefects)
+	count(fact.Pending, out.PendingDefects.Count)
+	count(fact.Uncorrectable, out.Errors.Read.Uncorrected, out.Errors.Write.Uncorrected, out.Errors.Verify.Uncorrected)
 	if out.Endurance.known {
 		r.Wear = out.Endurance.gauge()
 	}

@@ -6,22 +6,24 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
-var smartctlSamples = map[string]*Report{
+var smartctlSamples = map[string]*fact.Report{
 	`stray text {"model_name":"A\u001b[2J","rotation_rate":0,"smart_status":{"passed":true},"ata_smart_attributes":{"table":[
 	{"id":177,"name":"Wear_Leveling_Count","value":7,"thresh":5,"when_failed":"","flags":{"prefailure":true}},
 	{"id":188,"name":"Command_Timeout","value":0,"thresh":9,"when_failed":"","raw":{"value":17180131332}},
 	{"id":197,"name":"Not_In_Use","raw":{"value":12}}]}} more text`: {
-		Model: `A\x1b[2J`, Verdict: Passed, Wear: known(93), Counters: map[Counter]int64{CommandTimeouts: 4},
+		Model: `A\x1b[2J`, Verdict: fact.Passed, Wear: known(93), Counters: map[fact.Counter]int64{fact.CommandTimeouts: 4},
 	},
 	`{"smart_status":{"passed":false},"nvme_smart_health_information_log":
 	{"critical_warning":2,"temperature":81,"percentage_used":3,"media_errors":340282366920938463463374607431768211455}}`: {
-		NVMe: true, Warning: 2, Temperature: known(81), Wear: known(3), Counters: map[Counter]int64{Uncorrectable: 1 << 60},
+		NVMe: true, Warning: 2, Temperature: known(81), Wear: known(3), Counters: map[fact.Counter]int64{fact.Uncorrectable: 1 << 60},
 	},
 	`{"rotation_rate":7200,"smart_status":{"passed":false,"scsi":{"asc":11,"ascq":1}},"scsi_grown_defect_list":4,
 	"scsi_error_counter_log":{"read":{"total_uncorrected_errors":1},"verify":{"total_uncorrected_errors":2}}}`: {
-		Rotational: true, Verdict: Passed, ASC: 11, ASCQ: 1, Counters: map[Counter]int64{Reallocated: 4, Uncorrectable: 3},
+		Rotational: true, Verdict: fact.Passed, ASC: 11, ASCQ: 1, Counters: map[fact.Counter]int64{fact.Reallocated: 4, fact.Uncorrectable: 3},
 	},
 }
 
@@ -43,7 +45,7 @@ func TestDecodeSmartctl(t *testing.T) {
 }
 
 func TestRunSmartctl(t *testing.T) {
-	run := func(script string, timeout time.Duration) (*Report, error) {
+	run := func(script string, timeout time.Duration) (*fact.Report, error) {
 		path := t.TempDir() + "/smartctl"
 		if err := os.WriteFile(path, []byte("#!/bin/sh\n"+script), 0o700); err != nil {
 			t.Fatal(err)
@@ -51,8 +53,8 @@ func TestRunSmartctl(t *testing.T) {
 		return Smartctl{Path: path, Type: "sat", Device: "/dev/fixture"}.Run(t.Context(), timeout)
 	}
 	got, err := run(`echo '{"smart_status":{"passed":true}}'; exit 4`, time.Minute)
-	wantReport(t, got, err, &Report{Verdict: Passed})
-	if _, err := run(`case "$*" in *--nocheck=standby,3*) exit 3; esac`, time.Minute); !errors.Is(err, ErrStandby) {
+	wantReport(t, got, err, &fact.Report{Verdict: fact.Passed})
+	if _, err := run(`case "$*" in *--nocheck=standby,3*) exit 3; esac`, time.Minute); !errors.Is(err, fact.ErrStandby) {
 		t.Errorf("standby gave %v", err)
 	}
 	got, err = run(`echo '{"smartctl":{"exit_status":2,"messages":[{"string":"No such device"}]}}'; exit 2`, time.Minute)

@@ -1,7 +1,4 @@
-// Package drive owns the questions that a drive answers about itself: the
-// NVMe, ATA and SCSI commands, smartctl, and the decoding of their replies into
-// one Report. It sends no command that changes a drive, and judges nothing.
-package drive
+package fact
 
 import "errors"
 
@@ -10,8 +7,6 @@ var (
 	ErrUnsupported = errors.New("the device has no SMART")
 	ErrStandby     = errors.New("the drive is in standby")
 )
-
-var errAllOnes = errors.New("the reply is all ones, as from a device that has left the bus")
 
 // Verdict is a drive's opinion of itself.
 type Verdict int
@@ -48,16 +43,6 @@ const (
 type Gauge struct {
 	Value int
 	Known bool
-}
-
-func known(value int) Gauge { return Gauge{value, true} }
-
-// celsius drops what virtual disks report for having no sensor.
-func celsius(value int) Gauge {
-	if value <= 0 || value >= 200 {
-		return Gauge{}
-	}
-	return known(value)
 }
 
 // NVMe critical warning bits (NVMe Base 2.0, 5.16.1.3).
@@ -102,16 +87,8 @@ type Report struct {
 	Wear, Spare, SpareThreshold   Gauge
 }
 
-// Attribute is one ATA SMART attribute.
-type Attribute struct {
-	ID                 uint8
-	Name               string
-	PreFail            bool
-	Current, Threshold uint8
-	Raw                uint64
-}
-
-func (r *Report) count(c Counter, value uint64) {
+// Count adds to a counter.
+func (r *Report) Count(c Counter, value uint64) {
 	const most = 1 << 60 // so that sums and differences cannot overflow
 	if r.Counters == nil {
 		r.Counters = map[Counter]int64{}

@@ -1,4 +1,4 @@
-package health
+package policy
 
 import "time"
 
@@ -7,7 +7,7 @@ const maxWearSamples = 8
 
 // withWear adds a sample when the figure has moved.
 func withWear(trend []WearSample, percent int, now time.Time) []WearSample {
-	sample := WearSample{At: stamp(now), Percent: percent}
+	sample := WearSample{At: Stamp(now), Percent: percent}
 	switch n := len(trend); {
 	case n == 0 || percent < trend[n-1].Percent:
 		return []WearSample{sample}
@@ -18,10 +18,10 @@ func withWear(trend []WearSample, percent int, now time.Time) []WearSample {
 	}
 }
 
-// daysToWearOut extends the trend to the rated endurance. Drives count in whole
+// DaysToWearOut extends the trend to the rated endurance. Drives count in whole
 // percent and the first sample may lie anywhere within one, so the pace is
 // measured between rises, and takes two of them.
-func daysToWearOut(trend []WearSample, now time.Time) (days float64, ok bool) {
+func DaysToWearOut(trend []WearSample, now time.Time) (days float64, ok bool) {
 	n := len(trend)
 	if n > 0 && trend[n-1].Percent >= ratedLife {
 		return 0, true

@@ -1,0 +1,49 @@
+package fact
+
+import (
+	"slices"
+	"strings"
+)
+
+// No standard gives ATA attributes a meaning. The names come from the drive
+// database of smartmontools, by way of smartctl or smart.go, and overrule what
+// an ID usually means.
+
+// The IDs of attributes that are not about errors.
+const (
+	IDAirflowTemperature = 190
+	IDTemperature        = 194
+	// idLifeLeft is that on most flash, yet called a temperature by default.
+	idLifeLeft = 231
+)
+
+// Attribute is one ATA SMART attribute.
+type Attribute struct {
+	ID                 uint8
+	Name               string
+	PreFail            bool
+	Current, Threshold uint8
+	Raw                uint64
+}
+
+// Named reports whether the name holds one of these lower-case words.
+func (a Attribute) Named(words ...string) bool {
+	name := strings.ToLower(a.Name)
+	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) })
+}
+
+// IsTemperature reports whether the attribute recovers when the drive cools.
+func (a Attribute) IsTemperature() bool {
+	return (a.ID == IDAirflowTemperature || a.ID == IDTemperature) && (a.Name == "" || a.Named("temp", "unknown", "unnamed")) ||
+		a.ID != idLifeLeft && a.Named("temperature")
+}
+
+// IsAgeing reports whether the attribute trips from use alone.
+func (a Attribute) IsAgeing() bool { return a.IsWear() || a.ID == idLifeLeft }
+
+// IsWear reports whether the attribute's value counts rated endurance down
+// from 100.
+func (a Attribute) IsWear() bool {
+	return a.Named("wear_leveling_count", "media_wearout", "life_left", "lifetime_remain", "lifetime_left", "life_remaining", "remaining_life", "lifetime_used") &&
+		!a.Named("workld", "workload")
+}
