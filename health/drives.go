@@ -1,6 +1,9 @@
 package health
 
 import (
+	"errors"
+	"time"
+
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/drive"
@@ -9,34 +12,42 @@ import (
 
 // drives is the IO that reaches a device, and can block for ever.
 type drives interface {
-	// read leaves a drive that is in standby alone.
-	read(a blockdev.Attachment, at discovery.Extent, into *blockdev.Buffer) (standby bool, err error)
-	report(a blockdev.Attachment) (*fact.Report, error)
+	// read first asks whether the drive is in standby, if askPower is set. It then
+	// leaves it alone, and gives fact.ErrStandby.
+	read(a discovery.Attachment, at discovery.Extent, into *blockdev.Buffer, askPower bool) (readResult, error)
+	report(a discovery.Attachment) (*fact.Report, error)
+}
+
+type readResult struct {
+	// took is the time of the read alone.
+	took time.Duration
+	// powerRefused is set if the drive lacks the command that tells its power state.
+	powerRefused bool
 }
 
 type realDrives struct{ reader drive.Reader }
 
-func (*realDrives) read(a blockdev.Attachment, at discovery.Extent, into *blockdev.Buffer) (standby bool, err error) {
-	err = a.With(func(h blockdev.Handle) error {
-		if standby = mayBeAsleep(a.Device) && drive.InStandby(h.FD, a.Device); standby {
-			return nil
+func (*realDrives) read(a discovery.Attachment, at discovery.Extent, into *blockdev.Buffer, askPower bool) (result readResult, err error) {
+	err = blockdev.With(a, func(h blockdev.Handle) error {
+		if askPower {
+			err := drive.Awake(h.FD, a.Device)
+			if errors.Is(err, fact.ErrStandby) {
+				return err
+			}
+			result.powerRefused = errors.Is(err, fact.ErrUnsupported)
 		}
+		began := time.Now()
+		defer func() { result.took = time.Since(began) }()
 		return h.Read(at, into)
 	})
-	return standby, err
+	return result, err
 }
 
-// mayBeAsleep spares a busy disk the question. On SATA it cannot be queued: it
-// drains the tenant's requests, and behind some HBAs starves for as long as they come.
-func mayBeAsleep(d *discovery.BlockDevice) bool {
-	return drive.CanSleep(d) && blockdev.ReadTraffic(d).InFlight == 0
-}
-
-func (d *realDrives) report(a blockdev.Attachment) (report *fact.Report, err error) {
+func (d *realDrives) report(a discovery.Attachment) (report *fact.Report, err error) {
 	if !drive.Speaks(a.Device) {
 		return nil, fact.ErrUnsupported
 	}
-	err = a.With(func(h blockdev.Handle) error {
+	err = blockdev.With(a, func(h blockdev.Handle) error {
 		report, err = d.reader.Read(h.FD, a.Device)
 		return err
 	})

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
+	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 )
 
@@ -24,43 +26,20 @@ func need(t testing.TB, what string, err error) {
 	}
 }
 
-// loop is a loop device of the test's own. It goes with its descriptor.
-type loop struct {
-	*os.File
-	image string
-}
-
-func newLoop(t testing.TB, size int64) loop {
+func newLoop(t testing.TB, size int64) *testdisk.Loop {
 	t.Helper()
 	return newLoopIn(t, t.TempDir(), size)
 }
 
-func newLoopIn(t testing.TB, dir string, size int64) loop {
+func newLoopIn(t testing.TB, dir string, size int64) *testdisk.Loop {
 	t.Helper()
 	need(t, "root, to make loop devices", unix.Access("/dev/loop-control", unix.W_OK))
-	control, err := os.Open("/dev/loop-control")
+	image := dir + "/image"
+	must(t, errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, size)))
+	loop, err := testdisk.NewLoop(image, sectorSize)
 	must(t, err)
-	image, err := os.Create(dir + "/image")
-	must(t, err)
-	must(t, image.Truncate(size))
-	defer func() { must(t, errors.Join(control.Close(), image.Close())) }()
-	for {
-		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
-		must(t, err)
-		device, err := os.OpenFile(fmt.Sprint("/dev/loop", number), os.O_RDWR, 0)
-		if errors.Is(err, unix.ENXIO) {
-			continue
-		}
-		must(t, err)
-		err = unix.IoctlLoopConfigure(int(device.Fd()), &unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}})
-		if err == nil {
-			t.Cleanup(func() { _ = device.Close() }) // unless the test has
-			return loop{device, image.Name()}
-		}
-		if must(t, device.Close()); !errors.Is(err, unix.EBUSY) { // another process took it first
-			t.Fatal(err)
-		}
-	}
+	t.Cleanup(loop.Release)
+	return loop
 }
 
 func watch(t *testing.T, path string, use Use) (*Monitor, discovery.Volume) {
@@ -83,7 +62,7 @@ func TestRealDeviceIsProbedBesideAnExclusiveUserAndCanLeave(t *testing.T) {
 	mkfs, err := os.OpenFile(disk.Name(), os.O_RDONLY|unix.O_EXCL, 0)
 	must(t, err)
 	m, v := watch(t, disk.Name(), Idle)
-	for deadline := time.Now().Add(30 * time.Second); blockdev.Number(v.Device.SysDir, "size") > sectorsRead(t, v); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(30 * time.Second); kernel.Number(v.Device.SysDir, "size") > sectorsRead(t, v); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("the patrol did not read the device")
 		}
@@ -95,7 +74,7 @@ func TestRealDeviceIsProbedBesideAnExclusiveUserAndCanLeave(t *testing.T) {
 
 func sectorsRead(t *testing.T, v discovery.Volume) (sectors int64) {
 	var skip int64
-	_, err := fmt.Sscan(blockdev.Attribute(v.Device.SysDir, "stat"), &skip, &skip, &sectors)
+	_, err := fmt.Sscan(kernel.Attribute(v.Device.SysDir, "stat"), &skip, &skip, &sectors)
 	must(t, err)
 	return sectors
 }
@@ -103,15 +82,15 @@ func sectorsRead(t *testing.T, v discovery.Volume) (sectors int64) {
 func TestNodeOfAnotherDeviceIsNotRead(t *testing.T) {
 	meant, err := discovery.Local().Volume(newLoop(t, 1<<20).Name())
 	must(t, err)
-	a, err := blockdev.Attachment{Device: meant.Device}.Confirm()
+	a, err := discovery.Attachment{Device: meant.Device}.Confirm()
 	must(t, err)
 	read := func(blockdev.Handle) error { return nil }
-	must(t, a.With(read))
-	if err := (blockdev.Attachment{Device: a.Device, Seq: a.Seq + 1}).With(read); a.Seq != 0 && !errors.Is(err, blockdev.ErrGone) {
+	must(t, blockdev.With(a, read))
+	if err := blockdev.With(discovery.Attachment{Device: a.Device, Seq: a.Seq + 1}, read); a.Seq != 0 && !errors.Is(err, discovery.ErrOtherVolume) {
 		t.Errorf("another attachment gave %v", err)
 	}
 	a.Device.Node = newLoop(t, 1<<20).Name()
-	if err := a.With(read); err == nil {
+	if err := blockdev.With(a, read); err == nil {
 		t.Error("another device's node was accepted")
 	}
 }
@@ -179,19 +158,19 @@ func TestRealFilesystemFaults(t *testing.T) {
 // BenchmarkSweep reports the share of a core that probing 100 idle loop devices
 // takes at the default interval.
 func BenchmarkSweep(b *testing.B) {
-	var disks []loop
+	var disks []*testdisk.Loop
 	for range 100 {
 		disks = append(disks, newLoop(b, 1<<30))
 	}
 	inv, err := discovery.Local().Inventory()
 	must(b, err)
 	m := NewMonitor(Options{Host: discovery.Local(), Config: DefaultConfig()})
-	must(b, m.prober.kernel.Open("/dev/kmsg"))
-	defer m.prober.kernel.Close()
+	must(b, m.prober.log.Open("/dev/kmsg"))
+	defer m.prober.log.Close()
 	for _, disk := range disks {
 		d, err := inv.Device(disk.Name())
 		must(b, err)
-		m.Track(disk.image, inv.DeviceVolume(d), Idle)
+		m.Track(disk.Name(), inv.DeviceVolume(d), Idle)
 	}
 	cpu := func() time.Duration {
 		var usage unix.Rusage

@@ -13,7 +13,7 @@ import (
 func TestMetricsStayWhenTheDiskDies(t *testing.T) {
 	onNode(t, func(t *testing.T, n *node) {
 		n.disk("sda", "A")
-		n.set("sda", "device/ioerr_cnt", "0x1f")
+		n.set("sda", "device/ioerr_cnt", "0x1f", "device/iodone_cnt", "0x40")
 		n.reports("sda", &fact.Report{Temperature: gauge(40), Wear: gauge(25), Counters: counts{fact.Uncorrectable: 7}})
 		n.start(Idle, "sda")
 		n.Lost("sda")

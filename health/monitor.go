@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 )
 
 // Options is what a Monitor is made of. Store, Log and Changed may be nil.
@@ -51,12 +52,12 @@ func newMonitor(o Options, drives drives) *Monitor {
 	log, reg := cmp.Or(o.Log, slog.New(slog.DiscardHandler)), newRegistry(o.Config, o.Store != nil)
 	m := &Monitor{
 		reg: reg, log: log, changed: o.Changed,
-		prober:  &prober{host: o.Host, drives: drives, boot: o.Host.BootID()},
+		prober:  &prober{host: o.Host, sysfs: blockdev.NewSysfs(o.Host), drives: drives, boot: o.Host.BootID()},
 		archive: &archive{reg: reg, store: o.Store, log: log},
 	}
 	m.scheduler = &scheduler{
 		reg: reg, prober: m.prober, archive: m.archive, reconfigured: make(chan struct{}, 1),
-		smart: &smartPoller{reg: reg, drives: drives}, patrol: &patrol{reg: reg, drives: drives},
+		smart: &smartPoller{reg: reg, drives: drives}, patrol: &patrol{reg: reg, prober: m.prober},
 	}
 	return m
 }
@@ -74,10 +75,10 @@ const exitWait = time.Second
 // Run probes until ctx ends. It does not wait for a probe that is stuck in the
 // kernel. It may be called once.
 func (m *Monitor) Run(ctx context.Context) {
-	if err := m.prober.kernel.Open(m.prober.host.Dev + "/kmsg"); err != nil {
+	if err := m.prober.log.Open(m.prober.host.Dev + "/kmsg"); err != nil {
 		m.log.Warn("IO errors in the kernel log will go unseen", "error", err)
 	}
-	defer m.prober.kernel.Close()
+	defer m.prober.log.Close()
 
 	var loops sync.WaitGroup
 	loops.Go(func() { m.scheduler.welcome(ctx) })

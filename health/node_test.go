@@ -44,16 +44,17 @@ type node struct {
 
 // script is how one drive behaves, and what it was asked.
 type script struct {
-	report    *fact.Report
-	reportErr error
-	standby   bool
-	errno     unix.Errno
+	report                *fact.Report
+	reportErr             error
+	standby, refusesPower bool
+	took                  time.Duration
+	errno                 unix.Errno
 	// bad is where reads fail. The zero extent is everywhere.
 	bad             discovery.Extent
 	hang, hangSMART chan struct{}
 
-	probes, reports int
-	patrolled       []discovery.Extent
+	probes, reports, powerQuestions int
+	patrolled                       []discovery.Extent
 }
 
 func newNode(t *testing.T) *node {
@@ -236,8 +237,11 @@ func wantVerdict(t *testing.T, v Verdict, state State, codes ...ReasonCode) Verd
 
 type scriptedDrives struct{ *node }
 
-func (d scriptedDrives) read(a blockdev.Attachment, at discovery.Extent, into *blockdev.Buffer) (bool, error) {
+func (d scriptedDrives) read(a discovery.Attachment, at discovery.Extent, into *blockdev.Buffer, askPower bool) (readResult, error) {
 	s := d.with(a.Device.Name, func(s *script) {
+		if askPower {
+			s.powerQuestions++
+		}
 		switch {
 		case s.standby:
 		case into.Limit == chunkSize:
@@ -251,12 +255,15 @@ func (d scriptedDrives) read(a blockdev.Attachment, at discovery.Extent, into *b
 	}
 	hit := s.bad == discovery.Extent{} || at.Start < s.bad.Start+s.bad.Size && s.bad.Start <= at.Start+max(at.Size-1, 0)
 	if s.errno != 0 && hit && !s.standby {
-		return false, &fact.ReadError{Start: max(at.Start, s.bad.Start), Size: 4096, Cause: s.errno, Medium: s.errno == unix.ENODATA}
+		return readResult{}, &fact.ReadError{Start: max(at.Start, s.bad.Start), Size: 4096, Cause: s.errno, Medium: s.errno == unix.ENODATA}
 	}
-	return s.standby, nil
+	if s.standby {
+		return readResult{}, fact.ErrStandby
+	}
+	return readResult{took: s.took, powerRefused: askPower && s.refusesPower}, nil
 }
 
-func (d scriptedDrives) report(a blockdev.Attachment) (*fact.Report, error) {
+func (d scriptedDrives) report(a discovery.Attachment) (*fact.Report, error) {
 	s := d.with(a.Device.Name, func(s *script) { s.reports++ })
 	if s.hangSMART != nil {
 		<-s.hangSMART

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
@@ -19,7 +20,7 @@ import (
 // patrol reads unclaimed disks through, to find a bad sector before a tenant does.
 type patrol struct {
 	reg    *registry
-	drives drives
+	prober *prober
 	// running counts the disks that are being read. It needs the registry's lock.
 	running int
 }
@@ -65,14 +66,12 @@ func (t *target) idleExtents() []discovery.Extent {
 
 // read goes on from the saved position. It passes no verdict: it hands a
 // chunk that fails or hangs to the read probe, and stops.
-func (p *patrol) read(ctx context.Context, t *target, a blockdev.Attachment, extents []discovery.Extent) {
-	// The thread is never unlocked, so its priority ends with this goroutine.
-	runtime.LockOSThread()
-	lowerIOPriority()
+func (p *patrol) read(ctx context.Context, t *target, a discovery.Attachment, extents []discovery.Extent) {
 	if blockdev.Zoned(a.Device) {
 		extents = nil
 	}
 	buffer := blockdev.Buffer{Limit: chunkSize}
+	var power powerState
 	inSlot := true
 	leaveSlot := func() {
 		if inSlot {
@@ -85,17 +84,20 @@ func (p *patrol) read(ctx context.Context, t *target, a blockdev.Attachment, ext
 		if !ok {
 			break
 		}
-		began := time.Now()
-		deadline := time.AfterFunc(cfg.Timeout, func() {
-			p.reg.mu.Lock()
-			defer p.reg.mu.Unlock()
-			leaveSlot() // a hung disk must not keep the others waiting
-			p.suspect(t, chunk)
+		call := kernel.Start(func() error {
+			defer inIdleClass()()
+			_, err := p.prober.readAwake(a, chunk, &buffer, &power)
+			return err
 		})
-		standby, err := p.drives.read(a, chunk, &buffer)
-		inTime := deadline.Stop()
-		if standby || !p.passChunk(t, chunk, err) || !inTime ||
-			!pause(ctx, time.Duration(chunk.Size*int64(time.Second)/cfg.Patrol.Rate)-time.Since(began)) || ctx.Err() != nil {
+		_, inTime := call.Within(cfg.Timeout)
+		if !inTime {
+			p.reg.locked(func() {
+				leaveSlot() // a hung disk must not keep the others waiting
+				p.suspect(t, chunk)
+			})
+		}
+		if !p.passChunk(t, chunk, call.Wait()) || !inTime ||
+			!pause(ctx, time.Duration(chunk.Size*int64(time.Second)/cfg.Patrol.Rate)-call.Elapsed()) || ctx.Err() != nil {
 			break
 		}
 	}
@@ -105,11 +107,19 @@ func (p *patrol) read(ctx context.Context, t *target, a blockdev.Attachment, ext
 	leaveSlot()
 }
 
-// lowerIOPriority puts the calling thread in the idle class of ioprio_set(2).
+// inIdleClass puts the calling goroutine in the idle class of ioprio_set(2).
 // Where that is refused, or the scheduler ignores it, the rate limit remains.
-func lowerIOPriority() {
+func inIdleClass() (leave func()) {
 	const whoProcess, classIdle, classShift = 1, 3, 13
+	runtime.LockOSThread()
+	before, _, _ := unix.Syscall(unix.SYS_IOPRIO_GET, whoProcess, 0, 0)
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, whoProcess, 0, classIdle<<classShift)
+	return func() {
+		// A thread that cannot be put back stays locked, and ends with its goroutine.
+		if _, _, errno := unix.Syscall(unix.SYS_IOPRIO_SET, whoProcess, 0, before); errno == 0 {
+			runtime.UnlockOSThread()
+		}
+	}
 }
 
 func (p *patrol) nextChunk(t *target, extents []discovery.Extent) (discovery.Extent, Config, bool) {

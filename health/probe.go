@@ -9,6 +9,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
+	"github.com/diskwarden/diskwarden/health/internal/drive"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/kmsg"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
@@ -29,8 +30,9 @@ const (
 // prober does the IO of a round. It has no access to the registry.
 type prober struct {
 	host   discovery.Host
+	sysfs  blockdev.Sysfs
 	drives drives
-	kernel kmsg.Log
+	log    kmsg.Log
 	boot   string
 }
 
@@ -41,23 +43,25 @@ type probeState struct {
 	// failing is set while reads fail. One attempt a round then does: the kernel
 	// logs ten errors in five seconds for all disks, and ours must not use them up.
 	failing bool
+	power   powerState
 	// seq is the last kernel record that was taken in.
 	seq      uint64
 	ioErrors []time.Time
 	// timeouts is the last value of iotmo_cnt, or -1.
 	timeouts int64
-	traffic  blockdev.Traffic
+	traffic  fact.Traffic
 	// stalled and suspended are when those conditions were first seen.
 	stalled, suspended time.Time
 }
 
 // sighting is what one round saw.
 type sighting struct {
-	attachment                        blockdev.Attachment
+	attachment                        discovery.Attachment
 	gone, standby, stalled, suspended bool
 	status                            fact.Status
 	filesystem                        fact.Filesystem
-	// read is set if a read was tried.
+	// read is set if a read was tried, and took is its latency.
+	took         time.Duration
 	read         bool
 	readErr      error
 	suspect      discovery.Extent
@@ -76,12 +80,16 @@ func (pr *prober) device(ctx context.Context, p plan, state *probeState) sightin
 	if !state.started || a.Seq != p.attachment.Seq {
 		*state = probeState{started: true, zoned: blockdev.Zoned(d), seq: pr.kernelStart(a, p.position), timeouts: -1}
 	}
-	seen := sighting{attachment: a, status: blockdev.ReadStatus(d), suspect: p.suspect}
+	seen := sighting{attachment: a, status: pr.sysfs.Status(d), suspect: p.suspect}
 	seen.standby = seen.status.Asleep
 	// A read of a suspended map would outlive even SIGKILL.
 	seen.suspended = lasts(&state.suspended, seen.status.Suspended, p.cfg.Timeout)
 	if d.Kind == discovery.KindDisk {
-		frozen := state.traffic.InFlight > 0 && !p.wiping && blockdev.ReadTraffic(d) == state.traffic
+		frozen := state.traffic.InFlight > 0 && !p.wiping
+		if frozen {
+			now := pr.sysfs.Traffic(d)
+			frozen = now.InFlight > 0 && now.Completed() == state.traffic.Completed()
+		}
 		seen.stalled = lasts(&state.stalled, frozen, p.cfg.Timeout)
 	}
 	offline := len(seen.status.Links) > 0 && !slices.ContainsFunc(seen.status.Links, func(l fact.Link) bool { return !l.Dead() })
@@ -89,11 +97,11 @@ func (pr *prober) device(ctx context.Context, p plan, state *probeState) sightin
 		pr.read(ctx, &seen, state)
 	}
 	if d.Kind == discovery.KindDisk {
-		state.traffic = blockdev.ReadTraffic(d)
+		state.traffic = pr.sysfs.Traffic(d)
 		pr.kernelLog(p, &seen, state)
 	}
 	// Bad news counts only if the name meant this disk throughout.
-	if (seen.readErr != nil || seen.kernel != policy.KernelNews{}) && !a.Holds() || errors.Is(seen.readErr, blockdev.ErrGone) {
+	if (seen.readErr != nil || seen.kernel != policy.KernelNews{}) && !a.Holds() || errors.Is(seen.readErr, discovery.ErrOtherVolume) {
 		*state = probeState{}
 		return sighting{gone: true}
 	}
@@ -125,10 +133,13 @@ func (pr *prober) read(ctx context.Context, seen *sighting, state *probeState) {
 	buffer := blockdev.Buffer{Limit: probePiece}
 	var failed *fact.ReadError
 	for attempt := 1; ; attempt++ {
-		seen.standby, seen.readErr = pr.drives.read(seen.attachment, at, &buffer)
+		seen.took, seen.readErr = pr.readAwake(seen.attachment, at, &buffer, &state.power)
 		if !errors.As(seen.readErr, &failed) || failed.Medium || state.failing || attempt == policy.ReadAttempts || !pause(ctx, readPause) {
 			break
 		}
+	}
+	if seen.standby = errors.Is(seen.readErr, fact.ErrStandby); seen.standby {
+		seen.readErr = nil
 	}
 	state.failing = errors.As(seen.readErr, &failed)
 	switch seen.read = !seen.standby; {
@@ -137,6 +148,30 @@ func (pr *prober) read(ctx context.Context, seen *sighting, state *probeState) {
 	case errors.As(seen.readErr, &failed):
 		seen.suspect = extentOf(failed)
 	}
+}
+
+// powerState remembers that a disk refuses to tell whether it sleeps.
+type powerState struct{ refused bool }
+
+var errDenied = errors.New("the drive denies access, as a self-encrypting drive does while it is locked")
+
+// readAwake reads an extent, or gives fact.ErrStandby for a drive that sleeps.
+func (pr *prober) readAwake(a discovery.Attachment, at discovery.Extent, into *blockdev.Buffer, power *powerState) (took time.Duration, err error) {
+	result, err := pr.drives.read(a, at, into, !power.refused && pr.mayBeAsleep(a.Device))
+	power.refused = power.refused || result.powerRefused
+	// Linux gives the same errno for an NVMe drive's refusal as for its bad medium.
+	if failed, ok := errors.AsType[*fact.ReadError](err); ok && failed.Medium {
+		if pr.log.Poll(); pr.log.Denies(a.Device.Name) {
+			failed.Medium, failed.Cause = false, errDenied
+		}
+	}
+	return result.took, err
+}
+
+// mayBeAsleep spares a busy disk the question. On SATA it cannot be queued: it
+// drains the tenant's requests, and behind some HBAs starves for as long as they come.
+func (pr *prober) mayBeAsleep(d *discovery.BlockDevice) bool {
+	return drive.CanSleep(d) && pr.sysfs.Traffic(d).InFlight == 0
 }
 
 // pause sleeps, and reports false if ctx ended first.
@@ -153,10 +188,10 @@ func (pr *prober) filesystem(p plan, state *probeState) sighting {
 	seen := sighting{filesystem: blockdev.ReadFilesystem(pr.host, p.volume)}
 	if d := p.volume.Device; d != nil {
 		// Some kernels tell that ext4 has stopped only in their log.
-		if pr.kernel.Poll(); !state.started {
-			*state = probeState{started: true, seq: pr.kernel.Horizon(d.Name)}
+		if pr.log.Poll(); !state.started {
+			*state = probeState{started: true, seq: pr.log.Horizon(d.Name)}
 		}
-		seen.filesystem.ReadOnly = seen.filesystem.ReadOnly || pr.kernel.Stopped(d.Name, state.seq)
+		seen.filesystem.ReadOnly = seen.filesystem.ReadOnly || pr.log.Stopped(d.Name, state.seq)
 	}
 	return seen
 }

@@ -5,34 +5,38 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/kmsg"
 )
 
 // kernelStart gives the record after which errors are this attachment's, and
 // have not been counted before.
-func (pr *prober) kernelStart(a blockdev.Attachment, saved KernelPosition) uint64 {
-	pr.kernel.Poll()
+func (pr *prober) kernelStart(a discovery.Attachment, saved KernelPosition) uint64 {
+	pr.log.Poll()
 	if a.Seq != 0 && a.Seq == saved.DiskSeq {
 		return saved.Seq
 	}
-	return max(saved.Seq, pr.kernel.Horizon(a.Device.Name))
+	return max(saved.Seq, pr.log.Horizon(a.Device.Name))
 }
 
 func (pr *prober) kernelLog(p plan, seen *sighting, state *probeState) {
 	d, news, quiet := seen.attachment.Device, &seen.kernel, p.cfg.QuietPeriod
-	latest := max(pr.kernel.Poll(), state.seq)
-	records := pr.kernel.Faults(d.Name, state.seq, latest)
+	latest := max(pr.log.Poll(), state.seq)
+	records := pr.log.Faults(d.Name, state.seq, latest)
 	for _, link := range seen.status.Links {
 		if link.Controller != "" {
-			records = append(records, pr.kernel.Faults(link.Controller, state.seq, latest)...)
+			records = append(records, pr.log.Faults(link.Controller, state.seq, latest)...)
 		}
 	}
 	state.seq = latest
 	seen.position = KernelPosition{Boot: pr.boot, Name: d.Name, DiskSeq: seen.attachment.Seq, Seq: latest}
 
 	for _, r := range records {
-		if r.Kind != kmsg.Timeout {
+		// A kernel before 5.18 does not log the drive's status, so the partition scan
+		// of a locked drive looks like a bad medium. Reading there again settles it.
+		if !state.caughtUp && r.Unexplained && inPartitionTable(r.Sector, d) {
+			r.Kind = kmsg.Denied
+		}
+		if r.Kind != kmsg.Timeout && r.Kind != kmsg.Denied {
 			seen.kernelErrors++
 		}
 		// The log's clock drifts, so it is asked only about the backlog.
@@ -41,6 +45,7 @@ func (pr *prober) kernelLog(p plan, seen *sighting, state *probeState) {
 			age = r.Age()
 		}
 		switch {
+		case r.Kind == kmsg.Denied:
 		case r.Kind == kmsg.MediumError:
 			news.Medium, news.MediumSector = true, r.Sector
 		case age >= quiet+p.cfg.Interval, p.erasing: // during Sanitize a drive refuses everyone's reads
@@ -64,4 +69,11 @@ func (pr *prober) kernelLog(p plan, seen *sighting, state *probeState) {
 	}
 	news.Timeout = news.Timeout || state.timeouts >= 0 && seen.status.Timeouts > state.timeouts && !p.wiping
 	state.timeouts, state.caughtUp = seen.status.Timeouts, true
+}
+
+// inPartitionTable reports whether a sector lies at one of the disk's two ends,
+// which the kernel and udev read when the disk appears.
+func inPartitionTable(sector uint64, d *discovery.BlockDevice) bool {
+	const reach = chunkSize / sectorSize
+	return sector < reach || sector+reach >= uint64(d.Size/sectorSize)
 }

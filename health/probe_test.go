@@ -1,6 +1,7 @@
 package health
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -86,4 +87,52 @@ func TestSignalsOfSysfs(t *testing.T) {
 			})
 		})
 	}
+}
+
+const (
+	deniedStatus = "nvme0n1: I/O Cmd(0x2) @ LBA 0, 8 blocks, I/O Error (sct 0x2 / sc 0x86) DNR"
+	mediumAtZero = "critical medium error, dev nvme0n1, sector 0 op 0x0:(READ)"
+)
+
+func TestDriveThatWasLockedAtBootIsJudgedByWhatItReadsNow(t *testing.T) {
+	for name, c := range map[string]struct {
+		log   []string
+		errno unix.Errno
+		want  State
+	}{
+		"unlocked since":                 {[]string{deniedStatus, mediumAtZero}, 0, Healthy},
+		"the same, with no status lines": {[]string{"blk_update_request: " + mediumAtZero}, 0, Healthy},
+		"a bad first sector":             {[]string{"blk_update_request: " + mediumAtZero}, unix.ENODATA, Failed},
+		"a medium error elsewhere":       {[]string{"blk_update_request: critical medium error, dev nvme0n1, sector 50000 op 0x0:(READ)"}, 0, Failed},
+		"the drive blamed its medium":    {[]string{strings.Replace(deniedStatus, "0x86", "0x81", 1), mediumAtZero}, 0, Failed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onNode(t, func(t *testing.T, n *node) {
+				n.disk("nvme0n1", "A")
+				n.set("nvme0n1", "device/state", "live")
+				n.logKernel(c.log...)
+				n.fails("nvme0n1", c.errno)
+				n.start(Idle, "nvme0n1")
+				n.pass(2 * interval)
+				if v := n.Verdict("nvme0n1"); v.State != c.want || v.Condemned != (c.want == Failed) {
+					t.Errorf("got %+v", v)
+				}
+			})
+		})
+	}
+}
+
+func TestLockedDriveFailsOnlyUntilItIsUnlocked(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.disk("nvme0n1", "A")
+		n.fails("nvme0n1", unix.ENODATA)
+		n.logKernel(deniedStatus, mediumAtZero)
+		n.start(Idle, "nvme0n1")
+		if v := n.want("nvme0n1", Failed, ReasonReadFailed); v.Condemned || !strings.Contains(v.Reasons[0].Text, "locked") {
+			t.Errorf("got %+v", v)
+		}
+		n.fails("nvme0n1", 0)
+		n.pass(quiet + 2*interval)
+		n.want("nvme0n1", Healthy)
+	})
 }

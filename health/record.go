@@ -25,6 +25,8 @@ type record struct {
 	// flight, and overdue once it is past its deadline.
 	asked           time.Time
 	asking, overdue bool
+	// backoff is how long a disk that has shown no SMART is left alone.
+	backoff time.Duration
 
 	born, goodRead, goodSMART time.Time
 	ioErrors                  int64

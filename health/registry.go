@@ -18,7 +18,7 @@ type registry struct {
 	stored bool
 
 	// mu guards what follows, and all volumes, targets and records. It is never
-	// held during IO. Every method but config needs it.
+	// held during IO. Every method but config and locked needs it.
 	mu      sync.Mutex
 	cfg     Config
 	volumes map[string]*volume
@@ -40,6 +40,12 @@ func newRegistry(cfg Config, stored bool) *registry {
 	}
 	reg.cap = predictionCap{reg: reg, predicted: map[*record]struct{}{}}
 	return reg
+}
+
+func (reg *registry) locked(do func()) {
+	reg.mu.Lock()
+	defer reg.mu.Unlock()
+	do()
 }
 
 func (reg *registry) config() Config {
@@ -98,6 +104,9 @@ func (reg *registry) target(key targetKey, d *discovery.BlockDevice) *target {
 	if t.isDisk() {
 		t.facts.SMART = &r.smart
 		r.id, r.name = d.Disk, d.Name
+		if r.smart.Unsupported() {
+			r.asked = time.Time{} // it may have moved to a controller that passes the commands on
+		}
 	}
 	if r.targets = append(r.targets, t); r.physical && len(r.targets) == 1 {
 		reg.cap.addDisk()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
@@ -85,18 +86,16 @@ func (s *scheduler) round(ctx context.Context, t *target) {
 	if !ok {
 		return
 	}
-	deadline := time.AfterFunc(p.cfg.Timeout, func() {
-		s.reg.mu.Lock()
-		defer s.reg.mu.Unlock()
-		s.checkDeadline(t)
+	probe := kernel.Start(func() sighting {
+		if t.key.filesystem != "" {
+			return s.prober.filesystem(p, &t.probe)
+		}
+		return s.prober.device(ctx, p, &t.probe)
 	})
-	var seen sighting
-	if t.key.filesystem != "" {
-		seen = s.prober.filesystem(p, &t.probe)
-	} else {
-		seen = s.prober.device(ctx, p, &t.probe)
+	if _, answered := probe.Within(p.cfg.Timeout); !answered {
+		s.reg.locked(func() { s.checkDeadline(t) })
 	}
-	deadline.Stop()
+	seen := probe.Wait()
 	if ctx.Err() == nil && s.report(t, p, seen) {
 		s.smart.ask(ctx, t, seen)
 	}
@@ -105,7 +104,7 @@ func (s *scheduler) round(ctx context.Context, t *target) {
 // plan is what a round needs to know, copied out from under the lock.
 type plan struct {
 	cfg        Config
-	attachment blockdev.Attachment
+	attachment discovery.Attachment
 	volume     discovery.Volume
 	position   KernelPosition
 	suspect    discovery.Extent
@@ -126,7 +125,7 @@ func (s *scheduler) plan(t *target) (plan, bool) {
 		t.suspect = h.Suspect
 	}
 	p := plan{
-		cfg: s.reg.cfg, attachment: blockdev.Attachment{Device: t.device, Seq: t.attachment.Seq},
+		cfg: s.reg.cfg, attachment: discovery.Attachment{Device: t.device, Seq: t.attachment.Seq},
 		volume: user.seen, suspect: t.suspect, read: s.readDue(t, user),
 		wiping: t.uses[Wiping] > 0 || time.Since(t.wipedUntil) < s.reg.cfg.Interval, erasing: t.erasing(s.reg.cfg.Interval),
 	}

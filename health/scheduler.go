@@ -3,6 +3,8 @@ package health
 import (
 	"context"
 	"time"
+
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // scheduler decides when each target gets a round of probes, and carries what
@@ -78,14 +80,9 @@ func (s *scheduler) dispatch(ctx context.Context, targets []*target, patience ti
 		if !s.reserve(t) {
 			continue
 		}
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
+		kernel.Start(func() struct{} {
 			s.round(ctx, t)
-		}()
-		select {
-		case <-done:
-		case <-time.After(patience):
-		}
+			return struct{}{}
+		}).Within(patience)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/health/internal/drive"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
@@ -22,11 +23,16 @@ type smartPoller struct {
 // smartRetry is how many intervals pass before a failed attempt is repeated.
 const smartRetry = 6
 
+// A disk with no SMART is asked half as often each time, down to once in
+// unsupportedRetry. Hyper-V's driver logs an error for each command that is refused.
+const unsupportedRetry = 24 * time.Hour
+
 func (r *record) smartDue(cfg Config) bool {
 	period := cfg.SMARTInterval
 	if slices.ContainsFunc(r.smart.Members, func(m policy.Member) bool { return m.Err != nil && !m.Unsupported() }) {
 		period = min(period, smartRetry*cfg.Interval)
 	}
+	period = max(period, r.backoff)
 	// Half an interval's slack keeps a due time from just missing a sweep.
 	return !r.asking && time.Since(r.asked) >= period-cfg.Interval/2
 }
@@ -35,46 +41,31 @@ func (r *record) smartDue(cfg Config) bool {
 func (p *smartPoller) ask(ctx context.Context, t *target, seen sighting) {
 	cfg, r := p.reg.config(), t.record
 	rule, external := cfg.Smartctl.ruleFor(seen.attachment.Device.Disk)
-	ended := false
-	unlessEnded := func(limit time.Duration, do func()) *time.Timer {
-		return time.AfterFunc(limit, func() {
-			p.reg.mu.Lock()
-			defer p.reg.mu.Unlock()
-			if !ended {
-				do()
-			}
-		})
+	call := kernel.Start(func() []policy.Member {
+		if external {
+			return askSmartctl(ctx, cfg, rule, seen)
+		}
+		return []policy.Member{p.askDrive(ctx, seen)}
+	})
+	if _, answered := call.Within(cfg.Timeout); !answered {
+		p.reg.locked(func() { r.overdue = true })
 	}
-	overdue := unlessEnded(cfg.Timeout, func() { r.overdue = true })
 	// Each run of smartctl has a deadline of its own, but one that is stuck in
 	// the kernel outlives it.
 	patience := cfg.Timeout * time.Duration(max(1, len(rule.Types)))
-	deadline := unlessEnded(patience, func() {
-		if !external || len(r.smart.Members) == 0 {
-			p.take(t, []policy.Member{{Err: fmt.Errorf("no answer within %s", patience)}})
-		}
-	})
-	var members []policy.Member
-	switch {
-	case external:
-		members = askSmartctl(ctx, cfg, rule, seen)
-	case seen.standby:
-		members = []policy.Member{{Err: fact.ErrStandby}}
-	default:
-		report, err := p.drives.report(seen.attachment)
-		// One command may meet a reset or a unit attention.
-		if err != nil && !errors.Is(err, fact.ErrUnsupported) && ctx.Err() == nil {
-			report, err = p.drives.report(seen.attachment)
-		}
-		members = []policy.Member{{Report: report, Err: err}}
+	if _, answered := call.Within(patience); !answered {
+		p.reg.locked(func() {
+			if !external || len(r.smart.Members) == 0 {
+				p.take(t, []policy.Member{{Err: fmt.Errorf("no answer within %s", patience)}})
+			}
+		})
 	}
-	overdue.Stop()
-	deadline.Stop()
+	members := call.Wait()
 	held := seen.attachment.Holds()
 
 	p.reg.mu.Lock()
 	defer p.reg.mu.Unlock()
-	ended, r.asking = true, false
+	r.asking = false
 	if !held || ctx.Err() != nil {
 		r.asked = time.Time{}
 		return
@@ -84,6 +75,18 @@ func (p *smartPoller) ask(ctx context.Context, t *target, seen sighting) {
 	}
 	r.smart.Redundancy = rule.Redundancy
 	p.take(t, members)
+}
+
+func (p *smartPoller) askDrive(ctx context.Context, seen sighting) policy.Member {
+	if seen.standby {
+		return policy.Member{Err: fact.ErrStandby}
+	}
+	report, err := p.drives.report(seen.attachment)
+	// One command may meet a reset or a unit attention.
+	if err != nil && !errors.Is(err, fact.ErrUnsupported) && ctx.Err() == nil {
+		report, err = p.drives.report(seen.attachment)
+	}
+	return policy.Member{Report: report, Err: err}
 }
 
 func askSmartctl(ctx context.Context, cfg Config, rule SmartctlDisk, seen sighting) []policy.Member {
@@ -122,7 +125,11 @@ func (p *smartPoller) take(t *target, members []policy.Member) {
 			next.Report = r.smart.Members[last].Report
 		}
 	}
-	r.smart.Members = members
+	if r.smart.Members = members; r.smart.Unsupported() {
+		r.backoff = min(max(2*r.backoff, p.reg.cfg.SMARTInterval), unsupportedRetry)
+	} else {
+		r.backoff = 0
+	}
 	for _, path := range r.targets {
 		if path.isDisk() && path.answered {
 			p.reg.settle(path)

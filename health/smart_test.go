@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
@@ -16,10 +17,28 @@ func TestBusyDiskIsNotAskedWhetherItSleeps(t *testing.T) {
 	n.disk("sda", "A")
 	for inFlight, want := range []bool{true, false} {
 		n.set("sda", "queue/rotational", "1", "stat", fmt.Sprintf("9 0 0 0 9 0 0 0 %d 0 0", inFlight))
-		if got := mayBeAsleep(n.volumeOn("sda").Device); got != want {
+		if got := (&prober{sysfs: blockdev.NewSysfs(n.host)}).mayBeAsleep(n.volumeOn("sda").Device); got != want {
 			t.Errorf("with %d requests in flight it is asked: %t", inFlight, got)
 		}
 	}
+}
+
+// Hyper-V's driver logs an error for each command that a disk refuses.
+func TestVirtualDiskIsSeldomAskedAgainForWhatItLacks(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.disk("sda", "A")
+		n.set("sda", "queue/rotational", "1")
+		n.with("sda", func(s *script) { s.refusesPower = true })
+		n.cfg.Interval = 5 * time.Minute
+		n.start(Claimed, "sda")
+		n.pass(24 * time.Hour)
+		if s := n.seen("sda"); s.reports != 9 || s.powerQuestions != 1 {
+			t.Errorf("it was asked for %d reports and %d power states", s.reports, s.powerQuestions)
+		}
+		n.reports("sda", &fact.Report{Verdict: fact.Failing})
+		n.pass(unsupportedRetry)
+		n.want("sda", Failed, ReasonDriveVerdict)
+	})
 }
 
 func TestSleepingDiskIsLeftAloneAndKeepsItsVerdict(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
@@ -38,7 +37,7 @@ type target struct {
 	probe probeState
 	// read is when the device was last read.
 	read       time.Time
-	attachment blockdev.Attachment
+	attachment discovery.Attachment
 	suspect    discovery.Extent
 	// pardoned is when Accept was called, until a fresh round has followed.
 	pardoned   time.Time

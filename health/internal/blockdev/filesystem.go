@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
@@ -30,8 +31,8 @@ func ReadFilesystem(host discovery.Host, v discovery.Volume) fact.Filesystem {
 	mountedWritable := len(v.Mount.Options) > 0 && v.Mount.Options[0] == "rw"
 	fs.ReadOnly = mountedWritable && unix.Statfs(v.Path, &stat) == nil && stat.Flags&unix.ST_RDONLY != 0
 	if v.Device != nil && strings.HasPrefix(v.Mount.Type, "ext") {
-		fs.Errors = Number(host.Sys+"/fs/ext4/"+v.Device.Name, "errors_count")
-		options := strings.Fields(Attribute(host.Proc+"/fs/ext4/"+v.Device.Name, "options"))
+		fs.Errors = kernel.Number(host.Sys+"/fs/ext4/"+v.Device.Name, "errors_count")
+		options := strings.Fields(kernel.Attribute(host.Proc+"/fs/ext4/"+v.Device.Name, "options"))
 		fs.ReadOnly = fs.ReadOnly || slices.Contains(options, "emergency_ro")
 	}
 	return fs

@@ -12,36 +12,6 @@ import (
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
-// ErrGone means that the device has left, or that another has its name.
-var ErrGone = errors.New("the device is gone")
-
-// Attachment is one stay of a disk under one kernel name.
-type Attachment struct {
-	Device *discovery.BlockDevice
-	// Seq is the kernel's diskseq. It is 0 until Confirm, and before Linux 5.15.
-	Seq int64
-}
-
-// Confirm gives the present attachment of the same disk under the same name,
-// or ErrGone. An unchanged diskseq is proof enough, so a dying disk that has
-// lost its identifiers is still known.
-func (a Attachment) Confirm() (Attachment, error) {
-	seq := Number(a.Device.SysDir, "diskseq")
-	if seq != 0 && seq == a.Seq {
-		return a, nil
-	}
-	if !bearsIdentity(a.Device) || Number(a.Device.SysDir, "diskseq") != seq {
-		return a, ErrGone
-	}
-	return Attachment{a.Device, seq}, nil
-}
-
-// Holds reports whether this very attachment is still there.
-func (a Attachment) Holds() bool {
-	now, err := a.Confirm()
-	return err == nil && now.Seq == a.Seq
-}
-
 // Handle is an open descriptor on a confirmed attachment.
 type Handle struct {
 	FD int
@@ -53,23 +23,15 @@ type Handle struct {
 const pageSize = 4096
 
 // With runs use on a descriptor that it closes afterwards.
-func (a Attachment) With(use func(Handle) error) error {
+func With(a discovery.Attachment, use func(Handle) error) error {
 	d := a.Device
 	fd, err := unix.Open(d.Node, unix.O_RDONLY|unix.O_DIRECT|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("cannot open %s: %w", d.Node, err)
 	}
 	defer func() { _ = unix.Close(fd) }() // it was only read
-	var st unix.Stat_t
-	if err := unix.Fstat(fd, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFBLK || st.Rdev != unix.Mkdev(d.Num.Major, d.Num.Minor) {
-		return fmt.Errorf("%s is not device %s; mount the node's /dev there", d.Node, d.Num)
-	}
-	if seq, err := unix.IoctlGetInt(fd, unix.BLKGETDISKSEQ); err == nil && a.Seq != 0 {
-		if int64(seq) != a.Seq {
-			return ErrGone
-		}
-	} else if !bearsIdentity(d) {
-		return ErrGone
+	if err := a.Verify(fd); err != nil {
+		return err
 	}
 	size, seekErr := unix.Seek(fd, 0, io.SeekEnd)
 	block, blockErr := unix.IoctlGetUint32(fd, unix.BLKSSZGET)

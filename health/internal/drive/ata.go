@@ -60,10 +60,13 @@ func ataRegisters(t transport, command, feature uint8) (registers, error) {
 	}
 }
 
-func ataStandby(t transport) bool {
+func ataAwake(t transport) error {
 	const standbyZ, standbyY = 0x00, 0x01
 	regs, err := ataRegisters(t, ataCheckPowerMode, 0)
-	return err == nil && (regs.count == standbyZ || regs.count == standbyY)
+	if err == nil && (regs.count == standbyZ || regs.count == standbyY) {
+		return fact.ErrStandby
+	}
+	return err
 }
 
 func ataVerdict(t transport) (fact.Verdict, error) {

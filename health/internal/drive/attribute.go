@@ -12,11 +12,11 @@ var counterAttributes = map[uint8]struct {
 	counter fact.Counter
 	words   []string
 }{
-	5:   {fact.Reallocated, []string{"realloc", "retire", "bad", "remap"}},
-	187: {fact.Uncorrectable, []string{"unc"}},
+	5:   {fact.Reallocated, []string{"realloc", "retire", "retried", "bad", "remap"}},
+	187: {fact.Uncorrectable, []string{"unc", "_ue_"}},
 	188: {fact.CommandTimeouts, []string{"timeout"}},
 	197: {fact.Pending, []string{"pending"}},
-	198: {fact.OfflineUncorrectable, []string{"unc"}},
+	198: {fact.OfflineUncorrectable, []string{"unc", "uerr"}},
 	199: {fact.LinkErrors, []string{"crc"}},
 }
 

@@ -185,6 +185,22 @@ func TestATA(t *testing.T) {
 	}
 }
 
+func TestAttributesAreCountedByTheirNames(t *testing.T) {
+	for id, names := range map[uint8]map[string]bool{
+		5:   {"Retried_Blk_Ct": true, "Retired_Block_Count": true, "New_Bad_Blk_Count": true},
+		187: {"Reported_UE_Counts": true, "Total_Unc_NAND_Reads": true, "Unknown_JMF_Attribute": false},
+		197: {"Total_Pending_Sectors": true, "Not_In_Use": false, "ECC_Error_Count": false},
+		198: {"Offline_UErr_Media_Scan": true, "Host_Reads_GiB": false, "Read_Sectors_Tot_Ct": false},
+	} {
+		for name, counted := range names {
+			var r fact.Report
+			if takeAttributes(&r, []fact.Attribute{{ID: id, Name: name, Raw: 9}}); (r.Counters[counterAttributes[id].counter] == 9) != counted {
+				t.Errorf("attribute %d named %s gave %v", id, name, r.Counters)
+			}
+		}
+	}
+}
+
 func TestATACommandBytes(t *testing.T) {
 	for want, got := range map[string][]byte{
 		"85062c00da00000000004f00c200b000": ataCommand(ataSMART, smartReturnStatus, 0, false),
@@ -260,7 +276,7 @@ func TestATARegisters(t *testing.T) {
 	} {
 		disk := recording{"ata b0 da": {sense: c.sense}, "ata e5 00": {sense: c.sense}}
 		verdict, _ := ataVerdict(disk)
-		if standby := ataStandby(disk); verdict != c.verdict || standby != c.standby {
+		if standby := errors.Is(ataAwake(disk), fact.ErrStandby); verdict != c.verdict || standby != c.standby {
 			t.Errorf("%s: verdict %d, standby %t", name, verdict, standby)
 		}
 	}
@@ -326,8 +342,11 @@ func TestSCSIFaults(t *testing.T) {
 }
 
 func TestSCSIStandby(t *testing.T) {
+	if err := scsiAwake(recording{}); !errors.Is(err, fact.ErrUnsupported) {
+		t.Errorf("a disk that refuses the question gave %v", err)
+	}
 	for codes, want := range map[[3]byte]bool{{0, 0x5e, 2}: true, {0, 0x5e, 0x0a}: true, {2, 4, 2}: true, {0, 0x5e, 1}: false, {}: false} {
-		if got := scsiStandby(recording{"op 03": {data: fixedSense(codes[0], codes[1], codes[2])}}); got != want {
+		if got := errors.Is(scsiAwake(recording{"op 03": {data: fixedSense(codes[0], codes[1], codes[2])}}), fact.ErrStandby); got != want {
 			t.Errorf("%x gave %t", codes, got)
 		}
 	}
@@ -380,5 +399,5 @@ func FuzzATA(f *testing.F) {
 }
 
 func FuzzSCSI(f *testing.F) {
-	fuzzReplies(f, sasDisk, func(disk recording) (*fact.Report, error) { return readSCSI(disk, scsiStandby(disk)) })
+	fuzzReplies(f, sasDisk, func(disk recording) (*fact.Report, error) { return readSCSI(disk, scsiAwake(disk) == nil) })
 }

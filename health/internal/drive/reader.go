@@ -1,6 +1,7 @@
 package drive
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -21,21 +22,21 @@ func Speaks(d *discovery.BlockDevice) bool {
 	}
 }
 
-// CanSleep reports whether InStandby has anything to ask the disk.
+// CanSleep reports whether Awake has anything to ask the disk.
 func CanSleep(d *discovery.BlockDevice) bool {
 	return d.Rotational && Speaks(d) && d.Transport != discovery.TransportNVMe
 }
 
-// InStandby asks a rotating disk whether it has stopped, without starting it.
-// One that does not tell counts as awake.
-func InStandby(fd int, d *discovery.BlockDevice) bool {
+// Awake asks a rotating disk whether it has stopped, without starting it. It
+// gives fact.ErrStandby if so, and fact.ErrUnsupported if the disk lacks the command.
+func Awake(fd int, d *discovery.BlockDevice) error {
 	switch {
 	case !CanSleep(d):
-		return false
+		return nil
 	case d.Transport == discovery.TransportSATA:
-		return ataStandby(descriptor(fd))
+		return ataAwake(descriptor(fd))
 	default:
-		return scsiStandby(descriptor(fd))
+		return scsiAwake(descriptor(fd))
 	}
 }
 
@@ -51,7 +52,7 @@ func (r *Reader) Read(fd int, d *discovery.BlockDevice) (*fact.Report, error) {
 	switch {
 	case d.Transport == discovery.TransportNVMe:
 		return readNVMe(descriptor(fd))
-	case InStandby(fd, d):
+	case errors.Is(Awake(fd, d), fact.ErrStandby):
 		return nil, fact.ErrStandby
 	case d.Transport == discovery.TransportSATA:
 		return readATA(descriptor(fd), d.Rotational, func(model string) (map[uint8]string, error) { return r.namesOf(fd, model) })

@@ -1,6 +1,7 @@
 package drive
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -69,16 +70,19 @@ func requestSense() (cdb []byte, size int) {
 	return []byte{0: opRequestSense, 4: room, 5: 0}, room
 }
 
-func scsiStandby(t transport) bool {
+func scsiAwake(t transport) error {
 	const ascLowPower, ascNotReady, ascqNeedsStart = 0x5e, 0x04, 0x02
 	reply, err := t.scsi(requestSense())
 	if err != nil || len(reply.sense) > 0 {
-		return false
+		return cmp.Or(err, reply.sense.err())
 	}
 	// The other low power conditions are idle ones, with the platters turning.
 	standby := []uint8{0x02, 0x04, 0x09, 0x0a, 0x43}
 	key, asc, ascq := sense(reply.data).codes()
-	return asc == ascLowPower && slices.Contains(standby, ascq) || key == keyNotReady && asc == ascNotReady && ascq == ascqNeedsStart
+	if asc == ascLowPower && slices.Contains(standby, ascq) || key == keyNotReady && asc == ascNotReady && ascq == ascqNeedsStart {
+		return fact.ErrStandby
+	}
+	return nil
 }
 
 // logPage gives a page's body. It asks for the length first, since some drives

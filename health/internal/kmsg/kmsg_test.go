@@ -3,19 +3,22 @@ package kmsg
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
 var lines = map[string]Record{
+	"nvme2c5n1: Read(0x2) @ LBA 0, 8 blocks, Access Denied (sct 0x2 / sc 0x86) DNR ":                  {Kind: DenialStatus, Device: "nvme2n1"},
+	"nvme0n1: I/O Cmd(0x2) @ LBA 500000, 8 blocks, I/O Error (sct 0x2 / sc 0x81) ":                    {Kind: FaultStatus, Device: "nvme0n1"},
 	"I/O error, dev sda, sector 8 op 0x0:(READ) flags 0x0 phys_seg 1 prio class 2":                    {Kind: IOError, Device: "sda", Sector: 8},
 	"blk_update_request: I/O error, dev sdab, sector 9":                                               {Kind: IOError, Device: "sdab", Sector: 9},
 	"print_req_error: critical medium error, dev sdc, sector 4656 flags 0":                            {Kind: MediumError, Device: "sdc", Sector: 4656},
 	"critical medium error, dev nvme1c3n2, sector 6 op 0x1:(WRITE) flags 0x8800":                      {Kind: MediumError, Device: "nvme1n2", Sector: 6},
 	"I/O error, dev loop3, sector 0 op 0x9:(WRITE_ZEROES) flags 0x8000000":                            {Device: "loop3"},
 	"critical target error, dev sda, sector 0 op 0x3:(DISCARD) flags 0x0":                             {Device: "sda"},
-	"print_req_error: critical target error, dev sda, sector 0":                                       {Device: "sda"},
+	"print_req_error: critical target error, dev sda, sector 0":                                       {Kind: TargetError, Device: "sda"},
 	"critical space allocation error, dev sda, sector 0 op 0x1:(WRITE)":                               {Device: "sda"},
 	"sd 7:0:0:0: [sdc] tag#10 Sense Key : Medium Error [current] \n SUBSYSTEM=scsi":                   {Kind: MediumSense, Device: "sdc"},
 	"sd 7:0:0:0: [sdc] tag#10 Sense Key : Recovered Error [current] ":                                 {},
@@ -62,6 +65,30 @@ func TestMediumErrorOfLibataIsKnownByItsSenseAndSurvivesAFlood(t *testing.T) {
 	faults := l.Faults("sda", 0, l.Poll())
 	if len(faults) != perDevice || faults[0].Kind != MediumError || faults[0].Sector != 8 || faults[1].Kind != IOError {
 		t.Errorf("%d faults, beginning with %+v", len(faults), faults[:2])
+	}
+}
+
+func TestErrorIsReadInTheLightOfTheDrivesReason(t *testing.T) {
+	const (
+		locked, bad   = "nvme0n1: I/O Cmd(0x2) @ LBA 0, 8 blocks, I/O Error (sct 0x2 / sc 0x86) DNR", "nvme0n1: I/O Cmd(0x2) @ LBA 0, 8 blocks, I/O Error (sct 0x2 / sc 0x81)"
+		medium        = "critical medium error, dev nvme0n1, sector 0 op 0x0:(READ)"
+		sense, target = "sd 0:0:0:0: [sda] tag#1 Sense Key : ", "print_req_error: critical target error, dev sda, sector 8"
+	)
+	for name, c := range map[string]struct {
+		lines []string
+		want  []Kind
+	}{
+		"a locked drive, with one status dropped": {[]string{locked, medium, medium}, []Kind{Denied, Denied}},
+		"a bad sector after it was unlocked":      {[]string{locked, medium, bad, medium}, []Kind{Denied, MediumError}},
+		"a hardware error before Linux 5.3":       {[]string{sense + "Hardware Error [current]", target, target}, []Kind{IOError}},
+		"the same with no names for sense keys":   {[]string{sense + "0x4 [current]", target}, []Kind{IOError}},
+		"a refused discard before Linux 5.3":      {[]string{sense + "Illegal Request [current]", target}, nil},
+	} {
+		l := logOf(c.lines...)
+		faults := append(l.Faults("sda", 0, l.Poll()), l.Faults("nvme0n1", 0, l.Poll())...)
+		if !slices.EqualFunc(faults, c.want, func(r Record, kind Kind) bool { return r.Kind == kind && !r.Unexplained }) {
+			t.Errorf("%s: got %+v, want the kinds %v", name, faults, c.want)
+		}
 	}
 }
 

@@ -32,8 +32,13 @@ type Log struct {
 }
 
 type deviceLog struct {
-	faults                    []Record
-	attached, stopped, blamed uint64
+	faults            []Record
+	attached, stopped uint64
+	// sense is the SCSI sense data that waits for its error.
+	sense Record
+	// status is the kind of the latest NVMe status. It stands until the next, since
+	// the kernel's rate limit may drop a status and let its error through.
+	status Kind
 }
 
 // Open starts at the oldest record that the kernel has.
@@ -100,13 +105,14 @@ func (l *Log) add(r Record) {
 		d.stopped = r.Seq
 	case FilesystemMounted:
 		d.stopped = 0
-	case MediumSense:
-		d.blamed = r.Seq
+	case MediumSense, HardwareSense:
+		d.sense = r
+	case FaultStatus, DenialStatus:
+		d.status = r.Kind
 	default:
-		if r.Kind == IOError && d.blamed != 0 && r.Seq-d.blamed <= senseReach {
-			r.Kind = MediumError
+		if r = d.explain(r); r.Kind == TargetError {
+			return
 		}
-		d.blamed = 0
 		if len(d.faults) == perDevice {
 			// A flood of lesser errors must not push out the last medium error.
 			oldest := 0
@@ -117,6 +123,32 @@ func (l *Log) add(r Record) {
 		}
 		d.faults = append(d.faults, r)
 	}
+}
+
+// explain reads an error in the light of the reason that the drive gave for it.
+func (d *deviceLog) explain(r Record) Record {
+	sense := d.sense
+	if d.sense = (Record{}); r.Seq-sense.Seq > senseReach {
+		sense.Kind = Other
+	}
+	switch {
+	case r.Kind == IOError && sense.Kind == MediumSense:
+		r.Kind = MediumError
+	case r.Kind == TargetError && sense.Kind == HardwareSense:
+		r.Kind = IOError
+	case r.Kind == MediumError && d.status == DenialStatus:
+		r.Kind = Denied
+	}
+	r.Unexplained = r.Unexplained && d.status == Other
+	return r
+}
+
+// Denies reports whether the latest request that an NVMe namespace failed was
+// denied, and did not meet a fault.
+func (l *Log) Denies(name string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.device(name).status == DenialStatus
 }
 
 func isMedium(r Record) bool { return r.Kind == MediumError }

@@ -24,6 +24,17 @@ const (
 	// MediumSense is the drive's reason for the error that is logged next.
 	// libata reports a bad sector as a plain IO error, after one of these.
 	MediumSense
+	// HardwareSense is the same for a fault of the drive's hardware.
+	HardwareSense
+	// TargetError is a refusal of an operation that a kernel before 5.3 does not
+	// name. It is most often a discard, so it counts only after a HardwareSense.
+	TargetError
+	// FaultStatus and DenialStatus are an NVMe drive's reason for the error that is
+	// logged next. Linux calls a denial, such as a locked drive's, a medium error.
+	FaultStatus
+	DenialStatus
+	// Denied is a request that failed for such a denial.
+	Denied
 	// Timeout is a command that an NVMe controller did not answer in time.
 	Timeout
 	// Attached is a disk taking a name: earlier records are about another.
@@ -48,15 +59,19 @@ type Record struct {
 	Device string
 	// Sector is in units of 512 bytes.
 	Sector uint64
+	// Unexplained marks an NVMe read's medium error that came with no status.
+	Unexplained bool
 }
 
 var (
 	// blk_print_req_error in block/blk-mq.c, and its forms in older kernels.
 	blockError = regexp.MustCompile(`^(?:blk_update_request: |print_req_error: )?([A-Za-z/ ]+) error, dev ([\w!-]{1,32}), sector (\d+)(?: op 0x[0-9a-f]+:\((\w+)\))?`)
 	nvmeLine   = regexp.MustCompile(`^nvme (nvme\d{1,9}): (?:(I/O .*QID [1-9]\d* timeout|controller is down)|pci function|new ctrl|rescanning namespaces)`)
+	// nvme_log_error in drivers/nvme/host/core.c, from Linux 5.18.
+	nvmeStatus = regexp.MustCompile(`^(nvme[\dcn]{3,28}): [\w/ ]+\(0x[0-9a-f]+\) @ LBA .*\(sct 0x([0-7]) / sc 0x([0-9a-f]{1,2})\)`)
 	nvmePath   = regexp.MustCompile(`^(nvme\d+)c\d+(n\d+)$`)
 	capacity   = regexp.MustCompile(`^(?:sd|virtio_blk) \S+ \[(\w{1,32})\] (?:\d+ \d+-byte logical blocks|Attached SCSI)`)
-	senseKey   = regexp.MustCompile(`^sd \S+ \[(\w{1,32})\] +(?:tag#\d+ )?Sense Key : (?:Medium Error|0x3 )`)
+	senseKey   = regexp.MustCompile(`^sd \S+ \[(\w{1,32})\] +(?:tag#\d+ )?Sense Key : (?:(Medium Error|0x3 )|Hardware Error|0x4 )`)
 	ext4Line   = regexp.MustCompile(`^EXT4-fs \(([\w!-]{1,32})\): (?:(Remounting filesystem read-only)|mounted filesystem|unmounting filesystem)`)
 )
 
@@ -89,7 +104,12 @@ func Parse(raw string) (Record, bool) {
 func classify(line string) Record {
 	if m := blockError.FindStringSubmatch(line); m != nil {
 		sector, _ := strconv.ParseUint(m[3], 10, 64)
-		return Record{Kind: errorKind(m[1], m[4]), Device: nvmePath.ReplaceAllString(m[2], "$1$2"), Sector: sector}
+		r := Record{Kind: errorKind(m[1], m[4]), Device: nvmePath.ReplaceAllString(m[2], "$1$2"), Sector: sector}
+		r.Unexplained = r.Kind == MediumError && strings.HasPrefix(r.Device, "nvme") && (m[4] == "" || m[4] == "READ")
+		return r
+	}
+	if m := nvmeStatus.FindStringSubmatch(line); m != nil {
+		return Record{Kind: statusKind(m[2], m[3]), Device: nvmePath.ReplaceAllString(m[1], "$1$2")}
 	}
 	if m := nvmeLine.FindStringSubmatch(line); m != nil {
 		if m[2] != "" {
@@ -101,6 +121,9 @@ func classify(line string) Record {
 		return Record{Kind: Attached, Device: m[1]}
 	}
 	if m := senseKey.FindStringSubmatch(line); m != nil {
+		if m[2] == "" {
+			return Record{Kind: HardwareSense, Device: m[1]}
+		}
 		return Record{Kind: MediumSense, Device: m[1]}
 	}
 	if m := ext4Line.FindStringSubmatch(line); m != nil {
@@ -112,12 +135,23 @@ func classify(line string) Record {
 	return Record{}
 }
 
+// statusKind picks out the statuses that nvme_error_status maps to BLK_STS_MEDIUM
+// although the medium is sound.
+func statusKind(codeType, code string) Kind {
+	const readOnlyRange, compareFailure, accessDenied, unwrittenBlock = "1/82", "2/85", "2/86", "2/87"
+	switch codeType + "/" + code {
+	case readOnlyRange, compareFailure, accessDenied, unwrittenBlock:
+		return DenialStatus
+	default:
+		return FaultStatus
+	}
+}
+
 func errorKind(status, operation string) Kind {
-	// Sound disks refuse discards and zeroing. Kernels before 5.3 do not name
-	// the operation, and log such a refusal as a target error.
+	// Sound disks refuse discards and zeroing.
 	switch {
 	case operation == "" && status == "critical target":
-		return Other
+		return TargetError
 	case operation != "" && operation != "READ" && operation != "WRITE" && operation != "FLUSH":
 		return Other
 	}
