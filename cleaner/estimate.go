@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
@@ -15,7 +16,14 @@ func Estimate(v discovery.Volume, s Settings) time.Duration {
 		return 0
 	}
 	sweeps := map[Verify]float64{VerifyFull: 1, VerifySampled: 0.1}[s.Verify]
-	ladder := s.ladder()
+	// The devices are not asked, as that can block: a stack is taken to need writing.
+	var guess stack.Trust
+	if slices.ContainsFunc(v.Stack, func(d *discovery.BlockDevice) bool {
+		return d.Kind != discovery.KindDisk && d.Kind != discovery.KindPartition
+	}) {
+		guess = stack.Trust{NoOffload: "stacked", NoDiscard: "stacked"}
+	}
+	ladder := s.ladderFor(guess)
 	first := ladder[slices.IndexFunc(ladder, func(p primitive) bool { return p.offeredBy(v.Device) })]
 	if first.movesData() {
 		sweeps += float64(s.totalPasses())

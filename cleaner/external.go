@@ -39,6 +39,10 @@ func (w *deviceWipe) runExternal(ctx context.Context) (enough bool, err error) {
 	if !s.asksOnlyForZeros() || w.state.Primitive != "" {
 		return false, nil
 	}
+	if why := w.trust.NoDiscard; why != "" {
+		w.notify(NoticeFellBack, fmt.Sprintf("%s, so a read-back cannot show what %s did; the native wipe follows", why, name))
+		return false, nil
+	}
 	readBack := w.toVerify(s.Verify)
 	w.begin(StepVerifying, 0, readBack.Bytes())
 	err = w.watched(ctx, func(ctx context.Context) error {

@@ -5,8 +5,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"iter"
+	"slices"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
@@ -18,7 +20,9 @@ const (
 	unmap       primitive = "Unmap"
 	discard     primitive = "Discard"
 	writeZeroes primitive = "WriteZeroes"
-	write       primitive = "Write"
+	// scrub writes zeros over whatever does not read as zeros.
+	scrub primitive = "WriteUsed"
+	write primitive = "Write"
 )
 
 // ladder lists the primitives that the settings allow, fastest first.
@@ -29,13 +33,18 @@ func (s Settings) ladder() []primitive {
 	case s.Method == MethodZero:
 		return []primitive{writeZeroes, write}
 	case s.Method == MethodDiscard:
-		return []primitive{discard, unmap, writeZeroes, write}
+		return []primitive{discard, unmap, writeZeroes, scrub, write}
 	case s.Verify == VerifyFull:
-		return []primitive{unmap, discard, writeZeroes, write}
+		return []primitive{unmap, discard, writeZeroes, scrub, write}
 	default:
 		// A device may ignore any part of a discard; only a full read shows it.
-		return []primitive{unmap, writeZeroes, write}
+		return []primitive{unmap, writeZeroes, scrub, write}
 	}
+}
+
+// ladderFor leaves out what the stack cannot be trusted with.
+func (s Settings) ladderFor(t stack.Trust) []primitive {
+	return slices.DeleteFunc(s.ladder(), func(p primitive) bool { return p.distrust(t) != "" || p == scrub && !t.Sparse })
 }
 
 // totalPasses includes the last one, which always writes zeros.
@@ -53,15 +62,15 @@ func (p primitive) offeredBy(d *discovery.BlockDevice) bool {
 	}
 	discards := kernel.Number(d.SysDir, "queue/discard_max_bytes") > 0
 	zeroes := kernel.Number(d.SysDir, "queue/write_zeroes_max_bytes") > 0
-	return map[primitive]bool{unmap: discards && zeroes, discard: discards, writeZeroes: zeroes, write: true}[p]
+	return map[primitive]bool{unmap: discards && zeroes, discard: discards, writeZeroes: zeroes, scrub: true, write: true}[p]
 }
 
 // movesData is false where the device only changes its maps.
-func (p primitive) movesData() bool { return p == writeZeroes || p == write }
+func (p primitive) movesData() bool { return p != unmap && p != discard }
 
 // stride is one request's size. None can be interrupted, so each must be short.
 func (p primitive) stride() int64 {
-	return map[primitive]int64{unmap: 64 << 20, discard: 64 << 20, writeZeroes: 4 << 20, write: medium.Chunk}[p]
+	return map[primitive]int64{unmap: 64 << 20, discard: 64 << 20, scrub: medium.Chunk, writeZeroes: 4 << 20, write: medium.Chunk}[p]
 }
 
 func (p primitive) apply(ctx context.Context, m medium.Medium, spans iter.Seq[medium.Span], noise bool) error {
@@ -75,6 +84,8 @@ func (p primitive) apply(ctx context.Context, m medium.Medium, spans iter.Seq[me
 		return m.Discard(ctx, spans)
 	case writeZeroes:
 		return m.ZeroOut(ctx, spans)
+	case scrub:
+		return m.Scrub(ctx, spans)
 	case write:
 		if noise {
 			return m.Write(ctx, spans, medium.Noise(rand.Text()))

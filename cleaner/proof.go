@@ -16,7 +16,10 @@ const (
 	// LevelUnverified means that a discard or an External, neither of which
 	// promises zeros, succeeded and that the device was not read back.
 	LevelUnverified Level = "Unverified"
-	// LevelClear means that the device's normal interface gives only zeros.
+	// LevelZeroed means that the volume was zeroed, but that a layer below it may
+	// keep copies of the data. Proof.Remains says where.
+	LevelZeroed Level = "Zeroed"
+	// LevelClear means that the normal interface of each medium gives only zeros.
 	LevelClear Level = "Clear"
 	// LevelPurge adds that the drive reported a sanitize or cryptographic erase.
 	LevelPurge Level = "Purge"
@@ -38,6 +41,7 @@ type Report struct {
 type Proof struct {
 	report   Report
 	identity discovery.Identity
+	remains  string
 }
 
 // Report tells what was done.
@@ -45,3 +49,7 @@ func (p Proof) Report() Report { return p.report }
 
 // Identity tells which volume it was done to.
 func (p Proof) Identity() discovery.Identity { return p.identity }
+
+// Remains says where copies of the data may have stayed below the volume, such
+// as in a snapshot or a cache. It is empty if the wipe reached every medium.
+func (p Proof) Remains() string { return p.remains }

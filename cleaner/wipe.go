@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
@@ -40,7 +41,7 @@ func wipe(ctx context.Context, v *discovery.Opened, plan Plan, drive reachDrive)
 		return Proof{}, err
 	}
 	plan.Settings = plan.Settings.withDefaults()
-	j := &job{volume: v, plan: plan, drive: drive}
+	j := &job{volume: v, plan: plan, drive: drive, trust: trustIn(v.Volume())}
 	run := wipeDevice
 	if v.Volume().Identity.IsFilesystem() {
 		run = wipeFilesystem
@@ -55,7 +56,7 @@ func wipe(ctx context.Context, v *discovery.Opened, plan Plan, drive reachDrive)
 	if err != nil {
 		return Proof{}, err
 	}
-	return Proof{report: report, identity: v.Volume().Identity}, nil
+	return j.conclude(report), nil
 }
 
 // job is what wipes of both kinds share: the volume, and the way back to the
@@ -64,6 +65,7 @@ type job struct {
 	volume *discovery.Opened
 	plan   Plan
 	drive  reachDrive
+	trust  stack.Trust
 
 	callbacks sync.Mutex
 	progress  Progress

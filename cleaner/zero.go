@@ -12,10 +12,13 @@ import (
 )
 
 // zero goes down the ladder until a primitive leaves the device verified. It
-// steps down for a command that is unsupported or that left data, never for
+// steps down for a command that is refused or that left data, never for
 // an IO error: that is a fault to report, not to work around.
 func (w *deviceWipe) zero(ctx context.Context) error {
-	ladder := w.plan.Settings.ladder()
+	ladder := w.plan.Settings.ladderFor(w.trust)
+	if why := w.trust.NoDiscard; why != "" && w.plan.Settings.Method == MethodDiscard {
+		w.notify(NoticeFellBack, why+", so a discard would prove nothing and the device is zeroed instead")
+	}
 	if i := slices.Index(ladder, primitive(w.state.Primitive)); i >= 0 && w.resumable() {
 		w.notify(NoticeResumed, fmt.Sprintf("the wipe resumes at byte %d of pass %d", w.state.Offset, w.state.Pass+1))
 		err := w.attempt(ctx, ladder[i])
@@ -56,6 +59,9 @@ func (w *deviceWipe) attempt(ctx context.Context, p primitive) error {
 	if !p.offeredBy(w.volume.Volume().Device) {
 		return fmt.Errorf("%s: %w", p, errors.ErrUnsupported)
 	}
+	if p == write && w.trust.NoRoom != "" {
+		return errors.New(w.trust.NoRoom)
+	}
 	s, size := w.plan.Settings, w.medium.Size
 	last := s.totalPasses() - 1
 	// This process does not zero these bytes, and anyone may have written there.
@@ -92,7 +98,18 @@ func (w *deviceWipe) attempt(ctx context.Context, p primitive) error {
 		return err
 	}
 	w.finish(p)
+	if p == scrub {
+		w.giveBack(ctx)
+	}
 	return nil
+}
+
+// giveBack returns the zeroed blocks of a thin volume to their pool. It comes
+// after the read-back, which would otherwise see no medium.
+func (w *deviceWipe) giveBack(ctx context.Context) {
+	m := w.medium
+	m.Done = nil
+	_ = discard.apply(ctx, m, medium.Split(m.Whole().All(), discard.stride()), false) // they are zeros either way
 }
 
 func (w *deviceWipe) finish(p primitive) {

@@ -46,10 +46,49 @@ func (inv *Inventory) Candidates() []Candidate {
 	}
 	candidates := make([]Candidate, len(inv.Devices))
 	for i, d := range inv.Devices {
-		slices.SortStableFunc(names[d], func(a, b string) int { return cmp.Compare(linkRank(a), linkRank(b)) })
+		steady := inv.steadyName(d, names[d])
+		rank := func(name string) int {
+			if name == steady {
+				return -1
+			}
+			return linkRank(name)
+		}
+		slices.SortStableFunc(names[d], func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
 		candidates[i] = Candidate{Device: d, Names: names[d], Unfit: inv.unfit(d, names[d]), byID: byID}
 	}
 	return candidates
+}
+
+// steadyName finds the name of an NVMe namespace that is made of its drive's model
+// and serial number, if that can mean nothing else. The name made of an EUI is
+// worse: it goes when a kernel learns to distrust the drive, and of two drives
+// with one EUI it leads to whichever was probed first.
+func (inv *Inventory) steadyName(d *BlockDevice, names []string) string {
+	id := d.Disk
+	if d.Transport != TransportNVMe || d.Kind != KindDisk || len(inv.byKey[id.unitKey()]) != 1 {
+		return ""
+	}
+	ending := func(suffix string) string {
+		if i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, suffix) }); i >= 0 {
+			return names[i]
+		}
+		return ""
+	}
+	if name := ending(fmt.Sprintf("_%s_%d", id.Serial, id.Namespace)); name != "" {
+		return name
+	}
+	// An older udev leaves the namespace out. Its name is the lesser risk only on a
+	// drive with one namespace, beside a like drive whose EUI the kernel has dropped.
+	var sibling, dropped bool
+	for _, o := range inv.Devices {
+		if o != d && o.Kind == KindDisk && o.Disk.Model == id.Model {
+			sibling, dropped = sibling || o.Disk.Serial == id.Serial, dropped || madeUp(o.Disk.WWID) != madeUp(id.WWID)
+		}
+	}
+	if dropped && !sibling {
+		return ending("_" + id.Serial)
+	}
+	return ""
 }
 
 // linkRank prefers names made from a world-wide identifier. The name made of
@@ -86,6 +125,7 @@ func (inv *Inventory) unfit(d *BlockDevice, names []string) []string {
 	}
 	unfit(d.Removable, "it is removable")
 	unfit(d.ReadOnly, "it is read-only")
+	unfit(d.Zoned, "it is a host-managed zoned disk")
 	unfit(d.Size == 0, "it has no medium")
 	unfit(d.Disk.Weak, "it has no identifier of its own")
 	unfit(len(names) == 0 || linkRank(names[0]) == unusableRank, "udev has given it no name in /dev/disk/by-id")
@@ -107,7 +147,7 @@ var linkSuffix = regexp.MustCompile(`-dw[0-9a-f]{12}$`)
 func (c Candidate) LinkName() string {
 	disk := c.hardware().Disk
 	label := strings.Trim(unsafeInName.ReplaceAllString(disk.Model+"-"+disk.Serial, "-"), "-.")
-	digest := sha256.Sum256([]byte(c.Device.Disk.Key()))
+	digest := sha256.Sum256([]byte(c.Device.Disk.Key() + c.Device.Disk.Machine))
 	return fmt.Sprintf("%.80s-dw%x", cmp.Or(label, "disk"), digest[:6])
 }
 
@@ -131,9 +171,33 @@ func (c Candidate) Link(dir string) error {
 	return nil
 }
 
+// IsSelectorLink reports whether Link could have given an entry that name.
+func IsSelectorLink(name string) bool { return linkSuffix.MatchString(name) }
+
+// Mend makes path, a link that Link once made for this disk, lead to it through
+// the best name that it has now. The path is never missing meanwhile.
+func (c Candidate) Mend(path string) (changed bool, err error) {
+	if !IsSelectorLink(path) || len(c.Names) == 0 || linkRank(c.Names[0]) == unusableRank {
+		return false, nil
+	}
+	target := c.byID + "/" + c.Names[0]
+	if now, err := os.Readlink(path); now == target {
+		return false, nil
+	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return false, err
+	}
+	// Made in a directory, which is no volume, so that it cannot get a PV of its own.
+	dir, err := os.MkdirTemp(filepath.Dir(path), ".mending-")
+	if err != nil {
+		return false, err
+	}
+	err = errors.Join(os.Symlink(target, dir+"/link"), os.Rename(dir+"/link", path))
+	return err == nil, errors.Join(err, os.RemoveAll(dir))
+}
+
 // RemoveDeadLink removes path if Link made it and it leads nowhere.
 func RemoveDeadLink(path string) error {
-	if _, err := os.Stat(path); !linkSuffix.MatchString(path) || !errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(path); !IsSelectorLink(path) || !errors.Is(err, os.ErrNotExist) {
 		return nil
 	}
 	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {

@@ -37,6 +37,7 @@ const (
 	KindMapper    DeviceKind = "dm"
 	KindMultipath DeviceKind = "multipath"
 	KindRAID      DeviceKind = "md"
+	KindCache     DeviceKind = "bcache"
 )
 
 // BlockDevice is one device as one Inventory saw it. It is never changed
@@ -53,6 +54,8 @@ type BlockDevice struct {
 	Rotational   bool
 	Removable    bool
 	ReadOnly     bool
+	// Zoned is set for a host-managed zoned device, which takes writes only in order.
+	Zoned bool
 	// Region identifies the device; for a partition, Disk is its parent's.
 	Region
 	// Below is a partition's disk or a stacked device's members. Above is the
@@ -131,7 +134,7 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 		return nil
 	}
 	d.Rotational = kernel.Attribute(dir, "queue/rotational") == "1"
-	d.Kind = KindDisk
+	d.Kind, d.Zoned = KindDisk, kernel.Attribute(dir, "queue/zoned") == "host-managed"
 	id := readIdentifiers(name, dir, func() string { return d.ownSerial(serial) })
 	switch {
 	case strings.HasPrefix(name, "loop"):
@@ -145,6 +148,8 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 		id.Slot = "dm/" + Printable(kernel.Attribute(dir, "dm/name"))
 	case strings.HasPrefix(name, "md"):
 		d.Kind, id.Slot = KindRAID, "md/"+name
+	case strings.HasPrefix(name, "bcache"):
+		d.Kind, id.Slot = KindCache, bcacheSlot+strings.TrimPrefix(name, "bcache")
 	default:
 		d.Transport, d.Removable = transportOf(name, dir), kernel.Attribute(dir, "removable") == "1"
 		id.Slot = slotOf(strings.TrimPrefix(controllerPath(dir), h.Sys))
@@ -181,7 +186,7 @@ func (h Host) readPartitions(disk *BlockDevice) []*BlockDevice {
 			continue // gone while it was read; it must not pass for the whole disk
 		}
 		p.Kind, p.Transport, p.Rotational, p.Removable = KindPartition, disk.Transport, disk.Rotational, disk.Removable
-		p.attachment = disk.attachment
+		p.attachment, p.Zoned = disk.attachment, disk.Zoned
 		p.Region = Region{Disk: disk.Disk, Partition: Extent{start * sectorSize, p.Size}}
 		p.Below, disk.Above = []*BlockDevice{disk}, append(disk.Above, p)
 		parts = append(parts, p)

@@ -56,6 +56,8 @@ func (inv *Inventory) directHolders(d *BlockDevice) []Holder {
 		case KindMapper, KindMultipath:
 			name := strings.TrimPrefix(above.Disk.Slot, "dm/")
 			holders = append(holders, Holder{fmt.Sprintf("%s is held by the device-mapper map %q", d.Name, name), "dmsetup remove /dev/" + above.Name})
+		case KindCache:
+			holders = append(holders, Holder{d.Name + " is a member of " + above.Name, "echo 1 >/sys/block/" + above.Name + "/bcache/stop"})
 		case KindDisk, KindPartition:
 		}
 	}

@@ -7,111 +7,6 @@ import (
 	"strings"
 )
 
-// DiskID holds every identifier that one whole block device offers. It is
-// stored on PVs and in the ledger, so its JSON form is a released format.
-type DiskID struct {
-	NGUID     string `json:"nguid,omitempty"`
-	EUI       string `json:"eui,omitempty"`
-	WWID      string `json:"wwid,omitempty"`
-	Model     string `json:"model,omitempty"`
-	Serial    string `json:"serial,omitempty"`
-	Namespace int64  `json:"namespace,omitempty"`
-	DMUUID    string `json:"dmUUID,omitempty"`
-	MDUUID    string `json:"mdUUID,omitempty"`
-	// BackingFile and BackingOffset identify a loop device.
-	BackingFile   string `json:"backingFile,omitempty"`
-	BackingOffset int64  `json:"backingOffset,omitempty"`
-
-	// Weak marks a disk with no identifier, or with one that another disk on
-	// the node shares. The fields below are then the only evidence.
-	Weak bool `json:"weak,omitempty"`
-	// Slot is the disk's place in the sysfs device tree.
-	Slot    string `json:"slot,omitempty"`
-	Size    int64  `json:"size,omitempty"`
-	Boot    string `json:"boot,omitempty"`
-	DiskSeq int64  `json:"diskseq,omitempty"`
-}
-
-// identifiers lists the disk's identifiers, strongest first, each in a fixed
-// position; one that the disk lacks is empty.
-func (d DiskID) identifiers() [7]string {
-	named := func(kind, value string) string {
-		if value == "" {
-			return ""
-		}
-		return kind + ":" + value
-	}
-	var serial, file string
-	if d.Serial != "" {
-		serial = fmt.Sprintf("%s/%s/%d", d.Model, d.Serial, d.Namespace)
-	}
-	if file = d.BackingFile; d.BackingOffset != 0 {
-		file = fmt.Sprintf("%s@%d", file, d.BackingOffset)
-	}
-	return [...]string{
-		named("dm", d.DMUUID), named("md", d.MDUUID), named("file", file),
-		named("nguid", d.NGUID), named("eui", d.EUI), named("wwid", d.WWID), named("serial", serial),
-	}
-}
-
-func (d DiskID) strongest() string {
-	ids := d.identifiers()
-	return cmp.Or(ids[:]...)
-}
-
-// Key names the disk in metrics and file names. It is stable for as long as
-// the disk offers the same identifiers.
-func (d DiskID) Key() string {
-	switch id := d.strongest(); {
-	case id == "":
-		return "slot:" + d.Slot
-	case d.Weak:
-		return id + " slot:" + d.Slot
-	default:
-		return id
-	}
-}
-
-// lookupKeys gives keys of which two disks that match or overlap share one.
-func (d DiskID) lookupKeys() []string {
-	d.BackingOffset = 0
-	ids := d.identifiers()
-	keys := slices.DeleteFunc(ids[:], func(id string) bool { return id == "" })
-	if d.Slot != "" {
-		keys = append(keys, "slot:"+d.Slot)
-	}
-	return keys
-}
-
-// Matches reports whether both describe the same disk: their strongest common
-// identifier agrees and, if either is weak, so does all other evidence.
-func (d DiskID) Matches(o DiskID) bool {
-	mine, theirs := d.identifiers(), o.identifiers()
-	if d.Weak || o.Weak {
-		sameDisk := d.Size == o.Size
-		if d.Boot == o.Boot && d.Boot != "" && (d.DiskSeq != 0 || o.DiskSeq != 0) {
-			sameDisk = d.DiskSeq == o.DiskSeq // a virtual disk can grow in place
-		}
-		return mine == theirs && d.Slot == o.Slot && sameDisk
-	}
-	for i, id := range mine {
-		if id != "" && theirs[i] != "" {
-			// Bridges hand one placeholder WWID to every disk put behind them,
-			// so two different serial numbers overrule it.
-			return id == theirs[i] && (d.Serial == "" || o.Serial == "" || d.Serial == o.Serial)
-		}
-	}
-	return d == DiskID{} && o == DiskID{}
-}
-
-// resembles is the cautious twin of Matches: the two may be the same disk.
-func (d DiskID) resembles(o DiskID) bool {
-	if d == (DiskID{}) || o == (DiskID{}) {
-		return false
-	}
-	return d.Matches(o) || (d.Weak || o.Weak) && d.Slot == o.Slot
-}
-
 // Extent is a range of bytes on a disk.
 type Extent struct {
 	Start int64 `json:"start"`
@@ -153,8 +48,12 @@ func (r Region) intersects(o Region) bool {
 		return r.inBackingFile().intersects(o.inBackingFile())
 	}
 	// Equal in every identifier and in size: two paths to one LUN.
-	twoPaths := r.Disk.WWID != "" && r.Disk.identifiers() == o.Disk.identifiers() && r.Disk.Size == o.Disk.Size
+	twoPaths := r.Disk.WWID != "" && r.Disk.twinOf(o.Disk) && r.Disk.Size == o.Disk.Size
 	return (twoPaths || r.Disk.resembles(o.Disk)) && r.Partition.intersects(o.Partition)
+}
+
+func (r Region) mayIntersect(o Region) bool {
+	return r.Disk.mayBe(o.Disk) && r.Partition.intersects(o.Partition)
 }
 
 func (r Region) inBackingFile() Extent {
@@ -167,8 +66,8 @@ type Identity struct {
 	// Filesystem is set for a mount point only: on a device, kubelet and
 	// tenants rewrite those bytes.
 	Filesystem FilesystemID `json:"filesystem,omitzero"`
-	// Below lists what a dm, md or btrfs volume is built on. It takes no part
-	// in matching, but such a volume is not absent while any of it remains.
+	// Below lists what a dm, md or btrfs volume is built on. Such a volume is
+	// not absent while any of it remains.
 	Below []Region `json:"below,omitempty"`
 }
 
@@ -189,7 +88,37 @@ func (id Identity) Equal(o Identity) bool {
 
 // Matches reports whether both describe the same volume.
 func (id Identity) Matches(o Identity) bool {
-	return !id.IsZero() && id.matches(o.Region) && id.Filesystem.same(o.Filesystem) && id.Filesystem.Root == o.Filesystem.Root
+	return !id.IsZero() && id.matches(o.Region) && id.Filesystem.same(o.Filesystem) && id.Filesystem.Root == o.Filesystem.Root &&
+		(!id.unnamedArrays(o) || id.sharesMember(o))
+}
+
+// unnamedArrays holds for two md or bcache devices that nothing but their members
+// tells apart, since kernel names such as md126 and md127 change places.
+func (id Identity) unnamedArrays(o Identity) bool {
+	array := func(v Identity) bool {
+		return len(v.Below) > 0 && v.Disk.stacked() && !strings.HasPrefix(v.Disk.Slot, "dm/")
+	}
+	return array(id) && array(o) && (id.Disk.label() == "" || o.Disk.label() == "")
+}
+
+func (id Identity) sharesMember(o Identity) bool {
+	return slices.ContainsFunc(id.Below, func(r Region) bool { return slices.ContainsFunc(o.Below, r.matches) })
+}
+
+// MayOverlap reports whether the two would overlap if one is the other's disk,
+// array or filesystem under new identifiers. Two sound disks can look so, so it
+// means something only if one of the two cannot be found.
+func (id Identity) MayOverlap(o Identity) bool {
+	if a, b := id.Filesystem, o.Filesystem; id.IsFilesystem() && o.IsFilesystem() {
+		// The same filesystem, on whatever disk. Another one has none of its files.
+		if conflict(a.UUID, b.UUID) || a.Type != b.Type || !within(a.Root, b.Root) && !within(b.Root, a.Root) {
+			return false
+		} else if a.UUID != "" && a.UUID == b.UUID {
+			return !id.matches(o.Region)
+		}
+	}
+	return id.mayIntersect(o.Region) || slices.ContainsFunc(o.Below, id.mayIntersect) || slices.ContainsFunc(id.Below, o.mayIntersect) ||
+		id.unnamedArrays(o) && id.sharesMember(o) && !id.Disk.Matches(o.Disk)
 }
 
 // Overlaps reports whether writing to one volume can change the other. Two
@@ -224,8 +153,7 @@ func (id Identity) Hardware() []DiskID {
 	var disks []DiskID
 	for _, r := range append([]Region{id.Region}, id.Below...) {
 		d := r.Disk
-		stacked := strings.HasPrefix(d.Slot, "dm/") || strings.HasPrefix(d.Slot, "md/")
-		if d != (DiskID{}) && !stacked && !slices.ContainsFunc(disks, d.Matches) {
+		if d != (DiskID{}) && !d.stacked() && !slices.ContainsFunc(disks, d.Matches) {
 			disks = append(disks, d)
 		}
 	}
@@ -246,7 +174,10 @@ func (id Identity) String() string {
 	if id.Partition != (Extent{}) {
 		text += fmt.Sprintf("partition at byte %d of ", id.Partition.Start)
 	}
-	return text + id.Disk.Key()
+	if text += cmp.Or(id.Disk.Label, id.Disk.Key()); id.Disk.Machine != "" {
+		text += " of machine " + id.Disk.Machine
+	}
+	return text
 }
 
 // within reports whether path is dir or lies below it.

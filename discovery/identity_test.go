@@ -109,7 +109,8 @@ func anyIdentity(t *rapid.T) Identity {
 		if r.Disk.Size = 4 + number(1); number(3) == 0 {
 			r.Disk.BackingFile, r.Disk.BackingOffset = pick("f", "g"), 3*number(2)
 		} else {
-			r.Disk.WWID, r.Disk.Serial, r.Disk.Slot = pick("", "w", "x"), pick("", "s", "t"), pick("a", "b")
+			r.Disk.WWID, r.Disk.Serial, r.Disk.Slot = pick("", "w", "x", "nvme.1"), pick("", "s", "t"), pick("a", "b")
+			r.Disk.Machine, r.Disk.Label = pick("", "", "m", "n"), pick("", "", "", "zvol:a", "zvol:b")
 			r.Disk.Weak = r.Disk.strongest() == "" || number(3) == 0
 		}
 		if number(1) == 0 {
@@ -144,7 +145,7 @@ func TestIndexFindsExactlyWhatOverlaps(t *testing.T) {
 			name, id := fmt.Sprint(rapid.IntRange(0, 12).Draw(t, "name")), anyIdentity(t)
 			want := slices.DeleteFunc(slices.Sorted(maps.Keys(filed)), func(name string) bool {
 				other := filed[name]
-				if id.Overlaps(other) != other.Overlaps(id) || id.Matches(other) && !id.Overlaps(other) {
+				if id.Overlaps(other) != other.Overlaps(id) || id.MayOverlap(other) != other.MayOverlap(id) || id.Matches(other) && !id.Overlaps(other) {
 					t.Fatalf("overlap is one-sided, or a match is no overlap: %#v and %#v", id, other)
 				}
 				return !id.Overlaps(other)

@@ -116,3 +116,15 @@ func (x *Index[Name]) Overlapping(id Identity) []Name {
 		return !id.Overlaps(x.identities[name])
 	})
 }
+
+// MayOverlap names, in order, the volumes for which Identity.MayOverlap holds.
+// It looks at every one.
+func (x *Index[Name]) MayOverlap(id Identity) (names []Name) {
+	for name, other := range x.identities {
+		if id.MayOverlap(other) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

@@ -58,6 +58,8 @@ func (h Host) Inventory() (*Inventory, error) {
 	for _, entry := range entries {
 		inv.Devices = append(inv.Devices, h.readDevice(entry.Name(), boot, serials[entry.Name()])...)
 	}
+	h.labelLayers(inv.Devices)
+	h.scopeCloudDisks(inv.Devices)
 	inv.indexDevices()
 	inv.markDuplicates()
 	inv.indexMounts(mounts)
@@ -93,7 +95,8 @@ func (inv *Inventory) indexDevices() {
 }
 
 // markDuplicates weakens disks that share their strongest identifier, even if
-// their serial numbers differ: keys and udev's links are made from it.
+// their serial numbers differ: keys and udev's links are made from it. It also
+// weakens two that would pass for each other by their serial number.
 // The paths of one multipath map are one disk, and so are loop devices on one
 // file. Evidence that only a weak disk needs is dropped from the others, so
 // that their identity reads the same after a reboot.
@@ -103,9 +106,9 @@ func (inv *Inventory) markDuplicates() {
 		if d.Kind == KindPartition || d.Transport == TransportLoop {
 			continue
 		}
-		if slices.ContainsFunc(inv.byKey[d.Disk.strongest()], func(o *BlockDevice) bool {
-			return o != d && !pathsOfOneMap(d, o)
-		}) {
+		other := func(o *BlockDevice) bool { return o != d && !pathsOfOneMap(d, o) }
+		if slices.ContainsFunc(inv.byKey[d.Disk.strongest()], other) ||
+			slices.ContainsFunc(inv.byKey[d.Disk.unitKey()], func(o *BlockDevice) bool { return other(o) && o.Disk.compare(d.Disk) == same }) {
 			weak = append(weak, d)
 		}
 	}

@@ -85,6 +85,8 @@ func (o *Opened) open() error {
 		return err
 	} else if !there.Identity.Matches(want) {
 		return otherVolume(there, want)
+	} else if err := there.Unwritable(); err != nil && o.access == Erase && there.Mount == nil {
+		return err
 	}
 	fd, err := o.openPath()
 	if err != nil {

@@ -21,7 +21,7 @@ const (
 	// Reshaped: the hardware is on the node, but the partition, map or array
 	// that was the volume is not.
 	Reshaped
-	// Doubtful: a disk that cannot be told from it sits in its slot, or the
+	// Doubtful: a disk of the node may be it under other identifiers, or the
 	// volume has no hardware to look for.
 	Doubtful
 	// Absent: no block device of the node is, or might be, the hardware.
@@ -43,6 +43,11 @@ func (inv *Inventory) Find(id Identity) Presence {
 	found := Absent
 	if id.Disk != (DiskID{}) {
 		found = inv.findRegion(id.Region)
+	}
+	if found == Present && id.unnamedArrays(id) && !slices.ContainsFunc(inv.Devices, func(d *BlockDevice) bool {
+		return d.matches(id.Region) && (len(d.whole().Below) == 0 || d.Identity().sharesMember(id))
+	}) {
+		found = Absent // another array has its name
 	}
 	for _, r := range id.Below {
 		if found != Absent {
@@ -68,8 +73,8 @@ func (inv *Inventory) findRegion(r Region) Presence {
 			case d.Disk.Weak && !r.Disk.Weak && found == Absent:
 				// It has lost its identifiers, as a dying disk does, or has a twin.
 				found = Doubtful
-			case r.Disk.strongest() != "" && d.Disk.identifiers() == r.Disk.identifiers() && found == Absent:
-				found = Doubtful // its twin, or itself in another slot
+			case (d.Disk.twinOf(r.Disk) || d.Disk.mayBe(r.Disk)) && found == Absent:
+				found = Doubtful // its twin, or itself in another slot or under new identifiers
 			case d.Size == 0 && d.Disk.Slot == r.Disk.Slot && found == Absent:
 				found = Doubtful
 			}

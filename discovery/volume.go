@@ -39,6 +39,21 @@ func (v Volume) Disks() []*BlockDevice {
 	return slices.DeleteFunc(slices.Clone(v.Stack), func(d *BlockDevice) bool { return d.Kind != KindDisk })
 }
 
+// Unwritable says why no wipe can write to the volume, and the fix. It is nil
+// for most. A filesystem that stopped after an error is for health to report.
+func (v Volume) Unwritable() error {
+	switch {
+	case v.Device != nil && v.Device.ReadOnly:
+		return fmt.Errorf("%s is read-only, so it cannot be wiped; make it writable (blockdev --setrw %s)", v.Device.Name, v.Device.Node)
+	case v.Mount != nil && slices.Index(v.Mount.Options, "ro") == 0:
+		return fmt.Errorf("%s is mounted read-only, so it cannot be emptied; mount it for writing, on the node and in the agent's pod", Printable(v.Path))
+	case v.Mount == nil && v.Device != nil && v.Device.Zoned:
+		return fmt.Errorf("%s is a host-managed zoned device, which cannot be wiped; mount a filesystem that supports zones, and publish that", v.Device.Name)
+	default:
+		return nil
+	}
+}
+
 // DeviceVolume takes a device of this inventory as a volume.
 func (inv *Inventory) DeviceVolume(d *BlockDevice) Volume {
 	return Volume{Path: d.Node, Identity: d.Identity(), Size: d.Size, Device: d, Stack: d.andBelow(), Holders: inv.deviceHolders(d)}

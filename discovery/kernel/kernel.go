@@ -1,8 +1,8 @@
 //go:build linux
 
 // Package kernel is how discovery, health and the cleaner ask the kernel: it
-// reads the small files of sysfs and procfs, and bounds the wait for a call that
-// a hung device can block. It does not know what any answer means.
+// reads the small files of sysfs and procfs, carries SCSI commands, and bounds the
+// wait for a call that a hung device can block. It does not know what any answer means.
 //
 // It is exported only so that those packages can share it.
 package kernel

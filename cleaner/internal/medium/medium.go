@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
 	"unsafe"
 
 	"golang.org/x/sync/errgroup"
@@ -17,7 +16,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner/internal/ioprio"
 )
 
-// Chunk is the size of one read or write.
+// Chunk is the size of one read or write, unless memory is short.
 const Chunk = 2 << 20
 
 // inFlight requests keep a device busy while others are being compared.
@@ -55,17 +54,14 @@ func OfDevice(fd int) (Medium, error) {
 }
 
 // each hands the spans out in order, and returns when no request is in flight.
-func (m Medium) each(ctx context.Context, spans iter.Seq[Span], request func(Span, []byte) error) error {
-	buffers, release, err := Buffers(inFlight*Chunk, m.Bulk)
-	if err != nil {
-		return err
-	}
-	defer release()
+func (m Medium) each(ctx context.Context, spans iter.Seq[Span], request func(Span, *buffer) error) error {
+	transfers.Add(1)
+	defer transfers.Add(-1)
 	group, running := errgroup.WithContext(ctx)
 	queue := make(chan Span, inFlight)
-	for buf := range slices.Chunk(buffers, Chunk) {
+	for range inFlight {
 		group.Go(func() error {
-			return ioprio.Low(func() error { return m.serve(running, queue, buf, request) })
+			return ioprio.Low(func() error { return m.serve(running, queue, request) })
 		})
 	}
 	for s := range spans {
@@ -84,7 +80,9 @@ func (m Medium) each(ctx context.Context, spans iter.Seq[Span], request func(Spa
 	return context.Cause(ctx)
 }
 
-func (m Medium) serve(ctx context.Context, queue <-chan Span, buf []byte, request func(Span, []byte) error) error {
+func (m Medium) serve(ctx context.Context, queue <-chan Span, request func(Span, *buffer) error) error {
+	buf := &buffer{bulk: m.Bulk}
+	defer buf.free()
 	for s := range queue {
 		if m.Admit != nil {
 			if err := m.Admit(ctx, s.Length); err != nil {
@@ -94,7 +92,7 @@ func (m Medium) serve(ctx context.Context, queue <-chan Span, buf []byte, reques
 		if err := context.Cause(ctx); err != nil {
 			return err
 		}
-		if err := request(s, buf[:min(s.Length, Chunk)]); err != nil {
+		if err := request(s, buf); err != nil {
 			return err
 		}
 		if m.Done != nil {
@@ -102,6 +100,25 @@ func (m Medium) serve(ctx context.Context, queue <-chan Span, buf []byte, reques
 		}
 	}
 	return nil
+}
+
+// eachPiece is each for requests that need memory, and are cut to what there is.
+func (m Medium) eachPiece(ctx context.Context, spans iter.Seq[Span], request func(Span, []byte) error) error {
+	return m.each(ctx, Split(spans, Chunk), func(s Span, buf *buffer) error {
+		memory, err := buf.share()
+		if err != nil {
+			return err
+		}
+		for piece := range Split(Spans{s}.All(), int64(len(memory))) {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			if err := request(piece, memory[:piece.Length]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 func (m Medium) transfer(verb string, call func(int, []byte, int64) (int, error), buf []byte, at int64) error {
@@ -124,7 +141,7 @@ func (m Medium) transfer(verb string, call func(int, []byte, int64) (int, error)
 // Read shows each piece of the spans to look, which is called concurrently and
 // may change the bytes but not keep them.
 func (m Medium) Read(ctx context.Context, spans iter.Seq[Span], look func(at int64, data []byte) error) error {
-	return m.each(ctx, Split(spans, Chunk), func(s Span, buf []byte) error {
+	return m.eachPiece(ctx, spans, func(s Span, buf []byte) error {
 		// A read that claims success and moves nothing must not pass for zeros.
 		for i := 0; i < len(buf); i += page {
 			buf[i] = 0xff
@@ -138,9 +155,29 @@ func (m Medium) Read(ctx context.Context, spans iter.Seq[Span], look func(at int
 
 // Write fills the spans with the pattern.
 func (m Medium) Write(ctx context.Context, spans iter.Seq[Span], p Pattern) error {
-	return m.each(ctx, Split(spans, Chunk), func(s Span, buf []byte) error {
+	return m.eachPiece(ctx, spans, func(s Span, buf []byte) error {
 		p.Fill(buf, s.Offset)
 		return m.transfer("write", unix.Pwrite, buf, s.Offset)
+	})
+}
+
+// Scrub writes zeros over the pages of the spans that hold anything else, and so
+// gives a thin volume no block that it lacks.
+func (m Medium) Scrub(ctx context.Context, spans iter.Seq[Span]) error {
+	unit := int(max(m.Block, page))
+	return m.Read(ctx, spans, func(at int64, data []byte) error {
+		used := func(i int) bool { return i < len(data) && Pattern{}.Differs(data[i:min(i+unit, len(data))], 0) >= 0 }
+		for from, to := 0, 0; from < len(data); from = to + unit {
+			for to = from; used(to); {
+				to += unit
+			}
+			run := data[from:min(to, len(data))]
+			clear(run)
+			if err := m.transfer("write", unix.Pwrite, run, at+int64(from)); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -178,12 +215,17 @@ func (m Medium) ZeroOut(ctx context.Context, spans iter.Seq[Span]) error {
 }
 
 // offload gives an error that is errors.ErrUnsupported if the device lacks
-// the command.
+// the command, or advertises it and then refuses it.
 func (m Medium) offload(ctx context.Context, spans iter.Seq[Span], verb string, command func(Span) error) error {
-	return m.each(ctx, spans, func(s Span, _ []byte) error {
+	return m.each(ctx, spans, func(s Span, _ *buffer) error {
 		err := command(s)
 		for errors.Is(err, unix.EINTR) {
 			err = command(s)
+		}
+		// ILLEGAL REQUEST and Invalid Field. If the drive is in fact broken, the
+		// writes that follow will say so.
+		if errors.Is(err, unix.EREMOTEIO) || errors.Is(err, unix.EINVAL) {
+			err = fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot %s %d bytes at byte %d: %w", verb, s.Length, s.Offset, err)

@@ -40,6 +40,9 @@ type Disk struct {
 	Removable bool   // SCSI.
 	DualPort  bool   // NVMe: two controllers share the namespace. It cannot be hot-plugged.
 	Pose      *Pose  // SCSI.
+	NoDiscard bool   // SATA and SCSI.
+	Zoned     bool   // NVMe: host-managed. It cannot be hot-plugged.
+	EUI       uint64 // NVMe: see Guest.TrustEUIs. It cannot be hot-plugged, and may change at a Reboot.
 
 	bus       bus
 	namespace int // From 1, or 0 on a drive that has only one.
@@ -148,6 +151,9 @@ func (d *Disk) devices() []object {
 	if d.SSD {
 		device["rotation_rate"] = 1
 	}
+	if d.NoDiscard {
+		device["discard_granularity"] = 0
+	}
 	model := "model"
 	if d.bus == sata {
 		device["driver"], device["bus"] = "ide-hd", fmt.Sprintf("ide.%d", d.slot)
@@ -166,20 +172,31 @@ func (d *Disk) devices() []object {
 	return []object{device}
 }
 
+// hasNamespaceDevice holds if QEMU needs a device for the namespace, apart from the controller.
+func (d *Disk) hasNamespaceDevice() bool {
+	return d.namespace > 0 || d.DualPort || d.Zoned || d.EUI != 0
+}
+
 func (d *Disk) nvmeDevices(controller object) []object {
 	controller["driver"], controller["bus"] = "nvme", fmt.Sprintf("port%d", d.slot)
-	if d.namespace == 0 && !d.DualPort {
+	if !d.hasNamespaceDevice() {
 		return []object{controller}
 	}
 	delete(controller, "drive")
 	namespace := object{"driver": "nvme-ns", "bus": d.id(), "nsid": max(1, d.namespace), "drive": d.node("top")}
+	if d.EUI != 0 {
+		namespace["eui64"] = d.EUI
+	}
+	if d.Zoned {
+		namespace["zoned"], namespace["zoned.zone_size"] = true, disk.MiB
+	}
 	switch {
 	case d.DualPort:
 		subsystem := d.node("subsystem")
 		controller["subsys"] = subsystem
 		second := object{"driver": "nvme", "serial": d.Serial, "subsys": subsystem, "bus": "pcie.0"}
 		return []object{{"driver": "nvme-subsys", "id": subsystem, "nqn": d.Serial}, controller, second, namespace}
-	case d.namespace == 1:
+	case d.namespace <= 1:
 		return []object{controller, namespace}
 	default:
 		return []object{namespace}
@@ -257,7 +274,7 @@ func (g *Guest) Swap(t scope.T, out, in *Disk) {
 
 func (g *Guest) plugInto(t scope.T, d *Disk, slot int) {
 	t.Helper()
-	if d.bus == sata || d.namespace > 0 || d.DualPort {
+	if d.bus == sata || d.hasNamespaceDevice() {
 		t.Fatalf("QEMU cannot hot-plug a SATA disk or an NVMe namespace: give %s to Boot or Reboot", d.Serial)
 	}
 	if !slices.Contains(g.disks, d) {

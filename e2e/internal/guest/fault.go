@@ -31,23 +31,49 @@ func (g *Guest) CriticalWarning(t scope.T, d *Disk, bits Warning) {
 // NVMe, and an I/O error on SATA and virtio-scsi.
 func (g *Guest) FailReads(t scope.T, d *Disk, sectors ...int64) {
 	t.Helper()
-	g.inject(t, d, "read", sectors)
+	g.inject(t, d, "read_aio", syscall.EIO, sectors, "read")
 }
 
 // FailWrites is FailReads for plain writes.
 func (g *Guest) FailWrites(t scope.T, d *Disk, sectors ...int64) {
 	t.Helper()
-	g.inject(t, d, "write", sectors)
+	g.inject(t, d, "write_aio", syscall.EIO, sectors, "write")
 }
 
-func (g *Guest) inject(t scope.T, d *Disk, iotype string, sectors []int64) {
+// RefuseOffloads makes a SCSI disk answer UNMAP and WRITE SAME, which it goes on
+// advertising, with ILLEGAL REQUEST.
+func (g *Guest) RefuseOffloads(t scope.T, d *Disk) {
+	t.Helper()
+	g.inject(t, d, "none", syscall.EINVAL, nil, "discard", "write-zeroes")
+}
+
+// TrustEUIs probes these NVMe drives again, in order, without the quirk by which
+// the kernel hides QEMU's EUIs. Of two drives with one EUI, the first keeps it.
+func (g *Guest) TrustEUIs(t scope.T, disks ...*Disk) {
+	t.Helper()
+	const driver = "/sys/bus/pci/drivers/nvme"
+	g.Run(t, "echo 1b36 0010 ffffffff ffffffff 0 0 0 >"+driver+"/new_id")
+	functions := make([]string, len(disks))
+	for i, d := range disks {
+		functions[i] = g.Run(t, fmt.Sprintf("cat /sys/block/$(basename %s)/device/address", g.Device(t, d)))
+		g.Run(t, fmt.Sprintf("echo %s >%s/unbind; udevadm settle", functions[i], driver))
+	}
+	for i, d := range disks {
+		g.Run(t, fmt.Sprintf("echo %s >%s/bind", functions[i], driver))
+		g.waitVisible(t, d)
+	}
+}
+
+func (g *Guest) inject(t scope.T, d *Disk, event string, errno syscall.Errno, sectors []int64, iotypes ...string) {
 	t.Helper()
 	if len(sectors) == 0 {
 		sectors = []int64{-1} // To blkdebug, any.
 	}
 	var rules []object
 	for _, sector := range sectors {
-		rules = append(rules, object{"event": iotype + "_aio", "iotype": iotype, "errno": int(syscall.EIO), "sector": sector})
+		for _, iotype := range iotypes {
+			rules = append(rules, object{"event": event, "iotype": iotype, "errno": int(errno), "sector": sector})
+		}
 	}
 	// blkdebug's rules are fixed, so each fault is a new node.
 	d.faults++

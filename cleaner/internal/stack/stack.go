@@ -1,0 +1,167 @@
+// Package stack judges the layers between a volume and its media: which ways of
+// zeroing get through all of them, and what may stay behind even so. It only
+// asks the kernel, and trusts no layer that it does not know.
+package stack
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
+)
+
+// Trust is what holds for a whole stack. The zero value is a plain, sound disk.
+type Trust struct {
+	// NoOffload is why a write-zeroes command may not reach the media, if it may not.
+	NoOffload string
+	// NoDiscard is why zeros that are read after a discard prove nothing, if they do.
+	NoDiscard string
+	// Sparse is set for a thin volume on which whatever reads as zeros either has
+	// no place on the media or is zeros there. Only the rest needs writing.
+	Sparse bool
+	// NoRoom is why the volume cannot be written in full without harm to others.
+	NoRoom string
+	// Remains lists where copies of the data may be after every byte was written.
+	Remains []string
+}
+
+// layer is what holds for one device of a stack.
+type layer struct {
+	// direct is set if each byte has one fixed place below, and every command is passed on.
+	direct bool
+	// name completes "sda is ...", for a layer that is not direct.
+	name string
+	// remains completes "sda ...", for a layer that may keep copies.
+	remains string
+	// forgetsDiscard is set for a disk that may return old data after a discard.
+	forgetsDiscard bool
+	thin           *thinVolume
+}
+
+// Prober asks the kernel what sysfs does not tell.
+type Prober interface {
+	// Targets gives the live table of a device-mapper device.
+	Targets(d *discovery.BlockDevice, form Form) ([]Target, error)
+	// ZeroAfterUnmap reports whether a SCSI or SATA disk promises zeros after a discard.
+	ZeroAfterUnmap(d *discovery.BlockDevice) bool
+	// MapsFile reports whether a loop device is on a regular file.
+	MapsFile(d *discovery.BlockDevice) bool
+}
+
+// Judge looks at every device of a volume's stack, which begins with the top.
+func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
+	var t Trust
+	layers := make(map[*discovery.BlockDevice]layer, len(devices))
+	for _, d := range devices {
+		l := describe(d, p)
+		if layers[d] = l; !l.direct {
+			t.NoOffload = cmp.Or(t.NoOffload, d.Name+" is "+l.name)
+		}
+		if l.forgetsDiscard {
+			t.NoDiscard = cmp.Or(t.NoDiscard, d.Name+" does not promise zeros after a discard")
+		}
+		if l.remains != "" {
+			t.Remains = append(t.Remains, d.Name+" "+l.remains)
+		}
+	}
+	t.NoDiscard = cmp.Or(t.NoOffload, t.NoDiscard)
+	t.Sparse = len(devices) > 0 && sparse(devices[0], layers)
+	for _, d := range devices {
+		if thin := layers[d].thin; thin != nil && min(thin.unmapped, devices[0].Size) > thin.poolFree {
+			t.NoRoom = fmt.Sprintf("the thin volume %s must be written in full, which takes up to %d more bytes, and its pool has %d free; extend the pool",
+				d.Name, min(thin.unmapped, devices[0].Size), thin.poolFree)
+		}
+	}
+	return t
+}
+
+// sparse holds if only direct layers lead from d to thin volumes of pools that
+// zero each block before they hand it out.
+func sparse(d *discovery.BlockDevice, layers map[*discovery.BlockDevice]layer) bool {
+	l := layers[d]
+	if l.thin != nil {
+		return l.thin.poolZeroes
+	}
+	return l.direct && len(d.Below) > 0 && !slices.ContainsFunc(d.Below, func(b *discovery.BlockDevice) bool { return !sparse(b, layers) })
+}
+
+func describe(d *discovery.BlockDevice, p Prober) layer {
+	switch d.Kind {
+	case discovery.KindPartition:
+		return layer{direct: true}
+	case discovery.KindMapper, discovery.KindMultipath:
+		return describeMap(d, p)
+	case discovery.KindRAID:
+		return describeArray(d)
+	case discovery.KindCache:
+		return cache
+	case discovery.KindDisk:
+		return describeDisk(d, p)
+	}
+	return unknown("a " + string(d.Kind) + " device")
+}
+
+var cache = layer{name: "a cache", remains: "is a cache, whose devices may keep old blocks"}
+
+func unknown(name string) layer {
+	return layer{name: name, remains: "is " + name + ", and what it keeps is not known"}
+}
+
+func describeDisk(d *discovery.BlockDevice, p Prober) layer {
+	discards := kernel.Number(d.SysDir, "queue/discard_max_bytes") > 0
+	switch d.Transport {
+	case discovery.TransportNVMe:
+		// A deallocated block reads the same until it is written (NVM Command Set 1.0, 3.2.3.2.1).
+		return layer{direct: true}
+	case discovery.TransportSATA, discovery.TransportSAS, discovery.TransportSCSI, discovery.TransportUSB:
+		return layer{direct: true, forgetsDiscard: discards && !p.ZeroAfterUnmap(d)}
+	case discovery.TransportVirtio:
+		return layer{direct: true, forgetsDiscard: discards}
+	case discovery.TransportLoop:
+		if p.MapsFile(d) {
+			return layer{direct: true}
+		}
+		return unknown("a loop device on another device")
+	case discovery.TransportOther:
+	}
+	// Xen disks, memory cards and persistent memory are written in place.
+	if slices.ContainsFunc([]string{"xvd", "mmcblk", "pmem"}, func(prefix string) bool { return strings.HasPrefix(d.Name, prefix) }) {
+		return layer{direct: true, forgetsDiscard: discards}
+	}
+	return unknown("a device of an unknown driver")
+}
+
+// redundant is a mirror or a parity array. Either may drop one member's discard
+// without a word, and answers a read from whichever member it likes.
+func redundant(level string, whole, journal bool) layer {
+	l := layer{name: "a " + level + " array"}
+	switch {
+	case !whole:
+		l.remains = "has a member that is missing, faulty or out of sync, which may keep the data"
+	case journal:
+		l.remains = "has a journal, which may keep old blocks"
+	}
+	return l
+}
+
+func describeArray(d *discovery.BlockDevice) layer {
+	dir := d.SysDir + "/md"
+	switch level := kernel.Attribute(dir, "level"); level {
+	case "raid0", "linear":
+		return layer{direct: true}
+	case "raid1", "raid4", "raid5", "raid6", "raid10":
+		whole, journal := kernel.Attribute(dir, "degraded") == "0", false
+		for _, member := range kernel.Children(dir) {
+			if strings.HasPrefix(member, "dev-") {
+				state := strings.Split(kernel.Attribute(dir, member+"/state"), ",")
+				whole, journal = whole && !slices.Contains(state, "faulty"), journal || slices.Contains(state, "journal")
+			}
+		}
+		return redundant(level, whole, journal)
+	default:
+		return unknown(fmt.Sprintf("an md array of level %q", level))
+	}
+}

@@ -1,0 +1,52 @@
+package cleaner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
+	"github.com/diskwarden/diskwarden/discovery"
+)
+
+func trustIn(v discovery.Volume) stack.Trust { return stack.Judge(v.Stack, stack.Node{}) }
+
+// distrust says why zeros that are read back after p would not show that the
+// media were zeroed. It is empty if they would.
+func (p primitive) distrust(t stack.Trust) string {
+	switch p {
+	case discard:
+		return t.NoDiscard
+	case unmap, writeZeroes:
+		return t.NoOffload
+	case scrub, write:
+	}
+	return ""
+}
+
+// Distrust says why an earlier wipe of a device may have left its data on the
+// media, given the layers that are below it now. It is empty if that wipe would
+// be accepted today. It asks the devices, so a hung one can block it.
+func Distrust(v discovery.Volume, earlier Report) string {
+	last := earlier.Method[strings.LastIndex(earlier.Method, "+")+1:]
+	switch p := primitive(last); {
+	case v.Mount != nil, earlier.Level != LevelClear, p == write, slices.Contains(methods, Method(last)) && p != discard:
+		return ""
+	case p == unmap, p == writeZeroes:
+		return p.distrust(trustIn(v))
+	default: // a discard, or an External that may have made one
+		return trustIn(v).NoDiscard
+	}
+}
+
+// conclude lowers the report's claim to what the stack allows. That is judged
+// again, since a member may have left an array in mid-wipe.
+func (j *job) conclude(report Report) Proof {
+	volume := j.volume.Volume()
+	remains := slices.Concat(j.trust.Remains, trustIn(volume).Remains)
+	slices.Sort(remains)
+	proof := Proof{report: report, identity: volume.Identity, remains: strings.Join(slices.Compact(remains), "; ")}
+	if proof.remains != "" && report.Level == LevelClear {
+		proof.report.Level = LevelZeroed
+	}
+	return proof
+}
