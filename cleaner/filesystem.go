@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -29,7 +30,16 @@ func ReadRoot(v *discovery.Opened) (RootState, error) {
 		return RootState{}, err
 	}
 	defer tree.Close(dir)
-	return rootdir.Read(dir)
+	state, err := rootdir.Read(dir)
+	if err == nil && expectsLostAndFound(*v.Volume().Mount) {
+		state.NoLostAndFound = errors.Is(unix.Fstatat(dir, tree.LostAndFound, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW), unix.ENOENT)
+	}
+	return state, err
+}
+
+// expectsLostAndFound holds where mkfs makes one.
+func expectsLostAndFound(m discovery.Mount) bool {
+	return m.Root == "/" && slices.Contains([]string{"ext2", "ext3", "ext4"}, m.Type)
 }
 
 func wipeFilesystem(ctx context.Context, j *job) (Report, error) {
@@ -77,7 +87,7 @@ func (w *filesystemWipe) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if w.mount.Root == "/" && slices.Contains([]string{"ext2", "ext3", "ext4"}, w.mount.Type) {
+	if expectsLostAndFound(w.mount) && !w.plan.Root.NoLostAndFound {
 		// It was removed with the rest, since a tenant can hide things on it too.
 		if err := unix.Mkdirat(w.root, tree.LostAndFound, 0o700); err != nil {
 			return fmt.Errorf("cannot make a new %s: %w", tree.LostAndFound, err)

@@ -173,6 +173,18 @@ func TestTopDirectoryGoesBackToWhatTheAdminMade(t *testing.T) {
 	})
 }
 
+func TestLostAndFoundThatTheAdminRemovedStaysAway(t *testing.T) {
+	onEach(t, "ext4", func(t *testing.T, root string, _ testdisk.Disk) {
+		with := readRoot(t, root)
+		shell(t, root, "rmdir lost+found")
+		without := readRoot(t, root)
+		tryWipe(t, root, Plan{Root: with}).succeeded(t)
+		want(t, "what follows a tenant who removed it", shell(t, root, "ls -A"), "lost+found\n")
+		tryWipe(t, root, Plan{Root: without}).succeeded(t)
+		want(t, "what follows a tenant who made one", shell(t, root, "ls -A"), "")
+	})
+}
+
 func TestTopDirectoryNeverSeenUnusedBecomesLikeNew(t *testing.T) {
 	onEach(t, everyKind, func(t *testing.T, root string, _ testdisk.Disk) {
 		fresh := readRoot(t, root)

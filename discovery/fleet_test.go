@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 )
 
@@ -195,4 +196,26 @@ func TestVolumesThatCannotBeWipedSayWhy(t *testing.T) {
 	wantText(t, "a selector", fmt.Sprint(n.candidate("zoned").Unfit), "zoned")
 	wantText(t, "a mount", fmt.Sprint(Volume{Mount: &Mount{Options: []string{"ro", "rw"}}}.Unwritable()), "mounted read-only")
 	must(t, Volume{Device: n.volume("zoned").Device, Mount: &Mount{Options: []string{"rw", "ro"}}}.Unwritable())
+}
+
+func TestDanglingLinkIsBlamedOnAPodsOwnDev(t *testing.T) {
+	n, dir := newTree(t), t.TempDir()
+	n.symlink(dir+"/inner", n.Dev+"/disk/by-id/wwn-1")
+	n.symlink(dir+"/a", dir+"/inner")
+	for kind, blame := range map[string]string{"tmpfs": "mount the hostPath", "devtmpfs": "leads to inner"} {
+		n.write(n.Proc, "self/mountinfo", fmt.Sprintf("2 1 0:5 / %s rw - %s dev rw\n", n.Dev, kind))
+		_, err := n.Volume(dir + "/a")
+		wantText(t, "with "+kind, fmt.Sprint(err), blame)
+	}
+}
+
+// Each of these lines makes the parser of procfs or of mount-utils refuse the whole table.
+func TestOddMountHidesNoOther(t *testing.T) {
+	n := newTree(t)
+	want(t, "pods are seen", n.look().SeesPods(), false)
+	n.write(n.Proc, "self/mountinfo", "2 1 0:5 / /a rw - tmpfs  rw\n3 1 0:6 / /b rw - tmpfs - rw\n"+
+		"4 1 0:7 /"+strings.Repeat("deep/", 20000)+" /c rw - xfs x rw\n5 1 8:1 /var/lib/kubelet/pods /k/pods ro - ext4 /dev/sda1 rw\n")
+	inv := n.look()
+	want(t, "the mount after them", inv.MountHolding("/k/pods/x").ID, 5)
+	want(t, "pods are seen", inv.SeesPods(), true)
 }

@@ -25,6 +25,7 @@ type Inventory struct {
 	byNum       map[DevNum]*BlockDevice
 	byName      map[string]*BlockDevice
 	byKey       map[string][]*BlockDevice
+	mounts      []Mount
 	mountByID   map[int]Mount
 	mountsOf    map[DevNum][]Mount
 	podMountsOf map[DevNum][]Mount
@@ -53,7 +54,7 @@ func (h Host) Inventory() (*Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
-	inv := &Inventory{host: h}
+	inv := &Inventory{host: h, mounts: mounts}
 	boot, serials := h.BootID(), h.askSerials(entries, &memory.serials)
 	for _, entry := range entries {
 		inv.Devices = append(inv.Devices, h.readDevice(entry.Name(), boot, serials[entry.Name()])...)
@@ -147,7 +148,7 @@ func (inv *Inventory) indexMounts(mounts []Mount) {
 		}
 	}
 	if inv.host.State != "" {
-		inv.vital = append(inv.vital, showing(mounts, inv.host.State))
+		inv.vital = append(inv.vital, inv.showing(inv.host.State))
 	}
 	// A pod sees few of the node's mounts, but sysfs lists them all.
 	inv.mounted = map[string]string{}

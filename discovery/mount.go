@@ -82,14 +82,27 @@ func unescape(field string) string {
 	})
 }
 
-// showing describes dir as if it were a bind mount of itself.
-func showing(mounts []Mount, dir string) Mount {
+// MountHolding gives the mount through which this process sees dir, an absolute
+// path with no links in it.
+func (inv *Inventory) MountHolding(dir string) Mount {
 	var top Mount
-	for _, m := range mounts {
+	for _, m := range inv.mounts {
 		if within(dir, m.Point) && len(m.Point) >= len(top.Point) {
 			top = m
 		}
 	}
+	return top
+}
+
+// SeesPods reports whether this process can see what kubelet mounts for pods.
+// Without that, a mounted directory that a pod still has looks unused.
+func (inv *Inventory) SeesPods() bool {
+	return len(inv.podMountsOf) > 0 || slices.ContainsFunc(inv.mounts, func(m Mount) bool { return path.Base(m.Point) == "pods" })
+}
+
+// showing describes dir as if it were a bind mount of itself.
+func (inv *Inventory) showing(dir string) Mount {
+	top := inv.MountHolding(dir)
 	top.Root, top.Point = path.Join(top.Root, strings.TrimPrefix(dir, top.Point)), dir
 	return top
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,9 @@ import (
 // sighting is what looking at one path showed. A hung filesystem can block
 // the making of one.
 type sighting struct {
-	err      error
+	err error
+	// missing is where a link that leads nowhere ends.
+	missing  string
 	isDevice bool
 	device   DevNum
 
@@ -29,6 +32,7 @@ type sighting struct {
 	inode      uint64
 	uuid, fsid string
 	size       int64
+	changed    time.Time
 }
 
 func (h Host) sight(path string) sighting {
@@ -40,7 +44,7 @@ func (h Host) sight(path string) sighting {
 		return sighting{err: fmt.Errorf("the mount at %s has lost its server or device; unmount it and mount it again: %w", Printable(path), err)}
 	} else if err != nil {
 		if target, linkErr := os.Readlink(path); linkErr == nil {
-			return sighting{err: fmt.Errorf("the link %s leads to %s: %w", Printable(path), Printable(target), err)}
+			return sighting{err: fmt.Errorf("the link %s leads to %s: %w", Printable(path), Printable(target), err), missing: lastTarget(path)}
 		}
 		return sighting{err: fmt.Errorf("cannot reach %s: %w", Printable(path), err)}
 	}
@@ -57,6 +61,21 @@ func (h Host) sight(path string) sighting {
 	default:
 		return sighting{err: fmt.Errorf("%s is neither a block device nor a mount point; remove it, or leave it out with namePattern", Printable(path))}
 	}
+}
+
+// lastTarget follows a chain of links as far as it goes.
+func lastTarget(path string) string {
+	for range 8 {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		path = target
+	}
+	return path
 }
 
 func openDirectory(path string) (int, error) {
@@ -90,7 +109,7 @@ func (h Host) sightDirectory(fd int, path string) sighting {
 	if err != nil {
 		return sighting{err: fmt.Errorf("cannot identify the filesystem at %s: %w", Printable(path), err)}
 	}
-	seen.inode, seen.size = st.Ino, int64(fs.Blocks)*fs.Frsize
+	seen.inode, seen.size, seen.changed = st.Ino, int64(fs.Blocks)*fs.Frsize, time.Unix(st.Ctim.Unix())
 	if fs.Fsid.Val != [2]int32{} {
 		seen.fsid = fmt.Sprintf("%08x%08x", uint32(fs.Fsid.Val[0]), uint32(fs.Fsid.Val[1]))
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Volume is a block device or a mounted directory, as one scan saw it.
@@ -23,6 +24,8 @@ type Volume struct {
 	Stack []*BlockDevice
 	// Mount is set if the volume is a mounted directory.
 	Mount *Mount
+	// Changed is when that directory itself last changed: its ctime.
+	Changed time.Time
 	// Holders is empty if nothing on the node is seen to use the volume.
 	Holders []Holder
 	// System says that the node's own files are on the same filesystem.
@@ -75,6 +78,10 @@ var ErrNotMounted = errors.New("is not a valid mount point")
 
 // volume joins what was seen at a path with what the kernel says of it.
 func (inv *Inventory) volume(path string, seen sighting) (Volume, error) {
+	if dev := inv.host.Dev; within(seen.missing, dev) && inv.MountHolding(dev).Type != "devtmpfs" {
+		// A container's own /dev has no links of udev's, and no disk that came later.
+		return Volume{}, fmt.Errorf("the agent does not see the node's devices, so it cannot follow %s; mount the hostPath %s into its pod", Printable(path), dev)
+	}
 	if seen.err != nil {
 		return Volume{}, seen.err
 	}
@@ -101,7 +108,7 @@ func (inv *Inventory) mountVolume(path string, m Mount, seen sighting) (Volume, 
 	if strings.HasSuffix(m.Root, "//deleted") {
 		return Volume{}, fmt.Errorf("the directory that is bind-mounted at %s was deleted; mount it again", Printable(path))
 	}
-	v := Volume{Path: path, Size: seen.size, Mount: &m, Holders: inv.mountHolders(m), System: inv.system[m.Num], seen: seen}
+	v := Volume{Path: path, Size: seen.size, Mount: &m, Changed: seen.changed, Holders: inv.mountHolders(m), System: inv.system[m.Num], seen: seen}
 	fs := FilesystemID{Type: m.Type, UUID: seen.uuid, Root: Printable(m.Root)}
 	switch {
 	case m.Num.Major != 0:

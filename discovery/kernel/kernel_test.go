@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 )
 
 func TestAttributesAreReadAsTheKernelWritesThem(t *testing.T) {
@@ -40,4 +41,25 @@ func TestHungCallIsWaitedForOnce(t *testing.T) {
 			t.Errorf("the answer is %q, %t, after %s", answer, ok, call.Elapsed())
 		}
 	})
+}
+
+func TestEndOfASCSICommand(t *testing.T) {
+	var h sgHeader
+	if unsafe.Sizeof(uintptr(0)) == 8 && (unsafe.Sizeof(h) != 88 || unsafe.Offsetof(h.status) != 64 || unsafe.Offsetof(h.residue) != 72) {
+		t.Error("sg_io_hdr does not have the kernel's layout")
+	}
+	data, room := []byte{1, 2, 3, 4}, make([]byte, 18)
+	for _, h := range []sgHeader{{hostStatus: 3}, {status: 0x08}, {status: 0x02}} {
+		if _, _, err := h.reply(data, room); err == nil {
+			t.Errorf("%+v passed for success", h)
+		}
+	}
+	for residue, want := range map[int32]int{0: 4, 3: 1, 99: 0, -5: 4} {
+		if got, sense, err := (&sgHeader{residue: residue}).reply(data, room); err != nil || len(got) != want || sense != nil {
+			t.Errorf("a residue of %d left %v, %v", residue, got, err)
+		}
+	}
+	if _, sense, err := (&sgHeader{status: 2, senseWritten: 200}).reply(data, room); err != nil || len(sense) != len(room) {
+		t.Errorf("a check condition gave %v, %v", sense, err)
+	}
 }

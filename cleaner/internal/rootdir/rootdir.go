@@ -28,6 +28,8 @@ type State struct {
 	CowExtentSize uint32 `json:"cowExtentSize,omitempty"`
 	// Xattrs holds the extended attributes, ACLs among them, as a URL query.
 	Xattrs string `json:"xattrs,omitempty"`
+	// NoLostAndFound is set for the top of an ext filesystem that has none.
+	NoLostAndFound bool `json:"noLostAndFound,omitempty"`
 }
 
 // hasAttr is the bit of fsxattr that only reports that attributes exist.
