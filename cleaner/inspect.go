@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
 	"github.com/diskwarden/diskwarden/cleaner/internal/tree"
@@ -33,6 +34,19 @@ type Content struct {
 // Inspect looks for data, and writes nothing. A device is clean if it reads as
 // zeros, and a filesystem if it holds at most an empty lost+found.
 func Inspect(ctx context.Context, v *discovery.Opened, depth Depth) (Content, error) {
+	return Inspection{Depth: depth}.Run(ctx, v)
+}
+
+// Inspection is an Inspect that, where it reads a whole device, keeps to a
+// bandwidth cap and tells of its progress. Limiter and Progress may be nil.
+type Inspection struct {
+	Depth    Depth
+	Limiter  *Limiter
+	Progress func(Progress)
+}
+
+// Run inspects the volume.
+func (i Inspection) Run(ctx context.Context, v *discovery.Opened) (Content, error) {
 	if err := context.Cause(ctx); err != nil {
 		return Content{}, err
 	}
@@ -41,7 +55,7 @@ func Inspect(ctx context.Context, v *discovery.Opened, depth Depth) (Content, er
 	if v.Volume().Identity.IsFilesystem() {
 		found, err = tree.Leftover(v.Fd())
 	} else {
-		found, err = inspectDevice(ctx, v.Fd(), depth)
+		found, err = i.device(ctx, v.Fd())
 	}
 	if err != nil {
 		return Content{}, fmt.Errorf("cannot inspect %s: %w", discovery.Printable(v.Volume().Path), err)
@@ -49,15 +63,15 @@ func Inspect(ctx context.Context, v *discovery.Opened, depth Depth) (Content, er
 	return Content{Clean: found == "", Found: found}, nil
 }
 
-func inspectDevice(ctx context.Context, fd int, depth Depth) (string, error) {
+func (i Inspection) device(ctx context.Context, fd int) (string, error) {
 	const samples = 64 // under a second of seeking on a hard disk
 	m, err := medium.OfDevice(fd)
 	if err != nil {
 		return "", err
 	}
 	err = m.Expect(ctx, m.Union(m.Labels(), m.Spread(rand.Text(), samples)).All(), medium.Pattern{})
-	if err == nil && depth != Sample {
-		err = m.Expect(ctx, m.Whole().All(), medium.Pattern{})
+	if err == nil && i.Depth != Sample {
+		err = i.metered(m).Expect(ctx, m.Whole().All(), medium.Pattern{})
 	}
 	mismatch, ok := errors.AsType[*medium.MismatchError](err)
 	if !ok {
@@ -67,4 +81,18 @@ func inspectDevice(ctx context.Context, fd int, depth Depth) (string, error) {
 		return name, nil
 	}
 	return mismatch.Error(), nil
+}
+
+func (i Inspection) metered(m medium.Medium) medium.Medium {
+	var mu sync.Mutex
+	progress := Progress{Step: StepVerifying, Total: m.Size}
+	if m.Admit = i.Limiter.wait; i.Progress != nil {
+		m.Done = func(bytes int64) {
+			mu.Lock()
+			defer mu.Unlock()
+			progress.Done += bytes
+			i.Progress(progress)
+		}
+	}
+	return m
 }

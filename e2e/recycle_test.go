@@ -239,7 +239,7 @@ func TestBoundVolumeIsNeverTouched(t *testing.T) {
 		pv.Approve(approval)
 		pv.Wait("has lost "+string(approval), lacks(string(approval)))
 	}
-	pv.WaitEvent("the PV is Bound")
+	pv.WaitEvent("a Bound volume is never touched")
 	pv.Delete()
 	keepsData(n, pv, d)
 	wantEqual(t, "the claim being bound", claim.Bound(), true)

@@ -149,6 +149,7 @@ func TestCapacityIsComparedInBytes(t *testing.T) {
 		}
 	}
 	pv.Wait("is rounded down", capacity("5722Mi"))
+	pv.WaitSettled()
 	pv.Patch(`{"spec":{"capacity":{"storage":"6G"}}}`)
 	writes := n.Proxy.Count(proxy.WriteTo(pvs))
 	n.Holds(lab.Settle, "the agent leaves it alone", func() bool { return n.Proxy.Count(proxy.WriteTo(pvs)) == writes })
@@ -167,8 +168,8 @@ func TestIdleAgentWritesNothingEvenOnARestart(t *testing.T) {
 	n.Disk("b")
 	n.Disk("c").Fill()
 	tenant(n, n.Disk("a"))
-	n.WaitOffered("b")
-	n.WaitTainted("c", "HoldsData")
+	n.WaitOffered("b").WaitSettled()
+	n.WaitTainted("c", "HoldsData").WaitSettled()
 	n.Until("the Node is marked", func() bool { return n.Object().Annotations["diskwarden.io/adoption-searched"] != "" })
 	// Asking for its own permissions stores nothing, and the lab's state directory earns a warning.
 	stores := func(r proxy.Request) bool {

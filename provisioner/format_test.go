@@ -138,7 +138,7 @@ func TestPVsOfFormat1KeepTheirMeaning(t *testing.T) {
 
 		record := book.Lookup(identity)
 		d := decide.Decide(decide.Observation{
-			Now: pv.CreationTimestamp.Add(time.Minute), PV: &pv, Class: &config.Class{}, Record: record,
+			Now: pv.CreationTimestamp.Add(time.Minute), PV: &pv, Sampled: true, Class: &config.Class{}, Record: record,
 			Volume:  decide.Volume{Sight: decide.Here, Identity: identity, Size: record.Size, Presence: discovery.Present},
 			Verdict: health.Verdict{State: health.State(pv.Labels[pvmeta.LabelHealth]), Probed: true},
 		})

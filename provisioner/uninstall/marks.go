@@ -73,12 +73,9 @@ func dirty(pv *corev1.PersistentVolume) bool {
 	if _, wiping := pv.Annotations[pvmeta.AnnWiping]; wiping || pvmeta.BindingOf(pv) != pvmeta.Unbound {
 		return true
 	}
-	if pvmeta.TaintsOf(pv).Has(pvmeta.InUse) {
-		return true
-	}
-	used := []pvmeta.State{pvmeta.StateBound, pvmeta.StateWaiting, pvmeta.StateWiping}
-	return held(pv) && pv.Spec.ClaimRef == nil && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete &&
-		slices.Contains(used, pvmeta.StateOf(pv))
+	// On a PV that an earlier run handed over, the agent's last word is out of date.
+	believed := held(pv) && !pvmeta.ReopenedOnPurpose(pv) || len(pvmeta.TaintsOf(pv)) > 0
+	return believed && pvmeta.ShowsData(pv)
 }
 
 func standGuard(pv *corev1.PersistentVolume, taints pvmeta.Taints) {

@@ -183,6 +183,15 @@ func (p *PV) Wait(state string, cond func(*corev1.PersistentVolume) bool) {
 // WaitOffered waits until a claim could take this very incarnation.
 func (p *PV) WaitOffered() { p.t.Helper(); p.Wait("is offered", offered) }
 
+// WaitSettled waits for the agent's last write to an unbound PV. One that is
+// offered gets a second, two seconds after the first.
+func (p *PV) WaitSettled() {
+	p.t.Helper()
+	p.Wait("is settled", func(pv *corev1.PersistentVolume) bool {
+		return strings.Contains(pv.Annotations[prefix+"lineage"], string(p.UID)) && (!offered(pv) || pv.Annotations[prefix+"offered-at"] != "")
+	})
+}
+
 // WaitPhase waits for a phase, such as Released.
 func (p *PV) WaitPhase(phase corev1.PersistentVolumePhase) {
 	p.t.Helper()

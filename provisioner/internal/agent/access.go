@@ -48,9 +48,11 @@ func (a *agent) checkAccess(ctx context.Context) error {
 	for i := range needs {
 		reviews.Go(func() error {
 			question := &authv1.SelfSubjectAccessReview{Spec: authv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &needs[i]}}
-			answer, err := a.cluster.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
-			allowed[i] = err == nil && answer.Status.Allowed
-			return err
+			return insist(ctx, func() error {
+				answer, err := a.cluster.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
+				allowed[i] = err == nil && answer.Status.Allowed
+				return err
+			})
 		})
 	}
 	if err := reviews.Wait(); err != nil {

@@ -133,6 +133,7 @@ func (a *agent) start(ctx context.Context) error {
 	a.started.Store(true)
 	a.watchNode(ctx)
 	a.running.Go(func() { a.scanner.run(ctx) })
+	a.running.Go(func() { a.resync(ctx) })
 	a.running.Go(func() { a.followNode(ctx) })
 	a.running.Go(func() { a.followAccess(ctx) })
 	a.running.Go(func() { a.awaitDiscovery(ctx) })
@@ -187,7 +188,8 @@ func (a *agent) assemble(ctx context.Context) {
 	a.cluster.recordAs(nodeOf(a.node.Load()).Owner(a.config.Load().UseNodeNameOnly), a.NodeName)
 	a.reconciler = reconcile.New(reconcile.Options{
 		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Ledger: a.ledger, Metrics: a.metrics,
-		Log: a.Log, Now: time.Now, Enqueue: a.queue.Add, RetiredChanged: a.resyncNode.raise,
+		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
+		Log:   a.Log, Now: time.Now, Enqueue: a.queue.Add, Rescan: a.rescan.raise, RetiredChanged: a.resyncNode.raise,
 		Go: func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})
 	a.reconciler.SetNode(*nodeOf(a.node.Load()))
@@ -206,7 +208,8 @@ func (a *agent) stop() {
 	select {
 	case <-stopped:
 		if a.ledger != nil {
-			_ = a.ledger.Close() // only the lock is closed
+			_ = a.ledger.Repair() // the next start treats what is missing as unknown
+			_ = a.ledger.Close()  // only the lock is closed
 		}
 		a.Log.Info("stopped")
 	case <-time.After(stopWait):

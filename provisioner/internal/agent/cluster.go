@@ -17,15 +17,21 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // classLife lets many volumes that appear together share one read of their class.
 const classLife = time.Second
+
+// searchPage bounds the memory of a search, in PVs.
+const searchPage = 250
 
 // rememberedEvents bounds the caches that merge repeated events. Each PV has a
 // new UID, so client-go's default would fill with megabytes of dead ones.
@@ -100,6 +106,29 @@ func (c *cluster) pvs() coreclient.PersistentVolumeInterface {
 
 func (c *cluster) GetPV(ctx context.Context, name string) (*corev1.PersistentVolume, error) {
 	return orNil(c.pvs().Get(ctx, name, metav1.GetOptions{}))
+}
+
+func (c *cluster) EachUnlabelledPV(ctx context.Context, visit func(*corev1.PersistentVolume)) error {
+	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (page runtime.Object, err error) {
+		err = insist(ctx, func() error {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			page, err = c.pvs().List(ctx, o)
+			return err
+		})
+		return page, err
+	})
+	pages.PageSize, pages.PageBufferSize = searchPage, 0
+	return pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: "!" + pvmeta.LabelNode}, func(object runtime.Object) error {
+		visit(object.(*corev1.PersistentVolume))
+		return nil
+	})
+}
+
+// insist repeats a request that fails. A step that takes many requests would
+// otherwise never get through a server that fails one in ten.
+func insist(ctx context.Context, request func() error) error {
+	return retry.OnError(retry.DefaultBackoff, func(error) bool { return ctx.Err() == nil }, request)
 }
 
 func (c *cluster) GetClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {

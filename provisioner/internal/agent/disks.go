@@ -10,6 +10,8 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // localHost is this machine, on which no volume may hold the state directory.
@@ -40,39 +42,54 @@ func (d disks) Light(disk *discovery.BlockDevice, on bool) error {
 	return d.lamps.set(d.host.Bay(disk), disk.Identity(), on)
 }
 
-func (d disks) Inspect(ctx context.Context, v discovery.Volume, depth cleaner.Depth) (content cleaner.Content, root cleaner.RootState, err error) {
+func (d disks) Identify(path string) discovery.Identity {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return discovery.Identity{}
+	}
+	inventory, err := d.host.Inventory()
+	if err != nil {
+		return discovery.Identity{}
+	}
+	for _, device := range inventory.Devices {
+		if device.Name == filepath.Base(target) {
+			return device.Identity()
+		}
+	}
+	return discovery.Identity{}
+}
+
+func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.Inspection) (content cleaner.Content, root cleaner.RootState, err error) {
 	// The exclusive open finds users that sysfs does not show. It is given up
 	// at once: reading every byte takes hours, and the PV may be bound meanwhile.
-	claimed, err := patiently(ctx, func() (*discovery.Opened, error) { return d.host.Reopen(v, discovery.Examine) })
-	if err != nil {
-		return content, root, err
-	}
-	root, err = cleaner.ReadRoot(claimed)
-	if err = errors.Join(err, claimed.Close()); err != nil {
-		return content, root, err
+	if !how.Shared {
+		claimed, err := patiently(ctx, func() (*discovery.Opened, error) { return d.host.Reopen(v, discovery.Examine) })
+		if err != nil {
+			return content, root, err
+		}
+		root, err = cleaner.ReadRoot(claimed)
+		if err = errors.Join(err, claimed.Close()); err != nil {
+			return content, root, err
+		}
 	}
 	opened, err := d.host.Reopen(v, discovery.Peek)
 	if err != nil {
 		return content, root, err
 	}
-	content, err = cleaner.Inspect(ctx, opened, depth)
+	content, err = cleaner.Inspection{Depth: how.Depth, Limiter: how.Limiter, Progress: how.Progress}.Run(ctx, opened)
 	return content, root, errors.Join(err, opened.Close())
 }
 
-func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (cleaner.Report, error) {
+func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error) {
 	opened, err := patiently(ctx, func() (*discovery.Opened, error) { return d.host.Open(v.Path, v.Identity, discovery.Erase) })
 	if err != nil {
-		return cleaner.Report{}, err
+		return nil, err
 	}
 	defer func() { _ = opened.Close() }() // the wipe has synced and read back what it wrote
 	if err := begin(); err != nil {
-		return cleaner.Report{}, err
+		return nil, err
 	}
-	proof, err := cleaner.Wipe(ctx, opened, plan)
-	if err == nil && !proof.Identity().Matches(v.Identity) {
-		err = discovery.ErrOtherVolume
-	}
-	return proof.Report(), err
+	return cleaner.Wipe(ctx, opened, plan)
 }
 
 // patiently outlasts the short claims that udev and the partition scan make.
@@ -114,10 +131,10 @@ func (h hardware) Deselected(entry string, class *config.Class) bool {
 
 func (h hardware) Bay(disk *discovery.BlockDevice) discovery.Bay { return h.host.Bay(disk) }
 
-// blindness is the hardware of a node that cannot be read.
-type blindness struct{}
+// unreadable is the hardware of a node that cannot be read.
+type unreadable struct{}
 
-func (blindness) Find(discovery.Identity) discovery.Presence { return discovery.Undecidable }
-func (blindness) Bay(*discovery.BlockDevice) discovery.Bay   { return discovery.Bay{} }
-func (blindness) Deselected(string, *config.Class) bool      { return false }
-func (blindness) HoldsSystem(*discovery.BlockDevice) bool    { return true }
+func (unreadable) Find(discovery.Identity) discovery.Presence { return discovery.Undecidable }
+func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay   { return discovery.Bay{} }
+func (unreadable) Deselected(string, *config.Class) bool      { return false }
+func (unreadable) HoldsSystem(*discovery.BlockDevice) bool    { return true }

@@ -47,8 +47,7 @@ func (a *agent) readNode(ctx context.Context) error {
 
 // watchNode takes a re-created Node object for the same node.
 func (a *agent) watchNode(ctx context.Context) {
-	selector := func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=" + a.NodeName }
-	watch(ctx, a, "nodes", &corev1.Node{}, selector, func(node *corev1.Node, deleted bool) {
+	seen := func(node *corev1.Node, deleted bool) {
 		if node.Labels[corev1.LabelHostname] == "" {
 			return
 		}
@@ -57,7 +56,17 @@ func (a *agent) watchNode(ctx context.Context) {
 		a.reconciler.SetNode(*known)
 		a.node.Store(node)
 		a.resyncNode.raise()
-	})
+	}
+	go follower[*corev1.Node]{
+		source: a.coreSource("nodes", "", "metadata.name="+a.NodeName), changed: seen,
+		listed: func(nodes []*corev1.Node) {
+			if len(nodes) == 0 {
+				seen(a.node.Load(), true)
+			} else {
+				seen(nodes[0], false)
+			}
+		},
+	}.run(ctx)
 }
 
 func (a *agent) nodeEvent(reason decide.EventReason, message string) {
@@ -83,6 +92,8 @@ func (a *agent) awaitDiscovery(ctx context.Context) {
 func (a *agent) followNode(ctx context.Context) {
 	var untainted types.UID
 	var failure string
+	// marked says that the Node has been seen with the mark of the search.
+	var marked bool
 	for {
 		select {
 		case <-ctx.Done():
@@ -95,7 +106,13 @@ func (a *agent) followNode(ctx context.Context) {
 		if lift {
 			want.Spec.Taints = slices.DeleteFunc(want.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cfg.StartTaintKey })
 		}
-		if a.discovered.Load() && a.allAdopted() {
+		// A restore that takes the mark away may have taken our label off PVs too.
+		if _, searched := node.Annotations[pvmeta.AnnSearched]; searched {
+			marked = true
+		} else if marked {
+			marked = a.reconciler.Search(ctx) != nil
+		}
+		if !marked && a.discovered.Load() && a.allAdopted() {
 			pvmeta.SetAnnotation(want, pvmeta.AnnSearched, "true")
 		}
 		err := errors.Join(a.listRetired(want), a.patchNode(ctx, node, want))

@@ -47,17 +47,18 @@ func (s *scanner) scan() (due time.Duration, err error) {
 	if s.watcher != nil {
 		s.watcher.Follow(dirs)
 	}
+	began := time.Now()
 	snapshot, err := s.discovery.Scan(dirs)
 	if err != nil {
 		listings := map[string]discovery.Listing{}
 		for _, dir := range dirs {
 			listings[dir] = discovery.Listing{Err: err}
 		}
-		s.reconciler.SetView(reconcile.NewView(cfg, listings, blindness{}))
+		s.reconciler.SetView(reconcile.NewView(cfg, listings, unreadable{}, began))
 		return 0, err
 	}
 	s.lamps.darkenEmpty(snapshot.Inventory)
-	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host))
+	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host), began)
 	s.reconciler.SetView(view)
 	if s.started.Load() {
 		due = s.linker.maintain(view, snapshot.Inventory)

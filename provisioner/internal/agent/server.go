@@ -64,7 +64,7 @@ func (a *agent) working() error {
 	if !a.started.Load() {
 		return errors.Join(errStarting, a.faults.get(startFault))
 	}
-	return errors.Join(a.faults.get(apiFault, accessFault, scanFault), a.ledger.LastFault())
+	return errors.Join(a.faults.get(apiFault, accessFault, scanFault), a.ledger.Fault())
 }
 
 // entriesUsable is upstream's readiness: no directory or entry is at fault.
@@ -103,6 +103,6 @@ func (a *agent) state() metrics.State {
 	for _, known := range a.reconciler.PVs.All() {
 		state.PVs = append(state.PVs, known.PV)
 	}
-	state.Wipes, state.Retired = a.reconciler.Wipes(), a.reconciler.Retired()
+	state.Wipes, state.Retired = a.reconciler.Schedule.Wipes(), a.reconciler.Retired()
 	return state
 }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -45,7 +47,7 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 	if err != nil {
 		return Survey{}, err
 	}
-	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host))
+	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host), time.Now())
 	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: slices.Concat(cfg.Warnings, classWarnings(view))}
 	for _, class := range cfg.SortedClasses() {
 		if err := view.Unlisted[class.HostDir]; err != nil && len(class.Devices) == 0 {
@@ -107,7 +109,8 @@ func surveyEntry(view *reconcile.View, path reconcile.Path) Finding {
 	if place.Class == nil {
 		err = errors.New("no class's namePattern or selectors admit it")
 	} else if err == nil {
-		if better := view.BetterEntry(path, func(reconcile.Path) bool { return true }, func(discovery.Identity) bool { return false }); better != "" {
+		entries := view.Contenders(path, func(reconcile.Path) bool { return true }, func(discovery.Identity) bool { return false })
+		if better := decide.BestEntry(entries).Path; better != path {
 			err = fmt.Errorf("it overlaps the entry %s, and only one of them gets a PV", discovery.Printable(string(better)))
 		}
 	}

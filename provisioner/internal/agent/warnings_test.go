@@ -3,6 +3,7 @@ package agent
 import (
 	"strings"
 	"testing"
+	"time"
 
 	mount "k8s.io/mount-utils"
 
@@ -38,7 +39,7 @@ func TestAQuickResetThatBecomesSlowIsToldOf(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := strings.Join(classWarnings(reconcile.NewView(cfg, listings, blindness{})), "")
+		got := strings.Join(classWarnings(reconcile.NewView(cfg, listings, unreadable{}, time.Now())), "")
 		if !strings.Contains(got, want) || strings.Contains(got, "wipe.method: Signatures") != (want != "") {
 			t.Errorf("%q gave %q, want %q", fields, got, want)
 		}

@@ -3,86 +3,137 @@ package agent
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
+// watchLife is the least time for which a watch is asked to stay open.
+const watchLife = 5 * time.Minute
+
 // watched is a kind of object that the agent watches.
 type watched interface {
-	*corev1.PersistentVolume | *corev1.Node
+	*corev1.PersistentVolume | *corev1.Node | *storagev1.StorageClass
 	runtime.Object
+	GetResourceVersion() string
 }
 
-// watch tells of every version of the selected objects, and of their deletion.
-func watch[T watched](ctx context.Context, a *agent, resource string, example T, selector func(*metav1.ListOptions), seen func(object T, deleted bool)) (cache.Store, cache.Controller) {
-	tell := func(object any, deleted bool) {
-		if last, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = last.Obj
+// follower lists and watches some objects. Unlike client-go's reflector, it
+// lists again whenever a watch breaks: a restored API server accepts a watch
+// from a resourceVersion that it has not reached, and then stays silent.
+type follower[T watched] struct {
+	source  cache.ListerWatcherWithContext
+	listed  func([]T)
+	changed func(object T, deleted bool)
+}
+
+// coreSource selects objects of the core group.
+func (a *agent) coreSource(resource, labels, fields string) cache.ListerWatcherWithContext {
+	return cache.NewFilteredListWatchFromClient(a.cluster.client.CoreV1().RESTClient(), resource, "", func(o *metav1.ListOptions) {
+		o.LabelSelector, o.FieldSelector = labels, fields
+	})
+}
+
+// run ends with ctx. The client's transport reports each failure as a fault.
+func (f follower[T]) run(ctx context.Context) {
+	const first, last = 100 * time.Millisecond, 5 * time.Second
+	for pause := first; ctx.Err() == nil; pause = min(2*pause, last) {
+		began := time.Now()
+		for version := f.list(ctx); version != ""; {
+			version = f.watch(ctx, version)
 		}
-		if typed, ok := object.(T); ok {
-			seen(typed, deleted)
+		if time.Since(began) > 2*last {
+			pause = first
+		}
+		sleep(ctx, wait.Jitter(pause, 1))
+	}
+}
+
+// list gives the version to watch from, or "" if it failed. It is served from
+// the API server's cache, so it may be behind; the watch then catches up.
+func (f follower[T]) list(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	list, err := f.source.ListWithContext(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err != nil {
+		return ""
+	}
+	var objects []T
+	header, headerErr := meta.ListAccessor(list)
+	if errors.Join(headerErr, meta.EachListItemWithAlloc(list, func(object runtime.Object) error {
+		objects = append(objects, object.(T))
+		return nil
+	})) != nil {
+		return ""
+	}
+	f.listed(objects)
+	return header.GetResourceVersion()
+}
+
+// watch gives the version to go on from if the watch ran its full time, and ""
+// if it broke.
+func (f follower[T]) watch(ctx context.Context, version string) string {
+	began, life := time.Now(), wait.Jitter(watchLife, 1).Truncate(time.Second)
+	ctx, cancel := context.WithTimeout(ctx, life+passTimeout)
+	defer cancel()
+	events, err := f.source.WatchWithContext(ctx, metav1.ListOptions{
+		ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(life.Seconds())),
+	})
+	if err != nil {
+		return ""
+	}
+	defer events.Stop()
+	for event := range events.ResultChan() {
+		object, ok := event.Object.(T)
+		if !ok {
+			return "" // an error, such as a version that has expired
+		}
+		if version = object.GetResourceVersion(); event.Type != watch.Bookmark {
+			f.changed(object, event.Type == watch.Deleted)
 		}
 	}
-	store, controller := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewFilteredListWatchFromClient(a.cluster.client.CoreV1().RESTClient(), resource, "", selector),
-		ObjectType:    example,
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(object any) { tell(object, false) },
-			UpdateFunc: func(_, object any) { tell(object, false) },
-			DeleteFunc: func(object any) { tell(object, true) },
-		},
-	})
-	// Not waited for: it may be asleep in a back-off, and holds nothing.
-	go controller.RunWithContext(ctx)
-	return store, controller
+	if time.Since(began) < life || ctx.Err() != nil {
+		return ""
+	}
+	return version
 }
 
 // watchPVs follows the PVs with this node's label. The function that it
 // returns succeeds once all are known.
 func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
-	pvs := a.reconciler.PVs
-	selector := func(o *metav1.ListOptions) { o.LabelSelector = pvmeta.LabelNode + "=" + pvmeta.NodeLabel(a.NodeName) }
-	store, controller := watch(ctx, a, "persistentvolumes", &corev1.PersistentVolume{}, selector, func(pv *corev1.PersistentVolume, deleted bool) {
-		if deleted || !a.reconciler.Owns(pv) {
-			pvs.Drop(pv)
-		} else {
-			pvs.Put(pv)
-		}
-	})
-	a.running.Go(func() { a.resync(ctx, store) })
+	listed := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(listed) })
+	go follower[*corev1.PersistentVolume]{
+		source:  a.coreSource("persistentvolumes", pvmeta.LabelNode+"="+pvmeta.NodeLabel(a.NodeName), ""),
+		listed:  func(pvs []*corev1.PersistentVolume) { a.reconciler.Listed(pvs); announce() },
+		changed: a.reconciler.Watched,
+	}.run(ctx)
 	return func(ctx context.Context) error {
-		synced := func(context.Context) (bool, error) { return controller.HasSynced(), nil }
-		if wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, 10*time.Second, true, synced) != nil {
-			return errors.Join(errors.New("the node's PVs have not been listed yet"), a.faults.get(apiFault))
+		select {
+		case <-listed:
+			return nil
+		case <-ctx.Done():
+		case <-time.After(10 * time.Second):
 		}
-		return nil
+		return errors.Join(errors.New("the node's PVs have not been listed yet"), a.faults.get(apiFault))
 	}
 }
 
-// resync is the safety net under every trigger. It costs no API call, except
-// for a PV that was made and deleted within one gap of the watch.
-func (a *agent) resync(ctx context.Context, fromWatch cache.Store) {
+func (a *agent) resync(ctx context.Context) {
 	for {
 		if sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1)); ctx.Err() != nil {
 			return
 		}
-		if !a.started.Load() {
-			continue
-		}
-		for _, known := range a.reconciler.PVs.All() {
-			if _, listed, _ := fromWatch.GetByKey(known.PV.Name); !listed {
-				if live, err := a.cluster.GetPV(ctx, known.PV.Name); err == nil && (live == nil || live.UID != known.PV.UID) {
-					a.reconciler.PVs.Drop(known.PV)
-				}
-			}
-		}
-		a.reconciler.EnqueueAll()
+		a.reconciler.Resync()
 	}
 }

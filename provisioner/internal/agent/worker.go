@@ -36,7 +36,7 @@ func (a *agent) pass(ctx context.Context, path reconcile.Path) {
 	}
 	if err == nil {
 		// Beginning a check again is no sign that the step after it will work.
-		if !a.reconciler.Checking(path) {
+		if !a.reconciler.Schedule.Checking(path) {
 			a.queue.Forget(path)
 		}
 		return

@@ -5,10 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -52,51 +49,30 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 	switch {
 	case s.PV.Annotations[string(a)] != string(s.PV.UID):
 		return "its value must be this PV's UID, " + string(s.PV.UID)
-	case s.bound():
-		return "the PV is Bound, and a Bound volume is never touched"
-	case slices.ContainsFunc(s.given(), func(b pvmeta.Approval) bool { return b != a && s.PV.Annotations[string(b)] == string(s.PV.UID) }):
-		return "another approval was given with it; give one at a time"
-	case a == pvmeta.ApproveRemoval:
-		return s.removalRefusal()
-	case s.retained() && s.lastSeenUnbound():
-		return "a claim has had the PV since the agent last saw it, and may have written after the approval; give it again"
-	case s.obstacle() != "":
-		return s.obstacle()
-	case a == pvmeta.ApproveRetire:
-		if s.intent != nil && s.intent.Retire {
-			return "the volume is already being retired"
-		}
-		return ""
-	case s.intent != nil && s.released() && s.intent.Policy == corev1.PersistentVolumeReclaimDelete:
-		return "a wipe is under way; to stop it, set the reclaim policy to Retain"
-	case s.intent != nil:
-		return "a wipe is under way; to stop it, remove the annotation " + pvmeta.AnnWiping
-	case a == pvmeta.ApproveReuse:
-		if shown := s.shown.Shown(); shown != pvmeta.HoldsData && shown != pvmeta.DiskFailed {
-			return "it lifts only the taints HoldsData and DiskFailed, and the PV shows neither"
-		}
-		return ""
-	case s.binding == pvmeta.Unbound && s.Record.Usage == ledger.Clean && !s.failed():
-		return "the volume is already proven clean"
+	case !s.bound() && s.outdatedApprovals():
+		return "the volume has changed hands since the PV was last up to date, and someone may have written after the approval; give it again"
 	default:
-		return ""
+		return a.Refusal(s.standing())
 	}
 }
 
-func (s *situation) lastSeenUnbound() bool {
-	return slices.Contains([]pvmeta.State{pvmeta.StateOffered, pvmeta.StateUnverified, pvmeta.StateTainted}, pvmeta.StateOf(s.PV))
-}
-
-// removalRefusal lets an approval wait out the grace period of a disk that is gone.
-func (s *situation) removalRefusal() string {
-	switch {
-	case s.removable() || s.absent():
-		return ""
-	case s.here() || s.Volume.Presence == discovery.Present:
-		return "the disk is still on the node; use approve-retire to wipe it and take it out of use"
-	default:
-		return "the node's devices cannot be read, so the disk's absence cannot be told"
+func (s *situation) standing() pvmeta.Standing {
+	standing := pvmeta.Standing{
+		Given: pvmeta.Given(s.PV), Shown: s.shown.Shown(), Obstacle: s.obstacle(),
+		Clean: s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.failed(),
 	}
+	if s.bound() {
+		standing.BoundTo = s.claimName()
+	}
+	if s.intent != nil {
+		standing.Wiping, standing.Retiring = s.intent.Cause, s.intent.Retire
+	}
+	// An approval may wait out the grace period of a disk that is gone.
+	if !s.removable() && !s.absent() {
+		standing.OnNode = s.here() || s.Volume.Presence == discovery.Present
+		standing.NotGone = "the node's devices cannot be read, so the disk's absence cannot be told"
+	}
+	return standing
 }
 
 // obstacle is why the volume cannot be opened for a wipe now, or "".
@@ -108,10 +84,14 @@ func (s *situation) obstacle() string {
 		return s.Volume.Problem
 	case s.inUse():
 		return s.user()
-	case s.junior():
-		return "it overlaps " + s.Senior
-	case s.Guard != "":
-		return "it overlaps " + s.Guard
+	case s.outranked():
+		return "it overlaps " + s.outrankedBy.String()
+	case s.foreign():
+		return "the PV " + s.Neighbours.Foreign + ", which diskwarden did not make, leads to the same volume (delete one of the two)"
+	case s.protected.exists():
+		return "it overlaps " + s.protected.String()
+	case s.intent == nil && slices.Contains(s.Reverted.Keys, pvmeta.AnnWiping):
+		return "its intent to wipe does not stay on the PV"
 	case s.jobUnfinished():
 		return "the Job " + s.CleanupJob + " has not finished (wait for it, or delete it)"
 	default:

@@ -1,6 +1,9 @@
 package decide
 
 import (
+	"errors"
+	"log"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -16,15 +19,43 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+var identity = discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
+
+// storedRecord has been through a ledger, which alone can make a record count as stored.
+var storedRecord ledger.Record
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "ledger")
+	if err != nil {
+		log.Fatal(err)
+	}
+	book, err := ledger.Open(dir, ledger.WriteDurably, slog.Default())
+	if err == nil {
+		storedRecord, err = book.Put(ledger.Record{
+			ID: "id", Identity: identity, Usage: clean, Size: 1 << 30, NewestPV: epoch.Unix(),
+			PV: ledger.Link{Name: "pv", UID: "pv-uid", Path: "/mnt/a", Stage: ledger.Live, AvailableSince: epoch.Unix()},
+		})
+	}
+	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
+var (
+	clean = usage.New().After(usage.Sampled).After(usage.Offered)
+	used  = clean.After(usage.Claimed)
+)
 
 // fact changes an observation of a healthy, clean volume whose PV is offered.
 type fact func(*Observation)
 
 func observe(facts ...fact) Observation {
-	identity := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
 	since := metav1.NewTime(epoch)
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "pv-uid", ResourceVersion: "7", CreationTimestamp: since, Finalizers: []string{pvmeta.Finalizer}},
@@ -33,16 +64,15 @@ func observe(facts ...fact) Observation {
 	pv.Spec.Local, pv.Spec.PersistentVolumeReclaimPolicy = &corev1.LocalVolumeSource{Path: "/mnt/a"}, corev1.PersistentVolumeReclaimDelete
 	pvmeta.SetLabel(pv, pvmeta.LabelNode, "node")
 	pvmeta.SetJSON(pv, pvmeta.AnnIdentity, identity)
+	pvmeta.SetJSON(pv, pvmeta.AnnLineage, &pvmeta.Lineage{UID: pv.UID})
 	o := Observation{
-		Now: epoch.Add(48 * time.Hour), PV: pv, AbsenceGrace: 10 * time.Minute, RetireAfter: 24 * time.Hour,
+		Now: epoch.Add(48 * time.Hour), Path: "/mnt/a", PV: pv, Since: epoch, Sampled: true, Search: Search{Done: true}, AbsenceGrace: 10 * time.Minute, RetireAfter: 24 * time.Hour,
 		Class:   &config.Class{ExistingData: config.Hold, RemoveAbsent: config.Approval},
 		Volume:  Volume{Sight: Here, Identity: identity, Size: 1 << 30, Presence: discovery.Present},
 		Verdict: health.Verdict{State: health.Healthy, Probed: true},
-		Record: ledger.Record{
-			ID: "id", Identity: identity, Usage: ledger.Clean, Size: 1 << 30,
-			PV: ledger.Link{Name: "pv", UID: "pv-uid", Path: "/mnt/a", Stage: ledger.Live, AvailableSince: epoch.Unix()},
-		},
+		Record:  storedRecord,
 	}
+	o.Volume.ScannedAt = o.Now
 	for _, f := range facts {
 		f(&o)
 	}
@@ -51,14 +81,27 @@ func observe(facts ...fact) Observation {
 
 func noPV(o *Observation) { o.PV, o.Record.PV = nil, ledger.Link{} }
 
-func stranger(o *Observation) {
-	noPV(o)
-	o.Record.Usage, o.Record.NeverOffered = ledger.Unchecked, true
+func unrecorded(o *Observation) {
+	o.Record = ledger.Record{ID: "id", Identity: identity, Usage: usage.New()}
 }
+
+func stranger(o *Observation) { noPV(o); unrecorded(o) }
+
+func overlapping(facts ...fact) fact {
+	return func(o *Observation) {
+		other := observe(facts...).PV
+		other.Name = "x"
+		o.Neighbours.PVs = append(o.Neighbours.PVs, other)
+	}
+}
+
+func foreign(o *Observation) { o.Neighbours.Foreign = "by-hand" }
+
+func unsearched(o *Observation) { o.Search.Done = false }
 
 func checkedAs(clean bool) fact {
 	return func(o *Observation) {
-		o.Content = Content{Done: true, Depth: cleaner.Sample, Content: cleaner.Content{Clean: clean}}
+		o.Content = Content{Done: true, Fresh: true, Depth: cleaner.Sample, Content: cleaner.Content{Clean: clean}}
 	}
 }
 
@@ -84,7 +127,7 @@ func showing(reasons ...pvmeta.Taint) fact {
 	return func(o *Observation) { pvmeta.SetTaints(o.PV, reasons) }
 }
 
-func holdingData(o *Observation) { o.Record.Usage = ledger.Used; showing(pvmeta.HoldsData)(o) }
+func holdingData(o *Observation) { o.Record.Usage = used; showing(pvmeta.HoldsData)(o) }
 
 func annotated(key, value string) fact {
 	return func(o *Observation) { o.PV.Annotations[key] = value }
@@ -98,7 +141,7 @@ func with(a pvmeta.Approval) fact { return annotated(string(a), "pv-uid") }
 
 func fromUpstream(o *Observation) {
 	o.PV.Labels, o.PV.Annotations, o.PV.Finalizers = nil, map[string]string{}, nil
-	o.Record.Usage, o.Record.NeverOffered, o.Record.PV = ledger.Unchecked, true, ledger.Link{}
+	unrecorded(o)
 }
 
 func failedFor(d time.Duration, condemned bool) fact {
@@ -121,6 +164,16 @@ var (
 	longGone   = seeing(Nothing, discovery.Absent, time.Hour)
 )
 
+func reformatted(o *Observation) {
+	sameHardware(o)
+	o.Volume.Reformatted = true
+}
+
+func sameHardware(o *Observation) {
+	seeing(Other, discovery.Present, 0)(o)
+	o.Volume.SameHardware = true
+}
+
 func mounted(o *Observation) {
 	o.Volume.Holders = []discovery.Holder{{Use: "sda is mounted", Remedy: "unmount it"}}
 }
@@ -131,23 +184,36 @@ func existingData(choice config.ExistingData) fact {
 	return func(o *Observation) { o.Class.ExistingData = choice }
 }
 
-// intended carries out the decision to wipe that the facts so far lead to.
-func intended(o *Observation) {
+// seen carries out the decision that the facts so far lead to.
+func seen(o *Observation) {
 	d := Decide(*o)
 	o.Record = d.Record
 	pvmeta.SetJSON(o.PV, pvmeta.AnnWiping, d.Marks.Intent)
+	pvmeta.SetJSON(o.PV, pvmeta.AnnLineage, d.Marks.Lineage)
+	pvmeta.SetLabel(o.PV, pvmeta.LabelState, string(d.Marks.State))
 	pvmeta.SetTaints(o.PV, d.Marks.Taints)
 	for _, a := range d.Marks.Spent {
 		delete(o.PV.Annotations, string(a))
 	}
 }
 
-func wiping(o *Observation) { intended(o); o.Record.Usage, o.Wipe.Running = ledger.PartlyWiped, true }
+var intended = seen
 
-func wiped(o *Observation) {
+func wiping(o *Observation) {
 	intended(o)
-	o.Record.Usage, o.Record.Wipe.Result = ledger.PartlyWiped, ledger.Result{Finished: o.Now, Thorough: true}
+	o.Record, o.Wipe.Running = o.Record.After(usage.WipeBegun), true
 }
+
+type evidence struct{}
+
+func (evidence) Report() cleaner.Report       { return cleaner.Report{Level: cleaner.LevelClear} }
+func (evidence) Identity() discovery.Identity { return identity }
+
+func proven(thorough bool) fact {
+	return func(o *Observation) { o.Record.Wipe.Proof, _ = usage.Prove(evidence{}, identity, thorough, o.Now) }
+}
+
+func wiped(o *Observation) { wiping(o); o.Wipe.Running = false; proven(true)(o) }
 
 // outcome is a decision as an operator would tell it.
 type outcome struct {
@@ -178,7 +244,11 @@ func (c rowCase) retiring() rowCase { c.want.retire = true; return c }
 var withoutPVCases = []rowCase{
 	when("nothing at the path", noPV, unlinked).then("no volume", Keep),
 	when("retired", noPV, func(o *Observation) { o.Record.Retired = &pvmeta.Retired{} }).then("retired", Keep),
-	when("a second link", noPV, func(o *Observation) { o.Senior = "the PV x" }).then("overlaps another volume", Keep).saying("the PV x"),
+	when("a second link", noPV, overlapping()).then("overlaps another volume", Keep).saying("the PV x"),
+	when("a hand-made PV names its path", stranger, foreign, existingData(config.Wipe)).then("someone else's PV has it", Keep).saying("by-hand"),
+	when("new, and nobody has searched", stranger, unsearched).then("others' PVs not searched", Keep),
+	when("its PV vanished, and nobody has searched", noPV, unsearched, func(o *Observation) { o.Record.Usage = used }).then("others' PVs not searched", Keep),
+	when("recycled, which takes no search", noPV, unsearched, checkedAs(true)).then("new volume", Publish),
 	when("the Node was renamed", func(o *Observation) { o.PV = nil }).then("its PV is another Node's", Keep).saying("its PV pv still exists"),
 	when("full state directory", noPV, func(o *Observation) { o.LedgerFault = "no space" }).then("ledger cannot be written", Keep).saying("no space"),
 	when("upstream's Job runs", noPV, func(o *Observation) { o.CleanupJob = "j" }).then("cleanup Job unfinished", Keep),
@@ -188,7 +258,7 @@ var withoutPVCases = []rowCase{
 	when("new with data", stranger, checkedAs(false)).then("new volume", Publish, pvmeta.HoldsData),
 	when("new and unreadable", stranger, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, pvmeta.HoldsData),
 	when("new with data, to be published", stranger, checkedAs(false), existingData(config.Publish)).then("new volume", Publish),
-	when("used, though the class publishes data", noPV, existingData(config.Publish), func(o *Observation) { o.Record.Usage = ledger.Used }).
+	when("used, though the class publishes data", noPV, existingData(config.Publish), func(o *Observation) { o.Record.Usage = used }).
 		then("new volume", Publish, pvmeta.HoldsData),
 	when("failed", noPV, failed).then("new volume", Publish, pvmeta.DiskFailed),
 	when("in use", stranger, mounted).then("new volume", Publish, pvmeta.InUse, pvmeta.HoldsData),
@@ -220,24 +290,38 @@ var withPVCases = []rowCase{
 	when("approved while mounted", holdingData, mounted, with(pvmeta.ApproveWipe)).then("approval cannot apply", Keep, pvmeta.InUse, pvmeta.HoldsData),
 	when("released, state directory full", released, func(o *Observation) { o.LedgerFault = "no space" }).then("ledger cannot be written", Keep),
 	when("wiping", released, wiping).then("wipe running", Wipe),
+	when("wiped in place", holdingData, with(pvmeta.ApproveWipe), wiped).then("wiped, to be offered again", Keep, pvmeta.HoldsData),
 
 	when("wiped", released, wiped).then("wiped, released or retiring", Remove),
 	when("wiped on a failed disk", released, failed, wiped).then("wiped, released or retiring", Remove).retiring(),
 	when("wiped on a disk that still hangs now and then", released, failedFor(time.Minute, false), wiped).then("wiped, released or retiring", Remove).retiring(),
 	when("wiped on a disk whose hang has passed", released, failedFor(time.Minute, false), wiped, func(o *Observation) { o.Verdict.State = health.Healthy }).
 		then("wiped, released or retiring", Remove),
-	when("wiped weakly on a failed disk", released, wiped, failed, func(o *Observation) { o.Record.Wipe.Result.Thorough = false }).
+	when("wiped weakly on a failed disk", released, wiped, failed, proven(false)).
 		then("wiped, released or retiring", Remove),
 	when("wiped for retirement", with(pvmeta.ApproveRetire), wiped).then("wiped, released or retiring", Remove, pvmeta.HoldsData).retiring(),
 	when("unused and long gone", longGone).then("absence confirmed", Remove, pvmeta.DiskMissing),
 	when("used, long gone and approved", released, longGone, with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
 	when("a cloud disk was replaced", released, ephemeral, seeing(Other, discovery.Absent, 0)).then("absence confirmed", Remove),
+	when("repartitioned and approved", released, seeing(Nothing, discovery.Reshaped, 0), with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
+	when("in doubt and approved", released, seeing(Nothing, discovery.Doubtful, 0), with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
+	when("formatted anew and approved", released, reformatted, with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
+	when("a cloud disk was formatted anew", released, reformatted, ephemeral).then("absence confirmed", Remove),
+	when("another volume on its disk, and approved", released, sameHardware, with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
 	when("deleted while offered", deleted).then("deleted, no wipe owed", LetGo),
 	when("deleted while retained", released, retaining, deleted).then("deleted, no wipe owed", LetGo),
 
 	when("released, class removed", released, func(o *Observation) { o.Class = nil }).then("class not configured", Keep),
+	when("just released, by an old scan", released, mounted, func(o *Observation) { o.Since = o.Now }).then("just released, still in use", Keep),
+	when("repartitioned", released, ephemeral, seeing(Nothing, discovery.Reshaped, 0)).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+	when("in doubt", released, ephemeral, seeing(Other, discovery.Doubtful, 0)).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+	when("formatted anew", released, reformatted).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+	when("another volume on its disk", released, ephemeral, sameHardware).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+	when("released under a hand-made PV", released, foreign).then("released, cannot be wiped now", Keep).saying("by-hand"),
+	when("approved, and nobody has searched", holdingData, with(pvmeta.ApproveWipe), unsearched).then("wipe due, others' PVs not searched", Keep, pvmeta.HoldsData),
+	when("released, which takes no search", released, unsearched).then("released, policy Delete", Intend),
 	when("released, still mounted", released, mounted).then("released, cannot be wiped now", Keep).saying("unmount it"),
-	when("released over another PV's data", released, func(o *Observation) { o.Guard = "the PV x" }).then("released, cannot be wiped now", Keep),
+	when("released over another PV's data", released, overlapping()).then("released, cannot be wiped now", Keep),
 	when("released and long gone", released, longGone).then("released, cannot be wiped now", Keep).saying("approve-removal"),
 	when("approved before the grace ends", released, justPulled, with(pvmeta.ApproveRemoval)).then("released, cannot be wiped now", Keep),
 	when("released, node unreadable", released, ephemeral, seeing(Nothing, discovery.Undecidable, time.Hour)).then("released, cannot be wiped now", Keep),
@@ -248,7 +332,7 @@ var withPVCases = []rowCase{
 		then("intent holds", Keep).saying("EIO"),
 	when("held and approved", holdingData, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend, pvmeta.HoldsData),
 	when("approved as its user lets go", holdingData, showing(pvmeta.InUse), with(pvmeta.ApproveWipe)).then("approve-wipe", Intend, pvmeta.HoldsData),
-	when("retained and approved", lastSeen(pvmeta.StateBound), released, retaining, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+	when("retained and approved", bound, seen, released, retaining, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
 	when("retained", released, retaining).then("released, policy keeps the data", Keep).saying("approve-wipe"),
 	when("a new claim asks for it", released, func(o *Observation) { o.Claim = ClaimAsks }).then("released, in doubt", Keep),
 	when("released under an older Node", released, fromUpstream, func(o *Observation) { o.OlderNode = true }).then("released, in doubt", Keep),
@@ -256,7 +340,7 @@ var withPVCases = []rowCase{
 	when("released and deleted", released, deleted).then("released, policy Delete", Intend),
 	when("reuse of data", holdingData, with(pvmeta.ApproveReuse)).then("approve-reuse", Keep, pvmeta.HoldsData),
 	when("reuse of a failed disk", failed, showing(pvmeta.DiskFailed), with(pvmeta.ApproveReuse)).then("approve-reuse", Rebaseline, pvmeta.DiskFailed),
-	when("a stranger's data, to be wiped", holdingData, existingData(config.Wipe), func(o *Observation) { o.Record.NeverOffered = true }).
+	when("a stranger's data, to be wiped", holdingData, existingData(config.Wipe), func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }).
 		then("existingData: Wipe", Intend, pvmeta.HoldsData),
 	when("condemned for a day", failedFor(25*time.Hour, true)).then("unused, condemned, past retireAfter", Intend, pvmeta.DiskFailed, pvmeta.HoldsData),
 
@@ -273,10 +357,13 @@ var withPVCases = []rowCase{
 	when("just pulled", justPulled).then("tainted", Keep, pvmeta.DiskMissing),
 	when("weak and long gone", longGone, func(o *Observation) { o.Record.Identity.Disk.Weak = true }).then("tainted", Keep, pvmeta.DiskMissing),
 	when("cordoned", annotated(pvmeta.AnnCordon, "")).then("tainted", Keep, pvmeta.Cordoned),
+	when("a hand-made PV names its path", foreign).then("tainted", Keep, pvmeta.InUse, pvmeta.HoldsData).saying("by-hand"),
+	when("after a restart", func(o *Observation) { o.Sampled = false }).then("offered, not sampled since the watch began", Recheck).saying("Proven clean"),
+	when("after a restart, with data", func(o *Observation) { o.Sampled = false }, checkedAs(false)).then("tainted", Keep, pvmeta.HoldsData),
 	when("as it was").then("offered", Keep).saying("Proven clean"),
 	when("degraded", func(o *Observation) { o.Verdict.State = health.Degraded }).then("offered", Keep).saying("degraded"),
 	when("uncordoned and clean", showing(pvmeta.Cordoned), checkedAs(true)).then("offered", Keep),
-	when("wiped on approval", holdingData, with(pvmeta.ApproveWipe), wiped, checkedAs(true)).then("offered", Keep),
+	when("wiped on approval", holdingData, with(pvmeta.ApproveWipe), wiped, seen, checkedAs(true)).then("offered", Keep),
 	when("adopted", fromUpstream).then("offered", Keep).saying("unverified"),
 	when("a retained PV is re-opened", retaining, reopened).then("offered", Keep).saying("as an admin chose"),
 }

@@ -3,9 +3,6 @@ package decide
 import (
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
@@ -28,7 +25,9 @@ const (
 	Wipe Action = "Wipe"
 	// Rebaseline accepts the disk's present health as its baseline.
 	Rebaseline Action = "Rebaseline"
-	// Remove deletes the PV and lets it go. It carries a Warrant.
+	// Recheck samples a volume that is on offer, without getting in a claim's way.
+	Recheck Action = "Recheck"
+	// Remove deletes the PV and lets it go.
 	Remove Action = "Remove"
 	// LetGo drops our finalizer from a PV that an admin deleted.
 	LetGo Action = "LetGo"
@@ -48,9 +47,18 @@ type Decision struct {
 	Action Action
 
 	// Checking keeps a content check, or its result, for the next decision.
-	Checking bool
-	// Depth is for Inspect, and Warrant for Remove.
-	Depth   cleaner.Depth
+	// Checked says that a fresh result was used.
+	Checking, Checked bool
+	// Queued asks for another pass when the volume may have its turn. Search
+	// asks for one after a search for others' PVs, and Rescan after a new scan.
+	Queued, Search, Rescan bool
+	// Exposes says that the PV's tenant may have reached the other volume that
+	// its path now leads to.
+	Exposes bool
+	// Depth is for Inspect, and Strength for Wipe.
+	Depth    cleaner.Depth
+	Strength Strength
+	// Warrant is for Remove and LetGo.
 	Warrant Warrant
 	// Event is sent if the status changes or an approval is spent.
 	Event Event
@@ -68,6 +76,8 @@ type Marks struct {
 	Intent    *pvmeta.Intent
 	Progress  *pvmeta.Progress
 	Adoption  pvmeta.Adoption
+	Lineage   *pvmeta.Lineage
+	OfferedAt string
 	// Spent lists approvals to take off: used, or refused.
 	Spent []pvmeta.Approval
 }
@@ -99,21 +109,7 @@ const (
 	ApprovalRefused                EventReason = "ApprovalRefused"
 	ApprovalUsed                   EventReason = "ApprovalUsed"
 	TaintLifted                    EventReason = "TaintLifted"
+	HistoryDisputed                EventReason = "HistoryDisputed"
+	MarksReverted                  EventReason = "MarksReverted"
 	DiskDegraded                   EventReason = "DiskDegraded"
 )
-
-// Warrant permits the deletion of one version of one PV. Only a verified wipe
-// or a confirmed absence, in this package, makes one.
-type Warrant struct {
-	name, version string
-	uid           types.UID
-}
-
-func warrantFor(pv *corev1.PersistentVolume) Warrant {
-	return Warrant{name: pv.Name, uid: pv.UID, version: pv.ResourceVersion}
-}
-
-// Target gives the name and the preconditions of the deletion.
-func (w Warrant) Target() (name string, uid types.UID, resourceVersion string) {
-	return w.name, w.uid, w.version
-}

@@ -1,209 +1,173 @@
 package decide
 
 import (
-	"cmp"
-	"slices"
-	"strings"
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// promptBinder is how soon after its creation a PV must have turned Available
-// for that to be believed its first time, when nobody saw it happen.
-const promptBinder = 2 * time.Second
-
-// learn brings the record up to date with what the PV and the volume prove,
-// before any row is tried.
+// learn turns what was observed into events of the usage table, before any row
+// is tried. What makes a volume less safe comes first, and what may free it last.
 func (s *situation) learn() {
 	if !s.keepsRecord() {
 		return
 	}
 	if s.PV != nil {
-		s.link()
-		s.learnFromClaims()
+		s.compareWitnesses()
+		s.noteClaims()
 	}
-	if s.Volume.Sight == Here {
-		s.learnFromVolume()
-	}
-	s.learnFromUse()
+	s.noteVolume()
+	s.noteOtherUsers()
 	if s.PV != nil {
-		s.learnFromWipe()
+		s.checkIntent()
 	}
-	s.learnFromContent()
-	s.learnFromAdmin()
-}
-
-// link ties the record to the PV. For a PV that the ledger does not know, the
-// PV's own marks are all the history there is.
-func (s *situation) link() {
-	r, pv := &s.Record, s.PV
-	if r.PV.UID == pv.UID {
-		if pv.DeletionTimestamp == nil {
-			r.PV.Stage = ledger.Live
-		}
-		return
-	}
-	ours := r.PV.Stage == ledger.Creating && r.PV.Name == pv.Name && s.labelled()
-	r.PV = ledger.Link{Name: pv.Name, UID: pv.UID, Path: pv.Spec.Local.Path, Stage: ledger.Live}
-	if ours {
-		return
-	}
-	r.NeverOffered, r.Residue, r.Wipe = false, false, ledger.Wipe{}
-	r.PV.AvailableSince = s.availableSince()
-	switch {
-	case s.intent != nil:
-		r.Usage = ledger.PartlyWiped
-	case s.retired() && s.shown.Has(pvmeta.RetiredDisk):
-	case strings.Contains(pv.Annotations[pvmeta.AnnTaints], string(pvmeta.HoldsData)), s.shown.Has(pvmeta.HoldsData):
-		*r = r.MarkUsed()
-	case slices.Contains([]pvmeta.State{pvmeta.StateBound, pvmeta.StateRetained, pvmeta.StateWaiting}, pvmeta.StateOf(s.PV)):
-		*r = r.MarkUsed()
-		r.PV.Claimed = true
-	case !s.labelled() && r.Usage != ledger.PartlyWiped, !s.holdsData():
-		r.Usage = ledger.Unverified
+	s.noteContent()
+	s.noteAcceptance()
+	if s.PV != nil {
+		s.settleDispute()
 	}
 }
 
-// learnFromClaims needs proof that no claim has had the PV: it can be bound,
-// released and re-opened while the agent is down.
-func (s *situation) learnFromClaims() {
-	r, since := &s.Record, s.availableSince()
-	switch {
-	case s.binding == pvmeta.Bound:
-		r.Usage, r.Retired = ledger.Used, nil
-		*r = r.MarkUsed()
-		r.PV.Claimed, r.PV.Stage = true, ledger.Live
-	case s.binding == pvmeta.Released:
-		wipe := r.Wipe
-		*r = r.MarkUsed()
-		r.Wipe, r.PV.Claimed = wipe, true
-	case s.PV.Status.Phase == corev1.VolumePending:
-	case s.PV.Status.Phase != corev1.VolumeAvailable, r.PV.AvailableSince != 0 && since != r.PV.AvailableSince:
-		*r = r.MarkUsed()
-		r.PV.Claimed, r.PV.AvailableSince = true, since
-	case r.PV.AvailableSince == 0:
-		prompt := since != 0 && time.Unix(since, 0).Sub(s.PV.CreationTimestamp.Time) <= promptBinder
-		if _, wasBound := s.PV.Annotations[pvmeta.AnnBoundByBinder]; r.Usage == ledger.Clean && (wasBound || !prompt && !s.Watched) {
-			r.Usage = ledger.Unconfirmed
-			if since == 0 {
-				r.Usage = ledger.Unverified // this API server can never prove it
-			}
-		}
-		r.PV.AvailableSince = since
+func (s *situation) note(event usage.Event) { s.Record = s.Record.After(event) }
+
+func (s *situation) noteClaims() {
+	r, claim := &s.Record, s.claim()
+	switch s.binding {
+	case pvmeta.Bound:
+		s.note(usage.Claimed)
+		r.Retired, r.PV.Stage = nil, ledger.Live
+	case pvmeta.Released:
+		s.note(usage.WasClaimed)
+	case pvmeta.Unbound:
+		s.noteUnseenClaims()
 	}
-	if len(s.shown) > 0 {
+	if claim != "" {
+		if claim != r.PV.Claim {
+			r.Generation = max(r.Generation, s.stored.Generation+1)
+		}
+		if s.settleDispute(); !s.disputed() {
+			r.Tenant = ledger.Tenant{UID: claim, Name: s.claimName()}
+		}
+		r.PV.Claimed, r.PV.ReservedFor = true, ""
+	} else if len(s.shown) > 0 || s.behind() {
+		// Nobody has re-opened a PV that is tainted, or that never heard of its claim.
 		r.PV.Claimed = false
 	}
+	r.PV.Claim = claim
 }
 
-func (s *situation) learnFromVolume() {
+// noteUnseenClaims needs proof that no claim has had an unbound PV, since it
+// can be bound, released and re-opened while the agent is down.
+func (s *situation) noteUnseenClaims() {
+	r, since := &s.Record, s.availableSince()
+	_, wasBound := s.PV.Annotations[pvmeta.AnnBoundByBinder]
+	switch {
+	case s.PV.Status.Phase == corev1.VolumePending:
+	case s.PV.Status.Phase != corev1.VolumeAvailable, r.PV.Claim != "", r.PV.AvailableSince != 0 && since != r.PV.AvailableSince:
+		if r.PV.Claim == "" && s.PV.Status.Phase == corev1.VolumeAvailable {
+			r.Tenant.Name = ""
+		}
+		s.note(usage.WasClaimed)
+		r.PV.Claimed, r.PV.AvailableSince, r.PV.Version = !s.contradicted, since, s.PV.ResourceVersion
+	case r.PV.AvailableSince != 0:
+	case since != 0 && wasBound && r.Usage.Clean():
+		s.note(usage.Unwatched)
+		r.PV.AvailableSince = since
+	case since != 0 && s.phaseIsAsOldAsPV():
+		r.PV.AvailableSince = since
+	default:
+		s.noteVersion()
+	}
+}
+
+// noteVersion is the proof for a PV with no time of its phase to go by: the
+// agent has seen every version of it since the one in the ledger.
+func (s *situation) noteVersion() {
+	link, version, run := &s.Record.PV, s.PV.ResourceVersion, s.Run
+	switch {
+	case link.Version == version:
+	case link.Version == "" && !s.Record.Usage.Clean(): // there is no proof to lose
+	case pvmeta.Before(version, link.Version), !run.Covers(link.Version), run.To == "" && !s.labelled():
+		s.note(usage.Unwatched)
+	case run.To == "" || pvmeta.Before(run.To, version):
+		return // the watch has yet to bring the versions in between
+	}
+	link.AvailableSince, link.Version = s.availableSince(), version
+}
+
+func (s *situation) noteVolume() {
+	if !s.here() {
+		return
+	}
 	r, v := &s.Record, s.Volume
-	r.Identity = v.Identity
-	if !v.Identity.IsFilesystem() {
-		// Nothing has ever looked at the bytes that a device has gained.
+	if r.Identity = v.Identity; !v.Identity.IsFilesystem() {
 		if r.Size != 0 && v.Size > r.Size {
-			r.Wipe.Result, r.Wipe.Checkpoint = ledger.Result{}, cleaner.Checkpoint{}
-			if r.Usage == ledger.Clean {
-				r.Usage = ledger.Unconfirmed
-			}
+			s.note(usage.Grown)
 		}
 		r.Size = v.Size
 	}
 }
 
-// learnFromUse goes by the taint too, in case the ledger could not be written
+// noteOtherUsers goes by the taint too, in case the ledger could not be written
 // when it was set.
-func (s *situation) learnFromUse() {
+func (s *situation) noteOtherUsers() {
+	r := &s.Record
+	if r.Foreign = s.Neighbours.Foreign; r.Foreign != "" && !s.bound() {
+		s.note(usage.Exposed)
+	}
 	if s.binding == pvmeta.Unbound && (s.inUse() || s.shown.Has(pvmeta.InUse)) {
-		s.Record = s.Record.MarkUsed()
-		s.Record.PV.Claimed = false
+		s.note(usage.UsedByHost)
+		r.PV.Claimed = false
 	}
 }
 
-// learnFromWipe drops a wipe that the PV does not vouch for, and ends one
-// whose PV is to be offered again.
-func (s *situation) learnFromWipe() {
-	r := &s.Record
-	s.void = s.whyVoid()
-	switch {
-	case s.intent == nil || s.void != "":
-		r.Wipe = ledger.Wipe{}
-	case r.Wipe.Done() && s.binding == pvmeta.Unbound && !s.intent.Retire && !s.Wipe.Running && s.PV.DeletionTimestamp == nil:
-		// The result is kept until the PV has dropped the intent; a crash
-		// between the two writes then repeats this step.
-		wipe := r.Wipe
-		*r = r.MarkWiped()
-		r.Wipe, r.NeverOffered, s.intent = wipe, false, nil
-	}
-}
-
-func (s *situation) learnFromContent() {
-	r := &s.Record
+func (s *situation) noteContent() {
 	depth, wanted := s.checkDepth()
-	if !wanted || !s.Content.Done || s.Content.Depth != depth && depth == cleaner.Whole {
+	c := s.Content
+	if !wanted || !c.Done || depth == cleaner.Whole && c.Depth != cleaner.Whole || depth == cleaner.Sample && !c.Fresh {
 		return
 	}
-	s.checked = true
-	switch {
-	case !s.Content.Clean:
-		r.Usage, r.Found = ledger.Used, s.Content.Found
-		r.NeverOffered = r.NeverOffered && depth != cleaner.Whole
-	case r.Usage != ledger.Unverified:
-		if r.NeverOffered {
-			r.Root = s.Content.Root
-		}
-		r.Usage = ledger.Clean
-	}
-}
-
-// learnFromAdmin honours the two ways of offering data on purpose.
-func (s *situation) learnFromAdmin() {
-	r := &s.Record
-	if r.Usage != ledger.Used || s.binding != pvmeta.Unbound || s.intent != nil {
-		return
-	}
-	reopened := s.PV != nil && r.PV.Claimed &&
-		(s.PV.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || s.PV.Spec.ClaimRef != nil)
-	if reopened || r.NeverOffered && s.existingData() == config.Publish {
-		r.Usage, r.NeverOffered = ledger.Accepted, false
-	}
-}
-
-// whyVoid says which fact of the PV's intent is no longer true.
-func (s *situation) whyVoid() string {
-	intent := s.intent
-	if intent == nil {
-		return ""
-	}
-	now := s.newIntent(intent.Cause)
-	switch {
-	case intent.ClaimUID != now.ClaimUID || s.binding == pvmeta.Unbound && len(s.shown) == 0:
-		return "its claimRef changed"
-	case intent.Policy != now.Policy:
-		return "its reclaim policy changed to " + string(now.Policy)
-	case intent.PVUID != now.PVUID || intent.PhaseSince != now.PhaseSince:
-		return "its phase changed"
-	case s.inUse():
-		return s.user()
-	case s.Record.Wipe.Intent == *intent && s.Record.Wipe.Done():
-		return ""
-	case s.Volume.Sight == Other:
-		return "its path now leads to another volume"
-	case s.Guard != "":
-		return "it overlaps " + s.Guard
-	case intent.Cause == pvmeta.CauseReleased && s.Claim == ClaimAsks:
-		return "a new claim asks for this PV by name"
-	case intent.Cause == pvmeta.CauseExistingData && s.Class != nil && s.existingData() != config.Wipe:
-		return cmp.Or(s.Doubt, "its class no longer says existingData: Wipe")
-	case s.Record.Wipe.Intent != *intent: // last, as it follows from each of the others
-		return "the ledger has no record of it"
+	s.checked = c.Fresh
+	switch r := &s.Record; {
+	case !c.Clean:
+		*r = r.Finding(c.Found)
+	case depth == cleaner.Whole:
+		s.note(usage.ReadInFull)
 	default:
-		return ""
+		if r.Usage.NeverOffered() {
+			r.Root = c.Root
+		}
+		s.note(usage.Sampled)
+	}
+}
+
+// noteAcceptance honours the ways of offering data on purpose that need no
+// approval: re-opening a PV, reserving it, and existingData: Publish.
+func (s *situation) noteAcceptance() {
+	r, reservation := &s.Record, ""
+	if s.binding != pvmeta.Unbound || s.intent != nil {
+		return
+	}
+	if s.PV != nil {
+		reservation = pvmeta.ReservedFor(s.PV)
+	}
+	if r.PV.ReservedFor != "" && r.PV.ReservedFor != reservation && len(s.shown) == 0 {
+		s.note(usage.WasClaimed)
+		r.PV.ReservedFor = ""
+	}
+	switch {
+	case !r.Usage.Is(usage.Used):
+	// Whatever the two witnesses say, a claim may have its own data back.
+	case reservation != "" && reservation == r.Tenant.Name, s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
+		s.note(usage.Accept)
+		if r.PV.ReservedFor = reservation; !s.contradicted && s.recorded() {
+			r.Generation = s.stored.Generation // the PV stays as it is, so it need not hear of this
+		}
+	case r.Usage.NeverOffered() && s.existingData() == config.Publish:
+		s.note(usage.Accept)
 	}
 }

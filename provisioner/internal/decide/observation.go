@@ -2,9 +2,10 @@
 // known of a volume to the next step and its reason. It reads no clock, disk
 // or API server.
 //
-// The invariant: a PV is bindable only if its record says Clean, or says that
-// someone else chose to offer it; and data is destroyed only under an intent
-// that the PV and the ledger both hold, while every fact in it is still true.
+// Two tables hold the first two promises. Package usage says when a volume may
+// be offered, and learn.go feeds it events. table.go says when one is wiped:
+// only under an intent that the PV and the ledger both hold, and while every
+// fact in it is still true.
 package decide
 
 import (
@@ -22,11 +23,19 @@ import (
 
 // Observation is everything that one decision rests on.
 type Observation struct {
-	Now time.Time
+	Now  time.Time
+	Path pvmeta.Path
 	// PV is nil if the volume has none.
 	PV *corev1.PersistentVolume
-	// Watched says that this process has known the PV since it was Pending.
-	Watched bool
+	// Run is what the watch has shown of the PV without a claim or a gap.
+	Run pvmeta.Run
+	// Since is when this process first saw the PV in its present phase, and
+	// tainted or not as it is now.
+	Since time.Time
+	// Sampled says that the contents were checked since the watch last began.
+	Sampled bool
+	// Reverted lists the agent's marks that something keeps taking off the PV.
+	Reverted Reverted
 	// OlderNode says that the PV dates from an earlier Node object.
 	OlderNode bool
 	// Claim is read only for a Released PV.
@@ -35,22 +44,33 @@ type Observation struct {
 	Class  *config.Class
 	Volume Volume
 	// Record has a zero Identity if the volume was never identified.
-	Record  ledger.Record
-	Verdict health.Verdict
-	// Senior names an overlapping PV or entry with a better right to the bytes.
-	Senior string
-	// Guard names an overlapping PV whose data a wipe would destroy.
-	Guard string
-	// Doubt is why the class's existingData must not be applied, if it must not.
-	Doubt   string
-	Content Content
-	Wipe    WipeJob
+	Record     ledger.Record
+	Verdict    health.Verdict
+	Neighbours Neighbours
+	Search     Search
+	Content    Content
+	Wipe       WipeJob
 	// CleanupJob names an unfinished Job that is not the current wipe's.
 	CleanupJob string
 	// LedgerFault is why the ledger cannot be written.
 	LedgerFault string
 
 	AbsenceGrace, RetireAfter time.Duration
+}
+
+// Reverted is a conflict with a webhook, a controller or a person.
+type Reverted struct {
+	// Keys are the names of labels, annotations and the finalizer.
+	Keys []string
+	// Until is when the agent next tries to put them back.
+	Until time.Time
+}
+
+// Search is the state of the search for PVs that others made on this node.
+type Search struct {
+	// Done says that one has ended that began after this path asked for it.
+	Done  bool
+	Error string
 }
 
 // Claim is what a live read says of the PVC that a Released PV names.
@@ -90,6 +110,12 @@ type Volume struct {
 	Identity discovery.Identity
 	Size     int64
 	Holders  []discovery.Holder
+	// ScannedAt is when the holders were looked for.
+	ScannedAt time.Time
+	// System says that the node's own files are on the volume's filesystem.
+	System bool
+	// Unadmitted says that the PV's class would no longer take the entry.
+	Unadmitted bool
 	// Presence is that of the PV's hardware anywhere on the node, and
 	// AbsentSince the start of an unbroken absence.
 	Presence    discovery.Presence
@@ -102,9 +128,12 @@ type Volume struct {
 // Content is the state of the last check of what the volume holds.
 type Content struct {
 	Running bool
-	// Done is set while there is a result fresh enough to act on.
-	Done  bool
-	Depth cleaner.Depth
+	// Queued says what a check of every byte would have to wait for.
+	Queued   string
+	Progress *pvmeta.Progress
+	// Done is set while there is a result, and Fresh while that is enough for an offer.
+	Done, Fresh bool
+	Depth       cleaner.Depth
 	cleaner.Content
 	Root cleaner.RootState
 	// Busy says that something claims the device, unseen from here.

@@ -12,6 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // situation is an Observation with its record brought up to date. Its methods
@@ -24,7 +25,13 @@ type situation struct {
 	// shown is the taints that the PV has now.
 	shown    pvmeta.Taints
 	adoption pvmeta.Adoption
-	intent   *pvmeta.Intent
+	lineage  pvmeta.Lineage
+	// contradicted says that the PV and the ledger were found to disagree just now.
+	contradicted bool
+	// outrankedBy has a better right to the bytes, and protected would lose
+	// data to a wipe.
+	outrankedBy, protected rival
+	intent                 *pvmeta.Intent
 	// void is why intent no longer holds.
 	void string
 	// checked says that a fresh content check has been taken into the record.
@@ -32,7 +39,7 @@ type situation struct {
 }
 
 func newSituation(o Observation) *situation {
-	s := &situation{Observation: o, stored: o.Record}
+	s := &situation{Observation: o, stored: o.Record, outrankedBy: betterRight(o), protected: protectedData(o.Neighbours)}
 	if o.PV != nil {
 		s.binding, s.shown = pvmeta.BindingOf(o.PV), pvmeta.TaintsOf(o.PV)
 		if s.binding == pvmeta.Released && o.Claim == ClaimHolds {
@@ -41,7 +48,7 @@ func newSituation(o Observation) *situation {
 		if s.intent = pvmeta.JSON[*pvmeta.Intent](o.PV, pvmeta.AnnWiping); s.intent != nil {
 			s.void = "another PV has a better right to the volume" // unless learn finds otherwise
 		}
-		s.adoption = s.adopt()
+		s.lineage, s.adoption = pvmeta.LineageOf(o.PV), s.adopt()
 	}
 	s.learn()
 	return s
@@ -52,6 +59,9 @@ func newSituation(o Observation) *situation {
 func (s *situation) adopt() pvmeta.Adoption {
 	known := pvmeta.Adoption(s.PV.Annotations[pvmeta.AnnAdopted])
 	_, identified := s.PV.Annotations[pvmeta.AnnIdentity]
+	if link := s.Record.PV; !identified && link.UID == s.PV.UID && (link.Claim != "" || s.binding == pvmeta.Unbound) {
+		known, identified = link.Adoption, true // the annotations were taken off
+	}
 	switch {
 	case identified && known == "":
 		return ""
@@ -67,7 +77,7 @@ func (s *situation) adopt() pvmeta.Adoption {
 }
 
 // keepsRecord is false for a PV whose volume is unknown, or is another's.
-func (s *situation) keepsRecord() bool { return !s.Record.Identity.IsZero() && !s.junior() }
+func (s *situation) keepsRecord() bool { return !s.Record.Identity.IsZero() && !s.outranked() }
 
 func (s *situation) labelled() bool { return s.PV.Labels[pvmeta.LabelNode] != "" }
 
@@ -91,7 +101,8 @@ func (s *situation) here() bool          { return s.Volume.Sight == Here }
 func (s *situation) unseen() bool        { return !s.here() || s.Class == nil }
 func (s *situation) unconfigured() bool  { return s.Class == nil }
 func (s *situation) retired() bool       { return s.Record.Retired != nil }
-func (s *situation) junior() bool        { return s.Senior != "" }
+func (s *situation) outranked() bool     { return s.outrankedBy.exists() }
+func (s *situation) foreign() bool       { return s.Neighbours.Foreign != "" }
 func (s *situation) jobUnfinished() bool { return s.CleanupJob != "" }
 func (s *situation) unprobed() bool      { return s.here() && !s.Verdict.Probed }
 func (s *situation) failed() bool        { return s.here() && s.Verdict.State == health.Failed }
@@ -103,8 +114,24 @@ func (s *situation) disowned() bool { return s.Record.PV.UID != "" }
 
 func (s *situation) inUse() bool { return s.here() && (len(s.Volume.Holders) > 0 || s.Content.Busy) }
 
-func (s *situation) holdsData() bool {
-	return s.Record.Usage == ledger.Used || s.Record.Usage == ledger.PartlyWiped
+// newAndUnsearched spares the search only where one PV follows another that
+// the agent has just wiped and removed.
+func (s *situation) newAndUnsearched() bool {
+	u := s.stored.Usage
+	return !s.Search.Done && (!u.Clean() || u.NeverOffered()) && s.stored.PV.Stage != ledger.Creating
+}
+
+// wipeUnsearched holds before each wipe that is not an ordinary release's.
+func (s *situation) wipeUnsearched() bool {
+	due := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire) || s.existingDataToWipe() || s.condemned()
+	return due && s.intent == nil && !s.Search.Done
+}
+
+// usersMayBeLeaving gives kubelet a moment after a release. It removes some of
+// its mounts where the agent gets no notice of it.
+func (s *situation) usersMayBeLeaving() bool {
+	warned := s.PV.Labels[pvmeta.LabelAttention] == string(pvmeta.NeedsFreeing)
+	return s.released() && !s.retained() && s.inUse() && !warned && s.Volume.ScannedAt.Before(s.Since.Add(unmountPatience))
 }
 
 func (s *situation) firstLookPending() bool {
@@ -125,6 +152,10 @@ func (s *situation) wipeDue() bool {
 	return s.intent != nil && !s.Record.Wipe.Done() && s.obstacle() == ""
 }
 
+func (s *situation) wipedToStay() bool {
+	return s.wipedToLeave() && s.binding == pvmeta.Unbound && !s.intent.Retire && s.PV.DeletionTimestamp == nil
+}
+
 func (s *situation) wipedToLeave() bool {
 	return s.intent != nil && s.Record.Wipe.Done() && !s.Wipe.Running && !s.approves(pvmeta.ApproveRetire)
 }
@@ -134,7 +165,7 @@ func (s *situation) retained() bool {
 }
 
 func (s *situation) releasedInDoubt() bool {
-	return s.released() && (s.Claim == ClaimAsks || s.adoption == pvmeta.AdoptedLate)
+	return s.released() && (s.Claim == ClaimAsks || s.adoption == pvmeta.AdoptedLate || s.disputed())
 }
 
 // releasedBlocked passes over a retained volume that is simply there.
@@ -184,28 +215,28 @@ func (s *situation) absenceConfirmed() bool {
 		hardwareless := s.Volume.Presence == discovery.Doubtful && len(s.Record.Identity.Hardware()) == 0
 		return s.absent() || s.Volume.Sight == Other && (s.Volume.Reformatted || hardwareless)
 	default:
-		unused := s.binding == pvmeta.Unbound && s.Record.Usage == ledger.Clean && !s.junior()
+		unused := s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.outranked()
 		return unused && s.absent() && s.absenceLeft() <= 0 && !s.Record.Identity.Weak()
 	}
 }
 
 // existingData is the class's choice, unless the data may be somebody's.
 func (s *situation) existingData() config.ExistingData {
-	if s.Class == nil || s.Doubt != "" {
+	if s.Class == nil || s.whyNotExistingData() != "" {
 		return config.Hold
 	}
 	return s.Class.ExistingData
 }
 
 func (s *situation) existingDataToWipe() bool {
-	return s.existingData() == config.Wipe && s.Record.NeverOffered && s.Record.Usage == ledger.Used &&
+	return s.existingData() == config.Wipe && s.Record.Usage.NeverOffered() && s.Record.Usage.Is(usage.Used) &&
 		s.intent == nil && !s.failed() && s.obstacle() == "" && !s.cordoned()
 }
 
 // retireIn is how long a failed disk has until it is retired unasked; ok is
 // false if it never will be.
 func (s *situation) retireIn() (left time.Duration, ok bool) {
-	ok = s.failed() && s.Verdict.Condemned && s.RetireAfter > 0 && s.Record.Usage == ledger.Clean && s.intent == nil && !s.retired()
+	ok = s.failed() && s.Verdict.Condemned && s.RetireAfter > 0 && s.Record.Usage.Clean() && s.intent == nil && !s.retired()
 	return s.Verdict.Since.Add(s.RetireAfter).Sub(s.Now), ok
 }
 
@@ -215,22 +246,34 @@ func (s *situation) condemned() bool {
 }
 
 // checkDepth says how the contents must be checked before the volume is
-// offered: when it is new, and again before the last taint lifts.
+// offered: when it is new, before the last taint lifts, and after the agent was away.
 func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
 	if s.binding != pvmeta.Unbound || s.intent != nil || len(s.outwardTaints()) > 0 || !s.here() {
 		return cleaner.Sample, false
 	}
-	switch usage := s.Record.Usage; usage {
-	case ledger.Unconfirmed:
+	switch state := s.Record.Usage.State(); state {
+	case usage.Unconfirmed:
 		return cleaner.Whole, true
-	case ledger.Clean, ledger.Unverified:
-		return cleaner.Sample, !s.Record.Residue && (s.PV == nil || len(s.shown) > 0)
+	case usage.Clean, usage.Unverified:
+		return cleaner.Sample, s.PV == nil || len(s.shown) > 0 || state == usage.Clean && !s.Sampled
 	default:
-		return cleaner.Sample, usage == ledger.Unchecked
+		return cleaner.Sample, state == usage.Unchecked
 	}
 }
 
 func (s *situation) needsCheck() bool {
+	_, wanted := s.checkDepth()
+	return wanted && !s.checked && !s.onOffer()
+}
+
+// onOffer holds for a PV that is bindable, and that the ledger has no quarrel with.
+func (s *situation) onOffer() bool {
+	return s.PV != nil && len(s.shown) == 0 && s.Record.Usage.Bindable()
+}
+
+// needsRecheck is for a tenancy that neither witness knows of: one that came
+// and went while the agent was away, and that a restore of etcd then undid.
+func (s *situation) needsRecheck() bool {
 	_, wanted := s.checkDepth()
 	return wanted && !s.checked
 }
@@ -261,7 +304,7 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 	add(s.missing(), pvmeta.DiskMissing)
 	add(s.Volume.Sight == Nothing && !s.missing(), pvmeta.Unreachable)
 	add(s.failed(), pvmeta.DiskFailed)
-	add(s.inUse() || s.junior() || s.jobUnfinished(), pvmeta.InUse)
+	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
 	add(s.retired(), pvmeta.RetiredDisk)
 	add(s.cordoned(), pvmeta.Cordoned)
 	return taints
@@ -274,8 +317,7 @@ func (s *situation) missing() bool {
 // taints is every reason why the PV must not be bound.
 func (s *situation) taints() pvmeta.Taints {
 	taints := s.outwardTaints()
-	unproven := s.Record.Usage == ledger.Unchecked || s.Record.Usage == ledger.Unconfirmed
-	if s.intent != nil || s.Wipe.Running || s.keepsRecord() && (s.holdsData() || unproven) {
+	if s.intent != nil || s.Wipe.Running || s.keepsRecord() && !s.Record.Usage.Bindable() {
 		taints = taints.With(pvmeta.HoldsData)
 	}
 	return taints

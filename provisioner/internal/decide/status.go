@@ -8,8 +8,8 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // maxStatus keeps the status, which quotes errors, within an event's message.
@@ -62,6 +62,9 @@ func (s *situation) describeBound(d Decision) Decision {
 	switch {
 	case s.Class == nil:
 		return d.saying(pvmeta.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class %q again.", s.PV.Spec.StorageClassName)
+	case s.currentDispute().StaleClaim == s.claim():
+		d = d.saying("", "Bound, but the PV %s, and the volume has been wiped or given to another claim since; check its data before you trust it.", s.currentDispute().Reason.Explain())
+		return warn(HistoryDisputed)
 	case s.firstLookPending() && pvmeta.StateOf(s.PV) == pvmeta.StateBound:
 		return wait(s)
 	case s.missing():
@@ -97,8 +100,8 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		}
 		return d.saying(pvmeta.NeedsNewDisk, "Its disk has failed (%s); %s, %s.", s.evidence(), next, s.command(pvmeta.ApproveRetire))
 	case pvmeta.InUse:
-		if s.junior() {
-			return d.saying(pvmeta.NeedsFreeing, "Held, as it overlaps %s; remove one of the two entries and delete its PV.", s.Senior)
+		if s.outranked() {
+			return d.saying(pvmeta.NeedsFreeing, "Held, as it overlaps %s; remove one of the two entries and delete its PV.", s.outrankedBy)
 		}
 		return d.saying(pvmeta.NeedsFreeing, "Held, as %s.", s.obstacle())
 	case pvmeta.RetiredDisk:
@@ -109,10 +112,13 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.Cordoned:
 		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", pvmeta.AnnCordon)
 	}
-	switch s.Record.Usage {
-	case ledger.Clean:
+	switch s.Record.Usage.State() {
+	case usage.Clean, usage.Residue:
 		return d.saying("", "Proven clean and offered%s; nothing to do.", s.caveats())
-	case ledger.Accepted:
+	case usage.Accepted:
+		if claim := s.Record.PV.ReservedFor; claim != "" {
+			return d.saying("", "Reserved with its data for the claim %s, as an admin chose%s; create that claim to use it.", claim, s.caveats())
+		}
 		return d.saying("", "Offered with whatever it holds, as an admin chose%s; nothing to do.", s.caveats())
 	default:
 		return d.saying("", "Offered, but unverified, as diskwarden did not see it cleaned%s; to wipe it first, %s.", s.caveats(), s.command(pvmeta.ApproveWipe))
@@ -120,25 +126,36 @@ func (s *situation) describeUnbound(d Decision) Decision {
 }
 
 func (s *situation) whyHeld() string {
-	switch r := s.Record; {
-	case r.Usage == ledger.PartlyWiped:
+	switch u := s.Record.Usage; {
+	case u.Is(usage.PartlyWiped):
 		return "a wipe was stopped part-way"
-	case r.Usage != ledger.Used:
+	case !u.HoldsData():
 		return "it is not yet proven clean"
-	case s.Doubt != "":
-		return "it holds data, and existingData is not applied because " + s.Doubt
-	case r.Found != "":
-		return "it holds data (found " + r.Found + ")"
+	case s.disputed():
+		return "it may hold data, and the PV " + s.currentDispute().Reason.Explain()
+	case s.whyNotExistingData() != "":
+		return "it holds data, and existingData is not applied because " + s.whyNotExistingData()
+	case u.Found() != "":
+		return "it holds data (found " + u.Found() + ")"
 	default:
 		return "it was used and has not been wiped since"
 	}
+}
+
+func (s *situation) describeDisputedRelease(d Decision) Decision {
+	whose := ""
+	if tenant := s.Record.Tenant.Name; tenant != "" {
+		whose = " Its data is that of the claim " + tenant + "."
+	}
+	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release is no order to wipe.%s To give the data back, make spec.claimRef name that claim with no uid; to erase it, %s.",
+		s.currentDispute().Reason.Explain(), whose, s.command(pvmeta.ApproveWipe))
 }
 
 // describeLoss is for a PV that is not Bound and whose volume is not at its path.
 func (s *situation) describeLoss(d Decision) Decision {
 	problem := s.Volume.Problem
 	unasked := s.Class.RemoveAbsent == config.Automatic ||
-		s.binding == pvmeta.Unbound && s.Record.Usage == ledger.Clean && !s.Record.Identity.Weak()
+		s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
 	switch {
 	case s.Record.Identity.IsZero():
 		return d.saying(pvmeta.NeedsRemovalApproval, "Its disk was never seen (%s); restore %s, or if the disk is gone for good, %s.", problem, s.path(), s.command(pvmeta.ApproveRemoval))

@@ -2,16 +2,16 @@ package decide
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/health"
+	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 const (
@@ -22,6 +22,10 @@ const (
 	pollTick = 5 * time.Second
 	// slowTick is for such waits that may last for days.
 	slowTick = 30 * time.Second
+	// ForeignTick is how often a PV that someone else made is read while it is in the way.
+	ForeignTick = 15 * time.Second
+	// unmountPatience is how long kubelet may take to let go of a released volume.
+	unmountPatience = 3 * time.Second
 	// RemovalPatience is how long a deleted PV may linger before it says why.
 	RemovalPatience = 3 * time.Second
 )
@@ -35,44 +39,36 @@ func (s *situation) hold() Decision {
 	return d
 }
 
-// finish fills in what follows from the step, whichever row chose it.
-func (s *situation) finish(d Decision) Decision {
-	m := &d.Marks
-	m.Health, m.Adoption = s.healthLabel(), s.adoption
-	if m.State == "" {
-		m.State = s.state(*m)
-	}
-	if s.keepsRecord() && s.LedgerFault == "" {
-		d.Record.Cordoned = s.cordoned()
-		// A volume enters the ledger with its first PV.
-		d.Store = d.Action == Publish || s.PV != nil && !d.Record.Stored() || d.Record.Stored() && !d.Record.Equal(s.stored)
-	}
-	if s.PV == nil {
-		return d
-	}
-	if shown := m.Taints.Shown(); d.Event == (Event{}) && s.binding == pvmeta.Unbound && shown != s.shown.Shown() {
-		d.Event = Event{Warning: shown != pvmeta.Cordoned, Reason: EventReason(shown), Message: m.Status}
-		if shown == "" {
-			d.Event = Event{Reason: TaintLifted, Message: m.Status}
-		}
-	}
-	if left := s.absenceLeft(); s.absent() && left > 0 && d.Again == 0 {
-		d.Again = left
-	}
-	if (s.jobUnfinished() || s.Doubt != "") && d.Again == 0 {
-		d.Again = pollTick
-	}
-	return d
-}
-
 func idle(s *situation) Decision { return Decision{Action: Keep, Record: s.Record} }
 
 func leaveRetired(s *situation) Decision {
 	return idle(s).saying("", "Not offered: it is retired; pull it, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
 }
 
-func leaveToSenior(s *situation) Decision {
-	return idle(s).saying("", "Not offered: it overlaps %s; remove one of the two entries.", s.Senior)
+func leaveToRival(s *situation) Decision {
+	return idle(s).saying("", "Not offered: it overlaps %s; remove one of the two entries.", s.outrankedBy)
+}
+
+func leaveToForeign(s *situation) Decision {
+	return idle(s).saying("", "Not offered: the PV %s, which diskwarden did not make, leads to it; delete that PV to have the volume managed.", s.Neighbours.Foreign)
+}
+
+func search(s *situation) Decision {
+	d := idle(s)
+	if s.PV != nil {
+		d = wait(s)
+	}
+	if s.Search.Error != "" {
+		d = d.saying(pvmeta.NeedsConfig, "Nothing is wiped or offered until the cluster has been searched for other PVs on this volume, which is tried again: %s.", s.Search.Error)
+	}
+	d.Search, d.Again = true, time.Second
+	return d
+}
+
+func lookAgain(s *situation) Decision {
+	d := s.hold().saying("", "Released; it is wiped as soon as its last user has let go of it.")
+	d.Rescan, d.Again = true, time.Second/2
+	return d
 }
 
 func awaitDisowned(s *situation) Decision {
@@ -100,13 +96,35 @@ func inspect(s *situation) Decision {
 	switch c := s.Content; {
 	case c.Error != "" && s.Now.Before(c.RetryAt):
 		d.Again = c.RetryAt.Sub(s.Now)
-	case !c.Running:
-		d.Action = Inspect
+	case c.Running:
+		if d.Marks.Progress = c.Progress; d.Depth == cleaner.Whole {
+			d.Again = pollTick
+		}
+	case c.Queued != "" && d.Depth == cleaner.Whole:
+		d.Queued, d.Again = true, pollTick
+		return d.saying("", "It has to be read in full before it is offered, and waits for %s.", c.Queued)
+	default:
+		d.Action, d.Again = Inspect, pollTick
 	}
 	if s.Content.Error != "" {
 		return d.saying(pvmeta.NeedsWipeApproval, "Not proven clean, as its contents cannot be checked (%s); the check is repeated, or %s.", s.Content.Error, s.command(pvmeta.ApproveWipe))
 	}
+	if d.Depth == cleaner.Whole {
+		return d.saying("", "Its contents are being checked in full, as there is a gap in the proof that it is clean; it is offered if they are.")
+	}
 	return d.saying("", "Its contents are being checked; it is offered if they are clean.")
+}
+
+// recheck leaves the PV on offer, so that a restart writes nothing.
+func recheck(s *situation) Decision {
+	d := offer(s)
+	d.Checking = true
+	if c := s.Content; s.Now.Before(c.RetryAt) {
+		d.Again = c.RetryAt.Sub(s.Now)
+	} else if !c.Running {
+		d.Action = Recheck
+	}
+	return d
 }
 
 func publish(s *situation) Decision {
@@ -116,7 +134,6 @@ func publish(s *situation) Decision {
 	}
 	d = s.describeUnbound(d)
 	d.Action = Publish
-	d.Record.NeverOffered = d.Record.NeverOffered && len(d.Marks.Taints) > 0
 	return d
 }
 
@@ -146,7 +163,7 @@ func withdraw(s *situation) Decision {
 		d.Marks.Intent, stopped = nil, "was stopped"
 	}
 	harm := "no data was destroyed"
-	if s.Record.Usage == ledger.PartlyWiped {
+	if s.Record.Usage.Is(usage.PartlyWiped) {
 		harm = "part of the data is destroyed"
 	}
 	d = d.saying("", "The wipe %s because %s; %s.", stopped, s.void, harm)
@@ -189,25 +206,11 @@ func wipe(s *situation) Decision {
 		d.Again = s.Wipe.RetryAt.Sub(s.Now)
 		d.Event = Event{Warning: true, Reason: VolumeFailedDelete, Message: d.Marks.Status}
 	case s.Wipe.Queued != "":
-		d.Again = pollTick
+		d.Queued, d.Again = true, pollTick
 	default:
-		d.Action, d.Again = Wipe, wipeTick
+		d.Action, d.Again, d.Strength = Wipe, wipeTick, s.strength()
 	}
 	return d
-}
-
-func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
-	// A fault that is not the drive's own may have passed by the end of the wipe.
-	unfit := s.failed() && (s.Verdict.Condemned || cause != pvmeta.CauseReleased)
-	intent := pvmeta.Intent{
-		ID:    pvmeta.WipeID(fmt.Sprintf("%.8s-%s", s.PV.UID, s.PV.ResourceVersion)),
-		Cause: cause, Retire: cause == pvmeta.CauseRetire || unfit || s.retired(),
-		PVUID: s.PV.UID, Policy: s.PV.Spec.PersistentVolumeReclaimPolicy, PhaseSince: s.phaseSince(),
-	}
-	if ref := s.PV.Spec.ClaimRef; s.binding != pvmeta.Unbound {
-		intent.Claim, intent.ClaimUID = ref.Namespace+"/"+ref.Name, ref.UID
-	}
-	return intent
 }
 
 func intend(cause pvmeta.Cause) func(*situation) Decision {
@@ -229,15 +232,23 @@ func intend(cause pvmeta.Cause) func(*situation) Decision {
 	}
 }
 
+// keepWiped ends the wipe of a PV that stays. The ledger keeps the proof until
+// the PV has dropped the intent, so a crash between the two writes repeats this.
+func keepWiped(s *situation) Decision {
+	s.Record, s.intent = s.Record.Wiped(), nil
+	s.settleDispute()
+	return s.hold().saying("", "Its contents are being checked; it is offered if they are clean.")
+}
+
 // remove leaves the PV's marks as they are, since the warrant is for this very
 // version of it.
-func (s *situation) remove(why Event) Decision {
-	d := s.leave()
-	d.Action, d.Warrant, d.Event = Remove, warrantFor(s.PV), why
+func (s *situation) remove(warrant Warrant, why Event) Decision {
+	d := s.leave(warrant)
+	d.Action, d.Event = Remove, why
 	return d
 }
 
-func (s *situation) leave() Decision {
+func (s *situation) leave(warrant Warrant) Decision {
 	d := s.hold().saying("", "It is being removed.")
 	if others := slices.DeleteFunc(slices.Clone(s.PV.Finalizers), func(f string) bool { return f == pvmeta.Finalizer }); len(others) > 0 {
 		d = d.saying("", "It is being removed, and waits for the finalizers %s; check that their controllers run.", strings.Join(others, ", "))
@@ -249,25 +260,26 @@ func (s *situation) leave() Decision {
 	if s.keepsRecord() {
 		d.Record.PV.Stage = ledger.Leaving
 	}
+	d.Warrant = warrant
 	return d
 }
 
 func removeWiped(s *situation) Decision {
-	retire := s.Record.Wipe.Result.Thorough && (s.intent.Retire || s.failed())
+	retire := s.Record.Wipe.Proof.Thorough() && (s.intent.Retire || s.failed())
 	var event Event
 	if retire {
 		event = Event{Reason: VolumeRetired, Message: "Wiped, verified and retired; it is listed in the Node's annotation " + pvmeta.AnnRetired + "."}
 	}
-	d := s.remove(event)
+	d := s.remove(s.warrantByProof(s.Record.Wipe.Proof), event)
 	d.Retire = retire
 	return d
 }
 
 func removeAbsent(s *situation) Decision {
-	return s.remove(Event{Reason: VolumeRemoved, Message: "Removed without a wipe, since its volume is gone from the node; if it returns with data, it is held."})
+	return s.remove(s.warrant(AbsenceConfirmed), Event{Reason: VolumeRemoved, Message: "Removed without a wipe, since its volume is gone from the node; if it returns with data, it is held."})
 }
 
-func letGo(s *situation) Decision { return s.leave() }
+func letGo(s *situation) Decision { return s.leave(s.warrant(NoWipeOwed)) }
 
 func leaveUnconfigured(s *situation) Decision {
 	d := s.hold()
@@ -294,7 +306,7 @@ func awaitVolume(s *situation) Decision {
 
 func retain(s *situation) Decision {
 	data := "its data is kept"
-	if s.Record.Usage == ledger.PartlyWiped {
+	if s.Record.Usage.Is(usage.PartlyWiped) {
 		data = "a wipe was stopped part-way, and what is left of its data is kept"
 	}
 	policy := s.PV.Spec.PersistentVolumeReclaimPolicy
@@ -311,7 +323,9 @@ func retain(s *situation) Decision {
 func awaitApproval(s *situation) Decision {
 	d := s.hold().saying(pvmeta.NeedsWipeApproval,
 		"Not wiped: it was released before diskwarden knew its disk, which may have another use by now; to erase it, %s.", s.command(pvmeta.ApproveWipe))
-	if ref := s.PV.Spec.ClaimRef; s.Claim == ClaimAsks {
+	if s.disputed() {
+		d = s.describeDisputedRelease(d)
+	} else if ref := s.PV.Spec.ClaimRef; s.Claim == ClaimAsks {
 		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: a new claim %s/%s asks for it by name; to hand it over, remove spec.claimRef.uid, or to erase it, %s.",
 			ref.Namespace, ref.Name, s.command(pvmeta.ApproveWipe))
 		d.Again = slowTick
@@ -329,7 +343,8 @@ func reuse(s *situation) Decision {
 		d.Event = Event{Reason: ApprovalUsed, Message: "approve-reuse: the disk's present counters are its new baseline; a fault that still holds keeps the taint."}
 		return d
 	}
-	d.Record.Usage, d.Record.NeverOffered = ledger.Accepted, false
+	d.Record = d.Record.After(usage.Accept)
+	d.Record.PV.ReservedFor = ""
 	d.Event = Event{Reason: ApprovalUsed, Message: "approve-reuse: the volume is offered with whatever it holds."}
 	return d
 }
@@ -345,36 +360,6 @@ func taint(s *situation) Decision {
 
 func offer(s *situation) Decision {
 	d := s.describeUnbound(Decision{Action: Keep, Record: s.Record})
-	d.Record.NeverOffered = false
+	d.Record = d.Record.After(usage.Offered)
 	return d
-}
-
-func (s *situation) healthLabel() string {
-	switch {
-	case s.missing():
-		return string(health.Missing)
-	case s.here() && s.Verdict.Probed:
-		return string(s.Verdict.State)
-	case s.PV != nil && s.Class != nil && s.Volume.Sight != Nothing && s.PV.Labels[pvmeta.LabelHealth] != "":
-		return s.PV.Labels[pvmeta.LabelHealth] // until the first probe answers
-	default:
-		return string(health.Unknown)
-	}
-}
-
-func (s *situation) state(m Marks) pvmeta.State {
-	switch {
-	case s.bound():
-		return pvmeta.StateBound
-	case m.Intent != nil && s.here():
-		return pvmeta.StateWiping
-	case s.released():
-		return pvmeta.StateWaiting
-	case len(m.Taints) > 0:
-		return pvmeta.StateTainted
-	case s.Record.Usage == ledger.Clean:
-		return pvmeta.StateOffered
-	default:
-		return pvmeta.StateUnverified
-	}
 }

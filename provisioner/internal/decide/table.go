@@ -16,10 +16,12 @@ type row struct {
 var withoutPV = []row{
 	{"no volume", (*situation).unseen, idle},
 	{"retired", (*situation).retired, leaveRetired},
-	{"overlaps another volume", (*situation).junior, leaveToSenior},
+	{"overlaps another volume", (*situation).outranked, leaveToRival},
+	{"someone else's PV has it", (*situation).foreign, leaveToForeign},
 	{"its PV is another Node's", (*situation).disowned, awaitDisowned},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
 	{"cleanup Job unfinished", (*situation).jobUnfinished, awaitJob},
+	{"others' PVs not searched", (*situation).newAndUnsearched, search},
 	{"not probed yet", (*situation).unprobed, idle},
 	{"contents unknown", (*situation).needsSample, inspect},
 	{"new volume", always, publish},
@@ -36,6 +38,7 @@ var withPV = []row{
 	{"approval cannot apply", (*situation).approvalRefused, refuse},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
 	{"wipe running", (*situation).wipeRunning, carryOn},
+	{"wiped, to be offered again", (*situation).wipedToStay, keepWiped},
 
 	// The only ways for a PV to leave.
 	{"wiped, released or retiring", (*situation).wipedToLeave, removeWiped},
@@ -43,7 +46,9 @@ var withPV = []row{
 	{"deleted, no wipe owed", (*situation).freeToGo, letGo},
 
 	{"class not configured", (*situation).unconfigured, leaveUnconfigured},
+	{"just released, still in use", (*situation).usersMayBeLeaving, lookAgain},
 	{"released, cannot be wiped now", (*situation).releasedBlocked, awaitVolume},
+	{"wipe due, others' PVs not searched", (*situation).wipeUnsearched, search},
 
 	// The only ways for a wipe to begin.
 	{"approve-retire", approved(pvmeta.ApproveRetire), intend(pvmeta.CauseRetire)},
@@ -59,6 +64,7 @@ var withPV = []row{
 	// What is left is unbound.
 	{"contents to be checked", (*situation).needsCheck, inspect},
 	{"tainted", (*situation).tainted, taint},
+	{"offered, not sampled since the watch began", (*situation).needsRecheck, recheck},
 	{"offered", always, offer},
 }
 

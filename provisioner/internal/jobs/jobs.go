@@ -67,32 +67,36 @@ func (r *Runner) forget(pv string) {
 }
 
 // Unfinished names a Job that may still write to the PV's volume and is not
-// that of the given wipe. If live, it also deletes a Job that has no more use:
-// one of ours for another wipe, or one of upstream's that has succeeded.
-func (r *Runner) Unfinished(ctx context.Context, pv string, wipe pvmeta.WipeID, live bool) (string, error) {
+// that of the given wipe. It answers from memory.
+func (r *Runner) Unfinished(pv string, wipe pvmeta.WipeID) string {
 	r.mu.Lock()
-	owner, known := r.known[pv]
-	r.mu.Unlock()
-	if !known || owner != "" && owner == wipe {
-		return "", nil
+	defer r.mu.Unlock()
+	if owner, known := r.known[pv]; !known || owner != "" && owner == wipe {
+		return ""
 	}
-	if !live {
-		return prefix + pv, nil
+	return prefix + pv
+}
+
+// Settle reads such a Job, and deletes it if it has no more use: one of ours
+// for another wipe, or one of upstream's that has ended.
+func (r *Runner) Settle(ctx context.Context, pv string, wipe pvmeta.WipeID) error {
+	if r.Unfinished(pv, wipe) == "" {
+		return nil
 	}
 	job, err := r.client.Get(ctx, prefix+pv, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		r.forget(pv)
-		return "", nil
+		return nil
 	case err != nil:
-		return "", fmt.Errorf("cannot read the Job %s: %w", prefix+pv, err)
+		return fmt.Errorf("cannot read the Job %s: %w", prefix+pv, err)
 	case ended(job):
 		r.forget(pv)
-		return "", r.delete(ctx, job)
+		return r.delete(ctx, job)
 	case job.Labels[labelWipe] != "":
-		return job.Name, r.delete(ctx, job)
+		return r.delete(ctx, job)
 	default:
-		return job.Name, nil
+		return nil
 	}
 }
 

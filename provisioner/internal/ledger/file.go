@@ -10,8 +10,10 @@ import (
 	"strings"
 )
 
-// Format is the version of every file in the state directory.
-const Format = 1
+// Format is the newest version of a file in the state directory. Each file is
+// written in the oldest version that an earlier release cannot misread, so a
+// rollback is refused only while it would do harm.
+const Format = 2
 
 // maxFileSize is far above any real record.
 const maxFileSize = 1 << 20
@@ -24,7 +26,11 @@ var errDamaged = errors.New("it is damaged")
 // document is what the ledger stores.
 type document interface {
 	Record | diskRecord | WipeRecord
+	format() int
 }
+
+func (diskRecord) format() int { return 1 }
+func (WipeRecord) format() int { return 1 }
 
 type envelope[D document] struct {
 	Format int `json:"format"`
@@ -42,7 +48,7 @@ func decode[D document](text []byte) (D, error) {
 	if err := json.Unmarshal(text, &file); err != nil {
 		return none, fmt.Errorf("%w: %w", errDamaged, err)
 	}
-	if file.Format != Format || file.Data == nil {
+	if file.Format < 1 || file.Data == nil {
 		return none, fmt.Errorf("%w: it has no format or no data", errDamaged)
 	}
 	return *file.Data, nil
@@ -78,7 +84,7 @@ func jsonFiles(dir string) ([]string, error) {
 }
 
 func encode[D document](data D) []byte {
-	text, _ := json.MarshalIndent(envelope[D]{Format, &data}, "", " ") // every document can be encoded
+	text, _ := json.MarshalIndent(envelope[D]{data.format(), &data}, "", " ") // every document can be encoded
 	return append(text, '\n')
 }
 

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 const (
@@ -39,6 +40,8 @@ type Ledger struct {
 	write WriteFunc
 	log   *slog.Logger
 
+	// repairing guards lock after Open.
+	repairing sync.Mutex
 	// writing orders the writes to each file without ordering all files.
 	writing [64]sync.Mutex
 
@@ -49,7 +52,9 @@ type Ledger struct {
 	retired map[ID]bool
 	damaged map[ID]bool
 	disks   map[ID]diskRecord
+	// fault is the error of the last write, which went to the directory faultIn.
 	fault   error
+	faultIn string
 }
 
 // Open locks dir and reads it. A damaged record is set aside, and its volume
@@ -68,6 +73,7 @@ func Open(dir string, write WriteFunc, log *slog.Logger) (*Ledger, error) {
 	return l, nil
 }
 
+// acquire makes the directories, and takes the lock unless it is held.
 func (l *Ledger) acquire() error {
 	for _, sub := range []string{volumesDir, disksDir, wipesDir} {
 		if err := os.MkdirAll(filepath.Join(l.dir, sub), 0o700); err != nil {
@@ -77,7 +83,14 @@ func (l *Ledger) acquire() error {
 	if err := syncDir(l.dir); err != nil {
 		return err
 	}
-	lock, err := os.OpenFile(filepath.Join(l.dir, "lock"), os.O_RDONLY|os.O_CREATE, 0o600)
+	path := filepath.Join(l.dir, "lock")
+	if l.lock != nil {
+		held, _ := l.lock.Stat() // nil is the same as no file
+		if named, err := os.Stat(path); err == nil && os.SameFile(held, named) {
+			return nil
+		}
+	}
+	lock, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -86,6 +99,9 @@ func (l *Ledger) acquire() error {
 			err = ErrLocked
 		}
 		return errors.Join(err, lock.Close())
+	}
+	if l.lock != nil {
+		_ = l.lock.Close() // its file is gone, so it kept nobody out
 	}
 	l.lock = lock
 	return nil
@@ -99,6 +115,9 @@ func (l *Ledger) unusable(err error) error {
 	var errno unix.Errno
 	if errors.As(err, &errno) {
 		err = errno
+	}
+	if errno == unix.ENOENT {
+		return fmt.Errorf("the state directory %s was removed under the agent; if the agent cannot make it again, restart its pod", l.dir)
 	}
 	return fmt.Errorf("cannot write to the state directory %s (%w); free some space there or make it writable", l.dir, err)
 }
@@ -115,7 +134,7 @@ func (l *Ledger) loadVolumes() error {
 	for _, path := range paths {
 		record, err := readFile[Record](path)
 		if err == nil && !record.sound(filepath.Base(path)) {
-			err = fmt.Errorf("cannot use %s: %w: it lacks its ID, identity or usage", path, errDamaged)
+			err = fmt.Errorf("cannot use %s: %w: it lacks its ID or identity", path, errDamaged)
 		}
 		if err == nil {
 			l.remember(record)
@@ -133,8 +152,7 @@ func (l *Ledger) loadVolumes() error {
 }
 
 func (r Record) sound(file string) bool {
-	return string(r.ID)+".json" == file && !r.Identity.IsZero() &&
-		slices.Contains([]Usage{Unchecked, Unconfirmed, Clean, Unverified, Accepted, Used, PartlyWiped}, r.Usage)
+	return string(r.ID)+".json" == file && !r.Identity.IsZero()
 }
 
 // setAside keeps a damaged file for a person to look at. Any other error in
@@ -168,24 +186,25 @@ func (l *Ledger) remember(r Record) {
 func (l *Ledger) Lookup(id discovery.Identity) Record {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	guess := Record{ID: idOf(id), Identity: id, Usage: Unchecked, NeverOffered: true}
+	guess := Record{ID: idOf(id), Identity: id, Usage: usage.New()}
 	for _, other := range l.overlapping(id) {
 		if other.Identity.Matches(id) {
 			return other
 		}
 		// An empty filesystem speaks for itself. A sample of a device does not.
-		if other.Usage != Clean && !id.IsFilesystem() {
-			guess = guess.MarkUsed()
+		if !other.Usage.Clean() && !id.IsFilesystem() {
+			guess.Usage = guess.Usage.After(usage.WasClaimed)
 		}
-		guess.NeverOffered = guess.NeverOffered && other.NeverOffered
+		if !other.Usage.NeverOffered() {
+			guess.Usage = guess.Usage.After(usage.Offered)
+		}
 	}
 	// Weak disks in one slot, or disks behind one placeholder WWID, hash alike.
 	for l.records[guess.ID].Stored() {
 		guess.ID = digest(string(guess.ID))
 	}
 	if l.damaged[guess.ID] {
-		guess = guess.MarkUsed()
-		guess.Found = "a damaged ledger record"
+		guess.Usage = guess.Usage.After(usage.WasClaimed).Finding("a damaged ledger record")
 	}
 	return guess
 }
@@ -283,32 +302,15 @@ func (l *Ledger) lockFile(id ID) (unlock func()) {
 }
 
 func (l *Ledger) store(sub, name string, text []byte) error {
-	err := l.write(filepath.Join(l.dir, sub, name+".json"), text)
+	return l.noteWrite(sub, l.write(filepath.Join(l.dir, sub, name+".json"), text))
+}
+
+func (l *Ledger) noteWrite(sub string, err error) error {
 	if err != nil {
 		err = l.unusable(err)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fault = err
-	return err
-}
-
-// LastFault is the error of the last write, if it failed.
-func (l *Ledger) LastFault() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.fault
-}
-
-// Fault tells why the ledger cannot be written, if it cannot. After a failed
-// write it tries another, so that a mended directory is noticed.
-func (l *Ledger) Fault() error {
-	if l.LastFault() == nil {
-		return nil
-	}
-	const probe = "write-test"
-	defer l.lockFile(probe)()
-	err := l.store("", probe, []byte("{}\n"))
-	_ = os.Remove(filepath.Join(l.dir, probe+".json")) // nothing reads it
+	l.fault, l.faultIn = err, sub
 	return err
 }

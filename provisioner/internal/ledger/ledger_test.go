@@ -14,6 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 var (
@@ -44,10 +45,10 @@ func reopen(t *testing.T, l *Ledger) *Ledger {
 	return open(t, l.dir, l.write)
 }
 
-func put(t *testing.T, l *Ledger, id discovery.Identity, usage Usage) Record {
+func put(t *testing.T, l *Ledger, id discovery.Identity, state usage.State) Record {
 	t.Helper()
 	record := l.Lookup(id)
-	record.Usage = usage
+	record.Usage = known(t, state)
 	record, err := l.Put(record)
 	must(t, err)
 	return record
@@ -55,7 +56,7 @@ func put(t *testing.T, l *Ledger, id discovery.Identity, usage Usage) Record {
 
 func TestWhatWasStoredOutlastsARestart(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
-	stored := put(t, l, wholeDisk, Used)
+	stored := put(t, l, wholeDisk, usage.Used)
 	must(t, l.SaveHistory(diskID, health.History{KernelErrors: 3}))
 	l = reopen(t, l)
 	if got := l.Lookup(wholeDisk); !got.Equal(stored) {
@@ -74,20 +75,20 @@ func TestWhatWasStoredOutlastsARestart(t *testing.T) {
 
 func TestAPartitionOfAUsedDiskIsUsed(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
-	if got := l.Lookup(partition); got.Usage != Unchecked || !got.NeverOffered {
+	if got := l.Lookup(partition); got.Usage.State() != usage.Unchecked || !got.Usage.NeverOffered() {
 		t.Errorf("a stranger is %+v", got)
 	}
-	put(t, l, wholeDisk, Used)
-	if got := l.Lookup(partition); got.Usage != Used || got.NeverOffered {
+	put(t, l, wholeDisk, usage.Used)
+	if got := l.Lookup(partition); got.Usage.State() != usage.Used || got.Usage.NeverOffered() {
 		t.Errorf("the partition is %+v", got)
 	}
 }
 
 func TestAStaleRecordIsNotStored(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
-	stale := put(t, l, wholeDisk, Clean)
-	put(t, l, wholeDisk, Used)
-	if _, err := l.Put(stale); !errors.Is(err, ErrChanged) || l.Lookup(wholeDisk).Usage != Used {
+	stale := put(t, l, wholeDisk, usage.Clean)
+	put(t, l, wholeDisk, usage.Used)
+	if _, err := l.Put(stale); !errors.Is(err, ErrChanged) || l.Lookup(wholeDisk).Usage.State() != usage.Used {
 		t.Errorf("got %v and %+v", err, l.Lookup(wholeDisk))
 	}
 }
@@ -100,12 +101,13 @@ func TestAFailedWriteChangesNothingAndIsToldUntilMended(t *testing.T) {
 		}
 		return WriteDurably(path, text)
 	})
-	record := put(t, l, wholeDisk, Used)
-	record.Usage, fault = Clean, syscall.ENOSPC
-	if _, err := l.Put(record); !errors.Is(err, fault) || !errors.Is(l.Fault(), fault) || l.Lookup(wholeDisk).Usage != Used {
+	record := put(t, l, wholeDisk, usage.Used)
+	record.Usage, fault = known(t, usage.Clean), syscall.ENOSPC
+	if _, err := l.Put(record); !errors.Is(err, fault) || !errors.Is(l.Fault(), fault) || l.Lookup(wholeDisk).Usage.State() != usage.Used {
 		t.Errorf("got %v, the fault %v and %+v", err, l.Fault(), l.Lookup(wholeDisk))
 	}
 	fault = nil
+	l.Retry()
 	must(t, l.Fault())
 }
 
@@ -126,18 +128,18 @@ func TestADamagedRecordIsSetAsideAndCountsAsUsed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := open(t, t.TempDir(), WriteDurably)
-			record := put(t, l, wholeDisk, Clean)
+			record := put(t, l, wholeDisk, usage.Clean)
 			path := filepath.Join(l.dir, volumesDir, string(record.ID)+".json")
 			must(t, os.WriteFile(path, []byte(damage(string(encode(record)))), 0o600))
 			for range 2 {
-				if l = reopen(t, l); l.Lookup(wholeDisk).Usage != Used {
+				if l = reopen(t, l); l.Lookup(wholeDisk).Usage.State() != usage.Used {
 					t.Errorf("got %+v", l.Lookup(wholeDisk))
 				}
 			}
 			_, err := os.Stat(path + damagedSuffix)
 			must(t, err)
 			unclaimed := l.Unclaimed()
-			if put(t, l, wholeDisk, Used); unclaimed != path+damagedSuffix || l.Unclaimed() != "" {
+			if put(t, l, wholeDisk, usage.Used); unclaimed != path+damagedSuffix || l.Unclaimed() != "" {
 				t.Errorf("unclaimed are %q before the volume has a new record, and %q after", unclaimed, l.Unclaimed())
 			}
 		})
@@ -148,7 +150,7 @@ func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
 	must(t, l.Close())
 	path := filepath.Join(l.dir, volumesDir, "a.json")
-	must(t, os.WriteFile(path, []byte(`{"format": 2, "data": []}`), 0o600))
+	must(t, os.WriteFile(path, []byte(`{"format": 3, "data": []}`), 0o600))
 	if _, err := Open(l.dir, WriteDurably, quiet); !errors.Is(err, ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
@@ -169,21 +171,27 @@ func TestTheOldestWipeRecordsGoFirst(t *testing.T) {
 	}
 }
 
-func TestNothingIsCleanAfterItsPVVanished(t *testing.T) {
-	for _, usage := range []Usage{Unchecked, Unconfirmed, Clean, Unverified, Accepted, Used, PartlyWiped} {
+func TestNothingIsBindableAfterItsPVVanished(t *testing.T) {
+	for _, state := range []usage.State{usage.Unchecked, usage.Unconfirmed, usage.Clean, usage.Residue, usage.Unverified, usage.Accepted, usage.Used, usage.PartlyWiped} {
 		for _, stage := range []Stage{Creating, Live, Leaving} {
-			got := Record{Usage: usage, PV: Link{Stage: stage}}.Vanished().Usage
-			if got != Used && got != PartlyWiped && got != Unconfirmed {
-				t.Errorf("%s at %s became %s", usage, stage, got)
+			if got := (Record{Usage: known(t, state), PV: Link{Stage: stage}}).Vanished().Usage; !got.HoldsData() && !got.Is(usage.Unconfirmed) {
+				t.Errorf("%s at %s became %s", state, stage, got.State())
 			}
 		}
 	}
 }
 
+func known(t *testing.T, state usage.State) usage.Usage {
+	t.Helper()
+	u, err := usage.Stored{Usage: state, NeverOffered: state == usage.Unchecked}.Load()
+	must(t, err)
+	return u
+}
+
 // A file is refused, or else survives being written again.
 func FuzzDecode(f *testing.F) {
-	f.Add(encode(Record{ID: "id", Identity: partition, Usage: PartlyWiped, Retired: &pvmeta.Retired{}, Wipe: Wipe{Attempts: 1}}))
-	f.Add([]byte(`{"format": 2}`))
+	f.Add(encode(Record{ID: "id", Identity: partition, Usage: usage.New(), Retired: &pvmeta.Retired{}, Wipe: Wipe{Attempts: 1}}))
+	f.Add([]byte(`{"format": 3}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		record, err := decode[Record](text)
 		if err != nil {

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // ID names a record and its file. It is fixed when the record is made.
@@ -25,29 +27,6 @@ func digest(text string) ID {
 	sum := sha256.Sum256([]byte(text))
 	return ID(fmt.Sprintf("%x", sum[:10]))
 }
-
-// Usage is what is known of a volume's contents.
-type Usage string
-
-// The usages.
-const (
-	// Unchecked has no history. A sample of its contents decides.
-	Unchecked Usage = "Unchecked"
-	// Unconfirmed was clean, but there is a gap in the proof that it still
-	// is. Reading every byte decides.
-	Unconfirmed Usage = "Unconfirmed"
-	// Clean is proven clean, and no claim has had it since.
-	Clean Usage = "Clean"
-	// Unverified was found already offered, by upstream or before the ledger
-	// was lost. It stays offered, and counts as used.
-	Unverified Usage = "Unverified"
-	// Accepted may hold data, and an admin chose to offer it as it is.
-	Accepted Usage = "Accepted"
-	// Used holds data, or may.
-	Used Usage = "Used"
-	// PartlyWiped is Used, and a wipe has begun to destroy that data.
-	PartlyWiped Usage = "PartlyWiped"
-)
 
 // Stage is how far the agent has come with making or removing a PV.
 type Stage string
@@ -69,8 +48,25 @@ type Link struct {
 	// AvailableSince is the PV's lastPhaseTransitionTime, in Unix seconds, when
 	// it was last known to be unclaimed. Any other value betrays a claim.
 	AvailableSince int64 `json:"availableSince,omitempty"`
+	// Version stands in for AvailableSince while the PV has no such time: it is
+	// the resourceVersion up to which no claim has gone unseen.
+	Version string `json:"version,omitempty"`
+	// Claim is the claim that was on the PV when it was last seen.
+	Claim types.UID `json:"claim,omitempty"`
 	// Claimed says that a claim has had the PV since it was last tainted.
 	Claimed bool `json:"claimed,omitempty"`
+	// ReservedFor is the one claim, as namespace/name, that the volume's data
+	// was accepted for.
+	ReservedFor string          `json:"reservedFor,omitempty"`
+	Adoption    pvmeta.Adoption `json:"adoption,omitempty"`
+	Dispute     pvmeta.Dispute  `json:"dispute,omitzero"`
+}
+
+// Tenant is the last claim that the node knew to have the volume.
+type Tenant struct {
+	UID types.UID `json:"uid,omitempty"`
+	// Name is namespace/name, for as long as the data is that claim's alone.
+	Name string `json:"name,omitempty"`
 }
 
 // Wipe is one wipe, of one PV UID, claim UID and identity and no other.
@@ -79,36 +75,27 @@ type Wipe struct {
 	Began      time.Time          `json:"began,omitzero"`
 	Attempts   int                `json:"attempts,omitempty"`
 	Checkpoint cleaner.Checkpoint `json:"checkpoint,omitzero"`
-	Result     Result             `json:"result,omitzero"`
-}
-
-// Result is what a finished wipe proved.
-type Result struct {
-	Report   cleaner.Report `json:"report"`
-	Finished time.Time      `json:"finished"`
-	// Thorough says that the wipe is good enough to retire the disk on.
-	Thorough bool `json:"thorough,omitempty"`
-	// Residue says that the method leaves bytes other than zero.
-	Residue bool `json:"residue,omitempty"`
+	Proof      usage.Proof        `json:"result,omitzero"`
 }
 
 // Done reports whether the wipe has finished and been verified.
-func (w Wipe) Done() bool { return !w.Result.Finished.IsZero() }
+func (w Wipe) Done() bool { return w.Proof.Valid() }
 
 // Record is all that the node remembers of one volume.
 type Record struct {
 	ID       ID                 `json:"id"`
 	Identity discovery.Identity `json:"identity"`
-	Usage    Usage              `json:"usage"`
+	// Usage changes through After, Finding and Wiped, which keep the rest of
+	// the record in step.
+	Usage usage.Usage `json:"-"`
 	// Size is the number of bytes of a device that Usage speaks for.
-	Size int64 `json:"size,omitempty"`
-	// NeverOffered holds until the volume is first bindable or seen in use.
-	NeverOffered bool `json:"neverOffered,omitempty"`
-	// Found is what a content check found, for the status.
-	Found string `json:"found,omitempty"`
-	// Residue says that the last wipe left bytes other than zero, so that a
-	// content check proves nothing.
-	Residue bool `json:"residue,omitempty"`
+	Size       int64             `json:"size,omitempty"`
+	Generation pvmeta.Generation `json:"generation,omitempty"`
+	Tenant     Tenant            `json:"tenant,omitzero"`
+	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
+	NewestPV int64 `json:"newestPV,omitempty"`
+	// Foreign names a PV that someone else made for the volume.
+	Foreign string `json:"foreign,omitempty"`
 	// Cordoned carries an admin's cordon over to the volume's next PV.
 	Cordoned bool `json:"cordoned,omitempty"`
 	// Root is a filesystem's root directory as the admin set it up.
@@ -121,6 +108,39 @@ type Record struct {
 	revision uint64
 }
 
+// recordFile has the fields of a usage beside those of its record.
+type recordFile struct {
+	recordFields
+	usage.Stored
+}
+
+type recordFields Record
+
+// MarshalJSON gives the form in the state directory.
+func (r Record) MarshalJSON() ([]byte, error) {
+	return json.Marshal(recordFile{recordFields(r), r.Usage.Stored()})
+}
+
+// UnmarshalJSON reads the form in the state directory.
+func (r *Record) UnmarshalJSON(text []byte) (err error) {
+	var file recordFile
+	if err := json.Unmarshal(text, &file); err != nil {
+		return err
+	}
+	*r = Record(file.recordFields)
+	r.Usage, err = file.Load()
+	return err
+}
+
+// format is the oldest that is safe for the record. A release that reads only
+// format 1 would take a disputed release for an order to wipe.
+func (r Record) format() int {
+	if r.PV.Dispute != (pvmeta.Dispute{}) {
+		return 2
+	}
+	return 1
+}
+
 // Stored reports whether the record came from the ledger, and not from Lookup's
 // guess about a volume that it does not know.
 func (r Record) Stored() bool { return r.revision > 0 }
@@ -128,30 +148,43 @@ func (r Record) Stored() bool { return r.revision > 0 }
 // Equal reports whether storing one in place of the other would change nothing.
 func (r Record) Equal(o Record) bool { return reflect.DeepEqual(r, o) }
 
-// MarkUsed gives up every claim that the volume is clean.
-func (r Record) MarkUsed() Record {
-	if r.Usage != PartlyWiped {
-		r.Usage = Used
+// After is the record once the event has happened to its volume.
+func (r Record) After(event usage.Event) Record {
+	switch event {
+	case usage.UsedByHost, usage.Exposed:
+		r.Tenant.Name = ""
 	}
-	r.NeverOffered, r.Residue, r.Found, r.Wipe = false, false, "", Wipe{}
+	switch event {
+	case usage.Claimed, usage.UsedByHost, usage.Contradicted:
+		r.Wipe = Wipe{}
+	case usage.Exposed, usage.Grown:
+		// What the wipe has done so far no longer speaks for every byte.
+		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
+	case usage.WipeBegun:
+		r.Usage = r.Usage.After(event)
+		return r
+	}
+	return r.using(r.Usage.After(event))
+}
+
+// Finding is the record once a content check has found data.
+func (r Record) Finding(what string) Record { return r.using(r.Usage.Finding(what)) }
+
+// using begins a new generation when the volume becomes less safe to offer or
+// to wipe unasked.
+func (r Record) using(next usage.Usage) Record {
+	if !next.Bindable() && (next.State() != r.Usage.State() || next.NeverOffered() != r.Usage.NeverOffered()) {
+		r.Generation++
+	}
+	r.Usage = next
 	return r
 }
 
-// Exposed is the record once another volume's tenant may have reached it.
-func (r Record) Exposed() Record {
-	switch {
-	case r.Usage == Unchecked, r.Usage == Clean && !r.Residue:
-		r.Usage = Unconfirmed
-	case r.Usage == Clean, r.Usage == Unverified, r.Usage == Accepted:
-		r = r.MarkUsed()
+// Wiped is the record once its finished wipe has been taken as proof.
+func (r Record) Wiped() Record {
+	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
+		r.Tenant.Name = ""
 	}
-	r.NeverOffered = false
-	return r
-}
-
-// MarkWiped turns a finished wipe into a clean volume.
-func (r Record) MarkWiped() Record {
-	r.Usage, r.Residue, r.Found, r.Wipe = Clean, r.Wipe.Result.Residue, "", Wipe{}
 	return r
 }
 
@@ -159,30 +192,28 @@ func (r Record) MarkWiped() Record {
 // that was conditional on the PV being as the record knows it. A disk that has
 // left the node is out of sight, and has to prove itself if it returns.
 func (r Record) Removed(onNode bool) Record {
-	switch {
-	case r.Wipe.Done():
-		r = r.MarkWiped()
-	case r.Usage == Unverified || r.Usage == Accepted:
-		r = r.MarkUsed()
+	next := r.Wiped().After(usage.Withdrawn)
+	if !onNode {
+		next = next.After(usage.Unwatched)
 	}
-	if r.Usage == Clean && !onNode {
-		r.Usage, r.Residue = Unconfirmed, false
-	}
-	r.PV, r.Wipe = Link{}, Wipe{}
-	return r
+	return next.unlinked(r.Generation)
 }
 
-// Vanished is the record once its PV is found gone. Anything may have happened
-// to that PV unseen.
+// Vanished is the record once its PV is found gone, and the agent cannot be
+// sure that this was its own doing.
 func (r Record) Vanished() Record {
-	midStep := r.PV.Stage != Live
-	switch {
-	case r.Wipe.Done(), midStep && (r.Usage == Clean || r.Usage == Unchecked || r.Usage == Unconfirmed):
-		r.Usage, r.Residue = Unconfirmed, false
-	case midStep && r.Usage == Used:
-	default:
-		r = r.MarkUsed()
+	event := usage.Vanished
+	if r.PV.Stage != Live || r.Wipe.Done() {
+		event = usage.Unwatched
 	}
-	r.PV, r.Wipe = Link{}, Wipe{}
+	if r.Usage.Bindable() && r.PV.ReservedFor == "" {
+		r.Tenant.Name = "" // any claim may have had it
+	}
+	return r.Wiped().After(event).unlinked(r.Generation)
+}
+
+// unlinked begins the generation of the volume's next PV.
+func (r Record) unlinked(last pvmeta.Generation) Record {
+	r.PV, r.Wipe, r.Generation = Link{}, Wipe{}, last+1
 	return r
 }

@@ -52,6 +52,11 @@ func Owner(node string, uid types.UID) string {
 	return provisionerPrefix + node + "-" + string(uid)
 }
 
+// Provisioned reports whether we or upstream made pv, on whichever node.
+func Provisioned(pv *corev1.PersistentVolume) bool {
+	return strings.HasPrefix(pv.Annotations[AnnProvisionedBy], provisionerPrefix)
+}
+
 var uidSuffix = regexp.MustCompile(`^-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // BelongsTo reports whether pv is a local PV that we or upstream made on the

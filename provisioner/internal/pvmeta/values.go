@@ -97,7 +97,7 @@ type Retired struct {
 
 // Value is the type of an annotation that holds JSON.
 type Value interface {
-	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
+	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *Lineage | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
 }
 
 // JSON decodes an annotation. One that is absent or damaged gives the zero value.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,8 +35,11 @@ func (s *step) mark(ctx context.Context, d decide.Decision) error {
 		}
 	}
 	s.answerLocate(pv)
-	if _, err := s.update(ctx, pv); err != nil {
+	if err := s.update(ctx, pv); err != nil {
 		return err
+	}
+	if d.Action == decide.Intend {
+		s.spendSearch(s.path)
 	}
 	if status := d.Marks.Status; status != old.Annotations[pvmeta.AnnStatus] || len(d.Marks.Spent) > 0 {
 		s.Log.Info("volume changed", "pv", pv.Name, "path", s.path, "row", d.Row, "state", d.Marks.State, "status", status)
@@ -56,21 +58,41 @@ func (s *step) event(pv *corev1.PersistentVolume, event decide.Event) {
 	}
 }
 
-func (s *step) update(ctx context.Context, pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-	updated, err := s.Cluster.UpdatePV(ctx, pv)
-	if apierrors.IsNotFound(err) {
-		s.PVs.Drop(pv)
-	}
-	if apierrors.IsConflict(err) {
+func (s *step) update(ctx context.Context, pv *corev1.PersistentVolume) error {
+	old := s.seen.PV
+	var updated *corev1.PersistentVolume
+	_, err := s.PVs.Ask(pv.Name, func() (_ *corev1.PersistentVolume, err error) {
+		if updated, err = s.Cluster.UpdatePV(ctx, pv); err == nil && old.Labels[pvmeta.LabelNode] == "" && updated.Labels[pvmeta.LabelNode] != "" {
+			s.PVs.Labelled(pv.UID, old.ResourceVersion, updated.ResourceVersion)
+		}
+		return updated, err
+	})
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		// The watch may be far behind; the next pass must not start from the same version.
-		_, readErr := s.reread(ctx, Known{PV: pv})
+		_, readErr := s.Read(ctx, pv.Name)
 		err = errors.Join(err, readErr)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot update the PV %s: %w", pv.Name, err)
+		return fmt.Errorf("cannot update the PV %s: %w", pv.Name, err)
 	}
-	s.PVs.Put(updated)
-	return updated, nil
+	s.noteReverts(old, pv)
+	if updated.ResourceVersion == old.ResourceVersion {
+		s.Enqueue(s.path) // a webhook has undone the whole write, so no event follows
+	}
+	return nil
+}
+
+func (s *step) noteReverts(old, sent *corev1.PersistentVolume) {
+	var keys []string
+	s.notes.edit(sent.UID, func(n *notes) {
+		n.reverts = n.reverts.after(old, sent, s.Now())
+		keys = n.reverts.current(s.Now()).Keys
+	})
+	if len(keys) > len(s.seen.Reverted.Keys) {
+		message := "Something keeps removing or changing " + strings.Join(keys, ", ") + " on this PV; the agent tries again less and less often."
+		s.Log.Warn(message, "pv", sent.Name)
+		s.event(sent, decide.Event{Warning: true, Reason: decide.MarksReverted, Message: message})
+	}
 }
 
 // marked gives the PV as it should be, or nil if it is so already.
@@ -80,8 +102,7 @@ func (s *step) marked(d decide.Decision) *corev1.PersistentVolume {
 	s.decorate(pv, d)
 	_, asked := pv.Annotations[pvmeta.AnnLocate]
 	_, answered := pv.Annotations[pvmeta.AnnLocated]
-	if asked == answered && maps.Equal(pv.Labels, old.Labels) && maps.Equal(pv.Annotations, old.Annotations) &&
-		slices.Equal(pv.Finalizers, old.Finalizers) && equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
+	if asked == answered && sameMarks(pv, old, s.seen.Reverted) && equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
 		return nil
 	}
 	return pv
@@ -101,6 +122,14 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	pvmeta.SetAnnotation(pv, pvmeta.AnnNodeName, node)
 	pvmeta.SetAnnotation(pv, pvmeta.AnnStatus, m.Status)
 	pvmeta.SetAnnotation(pv, pvmeta.AnnAdopted, string(m.Adoption))
+	pvmeta.SetAnnotation(pv, pvmeta.AnnOfferedAt, m.OfferedAt)
+	pvmeta.SetJSON(pv, pvmeta.AnnLineage, m.Lineage)
+	if !s.identity.IsZero() {
+		pvmeta.SetJSON(pv, pvmeta.AnnIdentity, s.identity)
+	}
+	if pv.Annotations[pvmeta.AnnProvisionedBy] == "" {
+		pvmeta.SetAnnotation(pv, pvmeta.AnnProvisionedBy, s.node.Load().Owner(s.view.Config.UseNodeNameOnly))
+	}
 	pvmeta.SetJSON(pv, pvmeta.AnnWiping, m.Intent)
 	if shown := pvmeta.JSON[*pvmeta.Progress](pv, pvmeta.AnnProgress); shown == nil || m.Progress == nil || m.Progress.At.Sub(shown.At) >= progressPeriod {
 		pvmeta.SetJSON(pv, pvmeta.AnnProgress, m.Progress)
@@ -116,7 +145,6 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 	volume := s.place.Volume
 	disks := s.view.describeDisks(volume)
-	pvmeta.SetJSON(pv, pvmeta.AnnIdentity, volume.Identity)
 	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
 	pvmeta.SetLabel(pv, pvmeta.LabelMedia, string(mediaOf(volume)))
 	if len(disks) > 0 {

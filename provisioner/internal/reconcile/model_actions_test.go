@@ -2,13 +2,13 @@ package reconcile_test
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
@@ -21,7 +21,7 @@ type action struct {
 }
 
 func (w *world) actions() []action {
-	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions())
+	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions())
 }
 
 func (w *world) step(actions []action) {
@@ -73,14 +73,10 @@ func (w *world) agentActions() []action {
 				w.start()
 			}
 		}},
-		{"the ledger is lost", 1, func() {
-			if w.chance("really", 4) {
-				w.kill()
-				w.must(os.RemoveAll(w.stateDir))
-				for _, d := range w.node.disks {
-					d.forgotten = true
-				}
-			}
+		{"the watch breaks", 1, func() { w.api.watching = false }},
+		{"the Node is registered again", 1, func() {
+			w.nodeUID = types.UID(fmt.Sprintf("%08d-0000-0000-0000-000000000000", w.api.version))
+			w.survive(w.tellOfNode)
 		}},
 		{"unretire", 1, alive(func() {
 			for _, entry := range w.agent.Retired() {
@@ -108,28 +104,18 @@ func anyPV(*pv) bool { return true }
 func (w *world) newClaim(name, volume string) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: w.api.newUID()}}
 	claim.Spec.VolumeName, w.api.claims[name] = volume, claim
+	w.judge.claimNames[claim.UID] = name
 	return claim
 }
 
 func (w *world) tenantActions() []action {
 	released := func(p *pv) bool { return claimed(p) && w.api.claims[p.Spec.ClaimRef.Name] == nil }
 	return []action{
-		// As the binder's least careful path does: whatever the phase, Terminating too.
-		{"bind", 14, w.editPV(bindable, func(p *pv) {
-			name := fmt.Sprint("claim-", w.api.version)
-			if p.Spec.ClaimRef != nil {
-				name = p.Spec.ClaimRef.Name
-			}
-			claim := w.api.claims[name]
-			if claim == nil {
-				claim = w.newClaim(name, p.Name)
-			}
-			p.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: name, UID: claim.UID}
-		})},
+		{"bind", 14, w.editPV(bindable, w.bind)},
 		{"a pod starts and writes", 14, w.onPV(w.judge.bound, func(p *pv) {
-			// A pod waits for its PV to be Bound. An admin who re-binds in mid-wipe races with the wipe.
-			if d := w.node.diskOfPV(p); w.node.at(p.Spec.Local.Path) == d && p.Status.Phase == corev1.VolumeBound && len(w.jobs) == 0 {
-				w.write(d, p.Spec.ClaimRef)
+			// A pod waits for its PV to be Bound.
+			if d := w.node.diskOfPV(p); w.node.at(p.Spec.Local.Path) == d && p.Status.Phase == corev1.VolumeBound {
+				w.write(d, p.Spec.ClaimRef.UID)
 			}
 		})},
 		{"the claim is deleted", 10, w.onPV(w.judge.bound, func(p *pv) {
@@ -143,10 +129,29 @@ func (w *world) tenantActions() []action {
 	}
 }
 
-func (w *world) write(d *disk, claim *corev1.ObjectReference) {
-	d.user, d.data, d.accepted = claim.UID, claim.UID, false
-	d.forgotten = d.forgotten && (w.agent == nil || !w.agent.Ledger.Lookup(d.identity()).Stored())
-	d.hidden = w.draw("hidden", 4) > 0
+// bind is the binder's least careful path: whatever the phase, Terminating too.
+func (w *world) bind(p *pv) {
+	name := fmt.Sprint("claim-", w.api.uids)
+	if p.Spec.ClaimRef != nil {
+		name = p.Spec.ClaimRef.Name
+	}
+	claim := w.api.claims[name]
+	if claim == nil {
+		claim = w.newClaim(name, p.Name)
+	}
+	p.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: name, UID: claim.UID}
+	d := w.node.diskOfPV(p)
+	d.owners = append(d.owners, claim.UID)
+}
+
+func (w *world) write(d *disk, by claimUID) {
+	if len(w.jobs) > 0 {
+		w.tally.racingWrites++
+	}
+	d.writes++
+	d.user, d.data, d.owners, d.accepted, d.hidden = by, by, []claimUID{by}, false, w.draw("hidden", 4) > 0
+	d.forgotten = d.forgotten && !d.recorded
+	d.onlyPVKnows, d.restoredOver = d.recordedClaim != by, false
 }
 
 func (w *world) adminActions() []action {
@@ -158,8 +163,9 @@ func (w *world) adminActions() []action {
 		{"clear the claimRef", 2, w.editPV(free, func(p *pv) { p.Spec.ClaimRef = nil })},
 		{"clear the claimRef's UID", 1, w.editPV(free, func(p *pv) { p.Spec.ClaimRef.UID = "" })},
 		{"delete the PV", 2, w.editPV(anyPV, w.api.markDeleted)},
-		{"delete the PV by force", 1, w.editPV(anyPV, func(p *pv) { w.api.markDeleted(p); p.Finalizers = nil })},
-		{"approve", 8, w.editPV(anyPV, func(p *pv) {
+		{"delete the PV by force", 1, w.editPV(anyPV, w.api.forceDelete)},
+		{"a PV is made by hand", 2, w.makePVByHand},
+		{"approve", 8, w.editPV(w.api.managed, func(p *pv) {
 			approval := pick(w, "approval", append(pvmeta.Approvals(), pvmeta.ApproveWipe, pvmeta.ApproveWipe)...)
 			p.Annotations[string(approval)] = string(p.UID)
 			if w.draw("stale", 5) == 4 {
@@ -178,6 +184,7 @@ func (w *world) hardwareActions() []action {
 		{"a disk recovers", 2, onDisk(func(d *disk) { w.node.setFailed(d, time.Time{}) })},
 		{"a disk is pulled", 2, onDisk(func(d *disk) { d.pulled, d.user = true, "" })},
 		{"a disk returns", 4, onDisk(func(d *disk) { d.pulled = false })},
+		{"a disk grows", 1, onDisk(w.grow)},
 		{"a link is pointed at a disk", 1, onDisk(func(d *disk) { w.node.links[pick(w, "entry", "a", "b", "c")] = d })},
 		{"a link is lost", 1, func() { delete(w.node.links, pick(w, "entry", "a", "b", "c")) }},
 		{"the links are mended", 3, func() {
@@ -193,10 +200,23 @@ func (w *world) hardwareActions() []action {
 		// What the host writes before the agent has seen it there, nobody can know of.
 		{"the host writes", 3, w.onPV(func(p *pv) bool { return pvmeta.TaintsOf(p).Has(pvmeta.InUse) }, func(p *pv) {
 			if d := w.node.diskOfPV(p); d.user == hostUser && d.data == "" {
-				w.write(d, &corev1.ObjectReference{UID: hostUser})
+				w.write(d, hostUser)
 			}
 		})},
 	}
+}
+
+// grow adds bytes to a disk. On one that is offered, they hold somebody's data.
+func (w *world) grow(d *disk) {
+	d.grown += 1 << 20
+	w.tally.growths++
+	for _, p := range w.api.all() {
+		if w.node.diskOfPV(p) == d && bindable(p) && pvmeta.StateOf(p) == pvmeta.StateOffered && d.data == "" && len(w.jobs) == 0 && d.recorded {
+			d.data, d.hidden, w.judge.handOpened[p.UID] = hostUser, true, true
+			d.writes++
+		}
+	}
+	w.survive(w.rescan)
 }
 
 // describe is for the log of a failing history.
@@ -207,8 +227,8 @@ type portrait struct{ *world }
 func (w portrait) String() string {
 	var text strings.Builder
 	for _, p := range w.api.all() {
-		fmt.Fprintf(&text, "\n  pv %s %s disk=%s %s %s deleted=%t claim=%+v wiping=%t: %s", p.Spec.Local.Path, p.UID, w.node.diskOfPV(p).serial, p.Status.Phase,
-			p.Spec.PersistentVolumeReclaimPolicy, p.DeletionTimestamp != nil, p.Spec.ClaimRef != nil && bindable(p) || claimed(p), p.Annotations[pvmeta.AnnWiping] != "",
+		fmt.Fprintf(&text, "\n  pv %s %s disk=%s %s %s deleted=%t claim=%s wiping=%t %s: %s", p.Spec.Local.Path, p.UID, w.node.diskOfPV(p).serial, p.Status.Phase,
+			p.Spec.PersistentVolumeReclaimPolicy, p.DeletionTimestamp != nil, claimOf(p), p.Annotations[pvmeta.AnnWiping] != "", p.Annotations[pvmeta.AnnLineage],
 			pvmeta.TaintsOf(p).String()+" "+p.Annotations[pvmeta.AnnStatus])
 	}
 	for _, d := range w.node.disks {
@@ -216,8 +236,15 @@ func (w portrait) String() string {
 	}
 	if w.agent != nil {
 		for _, r := range w.agent.Ledger.All() {
-			fmt.Fprintf(&text, "\n  record %s %s %+v wipe=%s done=%t retired=%t", r.Identity, r.Usage, r.PV, r.Wipe.Intent.ID, r.Wipe.Done(), r.Retired != nil)
+			fmt.Fprintf(&text, "\n  record %s %v generation=%d tenant=%v %+v wipe=%s done=%t retired=%t", r.Identity, r.Usage, r.Generation, r.Tenant, r.PV, r.Wipe.Intent.ID, r.Wipe.Done(), r.Retired != nil)
 		}
 	}
 	return text.String()
+}
+
+func claimOf(p *pv) string {
+	if ref := p.Spec.ClaimRef; ref != nil {
+		return ref.Name + "/" + string(ref.UID)
+	}
+	return "none"
 }

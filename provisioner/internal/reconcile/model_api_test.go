@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -24,14 +25,21 @@ type pv = corev1.PersistentVolume
 // finalizers, phases and a watch that lags.
 type api struct {
 	*world
-	pvs     map[string]*pv
-	claims  map[string]*corev1.PersistentVolumeClaim
-	policy  corev1.PersistentVolumeReclaimPolicy
-	version int
-	// history holds every change; the agent's watch has seen delivered of them.
-	history   []change
-	delivered int
-	writes    int
+	pvs    map[string]*pv
+	claims map[string]*corev1.PersistentVolumeClaim
+	policy corev1.PersistentVolumeReclaimPolicy
+	// version goes back with a restore, which begins a new timeline.
+	version, timeline, uids int
+	// noPhaseTime is an API server before Kubernetes 1.29.
+	noPhaseTime bool
+	// history holds every change to a labelled PV, the first restored of them
+	// from a snapshot. While it is watching, the agent has seen delivered of them.
+	history             []change
+	restored, delivered int
+	watching            bool
+	// lastRead is when the agent last got each PV live.
+	lastRead map[string]time.Time
+	writes   int
 }
 
 type change struct {
@@ -45,9 +53,28 @@ var (
 )
 
 func (a *api) newUID() types.UID {
-	a.version++
-	return types.UID(fmt.Sprintf("%08d-uid", a.version))
+	a.uids++
+	return types.UID(fmt.Sprintf("%08d-uid", a.uids))
 }
+
+func (a *api) phaseTime() *metav1.Time {
+	if a.noPhaseTime {
+		return nil
+	}
+	return &metav1.Time{Time: a.now}
+}
+
+// admit gives a new PV what the API server does.
+func (a *api) admit(p *pv) {
+	p.UID, p.CreationTimestamp = a.newUID(), metav1.Time{Time: a.now}
+	if !slices.Contains(p.Finalizers, pvmeta.ProtectFinalizer) {
+		p.Finalizers = append(p.Finalizers, pvmeta.ProtectFinalizer)
+	}
+	p.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: a.phaseTime()}
+}
+
+// managed holds for all but a hand-made PV.
+func (a *api) managed(p *pv) bool { return p.Annotations[pvmeta.AnnProvisionedBy] != "" }
 
 func (a *api) all() []*pv {
 	var pvs []*pv
@@ -60,13 +87,33 @@ func (a *api) all() []*pv {
 // commit stores a new version, or ends a deleted PV that has no finalizer left.
 func (a *api) commit(p *pv) *pv {
 	a.version++
-	p.ResourceVersion = strconv.Itoa(a.version)
-	deleted := p.DeletionTimestamp != nil && len(p.Finalizers) == 0
+	p.ResourceVersion = strconv.Itoa(a.version*1000 + a.timeline)
+	old, deleted := a.pvs[p.Name], p.DeletionTimestamp != nil && len(p.Finalizers) == 0
 	if a.pvs[p.Name] = p; deleted {
 		delete(a.pvs, p.Name)
+		a.judge.pvEnded(p)
 	}
-	a.history = append(a.history, change{p, deleted})
+	a.announce(old, p, deleted)
 	return p.DeepCopy()
+}
+
+// announce tells the watch, which sees only PVs with the node's label.
+func (a *api) announce(old, p *pv, deleted bool) {
+	if p.Labels[pvmeta.LabelNode] != "" {
+		a.history = append(a.history, change{p, deleted})
+	} else if old != nil && old.Labels[pvmeta.LabelNode] != "" {
+		a.history = append(a.history, change{old, true})
+	}
+}
+
+// listAt is what a server says that has seen only so much of the history.
+func (a *api) listAt(changes int) (pvs []*pv) {
+	for _, c := range a.history[:changes] {
+		if pvs = slices.DeleteFunc(pvs, func(p *pv) bool { return p.Name == c.pv.Name }); !c.deleted {
+			pvs = append(pvs, c.pv.DeepCopy())
+		}
+	}
+	return pvs
 }
 
 // edit is a write by anyone but the agent.
@@ -83,6 +130,13 @@ func (a *api) markDeleted(p *pv) {
 	}
 }
 
+// forceDelete takes a person a moment.
+func (a *api) forceDelete(p *pv) {
+	a.advance(30)
+	a.markDeleted(p)
+	p.Finalizers = nil
+}
+
 // syncControllers is one round of the binder and of PV protection.
 func (a *api) syncControllers() {
 	for _, p := range a.all() {
@@ -95,7 +149,10 @@ func (a *api) syncControllers() {
 		switch {
 		case phase != p.Status.Phase:
 			a.advance(1)
-			a.edit(p, func(p *pv) { p.Status.Phase, p.Status.LastPhaseTransitionTime = phase, &metav1.Time{Time: a.now} })
+			a.edit(p, func(p *pv) { p.Status.Phase, p.Status.LastPhaseTransitionTime = phase, a.phaseTime() })
+			if phase == corev1.VolumeBound {
+				a.judge.binderConfirms(p)
+			}
 		case p.DeletionTimestamp != nil && phase != corev1.VolumeBound && slices.Contains(p.Finalizers, pvmeta.ProtectFinalizer):
 			a.edit(p, func(p *pv) {
 				p.Finalizers = slices.DeleteFunc(p.Finalizers, func(f string) bool { return f == pvmeta.ProtectFinalizer })
@@ -133,7 +190,20 @@ func (a *api) GetPV(_ context.Context, name string) (*pv, error) {
 	if err := a.read(); err != nil {
 		return nil, err
 	}
+	a.lastRead[name] = a.now
 	return a.pvs[name].DeepCopy(), nil
+}
+
+func (a *api) EachUnlabelledPV(_ context.Context, visit func(*pv)) error {
+	if err := a.read(); err != nil {
+		return err
+	}
+	for _, p := range a.all() {
+		if p.Labels[pvmeta.LabelNode] == "" {
+			visit(p.DeepCopy())
+		}
+	}
+	return nil
 }
 
 func (a *api) GetClaim(_ context.Context, _, name string) (*corev1.PersistentVolumeClaim, error) {
@@ -155,9 +225,7 @@ func (a *api) CreatePV(_ context.Context, p *pv) (*pv, error) {
 			return nil, apierrors.NewAlreadyExists(pvResource, p.Name)
 		}
 		p = p.DeepCopy()
-		p.UID, p.CreationTimestamp = a.newUID(), metav1.Time{Time: a.now}
-		p.Finalizers = append(p.Finalizers, pvmeta.ProtectFinalizer)
-		p.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: &metav1.Time{Time: a.now}}
+		a.admit(p)
 		a.judge.agentCreates(p)
 		return a.commit(p), nil
 	})

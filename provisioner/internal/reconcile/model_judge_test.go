@@ -8,8 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
 // judge holds the agent to its promises. It knows the truth about the disks
@@ -20,12 +22,33 @@ type judge struct {
 	orders map[string]*order
 	// handOpened marks PVs whose claimRef an admin cleared, until the agent taints them.
 	handOpened map[types.UID]bool
+	// everOrdered has every order by the text of its intent, which a restore may bring back.
+	everOrdered map[string]*order
+	// replayed marks restored PVs whose disk was written to after the snapshot.
+	replayed map[types.UID]bool
+	// copiedClaims has the claim that each copied PV came with, and confirmed
+	// those PVs that the binder has since found Bound.
+	copiedClaims map[types.UID]claimUID
+	confirmed    map[types.UID]bool
+	claimNames   map[claimUID]string
+	// handMade is a PV that was there before the agent first saw its disk.
+	handMade *pv
+}
+
+func newJudge(w *world) *judge {
+	return &judge{
+		world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}, everOrdered: map[string]*order{}, replayed: map[types.UID]bool{},
+		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{},
+	}
 }
 
 // order is an intent, and what was true when it was written.
 type order struct {
-	pv   types.UID
-	disk *disk
+	pv           types.UID
+	name, intent string
+	disk         *disk
+	// writes is how often the disk had been written to.
+	writes int
 	// lawful: the PV was Released with policy Delete and wanted by nobody, or approved.
 	lawful bool
 	// revoked: an admin has changed the PV since. heard: the agent has had a full pass since then.
@@ -62,6 +85,9 @@ func (j *judge) noteEdit(old, edited *pv) {
 		o.revoked = (o.revoked || rescued) && (!flippedBack || o.sawFlip)
 		o.heard = o.heard && o.revoked
 	}
+	if len(pvmeta.Given(edited)) > len(pvmeta.Given(old)) {
+		delete(j.replayed, old.UID)
+	}
 	if !bindable(old) && bindable(edited) {
 		j.handOpened[old.UID] = true
 	}
@@ -74,7 +100,7 @@ func (j *judge) noteEdit(old, edited *pv) {
 func (j *judge) passEnded(path string, revokedBefore bool) {
 	if o := j.orders[path]; o != nil && o.revoked && revokedBefore {
 		o.heard = true
-		o.sawFlip = o.sawFlip || slices.ContainsFunc(j.agent.PVs.At(reconcile.Path(path)), func(known reconcile.Known) bool {
+		o.sawFlip = o.sawFlip || slices.ContainsFunc(j.agent.PVs.At(reconcile.Path(path)), func(known pvcache.Known) bool {
 			return known.PV.UID == o.pv && known.PV.Spec.PersistentVolumeReclaimPolicy != o.policy
 		})
 	}
@@ -83,10 +109,19 @@ func (j *judge) passEnded(path string, revokedBefore bool) {
 // leaks reports whether binding p would show one tenant another's data.
 func (j *judge) leaks(p *pv) bool {
 	d := j.node.diskOfPV(p)
-	return bindable(p) && d.data != "" && (!d.forgotten || !d.hidden)
+	return bindable(p) && d.data != "" && (!d.forgotten || !d.hidden) && !j.reservedForOwner(p) && j.api.managed(p)
+}
+
+// respectsHandMade fails if the agent takes the disk that a hand-made PV's path leads to.
+func (j *judge) respectsHandMade(p *pv, what string) {
+	if other := j.handMade; other != nil && j.api.pvs[other.Name] != nil && j.node.at(other.Spec.Local.Path) == j.node.diskOfPV(p) && j.node.diskOfPV(other) == j.node.diskOfPV(p) {
+		j.t.Fatalf("TWIN: %s was %s, though a hand-made PV has its disk", p.Name, what)
+	}
 }
 
 func (j *judge) agentCreates(p *pv) {
+	j.respectsHandMade(p, "published")
+	j.agentTellsOf(p)
 	if j.leaks(p) {
 		j.t.Fatalf("LEAK: %s was published with the data of %s", p.Name, j.node.diskOfPV(p).data)
 	}
@@ -96,7 +131,15 @@ func (j *judge) agentCreates(p *pv) {
 }
 
 func (j *judge) agentUpdates(old, p *pv) {
-	d := j.node.diskOfPV(old)
+	if !j.api.managed(old) {
+		j.t.Fatalf("the agent wrote the hand-made PV %s", p.Name)
+	}
+	// Upstream's PV names only a path, and is adopted with whatever that leads to.
+	d := j.node.diskOfPV(p)
+	if d != j.node.diskOfPV(old) {
+		d.forgotten, d.accepted = true, true
+	}
+	j.agentTellsOf(p)
 	if claimed(old) && !equality.Semantic.DeepEqual(old.Spec, p.Spec) {
 		j.t.Fatalf("the agent changed the spec of the claimed PV %s", p.Name)
 	}
@@ -115,12 +158,13 @@ func (j *judge) agentUpdates(old, p *pv) {
 			claim := j.api.claims[old.Spec.ClaimRef.Name]
 			wanted = claim != nil && claim.Spec.VolumeName == old.Name
 		}
-		approved := approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire)
+		approved := (approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire)) && (!j.replayed[p.UID] || d.forgotten)
 		byClass := j.class.ExistingData == config.Wipe && (d.data == previousOwner || d.forgotten)
 		j.orders[p.Spec.Local.Path] = &order{
-			pv: p.UID, disk: d, policy: p.Spec.PersistentVolumeReclaimPolicy,
-			lawful: approved && !j.bound(old) || j.owedWipe(old) && !wanted || byClass || d.forgotten && d.hidden && !claimed(old),
+			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, policy: p.Spec.PersistentVolumeReclaimPolicy,
+			lawful: approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || d.forgotten && d.hidden && !claimed(old),
 		}
+		j.everOrdered[intent] = j.orders[p.Spec.Local.Path]
 		if pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping).Retire {
 			j.tally.retirements++
 		}
@@ -157,11 +201,14 @@ func (j *judge) needProof(p *pv, what string) {
 	}
 }
 
-func (j *judge) agentErases(d *disk, path string) {
-	switch o := j.orders[path]; {
+func (j *judge) agentErases(d *disk, o *order) {
+	switch {
 	case o == nil || o.disk != d:
 		j.t.Fatalf("LOSS: disk %s is being erased with no intent for it on a PV", d.serial)
-	case d.data != "" && !o.lawful:
+	case j.now.Sub(j.api.lastRead[o.name]) > schedule.BlindLimit:
+		j.t.Fatalf("LOSS: disk %s is being erased, though its PV has not been read since %s", d.serial, j.api.lastRead[o.name])
+	// An admin who hands the PV to a claim in mid-wipe races with the wipe.
+	case d.data != "" && !o.lawful && (!o.revoked || d.writes == o.writes):
 		j.t.Fatalf("LOSS: the data of %s is being erased without authority", d.data)
 	case o.heard:
 		j.t.Fatalf("LOSS: disk %s is still being erased after its PV was rescued", d.serial)
@@ -191,6 +238,10 @@ func (j *judge) atRest() {
 		standsFor[d] = true
 		if j.bound(p) { // Kubelet goes by the path.
 			standsFor[j.node.at(p.Spec.Local.Path)] = true
+		}
+		if !j.api.managed(p) {
+			standsFor[j.node.at(p.Spec.Local.Path)] = true
+			continue
 		}
 		switch {
 		case p.Annotations[pvmeta.AnnStatus] == "":

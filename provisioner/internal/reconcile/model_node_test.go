@@ -15,21 +15,35 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 const discoveryDir = "/mnt/disks"
+
+type claimUID = types.UID
 
 // disk is a modelled disk, with the truth about it.
 type disk struct {
 	serial      string
 	pulled      bool
 	failedSince time.Time
+	grown       int64
 	// user is the claim whose pod has the disk, or "host".
-	user types.UID
+	user claimUID
 	// data is who wrote what the disk holds. A sample does not find hidden data.
-	data   types.UID
+	data   claimUID
 	hidden bool
-	// forgotten: the ledger that knew of this data, or of this disk, is lost.
+	writes int
+	// owners are the claim that wrote the data, and those that were bound to it since.
+	owners []claimUID
+	hadPV  bool
+	// recorded: the ledger has a record of the disk, and that names recordedClaim.
+	recorded      bool
+	recordedClaim claimUID
+	// onlyPVKnows: the ledger may lack the data. restoredOver: the PV may.
+	onlyPVKnows, restoredOver bool
+	// forgotten: neither the ledger nor a PV is sure to know of this data.
 	forgotten bool
 	// accepted: an admin chose to offer this data.
 	accepted bool
@@ -47,6 +61,9 @@ type node struct {
 	disks   []*disk
 	links   map[string]*disk
 	tracked map[string]*disk
+	// madeFor has the disks of PVs that the agent did not make.
+	madeFor    map[types.UID]*disk
+	everLinked map[*disk]bool
 }
 
 func (n *node) diskOf(id discovery.Identity) *disk {
@@ -54,7 +71,10 @@ func (n *node) diskOf(id discovery.Identity) *disk {
 }
 
 func (n *node) diskOfPV(p *pv) *disk {
-	return n.diskOf(pvmeta.JSON[discovery.Identity](p, pvmeta.AnnIdentity))
+	if id := pvmeta.JSON[discovery.Identity](p, pvmeta.AnnIdentity); !id.IsZero() {
+		return n.diskOf(id)
+	}
+	return n.madeFor[p.UID]
 }
 
 func (n *node) at(path string) *disk {
@@ -69,10 +89,10 @@ func (n *node) scan() (map[string]discovery.Listing, snapshot) {
 	var listing discovery.Listing
 	for _, name := range slices.Sorted(maps.Keys(n.links)) {
 		d, entry := n.links[name], discovery.Entry{Name: name}
-		if d.pulled {
+		if n.everLinked[d] = true; d.pulled {
 			entry.Err = errors.New("the link leads nowhere")
 		} else {
-			entry.Volume = discovery.Volume{Path: discoveryDir + "/" + name, Identity: d.identity(), Size: 1 << 30}
+			entry.Volume = discovery.Volume{Path: discoveryDir + "/" + name, Identity: d.identity(), Size: 1<<30 + d.grown}
 		}
 		if d.user != "" {
 			entry.Volume.Holders = []discovery.Holder{{Use: "it is mapped", Remedy: "wait"}}
@@ -89,6 +109,9 @@ func (n *node) scan() (map[string]discovery.Listing, snapshot) {
 type snapshot map[string]bool
 
 func (s snapshot) Find(id discovery.Identity) discovery.Presence {
+	if id.IsZero() {
+		return discovery.Undecidable
+	}
 	if s[id.Disk.Serial] {
 		return discovery.Present
 	}
@@ -99,6 +122,9 @@ func (snapshot) Deselected(string, *config.Class) bool    { return false }
 func (snapshot) HoldsSystem(*discovery.BlockDevice) bool  { return false }
 
 func (n *node) Find(id discovery.Identity) discovery.Presence {
+	if id.IsZero() {
+		return discovery.Undecidable
+	}
 	d := n.diskOf(id)
 	d.absentWhenAsked = d.pulled
 	return snapshot{d.serial: !d.pulled}.Find(id)
@@ -118,27 +144,34 @@ func (n *node) open(v discovery.Volume) (*disk, error) {
 	}
 }
 
-func (n *node) Inspect(ctx context.Context, v discovery.Volume, depth cleaner.Depth) (cleaner.Content, cleaner.RootState, error) {
+func (n *node) Inspect(ctx context.Context, v discovery.Volume, how reconcile.Inspection) (cleaner.Content, cleaner.RootState, error) {
 	d, err := n.open(v)
+	if how.Shared && errors.Is(err, discovery.ErrInUse) {
+		d, err = n.at(v.Path), nil
+	}
 	if err != nil {
 		return cleaner.Content{}, cleaner.RootState{}, err
 	}
-	content := cleaner.Content{Clean: d.data == "" || d.hidden && depth == cleaner.Sample, Found: "data"}
+	content := cleaner.Content{Clean: d.data == "" || d.hidden && how.Depth == cleaner.Sample, Found: "data"}
 	return content, cleaner.RootState{}, n.pause(ctx)
 }
 
 // Wipe pauses between its steps, so that anything can happen there.
-func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (cleaner.Report, error) {
+func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error) {
 	d, err := n.open(v)
 	if err == nil {
 		err = begin()
+	}
+	order, writes := n.running.orders[v.Path], 0
+	if d != nil {
+		writes = d.writes
 	}
 	for part := int64(1); part <= 2 && err == nil; part++ {
 		if err = n.pause(ctx); err == nil && (d.pulled || n.chance("wipe fails", 15)) {
 			err = errors.New("input/output error")
 		}
 		if err == nil {
-			n.judge.agentErases(d, v.Path)
+			n.judge.agentErases(d, order)
 			d.hidden = true // the signatures go first
 			err = plan.Save(cleaner.Checkpoint{Offset: part})
 		}
@@ -146,19 +179,29 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 	if err == nil && d.user != "" {
 		err = discovery.ErrInUse
 	}
+	if err == nil && d.writes != writes {
+		err = cleaner.ErrNotVerified
+	}
 	if err != nil {
-		return cleaner.Report{}, err
+		return nil, err
 	}
 	if d.data != "" {
 		n.tally.wipes++
 	}
 	d.data, d.accepted = "", false
-	return cleaner.Report{Level: cleaner.LevelClear}, nil
+	return evidence{v.Identity}, nil
 }
+
+type evidence struct{ volume discovery.Identity }
+
+func (evidence) Report() cleaner.Report         { return cleaner.Report{Level: cleaner.LevelClear} }
+func (e evidence) Identity() discovery.Identity { return e.volume }
+
+func (*node) Identify(string) discovery.Identity { return discovery.Identity{} }
 
 func (n *node) Track(key string, v discovery.Volume, use health.Use) {
 	// A drive may still be erasing itself, and would then refuse the first probe.
-	if n.tracked[key] == nil && use != health.Wiping && n.agent != nil && len(n.agent.Wipes()) == 0 {
+	if n.tracked[key] == nil && use != health.Wiping && n.agent != nil && len(n.agent.Schedule.Wipes()) == 0 {
 		if wipe := n.agent.Ledger.Lookup(v.Identity).Wipe; !wipe.Began.IsZero() && !wipe.Done() {
 			n.t.Fatalf("%s is probed as usual, though its wipe was interrupted", key)
 		}
@@ -195,9 +238,8 @@ func (n *node) setFailed(d *disk, since time.Time) {
 
 type noJobs struct{}
 
-func (noJobs) Unfinished(context.Context, string, pvmeta.WipeID, bool) (string, error) {
-	return "", nil
-}
+func (noJobs) Unfinished(string, pvmeta.WipeID) string             { return "" }
+func (noJobs) Settle(context.Context, string, pvmeta.WipeID) error { return nil }
 func (noJobs) Cleaner(*pv, pvmeta.WipeID, *config.Class, []corev1.Toleration) cleaner.External {
 	return nil
 }

@@ -45,6 +45,8 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 	for what, count := range map[string]int{
 		"wipes of tenant data": total.wipes, "rescues in mid-wipe": total.rescues, "crashes": total.crashes,
 		"lost replies": total.lostReplies, "removals for absence": total.absences, "retirements": total.retirements,
+		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
+		"hand-made PVs": total.handMade, "adoptions": total.adoptions, "grown disks": total.growths, "writes during a job": total.racingWrites,
 	} {
 		if count == 0 && !t.Failed() {
 			t.Errorf("the histories held no %s", what)
@@ -54,7 +56,8 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 
 // tally counts what the histories went through.
 type tally struct {
-	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements int
+	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements    int
+	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites int
 }
 
 // setDefault leaves a flag alone if the command line gave it.

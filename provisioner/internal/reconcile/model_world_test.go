@@ -19,6 +19,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -38,6 +39,11 @@ type world struct {
 	class *config.Class
 	// faulty is cleared for the end of a history, and while interfering.
 	faulty bool
+	// ledgerFails says that the last write to the state directory failed.
+	ledgerFails bool
+	backups     backups
+	// nodeUID changes when the Node is registered again.
+	nodeUID types.UID
 
 	config   *config.Config
 	stateDir string
@@ -46,13 +52,16 @@ type world struct {
 	queue   map[string]bool
 	timers  map[string]time.Time
 	jobs    []*job
-	pausing func(struct{}) bool
+	alarms  []*alarm
+	running *job
 }
 
 type job struct {
 	resume func() (struct{}, bool)
 	stop   func()
 	yield  func(struct{}) bool
+	// orders are the intents that stood when the job was started.
+	orders map[string]*order
 }
 
 // crash is the panic that stands for kill -9.
@@ -63,10 +72,11 @@ var sharedMetrics = metrics.New(prometheus.NewRegistry())
 func newWorld(t *rapid.T, total *tally) *world {
 	total.histories++
 	w := &world{t: t, tally: total, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
-	w.api = &api{world: w, pvs: map[string]*pv{}, claims: map[string]*corev1.PersistentVolumeClaim{}}
+	w.api = &api{world: w, pvs: map[string]*pv{}, claims: map[string]*corev1.PersistentVolumeClaim{}, lastRead: map[string]time.Time{}}
+	w.api.noPhaseTime = w.draw("before 1.29", 4) == 3
 	w.api.policy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
-	w.judge = &judge{world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}}
-	w.node = &node{world: w, disks: []*disk{{serial: "A"}, {serial: "B"}, {serial: "C", data: previousOwner}}}
+	w.judge = newJudge(w)
+	w.node = &node{world: w, disks: []*disk{{serial: "A"}, {serial: "B"}, {serial: "C", data: previousOwner}}, madeFor: map[types.UID]*disk{}, everLinked: map[*disk]bool{}}
 	w.node.links = map[string]*disk{"a": w.node.disks[0], "b": pick(w, "second disk", w.node.disks...)}
 
 	var err error
@@ -81,6 +91,9 @@ func newWorld(t *rapid.T, total *tally) *world {
 		w.stateDir, err = os.MkdirTemp("", "model")
 	}
 	w.must(err)
+	if w.draw("upstream ran before", 4) == 3 {
+		w.inheritFromUpstream()
+	}
 	w.start()
 	w.settle()
 	w.faulty = true
@@ -109,7 +122,27 @@ func (w *world) must(err error) {
 	}
 }
 
-func (w *world) advance(seconds int) { w.now = w.now.Add(time.Duration(seconds) * time.Second) }
+func (w *world) advance(seconds int) {
+	w.now = w.now.Add(time.Duration(seconds) * time.Second)
+	w.alarms = slices.DeleteFunc(w.alarms, func(a *alarm) bool {
+		if a.ring != nil && !a.at.After(w.now) {
+			a.ring()
+			a.ring = nil
+		}
+		return a.ring == nil
+	})
+}
+
+type alarm struct {
+	at   time.Time
+	ring func()
+}
+
+func (w *world) after(d time.Duration, ring func()) (stop func() bool) {
+	a := &alarm{w.now.Add(d), ring}
+	w.alarms = append(w.alarms, a)
+	return func() bool { a.ring = nil; return true }
+}
 
 func (w *world) enqueue(path string) { w.queue[path] = true }
 
@@ -129,7 +162,7 @@ func (w *world) mayCrash() {
 func (w *world) start() {
 	var self *reconcile.Reconciler
 	book, err := ledger.Open(w.stateDir, func(path string, text []byte) error {
-		if w.agent != self || w.chance("ledger write fails", 60) {
+		if w.ledgerFails = w.agent != self || w.chance("ledger write fails", 60); w.ledgerFails {
 			return errors.New("no space left on device")
 		}
 		w.mayCrash()
@@ -142,16 +175,38 @@ func (w *world) start() {
 		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Ledger: book, Metrics: sharedMetrics,
 		Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return w.now },
 		Enqueue: func(path reconcile.Path) { w.enqueue(string(path)) }, Go: w.spawn, RetiredChanged: func() {},
+		After: w.after, Rescan: func() {},
 	})
 	w.agent = self
-	self.SetNode(reconcile.Node{Name: "node", Labels: map[string]string{corev1.LabelHostname: "node"}})
-	behind := 0
-	if w.faulty && len(book.All()) > 0 {
+	w.tellOfNode()
+	w.relist()
+	w.rescan()
+	w.adopt()
+}
+
+func (w *world) tellOfNode() {
+	w.agent.SetNode(reconcile.Node{Name: "node", UID: w.nodeUID, Labels: map[string]string{corev1.LabelHostname: "node"}})
+}
+
+// relist begins a new watch.
+func (w *world) relist() {
+	a, behind := w.api, 0
+	if w.faulty && len(w.agent.Ledger.All()) > 0 {
 		behind = w.draw("list lags by", 8)
 	}
-	w.api.delivered = 0
-	w.deliver(max(0, len(w.api.history)-behind))
-	w.rescan()
+	a.delivered, a.watching = max(a.restored, len(a.history)-behind), true
+	w.agent.Listed(a.listAt(a.delivered))
+}
+
+// adopt is the search of a first start. A restore that takes our label off a PV
+// takes the mark of that search off the Node too.
+func (w *world) adopt() {
+	if slices.ContainsFunc(w.api.all(), func(p *pv) bool { return w.api.managed(p) && p.Labels[pvmeta.LabelNode] == "" }) {
+		faulty := w.faulty
+		w.faulty = false
+		w.must(w.agent.Search(context.Background()))
+		w.faulty = faulty
+	}
 }
 
 func (w *world) kill() {
@@ -161,7 +216,7 @@ func (w *world) kill() {
 	book, faulty := w.agent.Ledger, w.faulty
 	w.agent, w.faulty = nil, false
 	for _, j := range w.jobs {
-		w.pausing = j.yield
+		w.running = j
 		j.stop()
 	}
 	w.jobs, w.faulty = nil, faulty
@@ -186,9 +241,9 @@ func (w *world) survive(run func()) {
 }
 
 func (w *world) spawn(work func(context.Context)) {
-	j := &job{}
+	j := &job{orders: maps.Clone(w.judge.orders)}
 	j.resume, j.stop = iter.Pull(func(yield func(struct{}) bool) {
-		j.yield, w.pausing = yield, yield
+		j.yield = yield
 		work(context.Background())
 	})
 	w.jobs = append(w.jobs, j)
@@ -196,33 +251,34 @@ func (w *world) spawn(work func(context.Context)) {
 
 // pause lets the rest of the world run in the middle of a job.
 func (w *world) pause(ctx context.Context) error {
-	if !w.pausing(struct{}{}) {
+	if !w.running.yield(struct{}{}) {
 		return errors.New("killed")
 	}
 	return ctx.Err()
 }
 
 func (w *world) runJob(j *job) {
-	w.pausing = j.yield
+	w.running = j
 	if _, more := j.resume(); !more {
 		w.jobs = slices.DeleteFunc(w.jobs, func(o *job) bool { return o == j })
 	}
 }
 
 func (w *world) deliver(events int) {
+	if !w.api.watching {
+		w.relist()
+		w.adopt()
+	}
 	for ; events > 0 && w.api.delivered < len(w.api.history); events-- {
 		c := w.api.history[w.api.delivered]
-		if w.api.delivered++; c.deleted {
-			w.agent.PVs.Drop(c.pv)
-		} else {
-			w.agent.PVs.Put(c.pv.DeepCopy())
-		}
+		w.api.delivered++
+		w.agent.Watched(c.pv.DeepCopy(), c.deleted)
 	}
 }
 
 func (w *world) rescan() {
 	listings, present := w.node.scan()
-	w.agent.SetView(reconcile.NewView(w.config, listings, present))
+	w.agent.SetView(reconcile.NewView(w.config, listings, present, w.now))
 }
 
 // due lists the paths that the agent itself has asked to look at by now.

@@ -1,56 +1,87 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// step is one round of observe, decide, act.
+// step is one round of observe, decide, act. locate and observe only read.
 type step struct {
 	*Reconciler
 	path  Path
 	view  *View
 	place Place
-	seen  decide.Observation
+	// identity is that of the PV's volume, or with no PV, of the path's.
+	identity discovery.Identity
+	// readAt is when the PV was asked for, in a step that reads everything live.
+	readAt time.Time
+	seen   decide.Observation
+	// stored says that the decision's record has reached the ledger.
+	stored bool
 }
 
-// observe gathers what is known of pv, which is zero for a path that has none.
-// If live, it asks the API server and the kernel about all but the PV itself.
-func (r *Reconciler) observe(ctx context.Context, path Path, pv Known, live bool) (*step, error) {
+func (s *step) live() bool { return !s.readAt.IsZero() }
+
+// locate begins a step with the volume of pv, which is zero for a path that has
+// none, and with what the ledger and the scheduler know of it.
+func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step {
 	v := r.View()
-	s := &step{Reconciler: r, path: path, view: v, place: v.Places[path]}
+	s := &step{Reconciler: r, path: path, view: v, place: v.Places[path], identity: pv.Identity, readAt: readAt}
 	o := &s.seen
-	*o = decide.Observation{Now: r.Now(), PV: pv.PV, AbsenceGrace: v.Config.Health.AbsenceGrace, RetireAfter: v.Config.Health.RetireAfter}
-	identity := pv.Identity
-	if o.Volume = s.locate(pv, live); o.Volume.Sight == decide.Here {
-		identity = o.Volume.Identity
-	}
+	*o = decide.Observation{Now: r.Now(), Path: path, PV: pv.PV, AbsenceGrace: v.Config.Health.AbsenceGrace, RetireAfter: v.Config.Health.RetireAfter}
+	var uid types.UID
+	var intent *pvmeta.Intent
 	if pv.PV != nil {
 		o.Class, o.OlderNode = v.classOf(pv.PV), r.predatesNode(pv.PV)
+		uid, intent = pv.PV.UID, pvmeta.JSON[*pvmeta.Intent](pv.PV, pvmeta.AnnWiping)
 	} else if s.place.Refusal == nil {
 		o.Class = s.place.Class
 	}
-	if !identity.IsZero() {
-		o.Record = r.Ledger.Lookup(identity)
-		o.Senior, o.Guard = s.rivals(identity)
-		o.Doubt = s.doubt()
+	if o.Volume = s.sight(pv); o.Volume.Sight == decide.Here {
+		s.identity = o.Volume.Identity
+		o.Content = r.Schedule.CheckOf(path, s.identity, o.Volume.Size)
 	}
-	o.LedgerFault = errorText(r.Ledger.Fault())
-	s.observeWork()
-	s.observeHealth(pv)
-	return s, errors.Join(s.observeClaim(ctx, live), s.observeJob(ctx, live))
+	// The wipe comes first: once it has ended, the ledger has its result.
+	o.Wipe = r.Schedule.WipeOf(path, uid, intent, s.identity)
+	if !s.identity.IsZero() {
+		o.Record = r.Ledger.Lookup(s.identity)
+	}
+	return s
 }
 
-// locate compares what is at the path with what the PV stands for.
-func (s *step) locate(pv Known, live bool) decide.Volume {
+// observe completes the observation.
+func (s *step) observe(ctx context.Context) error {
+	o := &s.seen
+	if !s.identity.IsZero() {
+		o.Neighbours = s.neighbours()
+	}
+	if o.Volume.Sight == decide.Here && o.Class != nil {
+		o.Verdict = s.Health.Verdict(string(s.path))
+	}
+	if o.PV != nil {
+		n := s.notes.get(o.PV.UID)
+		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.standingSince, n.sampled, n.reverts.current(o.Now)
+		o.Volume.AbsentSince = cmp.Or(n.absentSince, o.Now)
+	}
+	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.searchState(s.path)
+	err := s.observeClaim(ctx)
+	o.CleanupJob = s.Jobs.Unfinished(s.jobKey())
+	return err
+}
+
+// sight compares what is at the path with what the PV stands for.
+func (s *step) sight(pv pvcache.Known) decide.Volume {
 	there := s.place.Volume
 	var v decide.Volume
 	switch {
@@ -61,7 +92,10 @@ func (s *step) locate(pv Known, live bool) decide.Volume {
 	case pv.Identity.IsZero() && pv.PV != nil && modeOf(pv.PV) == corev1.PersistentVolumeBlock && there.Mount != nil:
 		v.Sight, v.Problem = decide.Nothing, fmt.Sprintf("the PV is a block device, but %s is a directory", s.path)
 	case pv.Identity.IsZero() || pv.Identity.Matches(there.Identity):
-		return decide.Volume{Sight: decide.Here, Identity: there.Identity, Size: there.Size, Holders: there.Holders, Presence: discovery.Present}
+		return decide.Volume{
+			Sight: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
+			Holders: there.Holders, ScannedAt: s.view.ScannedAt, System: there.System, Unadmitted: s.place.Class != s.seen.Class,
+		}
 	default:
 		v.Sight, v.Problem = decide.Other, fmt.Sprintf("%s now leads to %s", s.path, there.Identity)
 		v.SameHardware = there.Identity.Reformats(pv.Identity) || there.Identity.SharesFilesystem(pv.Identity)
@@ -69,7 +103,7 @@ func (s *step) locate(pv Known, live bool) decide.Volume {
 	if pv.PV == nil {
 		return v
 	}
-	if v.Presence = s.view.Hardware.Find(pv.Identity); live {
+	if v.Presence = s.view.Hardware.Find(pv.Identity); s.live() {
 		v.Presence = s.Disks.Find(pv.Identity)
 	}
 	for _, elsewhere := range s.view.Places {
@@ -78,7 +112,6 @@ func (s *step) locate(pv Known, live bool) decide.Volume {
 		}
 		v.Reformatted = v.Reformatted || elsewhere.Usable() && elsewhere.Volume.Identity.Reformats(pv.Identity)
 	}
-	v.AbsentSince = s.timeAbsence(pv.PV.UID, v.Presence)
 	return v
 }
 
@@ -102,30 +135,9 @@ func (r *Reconciler) predatesNode(pv *corev1.PersistentVolume) bool {
 	return pv.CreationTimestamp.Time.Before(n.Created)
 }
 
-func (s *step) observeHealth(pv Known) {
-	o, key := &s.seen, string(s.path)
-	switch {
-	case o.Volume.Sight == decide.Here && o.Class != nil:
-		use := health.Claimed
-		// A Sanitize goes on in the drive while the agent restarts.
-		if resuming := !o.Record.Wipe.Began.IsZero() && !o.Record.Wipe.Done() && o.Wipe.Error == ""; o.Wipe.Running || resuming {
-			use = health.Wiping
-		} else if o.PV != nil && pvmeta.BindingOf(o.PV) == pvmeta.Unbound && len(o.Volume.Holders) == 0 {
-			use = health.Idle
-		}
-		s.Health.Track(key, s.place.Volume, use)
-		o.Verdict = s.Health.Verdict(key)
-	case len(s.PVs.At(s.path)) > 1: // the other PV may be the one that is here
-	case o.PV == nil || o.Class == nil:
-		s.Health.Forget(key)
-	case o.Volume.Sight != decide.NotYetSeen:
-		s.Health.LostAs(key, pv.Identity)
-	}
-}
-
-func (s *step) observeClaim(ctx context.Context, live bool) error {
+func (s *step) observeClaim(ctx context.Context) error {
 	pv := s.seen.PV
-	if !live || pv == nil || pvmeta.BindingOf(pv) != pvmeta.Released {
+	if !s.live() || pv == nil || pvmeta.BindingOf(pv) != pvmeta.Released {
 		return nil
 	}
 	ref := pv.Spec.ClaimRef
@@ -142,13 +154,14 @@ func (s *step) observeClaim(ctx context.Context, live bool) error {
 	return nil
 }
 
-func (s *step) observeJob(ctx context.Context, live bool) (err error) {
-	o := &s.seen
-	switch {
+// jobKey names the PV whose Job could be in the way, and the wipe whose Job is not.
+func (s *step) jobKey() (pv string, wipe pvmeta.WipeID) {
+	switch o := &s.seen; {
 	case o.PV != nil:
-		o.CleanupJob, err = s.Jobs.Unfinished(ctx, o.PV.Name, decide.CurrentWipe(*o), live)
+		return o.PV.Name, decide.CurrentWipe(*o)
 	case o.Class != nil:
-		o.CleanupJob, err = s.Jobs.Unfinished(ctx, pvmeta.Name(s.place.Name, s.node.Load().Name, o.Class.Name), "", live)
+		return pvmeta.Name(s.place.Name, s.node.Load().Name, o.Class.Name), ""
+	default:
+		return "", ""
 	}
-	return err
 }

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -17,14 +20,18 @@ import (
 // nothing happens before then; 0 is never. A step that changes anything asks
 // for another pass.
 func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Duration, err error) {
+	defer r.stopOrphanedWipe(path)
+	r.Ledger.Retry()
+	if err := errors.Join(r.confirmUnsure(ctx, path), r.confirmForeign(ctx, path)); err != nil {
+		return 0, err
+	}
 	err = r.settleVanished(ctx, path)
-	defer func() { r.stopOrphanedWipe(path, r.PVs.At(path)) }()
 	pvs := r.PVs.At(path)
 	if len(pvs) == 0 {
 		if err != nil {
 			return 0, err
 		}
-		pvs = []Known{{}}
+		pvs = []pvcache.Known{{}}
 	}
 	for _, pv := range pvs {
 		wait, stepErr := r.takeStep(ctx, path, pv)
@@ -40,107 +47,122 @@ func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Durat
 // pass, so that the next may follow at once.
 func Outdated(err error) bool { return apierrors.IsConflict(err) || errors.Is(err, ledger.ErrChanged) }
 
-// takeStep decides from memory and, if that would be weighty, again on live reads.
-func (r *Reconciler) takeStep(ctx context.Context, path Path, pv Known) (time.Duration, error) {
-	s, err := r.observe(ctx, path, pv, false)
-	if err != nil {
-		return 0, err
-	}
-	d := decide.Decide(s.seen)
-	s.stopUnwanted(d)
-	if s.weighty(d) {
+// takeStep decides from memory and, if that is not enough, again on live reads.
+func (r *Reconciler) takeStep(ctx context.Context, path Path, pv pvcache.Known) (time.Duration, error) {
+	s, d, err := r.decide(ctx, path, pv, time.Time{})
+	if err == nil && s.needsLiveRead(d) {
+		asked := r.Now()
 		if pv.PV != nil {
-			if pv, err = r.reread(ctx, pv); err != nil || pv.PV == nil {
-				s.stopUnconfirmed()
+			uid := pv.PV.UID
+			if pv, err = r.Read(ctx, pv.PV.Name); err != nil || pv.PV == nil || pv.PV.UID != uid {
 				return 0, err
 			}
 		}
-		if s, err = r.observe(ctx, path, pv, true); err != nil {
-			s.stopUnconfirmed()
-			return 0, err
-		}
-		d = decide.Decide(s.seen)
-		s.stopUnwanted(d)
+		s, d, err = r.decide(ctx, path, pv, asked)
+	}
+	if err != nil {
+		return 0, err
 	}
 	// The PV is the only trace of an exposure, so it stays until that is noted.
-	noteErr := s.noteExposure()
-	if noteErr != nil && d.Action != decide.Keep {
-		return 0, noteErr
+	var noteErr error
+	if d.Exposes {
+		if noteErr = s.noteExposure(); noteErr != nil && d.Action != decide.Keep {
+			return 0, noteErr
+		}
 	}
 	err = s.act(ctx, d)
 	s.spendCheck(d, err != nil && !Outdated(err))
 	return d.Again, errors.Join(err, noteErr)
 }
 
-// weighty holds for whatever a conditional write to the PV does not cover by
-// itself: actions, what the ledger concludes, and the state of a claim or Job.
-func (s *step) weighty(d decide.Decision) bool {
+// decide stops a wipe that the decision does not ask for, before anything more
+// is read or written. readAt is when pv was read live, or zero.
+func (r *Reconciler) decide(ctx context.Context, path Path, pv pvcache.Known, readAt time.Time) (*step, decide.Decision, error) {
+	s := r.locate(path, pv, readAt)
+	s.track()
+	err := s.observe(ctx)
+	if err == nil && s.live() && s.seen.CleanupJob != "" {
+		err = s.settleJob(ctx)
+	}
+	if err != nil {
+		return nil, decide.Decision{}, err
+	}
+	d := decide.Decide(s.seen)
+	if pv.PV != nil {
+		r.Schedule.StopWipe(path, pv.PV.UID, d.Marks.Intent, d.Action == decide.Wipe)
+	}
+	return s, d, nil
+}
+
+// settleJob does away with a Job that is in the way and has no more use.
+func (s *step) settleJob(ctx context.Context) error {
+	pv, wipe := s.jobKey()
+	err := s.Jobs.Settle(ctx, pv, wipe)
+	s.seen.CleanupJob = s.Jobs.Unfinished(pv, wipe)
+	return err
+}
+
+// needsLiveRead holds for whatever a conditional write to the PV does not cover
+// by itself: actions, what the ledger concludes, and the state of a claim or Job.
+func (s *step) needsLiveRead(d decide.Decision) bool {
 	o := s.seen
-	if d.Action != decide.Keep || o.CleanupJob != "" {
+	if d.Action != decide.Keep && d.Action != decide.Recheck || o.CleanupJob != "" {
 		return true
 	}
 	if o.PV == nil {
 		return false
 	}
+	// These say how far the PV is known to be unclaimed, which an old version shows truly.
 	concluded := d.Record
-	concluded.PV.AvailableSince = o.Record.PV.AvailableSince // the oldest sighting is the right one
+	concluded.PV.AvailableSince, concluded.PV.Version = o.Record.PV.AvailableSince, o.Record.PV.Version
 	return d.Store && !concluded.Equal(o.Record) || pvmeta.BindingOf(o.PV) == pvmeta.Released && s.marked(d) != nil
 }
 
-// reread gives the live version of pv, or none if that incarnation is gone.
-func (r *Reconciler) reread(ctx context.Context, pv Known) (Known, error) {
-	live, err := r.Cluster.GetPV(ctx, pv.PV.Name)
-	if err != nil {
-		return Known{}, fmt.Errorf("cannot read the PV %s: %w", pv.PV.Name, err)
-	}
-	ours := live != nil && r.Owns(live)
-	if !ours || live.UID != pv.PV.UID {
-		r.PVs.Drop(pv.PV)
-	}
-	if !ours {
-		return Known{}, nil
-	}
-	r.PVs.Found(live)
-	if newest, ok := r.PVs.get(live.Name); ok && newest.PV.UID == pv.PV.UID {
-		return newest, nil
-	}
-	return Known{}, nil
+// Read asks the API server for the PV of a name, and puts the answer in place of
+// what was known. It gives the PV if that is this node's to manage.
+func (r *Reconciler) Read(ctx context.Context, name string) (pvcache.Known, error) {
+	_, known, err := r.read(ctx, name)
+	return known, err
 }
 
-// settleVanished deals with records whose PV is not in the store. Only a live
-// read tells a PV that is gone from one that the watch has not brought yet.
-func (r *Reconciler) settleVanished(ctx context.Context, path Path) error {
-	for _, record := range r.Ledger.LinkedTo(string(path)) {
-		link := record.PV
-		isLinked := func(pv Known) bool {
-			return pv.PV.UID == link.UID || link.UID == "" && pathOf(pv.PV) == path && pv.Identity.Matches(record.Identity)
+// read also gives the PV that has the name, whoever's it is.
+func (r *Reconciler) read(ctx context.Context, name string) (named *corev1.PersistentVolume, known pvcache.Known, err error) {
+	known, err = r.PVs.Ask(name, func() (*corev1.PersistentVolume, error) {
+		if named, err = r.Cluster.GetPV(ctx, name); err != nil {
+			return nil, fmt.Errorf("cannot read the PV %s: %w", name, err)
 		}
-		if pv, ok := r.PVs.get(link.Name); ok && isLinked(pv) {
-			continue
+		if named == nil || !r.Owns(named) {
+			r.noteForeign(name, named)
+			return nil, nil
 		}
-		live, err := r.Cluster.GetPV(ctx, link.Name)
-		if err != nil {
-			r.stopOrphanedWipe(path, nil)
-			return fmt.Errorf("cannot read the PV %s: %w", link.Name, err)
-		}
-		if live != nil && r.Owns(live) {
-			r.PVs.Found(live)
-			if pv, ok := r.PVs.get(link.Name); ok && isLinked(pv) {
-				continue
+		r.noteForeign(name, nil)
+		return named, nil
+	})
+	return named, known, err
+}
+
+// confirmUnsure reads the PVs at a path that the watch says nothing about.
+func (r *Reconciler) confirmUnsure(ctx context.Context, path Path) error {
+	for _, pv := range r.PVs.At(path) {
+		if pv.Unsure {
+			if _, err := r.Read(ctx, pv.PV.Name); err != nil {
+				return err
 			}
-		} else if live != nil && live.UID == link.UID {
-			continue // made under an earlier name of the Node; a claim may still have it
 		}
-		if _, err := r.Ledger.Put(record.Vanished()); err != nil {
-			return err
-		}
-		r.enqueueOverlapping(record.Identity)
-		r.RetiredChanged()
 	}
 	return nil
 }
 
-// act writes the ledger before the PV, and both before anything else is done.
+func (r *Reconciler) stopOrphanedWipe(path Path) {
+	var uids []types.UID
+	for _, pv := range r.PVs.At(path) {
+		uids = append(uids, pv.PV.UID)
+	}
+	r.Schedule.StopOrphanedWipe(path, uids)
+}
+
+// act writes the ledger before the PV. A wipe starts only in a later pass than
+// the one that wrote its intent to both.
 func (s *step) act(ctx context.Context, d decide.Decision) error {
 	if d.Action == decide.Publish {
 		return s.publish(ctx, d)
@@ -153,7 +175,9 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 		if d.Record, err = s.Ledger.Put(d.Record); err != nil {
 			return err
 		}
+		s.stored = true
 	}
+	s.awaitWhatIsAsked(d)
 	switch d.Action {
 	case decide.Remove, decide.LetGo:
 		return s.remove(ctx, d)
@@ -162,17 +186,31 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 			return err
 		}
 	case decide.Wipe:
-		// The live read has just shown the intent, which is on the PV already.
 		s.wipe(d)
-	case decide.Inspect:
-		s.inspect(d.Depth)
+	case decide.Inspect, decide.Recheck:
+		s.inspect(d)
 	case decide.Keep, decide.Intend, decide.Publish:
 	}
 	if s.seen.PV == nil {
 		s.explain(d)
 		return nil
 	}
+	if d.Checked {
+		s.notes.edit(s.seen.PV.UID, func(n *notes) { n.sampled = true })
+	}
 	return s.mark(ctx, d)
+}
+
+func (s *step) awaitWhatIsAsked(d decide.Decision) {
+	if d.Queued {
+		s.Schedule.Await(s.path, s.identity)
+	}
+	if d.Search {
+		s.askForSearch(s.path)
+	}
+	if d.Rescan {
+		s.Rescan()
+	}
 }
 
 // explain logs why an entry gets no PV, once for each reason.
@@ -183,13 +221,10 @@ func (s *step) explain(d decide.Decision) {
 	} else if d.Checking {
 		why = ""
 	}
-	s.mu.Lock()
-	before := s.said[s.path]
-	if s.said[s.path] = why; why == "" {
-		delete(s.said, s.path)
-	}
-	s.mu.Unlock()
-	if why != "" && why != before {
+	if why == "" {
+		s.explained.forget(s.path)
+	} else if why != s.explained.get(s.path) {
+		s.explained.set(s.path, why)
 		s.Log.Warn("entry not published", "path", s.path, "reason", why)
 	}
 }

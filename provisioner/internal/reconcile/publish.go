@@ -16,6 +16,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // publish creates the volume's PV, under upstream's name unless another
@@ -48,17 +49,15 @@ func (s *step) publish(ctx context.Context, d decide.Decision) (err error) {
 		if !apierrors.IsAlreadyExists(err) {
 			return err
 		}
-		holder, getErr := s.Cluster.GetPV(ctx, name)
-		if getErr != nil || holder == nil {
+		_, known := s.PVs.Get(name)
+		named, holder, getErr := s.read(ctx, name)
+		if getErr != nil || named == nil {
 			return errors.Join(err, getErr)
 		}
-		if s.Owns(holder) {
-			// It may be this very volume's: look again before taking another name.
-			_, known := s.PVs.get(name)
-			if s.PVs.Found(holder); !known || pathOf(holder) == s.path {
-				s.Enqueue(s.path)
-				return nil
-			}
+		// It may be this very volume's: look again before taking another name.
+		if holder.PV != nil && (!known || pvmeta.PathOf(holder.PV) == s.path) || len(s.foreignAt(s.view, s.path, s.identity)) > 0 {
+			s.Enqueue(s.path)
+			return nil
 		}
 	}
 	return err
@@ -72,25 +71,31 @@ func (s *step) create(ctx context.Context, pv *corev1.PersistentVolume, record l
 	if err != nil {
 		return false, record, err
 	}
-	created, err := s.Cluster.CreatePV(ctx, pv)
-	if err != nil {
-		if refused(err) {
-			// As if it had never been tried, except for what the check found.
+	s.attempts.set(s.path, attempt{at: s.Now(), record: record})
+	var created *corev1.PersistentVolume
+	if _, err = s.PVs.Ask(pv.Name, func() (_ *corev1.PersistentVolume, err error) {
+		created, err = s.Cluster.CreatePV(ctx, pv)
+		return created, err
+	}); err != nil {
+		// After an earlier try of unknown outcome, the PV may yet come.
+		if before := s.seen.Record; refused(err) && before.PV.Stage != ledger.Creating {
 			undone := record
-			undone.PV, undone.NeverOffered = ledger.Link{}, s.seen.Record.NeverOffered && len(s.seen.Volume.Holders) == 0 && !s.seen.Content.Busy
+			undone.PV = ledger.Link{}
 			if undone, putErr := s.Ledger.Put(undone); putErr == nil {
 				record = undone
 			}
 		}
 		return false, record, fmt.Errorf("cannot create the PV %s: %w", pv.Name, err)
 	}
-	record.PV.UID, record.PV.Stage = created.UID, ledger.Live
+	s.attempts.forget(s.path)
+	s.spendSearch(s.path)
+	s.notes.edit(created.UID, func(n *notes) { n.sampled, n.reverts.wrote = true, marksOf(pv) })
+	record.PV.UID, record.PV.Stage, record.PV.Version = created.UID, ledger.Live, created.ResourceVersion
+	if len(pvmeta.TaintsOf(created)) == 0 {
+		record = record.After(usage.Offered)
+	}
+	record.NewestPV = max(record.NewestPV, created.CreationTimestamp.Unix())
 	_, err = s.Ledger.Put(record)
-	s.PVs.Put(created)
-	// The watch may already have brought a later version than the Pending one.
-	s.mu.Lock()
-	s.watched[created.UID] = true
-	s.mu.Unlock()
 	return true, record, err
 }
 
@@ -99,12 +104,13 @@ func (s *step) create(ctx context.Context, pv *corev1.PersistentVolume, record l
 func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
-	if senior, _ := s.rivals(record.Identity); senior != "" || !s.View().Places[s.path].same(s.place) {
+	now := s.seen
+	if now.Neighbours = s.neighbours(); decide.Outranked(now) || !s.View().Places[s.path].same(s.place) {
 		return record, ledger.ErrChanged
 	}
 	for _, other := range s.Ledger.Overlapping(record.Identity) {
 		if other.ID != record.ID {
-			if _, err := s.Ledger.Put(other.MarkUsed()); err != nil {
+			if _, err := s.Ledger.Put(other.After(usage.UsedByHost)); err != nil {
 				return record, err
 			}
 		}
@@ -152,7 +158,7 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 		}
 	}
 	maps.Copy(pv.Labels, cfg.LabelsForPV)
-	pv.Annotations = map[string]string{pvmeta.AnnProvisionedBy: node.Owner(cfg.UseNodeNameOnly)}
+	pv.Annotations = map[string]string{}
 	if cfg.UseAlphaAPI {
 		pvmeta.SetJSON(pv, pvmeta.AnnAlphaAffinity, pv.Spec.NodeAffinity)
 	}

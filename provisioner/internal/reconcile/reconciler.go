@@ -22,17 +22,22 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // Path is a volume's path on the node: a PV's spec.local.path, and the key of
 // the work queue.
-type Path string
+type Path = pvmeta.Path
 
 // Cluster is the API server. Reads of PVs and claims are live, and give nil
 // for an object that does not exist.
 type Cluster interface {
 	GetPV(ctx context.Context, name string) (*corev1.PersistentVolume, error)
+	// EachUnlabelledPV visits every PV of the cluster that has no node label of ours.
+	EachUnlabelledPV(ctx context.Context, visit func(*corev1.PersistentVolume)) error
 	CreatePV(ctx context.Context, pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error)
 	// UpdatePV is conditional on the UID and resourceVersion of pv.
 	UpdatePV(ctx context.Context, pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error)
@@ -46,10 +51,12 @@ type Cluster interface {
 type Disks interface {
 	// Find looks for hardware now, and not in the last scan.
 	Find(id discovery.Identity) discovery.Presence
+	// Identify tells which device a path in /dev leads to, if any.
+	Identify(path string) discovery.Identity
 	Light(disk *discovery.BlockDevice, on bool) error
-	Inspect(ctx context.Context, v discovery.Volume, depth cleaner.Depth) (cleaner.Content, cleaner.RootState, error)
+	Inspect(ctx context.Context, v discovery.Volume, how Inspection) (cleaner.Content, cleaner.RootState, error)
 	// Wipe calls begin once it has opened and identified v, before it writes.
-	Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (cleaner.Report, error)
+	Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error)
 }
 
 // Health is the part of health.Monitor that is used here.
@@ -64,8 +71,9 @@ type Health interface {
 // Jobs runs cleaners as Kubernetes Jobs, and knows of those that upstream left.
 type Jobs interface {
 	// Unfinished names a Job that may still write to the PV's volume and is not
-	// that of the given wipe. Unless live, it answers from memory.
-	Unfinished(ctx context.Context, pv string, wipe pvmeta.WipeID, live bool) (string, error)
+	// that of the given wipe. Settle reads it live, and deletes one of no more use.
+	Unfinished(pv string, wipe pvmeta.WipeID) string
+	Settle(ctx context.Context, pv string, wipe pvmeta.WipeID) error
 	Cleaner(pv *corev1.PersistentVolume, wipe pvmeta.WipeID, class *config.Class, tolerations []corev1.Toleration) cleaner.External
 }
 
@@ -79,9 +87,12 @@ type Options struct {
 	Metrics *metrics.Metrics
 	Log     *slog.Logger
 	Now     func() time.Time
-	// Enqueue asks for a pass over a path. It must not block.
+	// After calls f after d, unless stop is called first.
+	After func(d time.Duration, f func()) (stop func() bool)
+	// Enqueue asks for a pass over a path, and Rescan for a new View. Neither may block.
 	Enqueue func(Path)
-	// Go runs a wipe or a content check beside the queue.
+	Rescan  func()
+	// Go runs a wipe, a content check or a search beside the queue.
 	Go func(func(context.Context))
 	// RetiredChanged is told that Retired may give another answer.
 	RetiredChanged func()
@@ -91,24 +102,18 @@ type Options struct {
 // different paths may run at once; passes over one path must not.
 type Reconciler struct {
 	Options
-	PVs     *Store
-	limiter *cleaner.Limiter
-	view    atomic.Pointer[View]
-	node    atomic.Pointer[Node]
+	PVs      *pvcache.Cache
+	Schedule *schedule.Scheduler
+	view     atomic.Pointer[View]
+	node     atomic.Pointer[Node]
 
 	// publishing makes the check for rivals and the claim in the ledger one step.
 	publishing sync.Mutex
-
-	mu sync.Mutex
-	// absentSince, watched and exposed are dropped with their PV.
-	absentSince map[types.UID]time.Time
-	watched     map[types.UID]bool
-	exposed     map[types.UID]discovery.Identity
-	checks      map[Path]*check
-	wipes       map[Path]*wipeJob
-	queued      map[Path]bool
-	// said holds the last reason logged for a path that has no PV.
-	said map[Path]string
+	others     others
+	notes      memory[types.UID, notes]
+	attempts   memory[Path, attempt]
+	// explained holds the last reason logged for a path that has no PV.
+	explained memory[Path, string]
 }
 
 // Node is the Node object, as far as PVs depend on it.
@@ -126,12 +131,9 @@ func (n *Node) Hostname() string { return n.Labels[corev1.LabelHostname] }
 
 // New makes a Reconciler. SetNode and SetView must come before the first pass.
 func New(o Options) *Reconciler {
-	r := &Reconciler{
-		Options: o, limiter: cleaner.NewLimiter(),
-		absentSince: map[types.UID]time.Time{}, watched: map[types.UID]bool{}, exposed: map[types.UID]discovery.Identity{},
-		checks: map[Path]*check{}, wipes: map[Path]*wipeJob{}, queued: map[Path]bool{}, said: map[Path]string{},
-	}
-	r.PVs = newStore(o.Now, r.pvChanged)
+	r := &Reconciler{Options: o, others: others{asked: map[Path]int{}, foreign: map[string]foreignPV{}}}
+	r.PVs = pvcache.New(pvcache.Options{Now: o.Now, Identify: r.identify, Changed: r.pvChanged})
+	r.Schedule = schedule.New(schedule.Options{Now: o.Now, After: o.After, Go: o.Go, Wake: o.Enqueue})
 	return r
 }
 
@@ -141,16 +143,10 @@ func (r *Reconciler) SetNode(n Node) { r.node.Store(&n) }
 // View is the last scan, or nil before the first.
 func (r *Reconciler) View() *View { return r.view.Load() }
 
-// Owns reports whether pv is this node's to manage.
-func (r *Reconciler) Owns(pv *corev1.PersistentVolume) bool {
-	n := r.node.Load()
-	return pvmeta.BelongsTo(pv, n.Name, n.Hostname())
-}
-
 // SetView takes a new scan, and asks for a pass wherever it may matter.
 func (r *Reconciler) SetView(v *View) {
+	r.Schedule.SetLimits(v.Config.Wiping.Parallel, v.Config.Wiping.Bandwidth)
 	old := r.view.Swap(v)
-	r.limiter.SetRate(v.Config.Wiping.Bandwidth)
 	if old == nil || old.Config != v.Config {
 		r.EnqueueAll()
 		if old == nil {
@@ -164,9 +160,9 @@ func (r *Reconciler) SetView(v *View) {
 	}
 	for _, pv := range r.PVs.All() {
 		// The hardware of a volume that is not at its path can come and go unseen by any entry.
-		if place := v.Places[pathOf(pv.PV)]; !place.Usable() || !place.Volume.Identity.Matches(pv.Identity) {
+		if place := v.Places[pvmeta.PathOf(pv.PV)]; !place.Usable() || !place.Volume.Identity.Matches(pv.Identity) {
 			r.timeAbsence(pv.PV.UID, v.Hardware.Find(pv.Identity))
-			r.Enqueue(pathOf(pv.PV))
+			r.Enqueue(pvmeta.PathOf(pv.PV))
 		} else {
 			r.timeAbsence(pv.PV.UID, discovery.Present)
 		}
@@ -181,7 +177,7 @@ func (r *Reconciler) Paths() map[Path]struct{} {
 		paths[path] = struct{}{}
 	}
 	for _, pv := range r.PVs.All() {
-		paths[pathOf(pv.PV)] = struct{}{}
+		paths[pvmeta.PathOf(pv.PV)] = struct{}{}
 	}
 	for _, record := range r.Ledger.All() {
 		if record.PV.Path != "" {
@@ -194,10 +190,7 @@ func (r *Reconciler) Paths() map[Path]struct{} {
 // Discovered reports whether every entry has a PV, or a reason for having none.
 func (r *Reconciler) Discovered() bool {
 	for path, place := range r.View().Places {
-		r.mu.Lock()
-		explained := r.said[path] != ""
-		r.mu.Unlock()
-		if place.Class != nil && !explained && len(r.PVs.At(path)) == 0 {
+		if place.Class != nil && r.explained.get(path) == "" && len(r.PVs.At(path)) == 0 {
 			return false
 		}
 	}
@@ -211,41 +204,11 @@ func (r *Reconciler) EnqueueAll() {
 	}
 }
 
-func (r *Reconciler) pvChanged(pv Known, gone bool) {
-	r.mu.Lock()
-	if gone {
-		delete(r.absentSince, pv.PV.UID)
-		delete(r.watched, pv.PV.UID)
-		delete(r.exposed, pv.PV.UID)
-	} else if pv.PV.Status.Phase == corev1.VolumePending {
-		r.watched[pv.PV.UID] = true
-	}
-	r.mu.Unlock()
-	r.Enqueue(pathOf(pv.PV))
-	if v := r.View(); v != nil {
-		r.enqueueOverlapping(pv.Identity)
-		r.enqueueOverlapping(v.Places[pathOf(pv.PV)].Volume.Identity)
-	}
-}
-
 func (r *Reconciler) enqueueOverlapping(id discovery.Identity) {
 	for _, path := range r.View().index.Overlapping(id) {
 		r.Enqueue(path)
 	}
-	for _, pv := range r.PVs.overlapping(id) {
-		r.Enqueue(pathOf(pv.PV))
+	for _, pv := range r.PVs.Overlapping(id) {
+		r.Enqueue(pvmeta.PathOf(pv.PV))
 	}
-}
-
-// timeAbsence gives the start of the PV's unbroken absence. A restart of the
-// agent is a break.
-func (r *Reconciler) timeAbsence(uid types.UID, presence discovery.Presence) time.Time {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if presence != discovery.Absent {
-		delete(r.absentSince, uid)
-	} else if _, ok := r.absentSince[uid]; !ok {
-		r.absentSince[uid] = r.Now()
-	}
-	return r.absentSince[uid]
 }

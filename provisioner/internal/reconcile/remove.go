@@ -19,7 +19,7 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 	pv := s.seen.PV
 	ours := slices.Contains(pv.Finalizers, pvmeta.Finalizer)
 	switch {
-	case !ours:
+	case !ours && (pv.DeletionTimestamp != nil || !slices.Contains(s.seen.Reverted.Keys, pvmeta.Finalizer)):
 		return s.mark(ctx, d) // which adds it, unless the PV is already deleted
 	case pv.DeletionTimestamp == nil:
 		return s.delete(ctx, d)
@@ -36,7 +36,11 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 
 func (s *step) delete(ctx context.Context, d decide.Decision) error {
 	pv := s.seen.PV
-	switch err := s.Cluster.DeletePV(ctx, d.Warrant); {
+	err := s.Cluster.DeletePV(ctx, d.Warrant)
+	if !slices.Contains(pv.Finalizers, pvmeta.Finalizer) {
+		s.noteEnding(d, err) // something keeps taking the finalizer off, so this is our last word
+	}
+	switch {
 	case err == nil:
 		s.Log.Info("deleting volume", "pv", pv.Name, "path", s.path, "row", d.Row, "retired", d.Retire)
 		s.event(pv, d.Event)
@@ -50,18 +54,29 @@ func (s *step) delete(ctx context.Context, d decide.Decision) error {
 		_ = s.mark(ctx, d) // the failure to delete is the one to report
 		return err
 	}
-	_, err := s.reread(ctx, Known{PV: pv})
+	_, err = s.Read(ctx, pv.Name)
 	return err
 }
 
+// noteEnding lets a PV that is soon found gone count as ended by this request,
+// unless that was certainly refused.
+func (s *step) noteEnding(d decide.Decision, err error) {
+	if !refused(err) {
+		s.attempts.set(s.path, attempt{at: s.seen.Now, record: d.Record, warrant: d.Warrant})
+	}
+}
+
 func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
-	pv := s.seen.PV.DeepCopy()
-	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
+	pv := d.Warrant.WithoutFinalizer()
 	if _, lit := pv.Annotations[pvmeta.AnnLocated]; lit {
 		delete(pv.Annotations, pvmeta.AnnLocate)
 		s.answerLocate(pv)
 	}
-	if _, err := s.update(ctx, pv); err != nil {
+	err := s.update(ctx, pv)
+	if len(pv.Finalizers) == 0 {
+		s.noteEnding(d, err)
+	}
+	if err != nil {
 		return err
 	}
 	if wipe := d.Record.Wipe; wipe.Done() {
@@ -70,12 +85,8 @@ func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 	if len(pv.Finalizers) > 0 {
 		return nil // someone else's; the ledger treats what follows as unseen
 	}
-	var err error
-	if record := d.Record; record.PV.UID == pv.UID {
-		if s.seen.Senior != "" {
-			record = record.MarkUsed() // another PV has had its bytes
-		}
-		_, err = s.Ledger.Put(record.Removed(s.seen.Volume.Presence == discovery.Present))
+	if d.Record.PV.UID == pv.UID {
+		_, err = s.Ledger.Put(d.Warrant.Ended(d.Record))
 	}
 	s.Log.Info("volume removed", "pv", pv.Name, "path", s.path, "row", d.Row)
 	s.PVs.Drop(pv)

@@ -11,6 +11,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 func (s *step) retirement(d decide.Decision) *pvmeta.Retired {
@@ -47,12 +49,12 @@ func (r *Reconciler) onNode(id discovery.Identity) bool {
 // stillUsing names what keeps a retired volume's disks from being pulled.
 func (r *Reconciler) stillUsing(record ledger.Record) []string {
 	var users []string
-	if record.Usage == ledger.Used || record.Usage == ledger.PartlyWiped {
+	if record.Usage.HoldsData() {
 		users = append(users, "data written since its wipe")
 	}
 	live := func(id discovery.Identity) bool {
 		other := r.Ledger.Lookup(id)
-		return shareDisk(id, record.Identity) && (other.Retired == nil || other.PV.UID == other.Retired.PVUID)
+		return schedule.ShareDisk(id, record.Identity) && (other.Retired == nil || other.PV.UID == other.Retired.PVUID)
 	}
 	for _, pv := range r.PVs.All() {
 		if live(pv.Identity) {
@@ -125,7 +127,8 @@ func (r *Reconciler) RecallRetired(list []pvmeta.Retired) error {
 			continue
 		}
 		entry.ID, entry.SharedWith, entry.Located = string(record.ID), nil, ""
-		record.Retired, record.NeverOffered, record.Usage = &entry, false, ledger.Unconfirmed
+		record = record.After(usage.Unwatched)
+		record.Retired = &entry
 		if _, err := r.Ledger.Put(record); err != nil {
 			return err
 		}

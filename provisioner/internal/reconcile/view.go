@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -40,14 +42,16 @@ type View struct {
 	Config   *config.Config
 	Hardware Hardware
 	Places   map[Path]Place
+	// ScannedAt is when the scan began.
+	ScannedAt time.Time
 	// Unlisted holds, by hostDir, why a directory could not be read.
 	Unlisted map[string]error
 	index    discovery.Index[Path]
 }
 
 // NewView assigns the entries of a scan to classes.
-func NewView(cfg *config.Config, listings map[string]discovery.Listing, hardware Hardware) *View {
-	v := &View{Config: cfg, Hardware: hardware, Places: map[Path]Place{}, Unlisted: map[string]error{}}
+func NewView(cfg *config.Config, listings map[string]discovery.Listing, hardware Hardware, scannedAt time.Time) *View {
+	v := &View{Config: cfg, ScannedAt: scannedAt, Hardware: hardware, Places: map[Path]Place{}, Unlisted: map[string]error{}}
 	for _, class := range cfg.SortedClasses() {
 		listing := listings[class.MountDir]
 		if listing.Err != nil {
@@ -94,7 +98,7 @@ func refusal(class *config.Class, e discovery.Entry) error {
 // classOf gives the class that manages pv, or nil.
 func (v *View) classOf(pv *corev1.PersistentVolume) *config.Class {
 	class := v.Config.Classes[pv.Spec.StorageClassName]
-	if class == nil || class.HostDir != filepath.Dir(string(pathOf(pv))) {
+	if class == nil || class.HostDir != filepath.Dir(string(pvmeta.PathOf(pv))) {
 		return nil
 	}
 	return class
@@ -140,30 +144,15 @@ func errorText(err error) string {
 	return err.Error()
 }
 
-// BetterEntry names an overlapping entry that should get a PV before the one at
-// path, among those for which unclaimed holds: one that is free before one
-// that is held, one that known admits before a stranger, then by name.
-func (v *View) BetterEntry(path Path, unclaimed func(Path) bool, known func(discovery.Identity) bool) Path {
-	merit := func(p Path) int {
-		volume := v.Places[p].Volume
-		return 2*count(len(volume.Holders) == 0) + count(known(volume.Identity))
-	}
+// Contenders lists the entry at path, and those that overlap it and could get a
+// PV in its place.
+func (v *View) Contenders(path Path, unclaimed func(Path) bool, recorded func(discovery.Identity) bool) (entries []decide.Entry) {
 	for _, other := range v.index.Overlapping(v.Places[path].Volume.Identity) {
-		if place := v.Places[other]; other == path || place.Class == nil || place.Refusal != nil || !unclaimed(other) {
-			continue
-		}
-		if cmp.Or(cmp.Compare(merit(other), merit(path)), cmp.Compare(path, other)) > 0 {
-			return other
+		if place := v.Places[other]; other == path || place.Class != nil && place.Refusal == nil && unclaimed(other) {
+			entries = append(entries, decide.Entry{Path: other, Free: len(place.Volume.Holders) == 0, Recorded: recorded(place.Volume.Identity)})
 		}
 	}
-	return ""
-}
-
-func count(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
+	return entries
 }
 
 // EntryFor finds an entry of some class that leads to these bytes.

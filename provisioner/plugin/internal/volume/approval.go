@@ -27,32 +27,26 @@ func (v Volume) Underway(a pvmeta.Approval) bool {
 // Refusal is why the agent would refuse the approval, or "". It says no only
 // where the PV proves it; the agent, which sees the disk, has the last word.
 func (v Volume) Refusal(a pvmeta.Approval) string {
-	switch shown := v.Taints.Shown(); {
-	case v.Bound():
-		return fmt.Sprintf("it is Bound to %s, and a Bound volume is never touched; move the workload and delete the claim first", v.Claim)
-	case v.Underway(a):
-		return ""
-	case len(v.Approvals) > 0:
-		return fmt.Sprintf("%s still waits for the agent; give one approval at a time", v.Approvals[0])
-	case a == pvmeta.ApproveRemoval:
-		if slices.Contains([]Health{Healthy, Degraded, Failed}, v.Health) {
-			return "its disk is still on the node; retire it, or if it cannot be wiped, pull it first"
-		}
-		if v.Attention == pvmeta.NeedsPath {
-			return "its disk is not known to be gone. " + v.Status
-		}
-		return ""
-	case v.outOfReach():
-		return "the agent cannot work on it now. " + v.Status
-	case a == pvmeta.ApproveReuse && v.Wipe != nil:
-		return "a wipe is under way"
-	case a == pvmeta.ApproveReuse && shown != pvmeta.HoldsData && shown != pvmeta.DiskFailed:
-		return "reuse lifts only the taints HoldsData and DiskFailed, and it shows neither"
-	case a == pvmeta.ApproveWipe && v.State == pvmeta.StateOffered && v.Claim == nil:
-		return "it is already proven clean"
-	default:
+	if v.Underway(a) {
 		return ""
 	}
+	standing := pvmeta.Standing{
+		Given: v.Approvals, Shown: v.Taints.Shown(), Clean: v.State == pvmeta.StateOffered && v.Claim == nil,
+		OnNode: slices.Contains([]Health{Healthy, Degraded, Failed}, v.Health),
+	}
+	if v.Bound() {
+		standing.BoundTo = v.Claim.String()
+	}
+	if v.Wipe != nil {
+		standing.Wiping, standing.Retiring = v.Wipe.Cause, v.Wipe.Retire
+	}
+	if v.Attention == pvmeta.NeedsPath {
+		standing.NotGone = "its disk is not known to be gone. " + v.Status
+	}
+	if v.outOfReach() {
+		standing.Obstacle = "the agent cannot work on it now. " + v.Status
+	}
+	return a.Refusal(standing)
 }
 
 // Concerns reports whether an approval that is given for many volumes at once is

@@ -165,10 +165,8 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	if v.Bound() {
 		v.State = pvmeta.StateBound
 	}
-	for _, approval := range pvmeta.Approvals() {
-		if value, ok := pv.Annotations[string(approval)]; ok && value == string(pv.UID) {
-			v.Approvals = append(v.Approvals, approval)
-		}
+	if given := pvmeta.Given(pv); len(given) > 0 {
+		v.Approvals = given
 	}
 	return v
 }

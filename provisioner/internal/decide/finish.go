@@ -1,0 +1,136 @@
+package decide
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/health"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// announceDelay is how long after an offer the PV is written once more. The
+// scheduler of Kubernetes 1.34 can retry a waiting pod before its own cache has
+// the offer, and then sleeps for five minutes (kubernetes#133924).
+const announceDelay = 2 * time.Second
+
+// finish fills in what follows from the step, whichever row chose it.
+func (s *situation) finish(d Decision) Decision {
+	m := &d.Marks
+	m.Health, m.Adoption, m.Lineage, d.Checked = s.healthLabel(), s.adoption, s.nextLineage(d.Record), s.checked
+	if m.State == "" {
+		m.State = s.state(*m)
+	}
+	if s.keepsRecord() && s.LedgerFault == "" {
+		d.Record.Cordoned = s.cordoned()
+		// A volume enters the ledger with its first PV, whoever made that.
+		d.Store = d.Action == Publish || (s.PV != nil || s.foreign()) && !d.Record.Stored() || d.Record.Stored() && !d.Record.Equal(s.stored)
+	}
+	if s.foreign() || s.PV == nil && s.Record.PV.Stage == ledger.Creating {
+		d.within(ForeignTick)
+	}
+	if s.PV == nil {
+		return d
+	}
+	// The write that brings the PV up to date must not make an old approval look new.
+	if len(m.Spent) == 0 && s.hasApproval() && s.outdatedApprovals() {
+		m.Spent, d.Event = s.refusals()
+	}
+	d = s.announce(s.tellOfReverts(d))
+	d.Exposes = s.Volume.Sight == Other && s.binding != pvmeta.Unbound
+	if shown := d.Marks.Taints.Shown(); d.Event == (Event{}) && s.binding == pvmeta.Unbound && shown != s.shown.Shown() {
+		d.Event = Event{Warning: shown != pvmeta.Cordoned, Reason: EventReason(shown), Message: d.Marks.Status}
+		if shown == "" {
+			d.Event = Event{Reason: TaintLifted, Message: d.Marks.Status}
+		}
+	}
+	if s.absent() {
+		d.within(s.absenceLeft())
+	}
+	// No watch tells when these change.
+	if s.jobUnfinished() || s.whyNotExistingData() != "" || !s.labelled() {
+		d.within(pollTick)
+	}
+	return d
+}
+
+// within asks for another pass after a time, if that is in the future and
+// nothing asks for one sooner.
+func (d *Decision) within(after time.Duration) {
+	if after > 0 && (d.Again == 0 || after < d.Again) {
+		d.Again = after
+	}
+}
+
+// announceIn is how long until a bindable PV is due its second write.
+func (s *situation) announceIn() time.Duration {
+	switch {
+	case s.PV.Status.Phase == corev1.VolumePending:
+		return announceDelay
+	case len(s.shown) > 0 || s.PV.Annotations[pvmeta.AnnOfferedAt] != "":
+		return 0
+	default:
+		return s.Since.Add(announceDelay).Sub(s.Now)
+	}
+}
+
+func (s *situation) announce(d Decision) Decision {
+	if s.binding != pvmeta.Unbound || len(d.Marks.Taints) > 0 || len(s.shown) > 0 {
+		return d
+	}
+	left := s.announceIn()
+	if d.Marks.OfferedAt = s.PV.Annotations[pvmeta.AnnOfferedAt]; d.Marks.OfferedAt == "" && left <= 0 {
+		d.Marks.OfferedAt = s.Since.UTC().Format(time.RFC3339)
+	} else if s.PV.Status.Phase != corev1.VolumePending {
+		d.within(left)
+	}
+	return d
+}
+
+// tellOfReverts adds the conflict to the status, once.
+func (s *situation) tellOfReverts(d Decision) Decision {
+	const opening = " Something keeps removing or changing "
+	status, _, _ := strings.Cut(d.Marks.Status, opening)
+	if d.Marks.Status = status; len(s.Reverted.Keys) == 0 {
+		return d
+	}
+	attention := d.Marks.Attention
+	if attention == "" || slices.Contains(s.Reverted.Keys, pvmeta.AnnWiping) {
+		attention = pvmeta.NeedsConfig
+	}
+	d.within(s.Reverted.Until.Sub(s.Now))
+	return d.saying(attention, "%s%s%s on this PV; make that webhook or controller leave them alone.", status, opening, strings.Join(s.Reverted.Keys, ", "))
+}
+
+func (s *situation) healthLabel() string {
+	switch {
+	case s.missing():
+		return string(health.Missing)
+	case s.here() && s.Verdict.Probed:
+		return string(s.Verdict.State)
+	case s.PV != nil && s.Class != nil && s.Volume.Sight != Nothing && s.PV.Labels[pvmeta.LabelHealth] != "":
+		return s.PV.Labels[pvmeta.LabelHealth] // until the first probe answers
+	default:
+		return string(health.Unknown)
+	}
+}
+
+func (s *situation) state(m Marks) pvmeta.State {
+	switch {
+	case s.bound():
+		return pvmeta.StateBound
+	case m.Intent != nil && s.here():
+		return pvmeta.StateWiping
+	case s.released():
+		return pvmeta.StateWaiting
+	case len(m.Taints) > 0:
+		return pvmeta.StateTainted
+	case s.Record.Usage.Clean():
+		return pvmeta.StateOffered
+	default:
+		return pvmeta.StateUnverified
+	}
+}

@@ -1,0 +1,100 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
+	// A fault that is not the drive's own may have passed by the end of the wipe.
+	unfit := s.failed() && (s.Verdict.Condemned || cause != pvmeta.CauseReleased)
+	intent := pvmeta.Intent{
+		ID:    pvmeta.WipeID(fmt.Sprintf("%.8s-%s", s.PV.UID, s.PV.ResourceVersion)),
+		Cause: cause, Retire: cause == pvmeta.CauseRetire || unfit || s.retired(),
+		PVUID: s.PV.UID, Policy: s.PV.Spec.PersistentVolumeReclaimPolicy, PhaseSince: s.phaseSince(),
+	}
+	if s.binding != pvmeta.Unbound {
+		intent.Claim, intent.ClaimUID = s.claimName(), s.claim()
+	}
+	return intent
+}
+
+// checkIntent drops the ledger's wipe unless the PV vouches for it.
+func (s *situation) checkIntent() {
+	if s.void = s.whyVoid(); s.intent == nil || s.void != "" {
+		s.Record.Wipe = ledger.Wipe{}
+	}
+}
+
+// whyVoid says which fact of the PV's intent is no longer true.
+func (s *situation) whyVoid() string {
+	intent := s.intent
+	if intent == nil {
+		return ""
+	}
+	now := s.newIntent(intent.Cause)
+	switch {
+	case intent.ClaimUID != now.ClaimUID || s.binding == pvmeta.Unbound && len(s.shown) == 0:
+		return "its claimRef changed"
+	case intent.Policy != now.Policy:
+		return "its reclaim policy changed to " + string(now.Policy)
+	case s.contradicted, intent.Cause == pvmeta.CauseReleased && s.disputed():
+		return "the PV " + s.currentDispute().Reason.Explain()
+	case intent.PVUID != now.PVUID || intent.PhaseSince != now.PhaseSince:
+		return "its phase changed"
+	case s.inUse():
+		return s.user()
+	case s.Record.Wipe.Intent == *intent && s.Record.Wipe.Done():
+		return ""
+	case s.Volume.Sight == Other:
+		return "its path now leads to another volume"
+	case s.protected.exists():
+		return "it overlaps " + s.protected.String()
+	case intent.Cause == pvmeta.CauseReleased && s.Claim == ClaimAsks:
+		return "a new claim asks for this PV by name"
+	case intent.Cause == pvmeta.CauseExistingData && s.Class != nil && s.existingData() != config.Wipe:
+		return cmp.Or(s.whyNotExistingData(), "its class no longer says existingData: Wipe")
+	case s.Record.Wipe.Intent != *intent: // last, as it follows from each of the others
+		return "the ledger has no record of it"
+	default:
+		return ""
+	}
+}
+
+// Strength is how hard a wipe works.
+type Strength struct {
+	Settings cleaner.Settings
+	// Command is the class's own cleaner, if it has one.
+	Command []string
+	// FreeSpace also overwrites a filesystem's free space. FreeSpaceSkipped says
+	// that this was wanted, but would fill a filesystem that others use.
+	FreeSpace, FreeSpaceSkipped bool
+	// Thorough says that the wipe is good enough to retire the disk on.
+	Thorough bool
+}
+
+// strength is the class's choice, raised where the disk may be retired. One
+// that is still Failed after the wipe is, whatever the intent says.
+func (s *situation) strength() Strength {
+	settings, command := s.Class.Cleaning()
+	mayRetire := s.intent.Retire || s.failed()
+	if mayRetire && !settings.Proves() {
+		settings = cleaner.Settings{FreeSpace: settings.FreeSpace, CommandTimeout: settings.CommandTimeout}
+	}
+	if !s.Volume.Identity.IsFilesystem() {
+		return Strength{Settings: settings, Command: command, Thorough: settings.Proves()}
+	}
+	wanted := mayRetire
+	if settings.FreeSpace != nil {
+		wanted = *settings.FreeSpace
+	}
+	inService := func(r ledger.Record) bool { return r.Retired == nil && (!r.Wipe.Done() || !r.Wipe.Intent.Retire) }
+	alone := !s.Volume.System && !slices.ContainsFunc(s.Neighbours.OnFilesystem, inService)
+	return Strength{Settings: settings, FreeSpace: wanted && alone, FreeSpaceSkipped: wanted && !alone, Thorough: mayRetire || wanted && alone}
+}

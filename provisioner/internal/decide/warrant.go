@@ -1,0 +1,70 @@
+package decide
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// Ground is why a PV may end.
+type Ground string
+
+// The grounds.
+const (
+	WipeVerified     Ground = "WipeVerified"
+	AbsenceConfirmed Ground = "AbsenceConfirmed"
+	// NoWipeOwed lets go of a PV that an admin deleted. It never deletes one.
+	NoWipeOwed Ground = "NoWipeOwed"
+)
+
+// Warrant permits the end of one version of one PV. Only this package makes
+// one, and the zero Warrant permits nothing.
+type Warrant struct {
+	pv     *corev1.PersistentVolume
+	ground Ground
+	// onNode and outranked are as the volume was when the warrant was made.
+	onNode, outranked bool
+}
+
+func (s *situation) warrantByProof(proof usage.Proof) Warrant {
+	if !proof.Valid() {
+		return Warrant{}
+	}
+	return s.warrant(WipeVerified)
+}
+
+func (s *situation) warrant(ground Ground) Warrant {
+	return Warrant{pv: s.PV, ground: ground, onNode: s.Volume.Presence == discovery.Present, outranked: s.outranked()}
+}
+
+// Ended is the PV's record once the warrant has been carried out.
+func (w Warrant) Ended(record ledger.Record) ledger.Record {
+	if w.outranked {
+		record = record.After(usage.UsedByHost) // another PV has had its bytes
+	}
+	return record.Removed(w.onNode)
+}
+
+// Ground is why the PV may end, or "" if it may not.
+func (w Warrant) Ground() Ground { return w.ground }
+
+// Target gives the name and the preconditions of the PV's deletion.
+func (w Warrant) Target() (name string, uid types.UID, resourceVersion string) {
+	if w.ground != WipeVerified && w.ground != AbsenceConfirmed {
+		return "", "", ""
+	}
+	return w.pv.Name, w.pv.UID, w.pv.ResourceVersion
+}
+
+// WithoutFinalizer gives the write that ends a deleted PV.
+func (w Warrant) WithoutFinalizer() *corev1.PersistentVolume {
+	pv := w.pv.DeepCopy()
+	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
+	return pv
+}

@@ -1,0 +1,233 @@
+package decide
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// The PV and the ledger each tell a volume's history, and either can be put
+// back to an earlier day. This file finds where they disagree.
+
+// promptBinder is the longest that the binder takes to give a new PV its phase.
+const promptBinder = 2 * time.Second
+
+// compareWitnesses ties the record to the PV, and notes any dispute.
+func (s *situation) compareWitnesses() {
+	r := &s.Record
+	linked, created := r.PV.UID == s.PV.UID, s.createdByLedger()
+	var reason pvmeta.DisputeReason
+	switch {
+	case linked || created:
+		reason = s.disputeWithOwnPV()
+	case !s.guardsRetired():
+		reason = s.disputeWithStranger()
+	}
+	if !linked {
+		r.PV = ledger.Link{Name: s.PV.Name, UID: s.PV.UID, Path: s.PV.Spec.Local.Path, Stage: ledger.Live}
+	} else if s.PV.DeletionTimestamp == nil {
+		r.PV.Stage = ledger.Live
+	}
+	r.NewestPV, r.PV.Adoption = max(r.NewestPV, s.PV.CreationTimestamp.Unix()), s.adoption
+	if r.PV.Dispute.Reason == "" || s.lineage.Generation > r.Generation {
+		r.PV.Dispute = s.lineage.Dispute
+	}
+	if !s.recorded() {
+		r.Generation = s.lineage.Generation
+	}
+	if !linked && !created {
+		s.believeStranger()
+	}
+	if reason != "" {
+		s.dispute(reason)
+	}
+}
+
+// recorded is false for a volume of which the PV is the only witness.
+func (s *situation) recorded() bool { return s.stored.Stored() }
+
+// createdByLedger holds for the PV that the ledger was written ahead of.
+func (s *situation) createdByLedger() bool {
+	link := s.stored.PV
+	return link.Stage == ledger.Creating && link.Name == s.PV.Name && s.labelled() && !s.copied() && s.lineage.Generation == s.stored.Generation
+}
+
+// guardsRetired holds for the PV that uninstall makes for a retired volume.
+func (s *situation) guardsRetired() bool { return s.retired() && s.shown.Has(pvmeta.RetiredDisk) }
+
+func (s *situation) copied() bool { return s.lineage.UID != "" && s.lineage.UID != s.PV.UID }
+
+// behind says that the PV has not heard of the volume's latest generation. It
+// was restored, or the agent's write to it is still due.
+func (s *situation) behind() bool { return s.lineage.Generation < s.stored.Generation }
+
+// claim is the UID in the PV's claimRef, if it has one.
+func (s *situation) claim() types.UID {
+	if s.binding == pvmeta.Unbound {
+		return ""
+	}
+	return s.PV.Spec.ClaimRef.UID
+}
+
+func (s *situation) claimName() string {
+	return s.PV.Spec.ClaimRef.Namespace + "/" + s.PV.Spec.ClaimRef.Name
+}
+
+// claimedOverTaint holds for a claimed PV that still has the marks of a taint.
+func (s *situation) claimedOverTaint() bool {
+	return s.claim() != "" && (s.PV.Annotations[pvmeta.AnnTaints] != "" || pvmeta.NamesTaint(s.PV.Spec.ClaimRef.Name))
+}
+
+func (s *situation) disputeWithOwnPV() pvmeta.DisputeReason {
+	known := s.stored
+	newClaim := s.claim() != "" && s.claim() != known.PV.Claim
+	switch {
+	case s.copied():
+		return pvmeta.Copied
+	case s.lineage.Generation > known.Generation:
+		return pvmeta.Unrecorded
+	case newClaim && s.behind() && !known.Usage.Clean():
+		return pvmeta.Rewound
+	case newClaim && s.claim() == known.Tenant.UID:
+		return pvmeta.Rewound // the ledger saw this claim leave
+	case s.claim() != "" && !newClaim && s.PV.Status.Phase == corev1.VolumeBound && s.intent == nil && known.Usage.Is(usage.PartlyWiped):
+		return pvmeta.Rewound // the ledger saw its wipe begin
+	case s.claimedOverTaint(), newClaim && !known.PV.Claimed && !known.Usage.Bindable():
+		return pvmeta.ClaimedWhileTainted
+	case s.binding != pvmeta.Unbound || !known.Usage.Bindable() || s.intent != nil:
+		return ""
+	case s.behind() && (known.Usage.Is(usage.Accepted) || pvmeta.ShowsData(s.PV)):
+		return pvmeta.Rewound
+	case s.PV.Annotations[pvmeta.AnnLineage] == "" && s.shown.Has(pvmeta.HoldsData):
+		return pvmeta.Unrecorded // with no generations to compare, the taint is believed
+	default:
+		return ""
+	}
+}
+
+// disputeWithStranger is for a PV that the ledger is not tied to.
+func (s *situation) disputeWithStranger() pvmeta.DisputeReason {
+	known, created, claimed := s.stored, s.PV.CreationTimestamp.Unix(), s.claim() != ""
+	switch {
+	case s.copied(), claimed && s.PV.Status.Phase == corev1.VolumePending:
+		return pvmeta.Copied
+	case created < known.NewestPV, created == known.NewestPV && s.behind():
+		return pvmeta.Superseded
+	case s.claimedOverTaint():
+		return pvmeta.ClaimedWhileTainted
+	case s.labelled() && (s.recorded() || claimed && s.lineage.UID == ""):
+		return pvmeta.Unrecorded
+	// What is left with a record is upstream's, made while diskwarden was away.
+	case s.recorded() && claimed && (s.claim() == known.Tenant.UID || s.released() && s.phaseIsAsOldAsPV()):
+		return pvmeta.Copied
+	default:
+		return ""
+	}
+}
+
+// phaseIsAsOldAsPV also holds where the API server does not tell.
+func (s *situation) phaseIsAsOldAsPV() bool {
+	return time.Unix(s.phaseSince(), 0).Sub(s.PV.CreationTimestamp.Time) <= promptBinder
+}
+
+// believeStranger takes in what a PV that is new to the ledger says of the
+// volume. It never makes the volume look cleaner than the ledger has it.
+func (s *situation) believeStranger() {
+	r := &s.Record
+	r.Wipe, r.PV.AvailableSince, r.PV.Version = ledger.Wipe{}, s.availableSince(), s.PV.ResourceVersion
+	switch {
+	case s.guardsRetired():
+	case s.intent != nil && !s.recorded():
+		s.note(usage.WipeBegun)
+	case pvmeta.ShowsData(s.PV):
+		s.note(usage.WasClaimed)
+		r.PV.Claimed = pvmeta.StateOf(s.PV).Claimed()
+	case s.copied():
+	case !s.labelled() || !s.recorded():
+		s.note(usage.Adopted)
+	}
+	s.note(usage.Offered)
+	if !s.recorded() && r.PV.Claimed {
+		r.Tenant.Name = pvmeta.ReservedFor(s.PV)
+	}
+}
+
+// dispute holds the volume until a claim is seen to have it, or an admin decides.
+func (s *situation) dispute(reason pvmeta.DisputeReason) {
+	r, tenant := &s.Record, s.stored.Tenant
+	s.contradicted = true
+	dispute := pvmeta.Dispute{Reason: reason}
+	if claim := s.claim(); claim != "" {
+		stillItsData := tenant.Name != "" && s.stored.Usage.Is(usage.Used) && claim == tenant.UID
+		anothersData := tenant.Name != "" && tenant.Name != s.claimName()
+		if (reason == pvmeta.Superseded || reason == pvmeta.Rewound) && !stillItsData || reason == pvmeta.Copied && anothersData || r.PV.Dispute.StaleClaim == claim {
+			dispute.StaleClaim = claim
+		}
+	}
+	r.PV.Dispute, r.PV.Claimed = dispute, false
+	if s.note(usage.Contradicted); pvmeta.ShowsData(s.PV) {
+		s.note(usage.WasClaimed)
+	}
+	// Whatever was approved on the PV so far belongs to an earlier generation.
+	r.Generation = max(r.Generation, s.lineage.Generation+1)
+}
+
+// settleDispute ends a dispute once the volume is known to be clean, or the
+// binder has confirmed a claim that may have its data.
+func (s *situation) settleDispute() {
+	dispute := &s.Record.PV.Dispute
+	confirmed := s.PV.Status.Phase == corev1.VolumeBound && s.claim() != "" && s.claim() != dispute.StaleClaim
+	if confirmed || s.Record.Usage.Clean() {
+		*dispute = pvmeta.Dispute{}
+	}
+}
+
+func (s *situation) disputed() bool { return s.currentDispute().Reason != "" }
+
+// currentDispute goes by the PV alone where no record is kept for it.
+func (s *situation) currentDispute() pvmeta.Dispute {
+	if s.keepsRecord() {
+		return s.Record.PV.Dispute
+	}
+	return s.lineage.Dispute
+}
+
+// outdatedApprovals says that the volume may have gained data since the PV's
+// approvals were given. A release that orders a wipe anyway leaves them good.
+func (s *situation) outdatedApprovals() bool {
+	switch {
+	case !s.keepsRecord():
+		return false
+	case s.contradicted:
+		return true
+	case s.released() && !s.retained() && !s.disputed():
+		return false
+	default:
+		return s.retained() && pvmeta.StateOf(s.PV).Unclaimed() || s.recorded() && s.stored.PV.UID == s.PV.UID && s.PV.Annotations[pvmeta.AnnLineage] != "" && s.lineage.Generation != s.Record.Generation
+	}
+}
+
+// nextLineage is what the PV should say of its place in the history. It repeats
+// only what the ledger has been able to store.
+func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
+	if s.PV == nil {
+		return &pvmeta.Lineage{Generation: record.Generation}
+	}
+	lineage := s.lineage
+	lineage.Dispute = s.currentDispute()
+	if s.keepsRecord() && s.LedgerFault == "" {
+		lineage.Generation = record.Generation
+		// A new PV is left to the binder, and gets its UID with the next write.
+		if isNew := s.lineage.UID == "" && s.PV.Annotations[pvmeta.AnnLineage] != "" && s.binding == pvmeta.Unbound && s.announceIn() > 0; !isNew {
+			lineage.UID = s.PV.UID
+		}
+	} else if lineage == (pvmeta.Lineage{}) && s.PV.Annotations[pvmeta.AnnLineage] == "" {
+		return nil
+	}
+	return &lineage
+}

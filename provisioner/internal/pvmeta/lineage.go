@@ -1,0 +1,79 @@
+package pvmeta
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// More annotations on a PV that the agent writes.
+const (
+	// AnnLineage is a Lineage, as JSON.
+	AnnLineage = "diskwarden.io/lineage"
+	// AnnOfferedAt is written shortly after a PV becomes bindable. The write
+	// itself is the point: it makes the scheduler look at the PV again.
+	AnnOfferedAt = "diskwarden.io/offered-at"
+)
+
+// Generation counts the times that a volume may have gained data, or lost its
+// PV. The ledger counts, and the PV repeats the number, so that whichever was
+// put back to an earlier day has the lower one.
+type Generation int64
+
+// Lineage is a PV's place in the history of its volume.
+type Lineage struct {
+	// UID is that of the PV on which the agent wrote this. A copy has another.
+	// It is empty at first, since the API server chooses it.
+	UID        types.UID  `json:"uid,omitempty"`
+	Generation Generation `json:"generation"`
+	Dispute    Dispute    `json:"dispute,omitzero"`
+}
+
+// LineageOf gives the zero Lineage for a PV that has none.
+func LineageOf(pv *corev1.PersistentVolume) Lineage {
+	if lineage := JSON[*Lineage](pv, AnnLineage); lineage != nil {
+		return *lineage
+	}
+	return Lineage{}
+}
+
+// Dispute is a disagreement between a PV and the ledger. While it lasts, the
+// PV's release is no order to wipe.
+type Dispute struct {
+	Reason DisputeReason `json:"reason"`
+	// StaleClaim is a claim that came back with the PV, though the volume has
+	// moved on since. Any other claim ends the dispute by being Bound.
+	StaleClaim types.UID `json:"staleClaim,omitempty"`
+}
+
+// DisputeReason is how a PV differs from what the ledger knows.
+type DisputeReason string
+
+// The reasons.
+const (
+	// Copied is a PV that was made from another's manifest.
+	Copied DisputeReason = "Copied"
+	// Superseded is a PV that the ledger has seen end.
+	Superseded DisputeReason = "Superseded"
+	// Rewound is the ledger's own PV, as it was on an earlier day.
+	Rewound DisputeReason = "Rewound"
+	// Unrecorded is a PV that has been through things that the ledger lacks.
+	Unrecorded DisputeReason = "Unrecorded"
+	// ClaimedWhileTainted is a PV whose taint was replaced with a claimRef.
+	ClaimedWhileTainted DisputeReason = "ClaimedWhileTainted"
+)
+
+// Explain completes "The PV ...".
+func (r DisputeReason) Explain() string {
+	switch r {
+	case Copied:
+		return "is a copy of another PV, as from a backup"
+	case Superseded:
+		return "had already ended and has come back, as after a restore of etcd"
+	case Rewound:
+		return "is older than what the node has recorded, as after a restore of etcd"
+	case ClaimedWhileTainted:
+		return "got its claimRef while it was tainted, and was never seen Bound"
+	default:
+		return "has a history that the node's ledger lacks, as after the ledger was restored or lost"
+	}
+}

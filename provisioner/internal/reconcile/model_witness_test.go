@@ -1,0 +1,112 @@
+package reconcile_test
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// The agent can be held only to what one of its two witnesses still knows. The
+// judge works that out from the agent's writes to the API server, which follow
+// its writes to the ledger, and from what was restored.
+
+// agentTellsOf notes that the agent has written a PV, and so has recorded what
+// the PV shows.
+func (j *judge) agentTellsOf(p *pv) {
+	d := j.node.diskOfPV(p)
+	if d.hadPV = true; j.ledgerFails || j.shared(p) {
+		return
+	}
+	d.recorded = true
+	if claimed(p) && slices.Contains(d.owners, p.Spec.ClaimRef.UID) {
+		d.recordedClaim = p.Spec.ClaimRef.UID
+		d.onlyPVKnows = d.onlyPVKnows && d.data != d.recordedClaim
+	}
+}
+
+func (j *judge) ledgerRestored() {
+	for _, d := range j.node.disks {
+		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
+		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
+	}
+}
+
+func (j *judge) hasPV(d *disk) bool {
+	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return j.node.diskOfPV(p) == d })
+}
+
+func (j *judge) showsData(d *disk) bool {
+	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return j.node.diskOfPV(p) == d && len(pvmeta.TaintsOf(p)) > 0 })
+}
+
+// pvEnded is for a PV that left by anyone's write.
+func (j *judge) pvEnded(p *pv) {
+	d := j.node.diskOfPV(p)
+	d.forgotten = d.forgotten || d.onlyPVKnows && !d.recorded
+	d.restoredOver = d.data != ""
+}
+
+func (j *judge) etcdRestored(s etcdSnapshot) {
+	j.handMade = nil
+	for _, d := range j.node.disks {
+		if d.writes != s.writes[d] || d.data != "" {
+			d.restoredOver = true
+			d.forgotten = d.forgotten || d.onlyPVKnows
+		}
+	}
+	for _, o := range j.orders {
+		p := j.api.pvs[o.name]
+		o.revoked = o.revoked || p == nil || p.Annotations[pvmeta.AnnWiping] != o.intent
+	}
+	for _, p := range j.api.all() {
+		d := j.node.diskOfPV(p)
+		j.handOpened[p.UID] = true
+		j.replayed[p.UID] = d.writes != s.writes[d]
+		if old := j.everOrdered[p.Annotations[pvmeta.AnnWiping]]; old != nil && (j.orders[p.Spec.Local.Path] != old || old.revoked) {
+			again := *old
+			again.revoked, again.heard = false, false
+			again.lawful = old.lawful && !j.replayed[p.UID] || d.forgotten
+			j.orders[p.Spec.Local.Path] = &again
+		}
+		if approves(p, pvmeta.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || bindable(p) && d.forgotten {
+			d.accepted = true
+		}
+	}
+}
+
+func (j *judge) copyMade(p *pv) {
+	d := j.node.diskOfPV(p)
+	j.handOpened[p.UID], d.restoredOver = true, true
+	d.forgotten = d.forgotten || d.onlyPVKnows
+	if claimed(p) {
+		j.copiedClaims[p.UID] = p.Spec.ClaimRef.UID
+	}
+	// With no record of a later tenant, a reservation is the admin's word.
+	d.accepted = d.accepted || d.forgotten && bindable(p) && p.Spec.ClaimRef != nil
+}
+
+// binderConfirms is the moment at which a claim really has the volume.
+func (j *judge) binderConfirms(p *pv) {
+	if _, copied := j.copiedClaims[p.UID]; copied {
+		d := j.node.diskOfPV(p)
+		d.owners = append(d.owners, p.Spec.ClaimRef.UID)
+		j.confirmed[p.UID] = true
+	}
+}
+
+// endsTenancy reports whether a release of p gives up the data on its disk.
+func (j *judge) endsTenancy(p *pv) bool {
+	d, claim := j.node.diskOfPV(p), p.Spec.ClaimRef.UID
+	if j.copiedClaims[p.UID] == claim && !j.confirmed[p.UID] && p.Labels[pvmeta.LabelNode] != "" {
+		return false
+	}
+	return slices.Contains(d.owners, claim) || d.forgotten
+}
+
+// reservedForOwner holds for a PV that only a claim of its data's own name can bind.
+func (j *judge) reservedForOwner(p *pv) bool {
+	ref := p.Spec.ClaimRef
+	return ref != nil && p.Status.Phase != corev1.VolumeFailed && slices.ContainsFunc(j.node.diskOfPV(p).owners, func(owner claimUID) bool { return j.claimNames[owner] == ref.Name })
+}

@@ -1,0 +1,196 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/volume"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
+)
+
+// searchLife is how long a path may act on the search that it asked for.
+const searchLife = 2 * time.Minute
+
+// others is what is known of the PVs that the watch cannot see. No selector
+// finds them by node, so a search pages through every unlabelled PV of the
+// cluster. It is made only when a path asks, and one serves all that have.
+type others struct {
+	mu sync.Mutex
+	// asked holds the number of the search that each path waits for.
+	asked          map[Path]int
+	begun, done    int
+	running        bool
+	doneAt, nextAt time.Time
+	failures       int
+	failure        string
+	foreign        map[string]foreignPV
+}
+
+// foreignPV is a local PV of this node that is neither ours nor upstream's.
+type foreignPV struct {
+	path Path
+	// device is set for a path in /dev.
+	device discovery.Identity
+	readAt time.Time
+}
+
+func (r *Reconciler) searchState(path Path) decide.Search {
+	o := &r.others
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	wanted, asked := o.asked[path]
+	return decide.Search{Done: asked && o.done >= wanted && r.Now().Sub(o.doneAt) < searchLife, Error: o.failure}
+}
+
+// askForSearch starts one, unless one runs or the last was too recent.
+func (r *Reconciler) askForSearch(path Path) {
+	o := &r.others
+	o.mu.Lock()
+	if wanted, asked := o.asked[path]; !asked || o.done >= wanted && r.Now().Sub(o.doneAt) >= searchLife {
+		o.asked[path] = o.begun + 1
+	}
+	start := !o.running && o.done < o.asked[path] && !r.Now().Before(o.nextAt)
+	o.running = o.running || start
+	o.mu.Unlock()
+	if start {
+		r.Go(func(ctx context.Context) { _ = r.search(ctx) }) // each path that asked tells of a failure
+	}
+}
+
+func (r *Reconciler) spendSearch(path Path) {
+	r.others.mu.Lock()
+	defer r.others.mu.Unlock()
+	delete(r.others.asked, path)
+}
+
+// Search adopts upstream's PVs of this node, and notes those that others made.
+// It also serves every entry that has no PV yet.
+func (r *Reconciler) Search(ctx context.Context) error {
+	o := &r.others
+	o.mu.Lock()
+	for path := range r.View().Places {
+		if len(r.PVs.At(path)) == 0 {
+			o.asked[path] = o.begun + 1
+		}
+	}
+	o.mu.Unlock()
+	return r.search(ctx)
+}
+
+func (r *Reconciler) search(ctx context.Context) error {
+	o, began := &r.others, r.Now()
+	o.mu.Lock()
+	o.begun++
+	number := o.begun
+	o.mu.Unlock()
+	err := r.Cluster.EachUnlabelledPV(ctx, func(pv *corev1.PersistentVolume) {
+		if !r.Owns(pv) {
+			r.noteForeign(pv.Name, pv)
+		} else if _, known := r.PVs.Get(pv.Name); !known {
+			r.Log.Info("adopting", "pv", pv.Name, "phase", pv.Status.Phase)
+			r.PVs.Watched(pv.DeepCopy()) // a copy, or the whole page would stay in memory
+		}
+	})
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.running = false
+	if took := r.Now().Sub(began); err != nil {
+		err = fmt.Errorf("cannot list the cluster's PVs: %w", err)
+		o.failures++
+		o.failure, o.nextAt = err.Error(), r.Now().Add(min(schedule.Backoff(o.failures)/2, time.Minute))
+	} else if o.done, o.doneAt, o.failures, o.failure = max(o.done, number), r.Now(), 0, ""; took > time.Second {
+		o.nextAt = o.doneAt.Add(4 * took) // a large cluster's API server is left some rest
+	}
+	for path := range o.asked {
+		r.Enqueue(path)
+	}
+	return err
+}
+
+// noteForeign takes in a PV that is not the agent's, or nil for a name that is free.
+func (r *Reconciler) noteForeign(name string, pv *corev1.PersistentVolume) {
+	var found foreignPV
+	if pv != nil && r.reaches(pv) {
+		found = foreignPV{path: pvmeta.PathOf(pv), readAt: r.Now()}
+		if strings.HasPrefix(string(found.path), "/dev/") {
+			found.device = r.Disks.Identify(string(found.path))
+		}
+	}
+	o := &r.others
+	o.mu.Lock()
+	_, known := o.foreign[name]
+	if found.path == "" {
+		delete(o.foreign, name)
+	} else {
+		o.foreign[name] = found
+	}
+	o.mu.Unlock()
+	if known != (found.path != "") && r.View() != nil {
+		r.EnqueueAll()
+	}
+}
+
+// reaches reports whether a pod on this node could use a local PV that no other
+// node's provisioner looks after, as one does for a shared disk.
+func (r *Reconciler) reaches(pv *corev1.PersistentVolume) bool {
+	if pv.Spec.Local == nil {
+		return false
+	}
+	node, host := r.node.Load(), pvmeta.Hostname(pv)
+	if host != "" && host != node.Hostname() && pvmeta.Provisioned(pv) {
+		return false
+	}
+	return !metav1.HasLabel(pv.ObjectMeta, pvmeta.LabelNode) && volume.CheckNodeAffinity(pv, node.Labels) == nil || host == node.Hostname()
+}
+
+// foreignAt lists the foreign PVs whose path leads into the volume.
+func (r *Reconciler) foreignAt(v *View, path Path, id discovery.Identity) []string {
+	r.others.mu.Lock()
+	defer r.others.mu.Unlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.others.foreign)), func(name string) bool {
+		pv := r.others.foreign[name]
+		for _, entry := range append(v.index.Overlapping(id), path) {
+			if strings.HasPrefix(string(pv.path)+"/", string(entry)+"/") {
+				return false
+			}
+		}
+		return pv.device.IsZero() || !pv.device.Overlaps(id)
+	})
+}
+
+// confirmForeign reads the foreign PVs that stand in the way of a path, if they
+// were not read lately. The ledger remembers them over a restart.
+func (r *Reconciler) confirmForeign(ctx context.Context, path Path) error {
+	v := r.View()
+	id := v.Places[path].Volume.Identity
+	if pvs := r.PVs.At(path); id.IsZero() && len(pvs) > 0 {
+		id = pvs[0].Identity
+	}
+	names := r.foreignAt(v, path, id)
+	if !id.IsZero() {
+		names = append(names, r.Ledger.Lookup(id).Foreign)
+	}
+	for _, name := range names {
+		r.others.mu.Lock()
+		fresh := r.Now().Sub(r.others.foreign[name].readAt) < decide.ForeignTick
+		r.others.mu.Unlock()
+		if name == "" || fresh {
+			continue
+		}
+		if _, err := r.Read(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}

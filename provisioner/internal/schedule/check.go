@@ -1,0 +1,105 @@
+package schedule
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// resultLife is how long the result of a content check is enough for an offer.
+const resultLife = 30 * time.Second
+
+// Check is an order to look at one volume's contents.
+type Check struct {
+	Volume discovery.Identity
+	Size   int64
+	Depth  cleaner.Depth
+	Run    func(context.Context, Meter) (cleaner.Content, cleaner.RootState, error)
+}
+
+type check struct {
+	job
+	size     int64
+	result   decide.Content
+	finished time.Time
+}
+
+// StartCheck starts the check in place of any other at the path. One that reads
+// a whole device waits for its turn, as a wipe does.
+func (s *Scheduler) StartCheck(path pvmeta.Path, order Check) {
+	long := order.Depth == cleaner.Whole && !order.Volume.IsFilesystem()
+	s.mu.Lock()
+	if long && s.queued(path, order.Volume) != "" {
+		s.mu.Unlock()
+		s.Wake(path)
+		return
+	}
+	c := &check{job: job{volume: order.Volume}, size: order.Size, result: decide.Content{Depth: order.Depth}}
+	if old := s.checks[path]; old != nil {
+		old.cancel()
+		if old.concerns(order.Volume, order.Size) {
+			c.failures, c.failure = old.failures, old.failure
+		}
+	}
+	if s.checks[path] = c; long {
+		s.busy[&c.job] = path
+	}
+	launch := s.prepare(path, &c.job, func(ctx context.Context, meter Meter) error {
+		content, root, err := order.Run(ctx, meter)
+		busy := errors.Is(err, discovery.ErrInUse)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		c.finished, c.result = s.Now(), decide.Content{Done: err == nil, Depth: order.Depth, Content: content, Root: root, Busy: busy}
+		if busy {
+			return nil
+		}
+		return err
+	})
+	s.mu.Unlock()
+	launch()
+}
+
+func (c *check) concerns(volume discovery.Identity, size int64) bool {
+	return c.volume.Matches(volume) && (c.size == size || volume.IsFilesystem())
+}
+
+// CheckOf describes the check at the path, if it is of this very volume.
+func (s *Scheduler) CheckOf(path pvmeta.Path, volume discovery.Identity, size int64) (seen decide.Content) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.checks[path]; c != nil && c.concerns(volume, size) {
+		seen = c.result
+		seen.Running, seen.Failure = c.running, c.failure
+		seen.Fresh = seen.Done && s.Now().Sub(c.finished) < resultLife
+		if c.running {
+			seen.Progress = c.rate.progress()
+		}
+	}
+	if !seen.Running && !volume.IsFilesystem() {
+		seen.Queued = s.queued(path, volume)
+	}
+	return seen
+}
+
+// EndCheck stops the check at the path, and forgets its result.
+func (s *Scheduler) EndCheck(path pvmeta.Path) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.checks[path]; c != nil {
+		c.cancel()
+		delete(s.checks, path)
+	}
+}
+
+// Checking reports whether the path's next step waits for a content check, or
+// has yet to use one.
+func (s *Scheduler) Checking(path pvmeta.Path) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.checks[path] != nil
+}

@@ -1,0 +1,168 @@
+// Package schedule owns the wipes and content checks that run beside the work
+// queue: which may run now, how far each has come, and when a failed one is
+// tried again. It decides nothing about a volume, and touches no disk itself.
+package schedule
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+const (
+	// stallLimit is how long a job may stand still and keep its place among
+	// those that run at once. A hung disk must not hold up the others.
+	stallLimit = 30 * time.Second
+	firstRetry = 2 * time.Second
+	lastRetry  = 30 * time.Minute
+)
+
+// Options is what a Scheduler is made of.
+type Options struct {
+	Now func() time.Time
+	// After calls f after d, unless stop is called first.
+	After func(d time.Duration, f func()) (stop func() bool)
+	// Go runs a job beside the queue.
+	Go func(func(context.Context))
+	// Wake asks for a pass over a path. It must not block.
+	Wake func(pvmeta.Path)
+}
+
+// Scheduler holds at most one wipe and one check for each path. It is safe for
+// concurrent use.
+type Scheduler struct {
+	Options
+	limiter *cleaner.Limiter
+
+	mu       sync.Mutex
+	parallel int
+	wipes    map[pvmeta.Path]*wipe
+	checks   map[pvmeta.Path]*check
+	// busy holds the running jobs that work through a whole volume.
+	busy    map[*job]pvmeta.Path
+	waiting map[pvmeta.Path]bool
+}
+
+// Meter is how a job keeps to the bandwidth cap and tells of its progress.
+type Meter struct {
+	Limiter  *cleaner.Limiter
+	Progress func(cleaner.Progress)
+}
+
+// job is what wipes and checks share. Scheduler.mu guards it.
+type job struct {
+	volume   discovery.Identity
+	cancel   context.CancelFunc
+	running  bool
+	rate     rate
+	failures int
+	failure  decide.Failure
+}
+
+// New makes a Scheduler. SetLimits must come before the first job.
+func New(o Options) *Scheduler {
+	return &Scheduler{
+		Options: o, limiter: cleaner.NewLimiter(),
+		wipes: map[pvmeta.Path]*wipe{}, checks: map[pvmeta.Path]*check{}, busy: map[*job]pvmeta.Path{}, waiting: map[pvmeta.Path]bool{},
+	}
+}
+
+// SetLimits says how many jobs work through whole volumes at once, and how
+// many bytes a second they share.
+func (s *Scheduler) SetLimits(parallel int, bandwidth int64) {
+	s.limiter.SetRate(bandwidth)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.parallel = parallel
+}
+
+// Queued says why a job that works through the whole volume may not start now,
+// or "": one runs on each physical disk, and only so many in all.
+func (s *Scheduler) Queued(path pvmeta.Path, volume discovery.Identity) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queued(path, volume)
+}
+
+func (s *Scheduler) queued(path pvmeta.Path, volume discovery.Identity) string {
+	moving := 0
+	for other, at := range s.busy {
+		if at == path || other.volume.Overlaps(volume) || ShareDisk(other.volume, volume) {
+			return "another wipe or check on the same disk"
+		}
+		if s.Now().Sub(other.rate.moved) < stallLimit {
+			moving++
+		}
+	}
+	if moving >= s.parallel {
+		return fmt.Sprintf("its turn, as wiping.parallel is %d", s.parallel)
+	}
+	return ""
+}
+
+// ShareDisk reports whether two volumes lie, at least in part, on one disk.
+func ShareDisk(a, b discovery.Identity) bool {
+	return slices.ContainsFunc(a.Hardware(), func(disk discovery.DiskID) bool { return slices.ContainsFunc(b.Hardware(), disk.Matches) })
+}
+
+// Await wakes the path as soon as it may have its turn.
+func (s *Scheduler) Await(path pvmeta.Path, volume discovery.Identity) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.queued(path, volume) == "" {
+		s.Wake(path)
+	} else {
+		s.waiting[path] = true
+	}
+}
+
+// prepare makes j ready to run, and gives what runs it once the lock is free.
+// work gives an error only for a failure that is to be retried later.
+func (s *Scheduler) prepare(path pvmeta.Path, j *job, work func(context.Context, Meter) error) (launch func()) {
+	stop, cancel := context.WithCancel(context.Background())
+	j.cancel, j.running, j.rate = cancel, true, rate{moved: s.Now()}
+	meter := Meter{Limiter: s.limiter, Progress: func(p cleaner.Progress) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		j.rate.note(p, s.Now())
+	}}
+	return func() {
+		s.Go(func(ctx context.Context) {
+			defer context.AfterFunc(ctx, cancel)()
+			defer cancel()
+			err := work(stop, meter)
+			s.conclude(path, j, err, stop.Err() != nil)
+		})
+	}
+}
+
+func (s *Scheduler) conclude(path pvmeta.Path, j *job, err error, stopped bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j.running = false
+	if err == nil {
+		j.failures, j.failure = 0, decide.Failure{}
+	} else if !stopped {
+		j.failures++
+		j.failure = decide.Failure{Error: err.Error(), RetryAt: s.Now().Add(Backoff(j.failures))}
+	}
+	s.Wake(path)
+	if _, was := s.busy[j]; was {
+		delete(s.busy, j)
+		for path := range s.waiting {
+			s.Wake(path)
+		}
+		clear(s.waiting)
+	}
+}
+
+// Backoff is the pause after so many failures in a row. It doubles from two
+// seconds to half an hour.
+func Backoff(failures int) time.Duration { return min(firstRetry<<min(failures-1, 16), lastRetry) }

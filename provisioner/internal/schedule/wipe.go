@@ -1,0 +1,146 @@
+package schedule
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// BlindLimit is how long a wipe goes on after a live read last showed its
+// intent. Past it, a rescue could be going unseen.
+const BlindLimit = 20 * time.Second
+
+// Wipe is an order to wipe one volume.
+type Wipe struct {
+	PV     string
+	Intent pvmeta.Intent
+	Volume discovery.Identity
+	// Confirmed is when the live read that showed the intent began.
+	Confirmed time.Time
+	Run       func(context.Context, Meter) error
+	// Blinded is told when the wipe is stopped for want of a live read.
+	Blinded func()
+}
+
+type wipe struct {
+	job
+	pv     string
+	intent pvmeta.Intent
+	disarm func() bool
+}
+
+// ConfirmWipe lets the wipe at the path go on for another BlindLimit, and
+// reports whether one is running.
+func (s *Scheduler) ConfirmWipe(path pvmeta.Path, order Wipe) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := s.wipes[path]
+	if w == nil || !w.running {
+		return false
+	}
+	if w.intent.ID == order.Intent.ID {
+		w.disarm()
+		s.arm(w, order)
+	}
+	return true
+}
+
+// arm gives the wipe a timer of its own, so that neither a request that hangs
+// nor a full work queue can keep it running.
+func (s *Scheduler) arm(w *wipe, order Wipe) {
+	w.disarm = s.After(order.Confirmed.Add(BlindLimit).Sub(s.Now()), func() {
+		s.mu.Lock()
+		running := w.running
+		w.cancel()
+		s.mu.Unlock()
+		if running {
+			order.Blinded()
+		}
+	})
+}
+
+// StartWipe starts the wipe, unless it has to wait for its turn.
+func (s *Scheduler) StartWipe(path pvmeta.Path, order Wipe) {
+	s.mu.Lock()
+	if s.queued(path, order.Volume) != "" {
+		s.mu.Unlock()
+		return
+	}
+	w := &wipe{job: job{volume: order.Volume}, pv: order.PV, intent: order.Intent}
+	if last := s.wipes[path]; last != nil && last.intent.ID == w.intent.ID {
+		w.failures, w.failure = last.failures, last.failure
+	}
+	s.wipes[path], s.busy[&w.job] = w, path
+	launch := s.prepare(path, &w.job, order.Run)
+	s.arm(w, order)
+	s.mu.Unlock()
+	launch()
+}
+
+// WipeOf describes the wipe at the path as far as it concerns a PV, which has
+// this intent or none, or its volume.
+func (s *Scheduler) WipeOf(path pvmeta.Path, pv types.UID, intent *pvmeta.Intent, volume discovery.Identity) decide.WipeJob {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var seen decide.WipeJob
+	if w := s.wipes[path]; w != nil && (pv == "" || w.intent.PVUID == pv || w.volume.Overlaps(volume)) {
+		seen.Running = w.running
+		if intent != nil && intent.ID == w.intent.ID {
+			seen.Failure, seen.Progress = w.failure, w.rate.progress()
+		}
+	}
+	if intent != nil && !seen.Running {
+		seen.Queued = s.queued(path, volume)
+	}
+	return seen
+}
+
+// StopWipe stops the PV's wipe, unless it is for the intent that stands and is
+// wanted now. The failures of an intent are remembered for as long as it stands.
+func (s *Scheduler) StopWipe(path pvmeta.Path, pv types.UID, stands *pvmeta.Intent, wanted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.wipes[path]; w != nil && w.intent.PVUID == pv {
+		if current := stands != nil && stands.ID == w.intent.ID; !current {
+			s.discard(path, w)
+		} else if !wanted {
+			w.cancel()
+		}
+	}
+}
+
+// StopOrphanedWipe stops a wipe whose PV is not among these.
+func (s *Scheduler) StopOrphanedWipe(path pvmeta.Path, pvs []types.UID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w := s.wipes[path]; w != nil && !slices.Contains(pvs, w.intent.PVUID) {
+		s.discard(path, w)
+	}
+}
+
+func (s *Scheduler) discard(path pvmeta.Path, w *wipe) {
+	if w.cancel(); !w.running {
+		w.disarm()
+		delete(s.wipes, path)
+	}
+}
+
+// Wipes describes the wipes that are running, or have failed and wait.
+func (s *Scheduler) Wipes() []metrics.Wipe {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var wipes []metrics.Wipe
+	for _, w := range s.wipes {
+		if w.running || w.failures > 0 {
+			wipes = append(wipes, metrics.Wipe{PV: w.pv, Running: w.running, Failures: w.failures, Done: w.rate.last.Done, Total: w.rate.last.Total, Moved: w.rate.moved})
+		}
+	}
+	return wipes
+}

@@ -1,0 +1,123 @@
+package usage
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+)
+
+var (
+	events = []Event{
+		Claimed, WasClaimed, UsedByHost, Exposed, Vanished, Contradicted, Unwatched, Grown, FoundData,
+		Sampled, ReadInFull, WipeBegun, wipeVerified, Accept, Adopted, Offered, Withdrawn,
+	}
+	disk = discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
+)
+
+type cell struct {
+	state State
+	event Event
+}
+
+// documented reads the tables of docs/design.md, which spell out every cell.
+func documented(t *testing.T) map[cell]State {
+	t.Helper()
+	page, err := os.ReadFile("../../../docs/design.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	cells := map[cell]State{}
+	var header []string
+	for line := range strings.Lines(string(page)) {
+		row := strings.Split(strings.Trim(line, "| \n"), " | ")
+		if state := State(row[0]); state == "State" {
+			header = row
+		} else if table[state] != nil && len(row) == len(header) {
+			for i, next := range row[1:] {
+				cells[cell{state, Event(header[i+1])}] = State(strings.Replace(next, "·", row[0], 1))
+			}
+		}
+	}
+	return cells
+}
+
+func TestEveryStateAgainstEveryEvent(t *testing.T) {
+	want := documented(t)
+	if len(want) != len(table)*len(events) {
+		t.Errorf("the docs have %d cells, for %d states and %d events", len(want), len(table), len(events))
+	}
+	for state := range table {
+		for _, event := range events {
+			if got := (Usage{state: state}).After(event).State(); got != want[cell{state, event}] {
+				t.Errorf("%s, %s: got %s, want %s", state, event, got, want[cell{state, event}])
+			}
+		}
+	}
+}
+
+func TestOnlyAWipeOrAnAdminFreesAVolumeThatHoldsData(t *testing.T) {
+	for state := range table {
+		for _, event := range events {
+			before := Usage{state: state}
+			if after := before.After(event); before.HoldsData() && !after.HoldsData() && event != wipeVerified && event != Accept {
+				t.Errorf("%s, %s: it became %s", state, event, after.State())
+			}
+		}
+	}
+}
+
+func TestNothingThatMayHaveBroughtDataLeavesAVolumeBindable(t *testing.T) {
+	for state := range table {
+		for _, event := range []Event{Claimed, WasClaimed, UsedByHost, Exposed, Vanished, Contradicted} {
+			if after := (Usage{state: state, neverOffered: true}).After(event); after.Bindable() || after.NeverOffered() {
+				t.Errorf("%s, %s: it became %+v", state, event, after)
+			}
+		}
+	}
+}
+
+type evidence struct {
+	level  cleaner.Level
+	volume discovery.Identity
+}
+
+func (e evidence) Report() cleaner.Report       { return cleaner.Report{Level: e.level} }
+func (e evidence) Identity() discovery.Identity { return e.volume }
+
+func TestAWipeIsVerifiedOnlyByTheCleanersProofOfThatVolume(t *testing.T) {
+	begun := New().After(Claimed).After(WipeBegun)
+	other := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.2"}}}
+	for _, wrong := range []Evidence{cleaner.Proof{}, evidence{cleaner.LevelClear, other}} {
+		if proof, err := Prove(wrong, disk, true, time.Now()); !errors.Is(err, discovery.ErrOtherVolume) || begun.Verified(proof).Bindable() {
+			t.Errorf("%+v gave %v, and the usage %s", wrong, err, begun.Verified(proof).State())
+		}
+	}
+	for level, want := range map[cleaner.Level]State{cleaner.LevelClear: Clean, cleaner.LevelSignatures: Residue} {
+		proof, err := Prove(evidence{level, disk}, disk, true, time.Now())
+		if got := begun.Verified(proof).State(); err != nil || got != want {
+			t.Errorf("a wipe to level %s gave %v and %s, want %s", level, err, got, want)
+		}
+		if begun.After(Claimed).Verified(proof).Bindable() {
+			t.Errorf("a wipe to level %s covers a claim that came after it began", level)
+		}
+	}
+}
+
+func TestEveryUsageIsStoredUnderAReleasedName(t *testing.T) {
+	released := []State{"Unchecked", "Unconfirmed", "Clean", "Unverified", "Accepted", "Used", "PartlyWiped"}
+	for state := range table {
+		u := Usage{state: state, found: "ext4"}
+		if loaded, err := u.Stored().Load(); err != nil || loaded != u || !slices.Contains(released, u.Stored().Usage) {
+			t.Errorf("%+v is stored as %+v, and loads as %+v, %v", u, u.Stored(), loaded, err)
+		}
+	}
+	if _, err := (Stored{Usage: "Spotless"}).Load(); err == nil {
+		t.Error("an unknown usage was loaded")
+	}
+}

@@ -1,0 +1,99 @@
+package usage
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Usage is what is known of one volume's contents.
+type Usage struct {
+	state        State
+	neverOffered bool
+	found        string
+}
+
+// New is the usage of a volume that the node has never seen.
+func New() Usage { return Usage{state: Unchecked, neverOffered: true} }
+
+// State is the usage's row of the table.
+func (u Usage) State() State { return u.state }
+
+// Is reports whether the state is one of these.
+func (u Usage) Is(states ...State) bool { return slices.Contains(states, u.state) }
+
+// Clean reports whether diskwarden itself checked or wiped the volume.
+func (u Usage) Clean() bool { return u.Is(Clean, Residue) }
+
+// HoldsData reports whether only a wipe or an admin can free the volume.
+func (u Usage) HoldsData() bool { return u.Is(Used, PartlyWiped) }
+
+// NeverOffered holds while whatever is on the volume came with it, and so
+// cannot be a tenant's or the host's. A class's existingData applies only then.
+func (u Usage) NeverOffered() bool { return u.neverOffered }
+
+// Found is what a content check found, for the status.
+func (u Usage) Found() string { return u.found }
+
+// After is the usage once the event has happened.
+func (u Usage) After(event Event) Usage {
+	next, changes := table[u.state][event]
+	if changes {
+		u.state, u.found = next, ""
+	}
+	if event == Claimed || event == WasClaimed || event == UsedByHost || event == Vanished {
+		u.found = ""
+	}
+	// Looking at a volume, and beginning to wipe it, bring nobody's data to it.
+	harmless := slices.Contains([]Event{Sampled, ReadInFull, FoundData, Grown, Unwatched, WipeBegun, Withdrawn}, event)
+	u.neverOffered = u.neverOffered && harmless && u.state != Unconfirmed
+	return u
+}
+
+// Finding is After(FoundData), with what was found.
+func (u Usage) Finding(what string) Usage {
+	if u = u.After(FoundData); u.state == Used {
+		u.found = what
+	}
+	return u
+}
+
+// Verified is the usage once a wipe has been proven. Without a proof it stays
+// as it is.
+func (u Usage) Verified(proof Proof) Usage {
+	if !proof.Valid() || u.state != PartlyWiped {
+		return u
+	}
+	if u = u.After(wipeVerified); proof.stored.Residue {
+		u.state = Residue
+	}
+	return u
+}
+
+// Stored is a Usage as the ledger's files hold it.
+type Stored struct {
+	Usage        State  `json:"usage"`
+	NeverOffered bool   `json:"neverOffered,omitempty"`
+	Found        string `json:"found,omitempty"`
+	Residue      bool   `json:"residue,omitempty"`
+}
+
+// Stored gives the form for the ledger, in which Residue is a kind of Clean.
+func (u Usage) Stored() Stored {
+	stored := Stored{Usage: u.state, NeverOffered: u.neverOffered, Found: u.found}
+	if u.state == Residue {
+		stored.Usage, stored.Residue = Clean, true
+	}
+	return stored
+}
+
+// Load reads what the ledger stored.
+func (s Stored) Load() (Usage, error) {
+	if _, known := table[s.Usage]; !known {
+		return Usage{}, fmt.Errorf("%q is not a usage", s.Usage)
+	}
+	u := Usage{state: s.Usage, neverOffered: s.NeverOffered && s.Usage != Unconfirmed, found: s.Found}
+	if s.Usage == Clean && s.Residue {
+		u.state = Residue
+	}
+	return u, nil
+}
