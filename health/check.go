@@ -11,11 +11,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/health/internal/drive"
-	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
@@ -120,39 +117,16 @@ func isStorage(d *discovery.BlockDevice) bool {
 		!slices.ContainsFunc([]string{"ram", "zram", "sr", "fd"}, func(prefix string) bool { return strings.HasPrefix(d.Name, prefix) })
 }
 
-// CheckSmartctl judges the output of smartctl --json by the agent's policy. A
-// report without health data is Unknown, since there is no read to go by.
-func CheckSmartctl(name string, output io.Reader, cfg Config) (Result, error) {
-	result := Result{Device: discovery.Printable(name)}
-	text, err := io.ReadAll(io.LimitReader(output, drive.MaxSmartctlOutput+1))
-	if err != nil {
-		return Result{}, fmt.Errorf("cannot read %s: %w", result.Device, err)
-	}
-	report, err := drive.DecodeSmartctl(text)
-	if report == nil {
-		return Result{}, fmt.Errorf("cannot use %s: %w", result.Device, err)
-	}
-	result.Model, result.Serial, result.Size = report.Model, report.Serial, report.Size
-	if err != nil {
-		report = nil
-	}
-	h, notes := policy.Judge(policy.Facts{SMART: &policy.SMART{Members: []policy.Member{{Report: report, Err: err}}}}, policy.Past{}, cfg.limits(), time.Now())
-	noSMART := errors.Is(err, fact.ErrUnsupported)
-	if noSMART {
-		notes = append(notes, Fault{Reason: Reason{Code: ReasonNoSMART, State: Unknown, Text: "the report holds no health data"}})
-	}
-	verdict := policy.VerdictOf(append(h.Faults, notes...))
-	verdict.NoSMART = noSMART
-	result.take(verdict)
-	return result, nil
-}
-
 // Worst is the gravest state among the results, and Unknown if there are none.
 func (rs Results) Worst() State {
 	if len(rs) == 0 {
 		return Unknown
 	}
-	return slices.MaxFunc(rs, func(a, b Result) int { return policy.CompareStates(a.Health, b.Health) }).Health
+	return rs.gravest().Health
+}
+
+func (rs Results) gravest() Result {
+	return slices.MaxFunc(rs, func(a, b Result) int { return policy.CompareStates(a.Health, b.Health) })
 }
 
 // WriteJSON writes an array with an object for each result.

@@ -69,7 +69,7 @@ Missing, 3 Unknown. It is 4 if the check could not be made.`,
 	}
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return checkExit{checkNotMade, err} })
 	set := command.Flags()
-	set.StringArrayVar(&flags.reports, "smartctl-json", nil, "judge this `file` of smartctl --json output, or - for standard input; may be repeated")
+	set.StringArrayVar(&flags.reports, "smartctl-json", nil, "judge every report in this `file` of smartctl --json output, or - for standard input; may be repeated")
 	set.StringArrayVar(&flags.types, "smartctl-type", nil, "ask smartctl, with this device `type`; repeat it for each member of a RAID volume")
 	set.StringVarP(&flags.output, "output", "o", "table", "the `format`: table or json")
 	set.DurationVar(&flags.config.Timeout, "timeout", flags.config.Timeout, "how long a probe may go unanswered")
@@ -97,11 +97,11 @@ func (f *checkFlags) run(command *cobra.Command, devices []string) (health.State
 		}
 	}
 	for _, name := range f.reports {
-		result, err := f.checkReport(command, name)
+		found, err := f.checkReports(command, name)
 		if err != nil {
 			return "", err
 		}
-		results = append(results, result)
+		results = append(results, found...)
 	}
 	if f.output == "json" {
 		return results.Worst(), results.WriteJSON(command.OutOrStdout())
@@ -109,14 +109,14 @@ func (f *checkFlags) run(command *cobra.Command, devices []string) (health.State
 	return results.Worst(), results.WriteTable(command.OutOrStdout())
 }
 
-func (f *checkFlags) checkReport(command *cobra.Command, name string) (health.Result, error) {
+func (f *checkFlags) checkReports(command *cobra.Command, name string) (health.Results, error) {
 	if name == "-" {
-		return health.CheckSmartctl("standard input", command.InOrStdin(), f.config)
+		return health.CheckSmartctlReports("standard input", command.InOrStdin(), f.config)
 	}
 	file, err := os.Open(name)
 	if err != nil {
-		return health.Result{}, err
+		return nil, err
 	}
-	result, err := health.CheckSmartctl(name, file, f.config)
-	return result, errors.Join(err, file.Close())
+	results, err := health.CheckSmartctlReports(name, file, f.config)
+	return results, errors.Join(err, file.Close())
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -55,6 +56,31 @@ func TestCheckRefusesBadInput(t *testing.T) {
 	} {
 		if output, code, message := runCheck(t, "text", args...); output != "" || code != checkNotMade || !strings.Contains(message, words) {
 			t.Errorf("%v gave %q, code %d and %q", args, output, code, message)
+		}
+	}
+}
+
+func TestCheckJudgesEveryReport(t *testing.T) {
+	const sound, failing = `{"smart_status":{"passed":true}}`, `{"smart_status":{"passed":false}}`
+	for _, input := range []string{
+		sound + failing + sound,
+		"[" + sound + ",\n" + failing + "," + sound + "]\n",
+		"[" + sound + "][" + failing + "]" + sound,
+		"/dev/sda:\n" + sound + "\nWarning [x]\n" + failing + "\n" + sound + "\ndone",
+	} {
+		output, code, _ := runCheck(t, input, "--smartctl-json", "-")
+		if !regexp.MustCompile(`#1 .*Healthy.*\n.*#2 .*Failed.*\n.*#3 .*Healthy`).MatchString(output) || code != 2 {
+			t.Errorf("%s gave code %d and\n%s", input, code, output)
+		}
+	}
+	for input, words := range map[string]string{
+		sound + failing[:20]:     "report 2 is not",
+		"[" + sound + ",":        "cut short after report 1",
+		sound + `{"kind":"Pod"}`: "input#2: it is JSON, but not",
+		"[]":                     "no JSON",
+	} {
+		if _, code, message := runCheck(t, input, "--smartctl-json", "-"); code != checkNotMade || !strings.Contains(message, words) {
+			t.Errorf("%s gave code %d and %q", input, code, message)
 		}
 	}
 }

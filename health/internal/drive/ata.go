@@ -80,8 +80,8 @@ func ataVerdict(t transport) (fact.Verdict, error) {
 	}
 }
 
-func ataPage(t transport, command, feature, page uint8) ([]byte, error) {
-	reply, err := t.scsi(ataCommand(command, feature, page, true), ataSector)
+func ataPage(t transport, cdb []byte) ([]byte, error) {
+	reply, err := t.scsi(cdb, ataSector)
 	if err == nil {
 		err = reply.sense.err()
 	}
@@ -99,7 +99,7 @@ func ataPage(t transport, command, feature, page uint8) ([]byte, error) {
 
 // smartPage also checks that the bytes of the page add up to zero.
 func smartPage(t transport, feature, page uint8) ([]byte, error) {
-	data, err := ataPage(t, ataSMART, feature, page)
+	data, err := ataPage(t, ataCommand(ataSMART, feature, page, true))
 	var sum byte
 	for _, b := range data {
 		sum += b
@@ -112,12 +112,12 @@ func smartPage(t transport, feature, page uint8) ([]byte, error) {
 
 // readATA takes the drive's attribute names from namesOf, by model and firmware.
 func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8]string, error)) (*fact.Report, error) {
-	identity, err := ataPage(t, ataIdentify, 0, 0)
+	identity, err := ataPage(t, ataCommand(ataIdentify, 0, 0, true))
 	if err != nil {
 		return nil, fmt.Errorf("IDENTIFY DEVICE: %w", err)
 	}
 	// Words of IDENTIFY DEVICE (ACS-3, 7.12.7).
-	const firmware, modelEnd, supported, extended, enabled = 23, 47, 82, 84, 85
+	const firmware, model, modelEnd, supported, extended, enabled = 23, 27, 47, 82, 84, 85
 	word := func(i int) uint16 { return binary.LittleEndian.Uint16(identity[2*i:]) }
 	if word(supported)&1 == 0 {
 		return nil, fact.ErrUnsupported
@@ -127,7 +127,7 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 	}
 
 	verdict, verdictErr := ataVerdict(t)
-	r := &fact.Report{Rotational: rotational, Verdict: verdict}
+	r := &fact.Report{Rotational: rotational, Verdict: verdict, Firmware: ataString(identity[2*firmware : 2*model])}
 	attributes, err := readAttributes(t, func() (map[uint8]string, error) { return namesOf(string(identity[2*firmware : 2*modelEnd])) })
 	switch {
 	case r.Verdict == fact.Failing: // which no lesser error may hide
@@ -146,7 +146,28 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 			r.SelfTest = decodeSelfTests(log)
 		}
 	}
+	if hasLogs := word(extended)&(1<<5) != 0; hasLogs && !rotational {
+		readStatistics(t, r, logicalSector(word))
+	}
 	return r, nil
+}
+
+// ataString undoes the swap of each pair of characters.
+func ataString(field []byte) string {
+	var text []byte
+	for pair := range slices.Chunk(field, 2) {
+		text = append(text, pair[1], pair[0])
+	}
+	return clip(string(text))
+}
+
+// logicalSector takes the words of IDENTIFY DEVICE, and gives bytes.
+func logicalSector(word func(int) uint16) uint64 {
+	const sizes, words, validMask, validAndLong = 106, 117, 0xd000, 0x5000
+	if word(sizes)&validMask != validAndLong {
+		return ataSector
+	}
+	return max(2*(uint64(word(words+1))<<16|uint64(word(words))), ataSector)
 }
 
 func readAttributes(t transport, lookUp func() (map[uint8]string, error)) ([]fact.Attribute, error) {
@@ -190,29 +211,8 @@ func decodeSelfTests(log []byte) string {
 	var tests []selfTest
 	for back := range entries {
 		if entry := log[first+(int(log[newestAt])-1-back+entries)%entries*size:][:size]; slices.Max(entry) != 0 {
-			tests = append(tests, selfTest{kind: entry[0], status: entry[1], hours: int(binary.LittleEndian.Uint16(entry[2:]))})
+			tests = append(tests, ataSelfTest(entry[0], entry[1], uint64(binary.LittleEndian.Uint16(entry[2:]))))
 		}
 	}
 	return latestFailure(tests)
-}
-
-type selfTest struct {
-	kind, status uint8
-	hours        int
-}
-
-// latestFailure takes ATA self-tests, newest first. Only a passed extended test
-// outweighs a failure: a short one does not read the bad sector.
-func latestFailure(tests []selfTest) string {
-	const extended = 2
-	failures := map[uint8]string{3: "fatal error", 4: "unknown element", 5: "electrical element", 6: "servo element", 7: "read element", 8: "handling damage"}
-	for _, test := range tests {
-		if cause, failed := failures[test.status>>4]; failed {
-			return fmt.Sprintf("%s, at %d power-on hours", cause, test.hours)
-		}
-		if test.status>>4 == 0 && test.kind&0x7f == extended {
-			break
-		}
-	}
-	return ""
 }

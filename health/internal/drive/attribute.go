@@ -6,6 +6,8 @@ import (
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
+const idPowerOnTime = 9
+
 // counterAttributes gives, for each ID that usually counts errors, the words
 // of which its name must have one.
 var counterAttributes = map[uint8]struct {
@@ -49,9 +51,13 @@ func takeAttributes(r *fact.Report, attributes []fact.Attribute) {
 		if a.IsTemperature() && (a.ID == fact.IDTemperature || a.ID == fact.IDAirflowTemperature && !r.Temperature.Known) {
 			r.Temperature = cmp.Or(celsius(int(a.Raw&0xff)), r.Temperature)
 		}
+		// Other names count minutes or seconds, and some drives keep more above the hours.
+		if a.ID == idPowerOnTime && (a.Name == "" || a.Named("hours")) {
+			r.PowerOnHours = hours(a.Raw & 0xffffff)
+		}
 		// Some drives leave the value at 0 and count in the raw field alone.
 		if !r.Rotational && a.IsWear() && a.Current <= 100 && (a.Current > 0 || tripped(a)) {
-			r.Wear = known(max(r.Wear.Value, 100-int(a.Current)))
+			takeWear(r, 100-int(a.Current))
 		}
 		if tripped(a) {
 			a.Name = cmp.Or(a.Name, "unnamed")

@@ -5,7 +5,10 @@ package drive
 
 import (
 	"errors"
+	"math"
+	"strings"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
@@ -19,4 +22,22 @@ func celsius(value int) fact.Gauge {
 		return fact.Gauge{}
 	}
 	return known(value)
+}
+
+// hours drops what is no count of hours, but a vendor's packing.
+func hours(value uint64) fact.Gauge {
+	const century = 100 * 365 * 24
+	if value > century {
+		return fact.Gauge{}
+	}
+	return known(int(value))
+}
+
+// inBytes multiplies a count of units, and saturates.
+func inBytes(count, unit uint64) int64 { return int64(min(count, math.MaxInt64/unit) * unit) }
+
+// clip bounds text that a drive or a file chose.
+func clip(text string) string {
+	const most = 200
+	return discovery.Printable(strings.Trim(text[:min(len(text), most)], " \x00"))
 }

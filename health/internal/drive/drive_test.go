@@ -24,6 +24,9 @@ type recording map[string]reply
 func commandName(cdb []byte) string {
 	switch cdb[0] {
 	case 0x85:
+		if cdb[14] == ataReadLogExt {
+			return fmt.Sprintf("gpl %02x %02x", cdb[8], cdb[10])
+		}
 		return fmt.Sprintf("ata %02x %02x", cdb[14], cdb[4])
 	case 0x4d:
 		return fmt.Sprintf("log %02x %02x", cdb[2]&0x3f, cdb[3])
@@ -41,7 +44,11 @@ func (r recording) scsi(cdb []byte, size int) (reply, error) {
 	return answer, nil
 }
 
-func (r recording) nvmeLog(uint8, int) ([]byte, error) { return r["nvme"].data, nil }
+func (r recording) nvmeLog(page uint8, _ int) ([]byte, error) {
+	return r[fmt.Sprintf("nvme %02x", page)].data, nil
+}
+
+func (r recording) nvmeController() ([]byte, error) { return r["nvme identify"].data, nil }
 
 func fixedSense(key, asc, ascq byte) sense {
 	return sense{0: 0x70, 2: key, 7: 10, 12: asc, 13: ascq, 17: 0}
@@ -104,13 +111,45 @@ func TestEndOfASCSICommand(t *testing.T) {
 }
 
 func nvmePage() []byte {
-	return []byte{0: 0x05, 1: 0x3b, 2: 0x01, 3: 4, 4: 10, 5: 113, 160: 0x59, 161: 0x08, 176: 99, 511: 0}
+	return []byte{0: 0x05, 1: 0x3b, 2: 0x01, 3: 4, 4: 10, 5: 113, 48: 3, 128: 0x10, 129: 0x27, 160: 0x59, 161: 0x08, 176: 99, 511: 0}
+}
+
+// nvmeSelfTestLog takes status bytes, newest first. The other entries are unused.
+func nvmeSelfTestLog(statuses ...byte) reply {
+	log := make([]byte, 4)
+	for _, status := range append(statuses, bytes.Repeat([]byte{0x0f}, 20-len(statuses))...) {
+		log = append(log, []byte{0: status, 4: 0x84, 5: 0x03, 27: 0}...)
+	}
+	return reply{data: log}
+}
+
+func nvmeDisk() recording {
+	controller := []byte{256: 0x10, 4095: 0}
+	copy(controller[64:], "FW 1.2  ")
+	return recording{"nvme 02": {data: nvmePage()}, "nvme identify": {data: controller}, "nvme 06": nvmeSelfTestLog(0x10, 0x21, 0x27)}
+}
+
+func TestNVMeSelfTestCountsUntilAnExtendedOnePasses(t *testing.T) {
+	for name, change := range map[string]recording{
+		"repaired":             {"nvme 06": nvmeSelfTestLog(0x20, 0x27)},
+		"aborted":              {"nvme 06": nvmeSelfTestLog(0x21, 0x12, 0x28)},
+		"never run":            {"nvme 06": nvmeSelfTestLog()},
+		"the drive has no log": {"nvme identify": {data: make([]byte, 4096)}},
+		"cut short":            {"nvme 06": {data: []byte{0, 0, 0, 0, 0x27}}},
+	} {
+		disk := nvmeDisk()
+		maps.Copy(disk, change)
+		if got, err := readNVMe(disk); err != nil || got.SelfTest != "" {
+			t.Errorf("%s: %+v, %v", name, got, err)
+		}
+	}
 }
 
 func TestNVMe(t *testing.T) {
-	got, err := readNVMe(recording{"nvme": {data: nvmePage()}})
+	got, err := readNVMe(nvmeDisk())
 	wantReport(t, got, err, &fact.Report{
 		NVMe: true, Warning: 5, Temperature: known(42), Spare: known(4), SpareThreshold: known(10), Wear: known(113),
+		Firmware: "FW 1.2", PowerOnHours: known(10000), BytesWritten: 1_536_000, SelfTest: "one or more segments, at 900 power-on hours",
 		Counters: map[fact.Counter]int64{fact.Uncorrectable: 2137},
 	})
 	if got, err := decodeNVMe([]byte{168: 1, 511: 0}); err != nil || got.Temperature.Known || got.Counters[fact.Uncorrectable] <= 0 {
@@ -169,6 +208,40 @@ func sataDisk() recording {
 	}
 }
 
+// sataSSD has sectors of 4 KiB, and device statistics.
+func sataSSD() recording {
+	disk := sataDisk()
+	identity := []byte{164: 1, 168: 0x20, 170: 1, 213: 0x50, 235: 0x08, 511: 0}
+	copy(identity[46:], "VS0TB1Q6")
+	maps.Copy(disk, recording{
+		"ata ec 00": {data: identity},
+		"ata b0 d0": {data: summed(attributeEntry(9, 0x32, 99, 7<<32|1200))},
+		"gpl 00 00": {data: []byte{0: 1, 8: 8, 511: 0}},
+		"gpl 04 00": {data: []byte{0: 1, 8: 3, 9: 0, 10: 1, 11: 7, 511: 0}},
+		"gpl 04 01": {data: []byte{0: 1, 2: 1, 0x10: 99, 0x17: 0x80, 0x18: 5, 0x1f: 0xc0, 511: 0}},
+		"gpl 04 07": {data: []byte{0: 1, 2: 7, 8: 112, 15: 0xe0, 511: 0}},
+	})
+	return disk
+}
+
+func TestATADeviceStatistics(t *testing.T) {
+	got, err := readATA(sataSSD(), false, noNames)
+	// The statistic for the hours is not marked valid, so the attribute stands.
+	wantReport(t, got, err, &fact.Report{Verdict: fact.Passed, Firmware: "SVT01B6Q", Wear: known(112), PowerOnHours: known(1200), BytesWritten: 5 * 4096})
+	for name, change := range map[string]recording{
+		"no such log":      {"gpl 00 00": {data: make([]byte, 512)}},
+		"page not listed":  {"gpl 04 00": {data: []byte{8: 2, 9: 0, 10: 1, 11: 7, 511: 0}}},
+		"another page":     {"gpl 04 07": {data: []byte{2: 1, 8: 112, 15: 0xe0, 511: 0}}},
+		"the read aborted": {"gpl 04 07": {sense: fixedSense(0xb, 0, 0)}},
+	} {
+		disk := sataSSD()
+		maps.Copy(disk, change)
+		if got, err := readATA(disk, false, noNames); err != nil || got.Wear.Known {
+			t.Errorf("%s: %+v, %v", name, got, err)
+		}
+	}
+}
+
 func noNames(string) (map[uint8]string, error) { return nil, errors.New("refused") }
 
 func TestATA(t *testing.T) {
@@ -204,6 +277,7 @@ func TestAttributesAreCountedByTheirNames(t *testing.T) {
 func TestATACommandBytes(t *testing.T) {
 	for want, got := range map[string][]byte{
 		"85062c00da00000000004f00c200b000": ataCommand(ataSMART, smartReturnStatus, 0, false),
+		"85090e00000001000400070000002f00": readLogCommand(logStatistics, statisticsSolidState),
 		"85062c0000000000000000000000e500": ataCommand(ataCheckPowerMode, 0, 0, false),
 		"85080e00d500010006004f00c200b000": ataCommand(ataSMART, smartReadLog, smartSelfTestLog, true),
 	} {
@@ -295,6 +369,7 @@ func sasDisk() recording {
 		"log 0d 00": logReply(0x0d, 0, 0, 0, 3, 2, 0, 38, 0, 1, 3, 2, 0, 65),
 		"log 10 00": logReply(0x10, 0, 0, 1, 3, 4, 0x20, 0, 0, 9, 0, 2, 3, 4, 0x47, 0, 0, 8),
 		"log 11 00": logReply(0x11, 0, 0, 1, 3, 4, 0, 0, 0, 12),
+		"log 15 00": logReply(0x15, 0, 0, 0, 3, 4, 0, 0, 0x17, 0x70),
 		"log 15 01": logReply(0x55, 1, 0, 0, 3, 4, 0, 0, 0, 2),
 		"op 03":     {data: fixedSense(0, 0, 0)},
 		"op b7":     {data: []byte{0, 0x0c, 0, 0, 0, 0, 0x08, 0x20}},
@@ -304,7 +379,7 @@ func sasDisk() recording {
 func TestSCSI(t *testing.T) {
 	got, err := readSCSI(sasDisk(), true)
 	wantReport(t, got, err, &fact.Report{
-		Rotational: true, Verdict: fact.Passed, Temperature: known(38), TemperatureLimit: known(65), Wear: known(12),
+		Rotational: true, Verdict: fact.Passed, Temperature: known(38), TemperatureLimit: known(65), Wear: known(12), PowerOnHours: known(100),
 		SelfTest: "result 7, at 8 power-on hours", Counters: map[fact.Counter]int64{fact.Uncorrectable: 536, fact.Reallocated: 260, fact.Pending: 2},
 	})
 	if _, err := readSCSI(recording{"op 03": {data: fixedSense(0, 0, 0)}}, true); !errors.Is(err, fact.ErrUnsupported) {
@@ -365,17 +440,13 @@ func checkSane(t *testing.T, r *fact.Report, err error) {
 			t.Errorf("%s is %d", counter, value)
 		}
 	}
-	if r.Wear.Value < 0 || r.Wear.Value > 255 || r.Temperature.Value < 0 || r.Temperature.Value >= 200 || r.Size < 0 {
+	if r.Wear.Value < 0 || r.Wear.Value > 255 || r.Temperature.Value < 0 || r.Temperature.Value >= 200 || r.Size < 0 || r.BytesWritten < 0 || r.PowerOnHours.Value < 0 {
 		t.Errorf("out of range: %+v", r)
 	}
 }
 
 func FuzzNVMe(f *testing.F) {
-	f.Add(nvmePage())
-	f.Fuzz(func(t *testing.T, page []byte) {
-		r, err := decodeNVMe(page)
-		checkSane(t, r, err)
-	})
+	fuzzReplies(f, nvmeDisk, func(disk recording) (*fact.Report, error) { return readNVMe(disk) })
 }
 
 // fuzzReplies replaces one reply of a sound drive.
@@ -395,7 +466,12 @@ func fuzzReplies(f *testing.F, sound func() recording, read func(recording) (*fa
 }
 
 func FuzzATA(f *testing.F) {
-	fuzzReplies(f, sataDisk, func(disk recording) (*fact.Report, error) { return readATA(disk, false, noNames) })
+	withSelfTests := func() recording {
+		disk := sataSSD()
+		disk["ata ec 00"].data[168] |= 2
+		return disk
+	}
+	fuzzReplies(f, withSelfTests, func(disk recording) (*fact.Report, error) { return readATA(disk, false, noNames) })
 }
 
 func FuzzSCSI(f *testing.F) {

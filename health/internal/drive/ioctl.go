@@ -17,6 +17,8 @@ type transport interface {
 	scsi(cdb []byte, size int) (reply, error)
 	// nvmeLog reads a controller-wide log page.
 	nvmeLog(page uint8, size int) ([]byte, error)
+	// nvmeController reads the Identify Controller data.
+	nvmeController() ([]byte, error)
 }
 
 // reply is how a SCSI command ended. Sense is empty if its status was GOOD.
@@ -87,6 +89,12 @@ func (h *sgHeader) reply(data, senseData []byte) (reply, error) {
 func (fd descriptor) nvmeLog(page uint8, size int) ([]byte, error) {
 	data := make([]byte, size)
 	return data, nvmeError(nvmeadmin.Device(fd).Admin(nvmeadmin.GetLogPage(page, data)))
+}
+
+func (fd descriptor) nvmeController() ([]byte, error) {
+	const identify, controller, size = 0x06, 0x01, 4096 // NVMe Base 2.0, 5.17
+	data := make([]byte, size)
+	return data, nvmeError(nvmeadmin.Device(fd).Admin(nvmeadmin.Command{Opcode: identify, Dword10: controller, Data: data}))
 }
 
 func nvmeError(err error) error {

@@ -16,6 +16,13 @@ const (
 	nvmeHealthPage = 0x02
 	nvmeHealthSize = 512
 	zeroCelsius    = 273
+	nvmeDataUnit   = 512_000
+
+	// The Device Self-test log (5.16.1.7): a header, then the results, newest first.
+	nvmeSelfTestPage                                     = 0x06
+	nvmeSelfTestHeader, nvmeSelfTestEntry, nvmeSelfTests = 4, 28, 20
+	// oacsSelfTest is the bit of Optional Admin Command Support that announces it.
+	oacsSelfTest = 1 << 4
 )
 
 func readNVMe(t transport) (*fact.Report, error) {
@@ -23,7 +30,33 @@ func readNVMe(t transport) (*fact.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return decodeNVMe(page)
+	r, err := decodeNVMe(page)
+	if err != nil {
+		return nil, err
+	}
+	// The health log stands without the rest. A drive that is asked for a log that
+	// it lacks counts that as an error, so it is first asked whether it has it.
+	var controller smart.NvmeIdentController
+	if data, err := t.nvmeController(); err == nil {
+		_, _ = binary.Decode(data, binary.LittleEndian, &controller) // short data leaves it empty
+	}
+	r.Firmware = clip(controller.FirmwareRev())
+	if controller.Oacs&oacsSelfTest != 0 {
+		if log, err := t.nvmeLog(nvmeSelfTestPage, nvmeSelfTestHeader+nvmeSelfTests*nvmeSelfTestEntry); err == nil {
+			r.SelfTest = decodeNVMeSelfTests(log)
+		}
+	}
+	return r, nil
+}
+
+func decodeNVMeSelfTests(log []byte) string {
+	var tests []selfTest
+	for entry := range slices.Chunk(log[min(nvmeSelfTestHeader, len(log)):], nvmeSelfTestEntry) {
+		if len(entry) == nvmeSelfTestEntry {
+			tests = append(tests, nvmeSelfTest(entry[0]>>4, entry[0]&0xf, binary.LittleEndian.Uint64(entry[4:])))
+		}
+	}
+	return latestFailure(tests)
 }
 
 func decodeNVMe(page []byte) (*fact.Report, error) {
@@ -41,6 +74,7 @@ func decodeNVMe(page []byte) (*fact.Report, error) {
 		NVMe: true, Warning: log.CritWarning, Temperature: celsius(int(log.Temperature) - zeroCelsius),
 		Wear: known(int(log.PercentUsed)), Spare: known(int(log.AvailSpare)), SpareThreshold: known(int(log.SpareThresh)),
 	}
+	r.PowerOnHours, r.BytesWritten = hours(log.PowerOnHours.Val[0]), inBytes(log.DataUnitsWritten.Val[0], nvmeDataUnit)
 	if log.MediaErrors.Val[1] != 0 {
 		r.Count(fact.Uncorrectable, math.MaxUint64)
 	} else {

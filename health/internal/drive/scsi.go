@@ -175,6 +175,7 @@ func (d scsiDrive) readLogs() error {
 		takeLogPage(d.report, page, parameters(body))
 	}
 	if slices.Contains(supported, pageScan) {
+		d.readPowerOnTime()
 		body, _ := d.logPage(pageScan, subpagePendingDefects) // few drives have it
 		if count := parameters(body)[0]; len(count) == 4 {
 			d.report.Count(fact.Pending, bigEndian(count))
@@ -212,33 +213,23 @@ func takeLogPage(r *fact.Report, page uint8, p map[uint16][]byte) {
 			r.Wear = known(int(p[1][3]))
 		}
 	case pageSelfTests:
-		var tests []scsiSelfTest
+		var tests []selfTest
 		for code := uint16(1); len(p[code]) >= 4 && code <= maxSCSISelfTests; code++ {
-			tests = append(tests, scsiSelfTest{kind: p[code][0] >> 5, result: p[code][0] & 0xf, hours: int(binary.BigEndian.Uint16(p[code][2:]))})
+			tests = append(tests, scsiSelfTest(p[code][0]>>5, p[code][0]&0xf, bigEndian(p[code][2:4])))
 		}
-		r.SelfTest = latestSCSIFailure(tests)
+		r.SelfTest = latestFailure(tests)
 	}
 }
 
 const maxSCSISelfTests = 20
 
-type scsiSelfTest struct {
-	kind, result uint8
-	hours        int
-}
-
-// latestSCSIFailure is latestFailure for the Self-Test Results log page.
-func latestSCSIFailure(tests []scsiSelfTest) string {
-	const backgroundExtended, foregroundExtended, firstFailure, lastFailure = 2, 6, 3, 7
-	for _, test := range tests {
-		if firstFailure <= test.result && test.result <= lastFailure {
-			return fmt.Sprintf("result %d, at %d power-on hours", test.result, test.hours)
-		}
-		if test.result == 0 && (test.kind == backgroundExtended || test.kind == foregroundExtended) {
-			break
-		}
+// readPowerOnTime takes the first parameter of the Background Scan Results page,
+// which begins with the accumulated power-on minutes.
+func (d scsiDrive) readPowerOnTime() {
+	body, _ := d.logPage(pageScan, 0) // the report stands without it
+	if status := parameters(body)[0]; len(status) >= 4 {
+		d.report.PowerOnHours = hours(bigEndian(status[:4]) / 60)
 	}
-	return ""
 }
 
 // readGrownDefects asks for the header of the grown list alone (SBC-3, 5.16).

@@ -28,7 +28,7 @@ const exitStandby = 3
 func (s Smartctl) Run(ctx context.Context, timeout time.Duration) (*fact.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	command := exec.CommandContext(ctx, s.Path, "--json=c", "--info", "--health", "--attributes", "--log=error", "--log=selftest",
+	command := exec.CommandContext(ctx, s.Path, "--json=c", "--info", "--health", "--attributes", "--log=error", "--log=selftest", "--log=devstat",
 		fmt.Sprintf("--nocheck=standby,%d", exitStandby), "--device="+s.Type, s.Device)
 	output := cappedOutput{full: cancel}
 	command.Stdout, command.WaitDelay = &output, time.Second

@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
@@ -73,10 +72,20 @@ type smartctlOutput struct {
 	Device *struct {
 		Protocol string `json:"protocol"`
 	} `json:"device"`
-	Model     string `json:"model_name"`
-	SCSIModel string `json:"scsi_model_name"`
-	Serial    string `json:"serial_number"`
-	Capacity  struct {
+	Model        string `json:"model_name"`
+	SCSIModel    string `json:"scsi_model_name"`
+	Serial       string `json:"serial_number"`
+	Firmware     string `json:"firmware_version"`
+	SCSIRevision string `json:"scsi_revision"`
+	Block        number `json:"logical_block_size"`
+	PowerOn      struct {
+		Hours number `json:"hours"`
+	} `json:"power_on_time"`
+	// EnduranceUsed is smartctl's own summary, from version 7.5.
+	EnduranceUsed struct {
+		Percent number `json:"current_percent"`
+	} `json:"endurance_used"`
+	Capacity struct {
 		Bytes number `json:"bytes"`
 	} `json:"user_capacity"`
 	NVMeCapacity number `json:"nvme_total_capacity"`
@@ -101,7 +110,15 @@ type smartctlOutput struct {
 		SpareThreshold number `json:"available_spare_threshold"`
 		Used           number `json:"percentage_used"`
 		MediaErrors    number `json:"media_errors"`
+		Written        number `json:"data_units_written"`
 	} `json:"nvme_smart_health_information_log"`
+	NVMeSelfTests struct {
+		Table []struct {
+			Code   coded  `json:"self_test_code"`
+			Result coded  `json:"self_test_result"`
+			Hours  number `json:"power_on_hours"`
+		} `json:"table"`
+	} `json:"nvme_self_test_log"`
 
 	Attributes struct {
 		Table []smartctlAttribute `json:"table"`
@@ -110,6 +127,16 @@ type smartctlOutput struct {
 		Standard smartctlSelfTests `json:"standard"`
 		Extended smartctlSelfTests `json:"extended"`
 	} `json:"ata_smart_self_test_log"`
+	Statistics struct {
+		Pages []struct {
+			Number number `json:"number"`
+			Table  []struct {
+				Offset number `json:"offset"`
+				// Value is left out if the drive marks it as not valid.
+				Value number `json:"value"`
+			} `json:"table"`
+		} `json:"pages"`
+	} `json:"ata_device_statistics"`
 
 	GrownDefects   number `json:"scsi_grown_defect_list"`
 	Endurance      number `json:"scsi_percentage_used_endurance_indicator"`
@@ -139,14 +166,14 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	// Some versions print stray text before or after the JSON.
 	start := bytes.IndexByte(text, '{')
 	if start < 0 {
-		return nil, errors.New("there is no JSON in it; it should be the output of smartctl --json, version 7.0 or later")
+		return nil, errNoJSON
 	}
 	var out smartctlOutput
 	if err := json.NewDecoder(bytes.NewReader(text[start:])).Decode(&out); err != nil {
 		return nil, fmt.Errorf("it is not the output of smartctl --json: %s", clip(err.Error()))
 	}
 	r := &fact.Report{
-		Model: clip(cmp.Or(out.Model, out.SCSIModel)), Serial: clip(out.Serial),
+		Model: clip(cmp.Or(out.Model, out.SCSIModel)), Serial: clip(out.Serial), Firmware: clip(cmp.Or(out.Firmware, out.SCSIRevision)),
 		Size:        int64(min(cmp.Or(out.Capacity.Bytes.value, out.NVMeCapacity.value), math.MaxInt64)),
 		Temperature: celsius(out.Temperature.Current.gauge().Value), TemperatureLimit: celsius(out.Temperature.Trip.gauge().Value),
 	}
@@ -156,6 +183,12 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	out.takeATA(r)
 	out.takeSCSI(r)
 	out.takeNVMe(r)
+	if out.EnduranceUsed.Percent.known {
+		takeWear(r, out.EnduranceUsed.Percent.gauge().Value)
+	}
+	if out.PowerOn.Hours.known {
+		r.PowerOnHours = hours(out.PowerOn.Hours.value)
+	}
 	switch {
 	case r.Verdict != fact.NoVerdict || r.NVMe || len(r.Counters) > 0 || len(out.Attributes.Table) > 0:
 		return r, nil
@@ -164,12 +197,6 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	default:
 		return r, out.whyEmpty()
 	}
-}
-
-// clip bounds text that a drive or a file chose.
-func clip(text string) string {
-	const most = 200
-	return discovery.Printable(text[:min(len(text), most)])
 }
 
 func (out *smartctlOutput) whyEmpty() error {
@@ -193,6 +220,12 @@ func (out *smartctlOutput) whyEmpty() error {
 }
 
 func (out *smartctlOutput) takeNVMe(r *fact.Report) {
+	var tests []selfTest
+	for _, t := range out.NVMeSelfTests.Table {
+		tests = append(tests, nvmeSelfTest(t.Code.Value.byte(), t.Result.Value.byte(), t.Hours.value))
+	}
+	r.SelfTest = cmp.Or(latestFailure(tests), r.SelfTest)
+
 	log := out.NVMe
 	if log == nil {
 		if warning := out.Status.NVMe.Value; warning.known {
@@ -207,6 +240,7 @@ func (out *smartctlOutput) takeNVMe(r *fact.Report) {
 	r.NVMe, r.Rotational, r.Warning = true, false, log.Warning.byte()
 	r.Wear, r.Spare, r.SpareThreshold = log.Used.gauge(), log.Spare.gauge(), log.SpareThreshold.gauge()
 	r.Temperature = cmp.Or(r.Temperature, celsius(log.Temperature.gauge().Value))
+	r.BytesWritten = inBytes(log.Written.value, nvmeDataUnit)
 	if log.MediaErrors.known {
 		r.Count(fact.Uncorrectable, log.MediaErrors.value)
 	}
@@ -235,13 +269,21 @@ func (out *smartctlOutput) takeATA(r *fact.Report) {
 	takeAttributes(r, attributes)
 	r.Temperature = cmp.Or(reported, r.Temperature)
 
+	for _, page := range out.Statistics.Pages {
+		for _, entry := range page.Table {
+			if entry.Value.known {
+				takeStatistic(r, statistic{page.Number.value, entry.Offset.value}, entry.Value.value, max(out.Block.value, ataSector))
+			}
+		}
+	}
+
 	log := out.SelfTests.Extended
 	if len(log.Table) == 0 {
 		log = out.SelfTests.Standard
 	}
 	var tests []selfTest
 	for _, t := range log.Table {
-		tests = append(tests, selfTest{kind: t.Type.Value.byte(), status: t.Status.Value.byte(), hours: int(min(t.Hours.value, math.MaxInt32))})
+		tests = append(tests, ataSelfTest(t.Type.Value.byte(), t.Status.Value.byte(), t.Hours.value))
 	}
 	r.SelfTest = latestFailure(tests)
 }
@@ -265,6 +307,6 @@ func (out *smartctlOutput) takeSCSI(r *fact.Report) {
 		r.Wear = out.Endurance.gauge()
 	}
 	if t := out.SCSISelfTest; t.Result.Value.known {
-		r.SelfTest = latestSCSIFailure([]scsiSelfTest{{t.Code.Value.byte(), t.Result.Value.byte(), int(min(t.Time.Hours.value, math.MaxInt32))}})
+		r.SelfTest = latestFailure([]selfTest{scsiSelfTest(t.Code.Value.byte(), t.Result.Value.byte(), t.Time.Hours.value)})
 	}
 }

@@ -1,8 +1,10 @@
 package drive
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,16 @@ import (
 )
 
 var smartctlSamples = map[string]*fact.Report{
+	`{"firmware_version":"F1","power_on_time":{"hours":77},"nvme_smart_health_information_log":{"critical_warning":0,"data_units_written":2},
+	"nvme_self_test_log":{"table":[{"self_test_code":{"value":1},"self_test_result":{"value":0}},
+	{"self_test_code":{"value":2},"self_test_result":{"value":5},"power_on_hours":70}]}}`: {
+		NVMe: true, Firmware: "F1", PowerOnHours: known(77), BytesWritten: 1_024_000, SelfTest: "fatal error, at 70 power-on hours",
+	},
+	`{"smart_status":{"passed":true},"logical_block_size":4096,"ata_device_statistics":{"pages":[
+	{"number":1,"table":[{"offset":8,"value":13},{"offset":16},{"offset":24,"value":3}]},{"number":7,"table":[{"offset":8,"value":41}]}]}}`: {
+		Verdict: fact.Passed, Wear: known(41), BytesWritten: 3 * 4096,
+	},
+	`{"smart_status":{"passed":true},"endurance_used":{"current_percent":112}}`: {Verdict: fact.Passed, Wear: known(112)},
 	`stray text {"model_name":"A\u001b[2J","rotation_rate":0,"smart_status":{"passed":true},"ata_smart_attributes":{"table":[
 	{"id":177,"name":"Wear_Leveling_Count","value":7,"thresh":5,"when_failed":"","flags":{"prefailure":true}},
 	{"id":188,"name":"Command_Timeout","value":0,"thresh":9,"when_failed":"","raw":{"value":17180131332}},
@@ -76,5 +88,8 @@ func FuzzSmartctl(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		r, err := DecodeSmartctl(text)
 		checkSane(t, r, err)
+		if reports, err := SplitSmartctl(text); (err == nil) != (len(reports) > 0) || slices.ContainsFunc(reports, func(r []byte) bool { return !json.Valid(r) }) {
+			t.Errorf("it splits into %q, %v", reports, err)
+		}
 	})
 }

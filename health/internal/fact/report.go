@@ -68,6 +68,8 @@ type Report struct {
 	Model, Serial    string
 	Size             int64
 	Rotational, NVMe bool
+	// Firmware is empty for SCSI, where the kernel has it whole.
+	Firmware string
 
 	// Verdict is for ATA and SCSI. NVMe has Warning in its place.
 	Verdict Verdict
@@ -85,6 +87,9 @@ type Report struct {
 	// Temperature and TemperatureLimit are in Celsius, the others in percent.
 	Temperature, TemperatureLimit Gauge
 	Wear, Spare, SpareThreshold   Gauge
+	PowerOnHours                  Gauge
+	// BytesWritten is what hosts have written in the drive's life, or 0 if it does not tell.
+	BytesWritten int64
 }
 
 // Count adds to a counter.
