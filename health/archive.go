@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 // archive keeps the records' histories in the Store.
@@ -40,6 +42,7 @@ func (a *archive) load(r *record) {
 	for i := range r.history.Faults {
 		r.history.Faults[i].Seen = time.Now()
 	}
+	r.pace = policy.ResumePace(h.Faults, a.reg.cfg.Thresholds.SlowFor)
 	a.reg.spread(r)
 	a.reg.cap.admit()
 }

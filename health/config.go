@@ -117,6 +117,7 @@ func (c Config) Validate() error {
 		atLeast("thresholds.pending", t.Pending, 0),
 		between("thresholds.wearPercent", t.WearPercent, 0, 255),
 		between("thresholds.temperature", t.Temperature, 0, 150),
+		atLeast("thresholds.slowFor", t.SlowFor, 0),
 		atLeast("patrol.startDelay", p.StartDelay, 0),
 		atLeast("patrol.period", p.Period, 0),
 		atLeast("patrol.rate", p.Rate, minPatrolRate),

@@ -20,6 +20,8 @@ type Store interface {
 type History struct {
 	// Faults holds the findings that stand.
 	Faults []Fault `json:"faults,omitempty"`
+	// Ended holds the latest of those that no longer do.
+	Ended []EndedFault `json:"ended,omitempty"`
 	// Baselines is keyed by counter.
 	Baselines map[string]Baseline `json:"baselines,omitempty"`
 	// PredictedSince is when the cap let predictions fail this disk.
@@ -40,6 +42,8 @@ type (
 	Evidence = policy.Evidence
 	// Fault is a Reason with its Evidence, and the time Since it has stood.
 	Fault = policy.Fault
+	// EndedFault is a Reason that stood from Since to Until, so many Times.
+	EndedFault = policy.EndedFault
 	// Baseline is the value of a counter that growth is measured from.
 	Baseline = policy.Baseline
 	// WearSample is the share of rated endurance that was used at one time.
@@ -75,17 +79,17 @@ type PatrolPosition struct {
 
 // past gives the part of the history that the policy reads and writes.
 func (h History) past() policy.Past {
-	return policy.Past{Faults: h.Faults, Baselines: h.Baselines, Wear: h.Wear}
+	return policy.Past{Faults: h.Faults, Ended: h.Ended, Baselines: h.Baselines, Wear: h.Wear}
 }
 
 func (h History) with(p policy.Past) History {
-	h.Faults, h.Baselines, h.Wear = p.Faults, p.Baselines, p.Wear
+	h.Faults, h.Ended, h.Baselines, h.Wear = p.Faults, p.Ended, p.Baselines, p.Wear
 	return h
 }
 
 func (h History) clone() History {
 	h.Faults, h.Baselines = slices.Clone(h.Faults), maps.Clone(h.Baselines)
-	h.Kernel, h.Wear = slices.Clone(h.Kernel), slices.Clone(h.Wear)
+	h.Ended, h.Kernel, h.Wear = slices.Clone(h.Ended), slices.Clone(h.Kernel), slices.Clone(h.Wear)
 	return h
 }
 
@@ -104,7 +108,7 @@ func (h History) differsMaterially(o History) bool {
 		return a == b
 	}
 	return !slices.EqualFunc(h.Faults, o.Faults, sameFault) || !slices.EqualFunc(h.Kernel, o.Kernel, sameAttachment) ||
-		!maps.Equal(h.Baselines, o.Baselines) || !slices.Equal(h.Wear, o.Wear) ||
+		!maps.Equal(h.Baselines, o.Baselines) || !slices.Equal(h.Wear, o.Wear) || !slices.Equal(h.Ended, o.Ended) ||
 		!h.PredictedSince.Equal(o.PredictedSince) || h.Suspect != o.Suspect ||
 		!h.Patrol.Finished.Equal(o.Patrol.Finished) || h.Patrol.Offset/patrolSaveStep != o.Patrol.Offset/patrolSaveStep
 }

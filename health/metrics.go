@@ -32,6 +32,13 @@ var (
 	wearOutDesc      = describe("wear_out_days", "Days until the rated endurance is used, at the recent pace.")
 	kernelDesc       = describe("kernel_errors_total", "IO errors of the disk in the kernel log, which is rate-limited.")
 	ioerrDesc        = describe("ioerr_total", "The SCSI layer's ioerr_cnt. SMART polling raises it, so it is no sign of failure.")
+	firmwareDesc     = describe("firmware_info", "Always 1, for the disk and for each member of a hardware RAID volume.", "member", "model", "firmware")
+	powerOnDesc      = describe("power_on_seconds", "The drive's own count of its time under power, in whole hours.", "member")
+	requestsDesc     = describe("io_requests_total", "Completed reads or writes.", "operation")
+	bytesDesc        = describe("io_bytes_total", "The bytes of those requests.", "operation")
+	latencyDesc      = describe("io_latency_seconds_total", "The sum of their latencies, time in the kernel's queue included.", "operation")
+	depthDesc        = describe("queue_depth", "The mean number of reads and writes in flight, over the latest interval.")
+	probeLatencyDesc = describe("probe_latency_seconds", "How long the latest read probe that succeeded took.")
 	patrolDesc       = describe("patrol_position_bytes", "Where the patrol's current pass has come to.")
 	patrolFinishDesc = describe("patrol_finished_timestamp_seconds", "When the patrol last finished a pass.")
 )
@@ -41,6 +48,7 @@ func (*Monitor) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		infoDesc, healthDesc, reasonDesc, probeAgeDesc, smartDesc, standbyDesc, temperatureDesc, wearDesc, spareDesc,
 		warningDesc, mediaDesc, linkDesc, wearOutDesc, kernelDesc, ioerrDesc, patrolDesc, patrolFinishDesc,
+		firmwareDesc, powerOnDesc, requestsDesc, bytesDesc, latencyDesc, depthDesc, probeLatencyDesc,
 	} {
 		out <- desc
 	}
@@ -130,6 +138,10 @@ func (r *record) metrics(now time.Time) []prometheus.Metric {
 			s.gauge(probeAgeDesc, now.Sub(cmp.Or(r.goodSMART, r.born)).Seconds(), "smart")
 		}
 	}
+	if firmware := r.firmware(); firmware != "" {
+		s.gauge(firmwareDesc, 1, "", r.id.Model, firmware)
+	}
+	s.addTraffic(r.meter)
 	for _, m := range r.smart.Members {
 		if m.Report != nil {
 			s.addReport(strings.TrimPrefix(m.Scope, policy.MemberScope), m.Report)
@@ -153,7 +165,28 @@ func (r *record) metrics(now time.Time) []prometheus.Metric {
 	return s.metrics
 }
 
+func (s *series) addTraffic(m meter) {
+	if m.probe > 0 {
+		s.gauge(probeLatencyDesc, m.probe.Seconds())
+	}
+	if m.total.Completed() == 0 {
+		return // the kernel keeps no diskstats for it, or it has not been probed twice
+	}
+	s.gauge(depthDesc, m.depth)
+	for operation, r := range map[string]fact.Requests{"read": m.total.Reads, "write": m.total.Writes} {
+		s.add(requestsDesc, prometheus.CounterValue, float64(r.Count), operation)
+		s.add(bytesDesc, prometheus.CounterValue, float64(r.Bytes), operation)
+		s.add(latencyDesc, prometheus.CounterValue, r.Time.Seconds(), operation)
+	}
+}
+
 func (s *series) addReport(member string, r *fact.Report) {
+	if member != "" && r.Firmware != "" {
+		s.gauge(firmwareDesc, 1, member, r.Model, r.Firmware)
+	}
+	if r.PowerOnHours.Known {
+		s.gauge(powerOnDesc, float64(r.PowerOnHours.Value)*time.Hour.Seconds(), member)
+	}
 	if r.Temperature.Known {
 		s.gauge(temperatureDesc, float64(r.Temperature.Value), member)
 	}

@@ -43,13 +43,7 @@ diskwarden_disk_media_errors{DISK,kind="uncorrectable",member=""} 7
 # TYPE diskwarden_disk_wear_ratio gauge
 diskwarden_disk_wear_ratio{DISK,member=""} 0.25
 `, "DISK", `disk="serial:Fixture/A/0"`)
-		var names []string
-		for line := range strings.Lines(want) {
-			if strings.HasPrefix(line, "# TYPE") {
-				names = append(names, strings.Fields(line)[2])
-			}
-		}
-		must(t, testutil.CollectAndCompare(n.Monitor, strings.NewReader(want), names...))
+		wantMetrics(t, n.Monitor, want)
 		if problems, err := testutil.CollectAndLint(n.Monitor); err != nil || len(problems) > 0 {
 			t.Errorf("lint: %v, %v", problems, err)
 		}
@@ -61,4 +55,16 @@ diskwarden_disk_wear_ratio{DISK,member=""} 0.25
 		n.LostAs("sda", n.volumeOn("sda").Identity)
 		must(t, testutil.CollectAndCompare(n.Monitor, strings.NewReader(want[:strings.Index(want, "# HELP diskwarden_disk_info")]), "diskwarden_disk_health"))
 	})
+}
+
+// wantMetrics compares those metrics that want names.
+func wantMetrics(t *testing.T, m *Monitor, want string) {
+	t.Helper()
+	var names []string
+	for line := range strings.Lines(want) {
+		if strings.HasPrefix(line, "# TYPE") {
+			names = append(names, strings.Fields(line)[2])
+		}
+	}
+	must(t, testutil.CollectAndCompare(m, strings.NewReader(want), names...))
 }

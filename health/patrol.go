@@ -26,12 +26,13 @@ type patrol struct {
 }
 
 // may holds while no tenant has any part of the disk, and it is awake
-// and not known to be bad.
+// and not known to be bad. A slow disk is left alone, or it could never show
+// that it has recovered.
 func (p *patrol) may(t *target) bool {
 	cfg, f := p.reg.cfg.Patrol, t.facts
 	return cfg.Enabled && t.isDisk() && t.view.probed && t.uses[Idle] > 0 && t.uses[Idle] == len(t.users) &&
 		time.Since(t.idleSince) >= cfg.StartDelay && time.Since(t.record.history.Patrol.Finished) >= cfg.Period &&
-		!f.Standby && !f.Status.Passive && f.ReadErr == nil && t.suspect == (discovery.Extent{}) &&
+		!f.Standby && !t.record.pace.Slow() && !f.Status.Passive && f.ReadErr == nil && t.suspect == (discovery.Extent{}) &&
 		!slices.ContainsFunc(t.view.faults, policy.Disables)
 }
 
@@ -142,6 +143,7 @@ func (p *patrol) nextChunk(t *target, extents []discovery.Extent) (discovery.Ext
 func (p *patrol) passChunk(t *target, chunk discovery.Extent, err error) bool {
 	p.reg.mu.Lock()
 	defer p.reg.mu.Unlock()
+	t.record.meter.excused = true
 	var failed *fact.ReadError
 	if errors.As(err, &failed) {
 		p.suspect(t, extentOf(failed))

@@ -68,6 +68,8 @@ type sighting struct {
 	kernel       policy.KernelNews
 	kernelErrors int64
 	position     KernelPosition
+	// traffic is what a disk has completed since the last round.
+	traffic fact.Traffic
 }
 
 func (pr *prober) device(ctx context.Context, p plan, state *probeState) sighting {
@@ -97,7 +99,10 @@ func (pr *prober) device(ctx context.Context, p plan, state *probeState) sightin
 		pr.read(ctx, &seen, state)
 	}
 	if d.Kind == discovery.KindDisk {
-		state.traffic = pr.sysfs.Traffic(d)
+		last := state.traffic
+		if state.traffic = pr.sysfs.Traffic(d); last != (fact.Traffic{}) {
+			seen.traffic = state.traffic.Since(last)
+		}
 		pr.kernelLog(p, &seen, state)
 	}
 	// Bad news counts only if the name meant this disk throughout.

@@ -28,6 +28,12 @@ type record struct {
 	// backoff is how long a disk that has shown no SMART is left alone.
 	backoff time.Duration
 
+	// kernelFirmware is the revision that sysfs shows.
+	kernelFirmware string
+
+	meter meter
+	pace  policy.Pace
+
 	born, goodRead, goodSMART time.Time
 	ioErrors                  int64
 	counted                   bool

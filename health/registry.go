@@ -102,7 +102,7 @@ func (reg *registry) target(key targetKey, d *discovery.BlockDevice) *target {
 	r := reg.recordOf(d.Disk, d.Kind == discovery.KindDisk)
 	t := &target{key: key, device: d, record: r, users: map[*volume]struct{}{}, facts: policy.Facts{Scope: key.scope}}
 	if t.isDisk() {
-		t.facts.SMART = &r.smart
+		t.facts.SMART, t.facts.Pace = &r.smart, &r.pace
 		r.id, r.name = d.Disk, d.Name
 		if r.smart.Unsupported() {
 			r.asked = time.Time{} // it may have moved to a controller that passes the commands on

@@ -172,6 +172,9 @@ func (s *scheduler) report(t *target, p plan, seen sighting) bool {
 		s.reg.retire([]*target{t})
 		return false
 	}
+	if t.isDisk() {
+		t.measure(p, seen, now)
+	}
 	f.Gone, f.Hung, f.Stalled, f.Standby = seen.gone, seen.suspended, seen.stalled, seen.standby
 	f.Status, f.Kernel, f.Filesystem = seen.status, seen.kernel, seen.filesystem
 	// With no reads, an old error would be taken for news in every round.

@@ -32,6 +32,7 @@ func (s *scheduler) keepSweeping(ctx context.Context) {
 			ticker.Reset(s.reg.config().Interval)
 		case <-ticker.C:
 		}
+		comparePaces(s.reg)
 		s.reg.mu.Lock()
 		// Disks go first, so that one in standby is known before a layer on it is read.
 		var disks, layers []*target

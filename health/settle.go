@@ -21,6 +21,15 @@ func (reg *registry) settle(t *target) {
 	reg.spread(r)
 }
 
+// settleDisk follows news of the disk as a whole, on each of its paths.
+func (reg *registry) settleDisk(r *record) {
+	for _, path := range r.targets {
+		if path.isDisk() && path.answered {
+			reg.settle(path)
+		}
+	}
+}
+
 // spread follows a change of a record's history.
 func (reg *registry) spread(r *record) {
 	reg.cap.weigh(r)

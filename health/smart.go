@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery/kernel"
+	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/drive"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
@@ -61,6 +62,7 @@ func (p *smartPoller) ask(ctx context.Context, t *target, seen sighting) {
 		})
 	}
 	members := call.Wait()
+	firmware := blockdev.Firmware(seen.attachment.Device)
 	held := seen.attachment.Holds()
 
 	p.reg.mu.Lock()
@@ -73,7 +75,7 @@ func (p *smartPoller) ask(ctx context.Context, t *target, seen sighting) {
 	if t.began.IsZero() {
 		t.probe.timeouts = -1 // commands that a drive lacks can raise iotmo_cnt
 	}
-	r.smart.Redundancy = rule.Redundancy
+	r.smart.Redundancy, r.kernelFirmware = rule.Redundancy, firmware
 	p.take(t, members)
 }
 
@@ -130,9 +132,5 @@ func (p *smartPoller) take(t *target, members []policy.Member) {
 	} else {
 		r.backoff = 0
 	}
-	for _, path := range r.targets {
-		if path.isDisk() && path.answered {
-			p.reg.settle(path)
-		}
-	}
+	p.reg.settleDisk(r)
 }

@@ -58,6 +58,7 @@ const (
 	ReasonIOErrors           = policy.ReasonIOErrors
 	ReasonTimeouts           = policy.ReasonTimeouts
 	ReasonStalled            = policy.ReasonStalled
+	ReasonSlow               = policy.ReasonSlow
 	ReasonOffline            = policy.ReasonOffline
 	ReasonPathLost           = policy.ReasonPathLost
 	ReasonArrayDegraded      = policy.ReasonArrayDegraded

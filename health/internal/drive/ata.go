@@ -140,7 +140,7 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 	case r.Verdict == fact.NoVerdict && !slices.ContainsFunc(attributes, func(a fact.Attribute) bool { return a.Threshold > 0 }):
 		r.Gap = "the drive gives neither a verdict nor thresholds to judge its attributes by"
 	}
-	takeAttributes(r, attributes)
+	TakeAttributes(r, attributes)
 	if hasSelfTests := word(extended)&2 != 0; hasSelfTests {
 		if log, err := smartPage(t, smartReadLog, smartSelfTestLog); err == nil {
 			r.SelfTest = decodeSelfTests(log)

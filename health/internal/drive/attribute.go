@@ -38,7 +38,8 @@ func tripped(a fact.Attribute) bool {
 	return a.Threshold != 0 && a.Threshold < 0xfe && a.Current <= a.Threshold
 }
 
-func takeAttributes(r *fact.Report, attributes []fact.Attribute) {
+// TakeAttributes puts what ATA attributes say into a report, with vendor packing undone.
+func TakeAttributes(r *fact.Report, attributes []fact.Attribute) {
 	var seen [256]bool
 	for _, a := range attributes {
 		if seen[a.ID] {

@@ -267,7 +267,7 @@ func TestAttributesAreCountedByTheirNames(t *testing.T) {
 	} {
 		for name, counted := range names {
 			var r fact.Report
-			if takeAttributes(&r, []fact.Attribute{{ID: id, Name: name, Raw: 9}}); (r.Counters[counterAttributes[id].counter] == 9) != counted {
+			if TakeAttributes(&r, []fact.Attribute{{ID: id, Name: name, Raw: 9}}); (r.Counters[counterAttributes[id].counter] == 9) != counted {
 				t.Errorf("attribute %d named %s gave %v", id, name, r.Counters)
 			}
 		}

@@ -266,7 +266,7 @@ func (out *smartctlOutput) takeATA(r *fact.Report) {
 		})
 	}
 	reported := r.Temperature
-	takeAttributes(r, attributes)
+	TakeAttributes(r, attributes)
 	r.Temperature = cmp.Or(reported, r.Temperature)
 
 	for _, page := range out.Statistics.Pages {

@@ -31,3 +31,14 @@ func (t Traffic) Completed() int64 { return t.Reads.Count + t.Writes.Count + t.O
 func (t Traffic) Plus(o Traffic) Traffic {
 	return Traffic{Reads: t.Reads.Plus(o.Reads), Writes: t.Writes.Plus(o.Writes), Others: t.Others + o.Others, Busy: t.Busy + o.Busy, InFlight: t.InFlight + o.InFlight}
 }
+
+// Since gives the traffic after an earlier line. It is empty if a counter has
+// gone back, as the times do when they pass 32 bits.
+func (t Traffic) Since(earlier Traffic) Traffic {
+	negated := func(r Requests) Requests { return Requests{Count: -r.Count, Bytes: -r.Bytes, Time: -r.Time} }
+	d := t.Plus(Traffic{Reads: negated(earlier.Reads), Writes: negated(earlier.Writes), Others: -earlier.Others, Busy: -earlier.Busy, InFlight: -t.InFlight})
+	if min(d.Reads.Count, d.Reads.Bytes, d.Writes.Count, d.Writes.Bytes, d.Others) < 0 || min(d.Reads.Time, d.Writes.Time, d.Busy) < 0 {
+		return Traffic{}
+	}
+	return d
+}

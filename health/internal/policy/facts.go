@@ -22,8 +22,9 @@ type Facts struct {
 	Status     fact.Status
 	Kernel     KernelNews
 	Filesystem fact.Filesystem
-	// SMART is nil for a layer or a filesystem.
+	// SMART and Pace are nil for a layer or a filesystem.
 	SMART *SMART
+	Pace  *Pace
 }
 
 // KernelNews is what the kernel has reported since the last judgement.

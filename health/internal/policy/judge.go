@@ -32,10 +32,12 @@ func Judge(f Facts, h Past, cfg Limits, now time.Time) (Past, []Fault) {
 	j.judgeLayer(f)
 	j.judgeKernel(f)
 	j.judgeFilesystem(f)
+	j.judgePace(f)
 	if f.SMART != nil {
 		j.judgeSMART(f)
 	}
 	j.remember(f)
+	j.past.noteEnded(h.Faults, now)
 	return j.past, j.notes
 }
 
@@ -116,6 +118,7 @@ func Pardon(f Facts, h Past, cfg Limits, now time.Time) Past {
 			next.Faults[i].Since = h.Faults[old].Since
 		}
 	}
+	next.noteEnded(h.Faults, now)
 	return next
 }
 
@@ -123,10 +126,11 @@ func Pardon(f Facts, h Past, cfg Limits, now time.Time) Past {
 // now, without waiting for the quiet period.
 func Reprieve(f Facts, h Past, cfg Limits, now time.Time) Past {
 	afresh, _ := Judge(f, Past{}, cfg, now)
-	h = h.clone()
-	h.Faults = slices.DeleteFunc(h.Faults, func(old Fault) bool {
+	next := h.clone()
+	next.Faults = slices.DeleteFunc(next.Faults, func(old Fault) bool {
 		holds := slices.ContainsFunc(afresh.Faults, func(n Fault) bool { return n.Code == old.Code })
 		return f.owns(old) && !holds && (old.Evidence == Transient || old.Code == ReasonMediumError)
 	})
-	return h
+	next.noteEnded(h.Faults, now)
+	return next
 }

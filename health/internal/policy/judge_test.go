@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -175,4 +176,23 @@ func wantVerdict(t *testing.T, v Verdict, state State, codes ...ReasonCode) Verd
 		t.Fatalf("got %+v, want %s for %v", v, state, codes)
 	}
 	return v
+}
+
+func TestEndedFaultsAreKeptOnceAndFailuresLongest(t *testing.T) {
+	var p Past
+	now := epoch
+	episode := func(f Facts) {
+		p, _ = Judge(f, p, defaults, now)
+		now = now.Add(time.Hour)
+		p, _ = Judge(Facts{Scope: f.Scope}, p, defaults, now)
+	}
+	episode(Facts{Hung: true})
+	episode(Facts{Hung: true})
+	for i := range 2 * maxEnded {
+		episode(Facts{Scope: fmt.Sprint("path:", i), Stalled: true})
+	}
+	want := EndedFault{Reason: Reason{ReasonHung, Failed, "a probe got no answer within 20s"}, Since: epoch, Until: epoch.Add(2 * time.Hour), Times: 2}
+	if len(p.Faults) != 0 || len(p.Ended) != maxEnded || p.Ended[0] != want {
+		t.Errorf("got %+v", p)
+	}
 }

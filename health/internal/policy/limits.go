@@ -32,6 +32,9 @@ type Thresholds struct {
 	WearPercent int `json:"wearPercent"`
 	// Temperature, in Celsius, applies beside the drive's own limit.
 	Temperature int `json:"temperature"`
+
+	// SlowFor is how long a disk must be far slower than its like to be Degraded.
+	SlowFor time.Duration `json:"slowFor"`
 }
 
 const day = 24 * time.Hour
@@ -41,6 +44,6 @@ func DefaultThresholds() Thresholds {
 	return Thresholds{
 		IOErrors: 3, GrowthWindow: 30 * day,
 		ReallocatedGrowth: 17, PendingGrowth: 2, UncorrectableGrowth: 1, LinkErrorGrowth: 10,
-		Reallocated: 1000, Pending: 100, WearPercent: ratedLife,
+		Reallocated: 1000, Pending: 100, WearPercent: ratedLife, SlowFor: 10 * time.Minute,
 	}
 }

@@ -10,13 +10,15 @@ import (
 type Past struct {
 	// Faults holds the findings that stand.
 	Faults []Fault
+	// Ended holds those that no longer do, oldest first.
+	Ended []EndedFault
 	// Baselines is keyed by counter.
 	Baselines map[string]Baseline
 	Wear      []WearSample
 }
 
 func (p Past) clone() Past {
-	return Past{Faults: slices.Clone(p.Faults), Baselines: maps.Clone(p.Baselines), Wear: slices.Clone(p.Wear)}
+	return Past{Faults: slices.Clone(p.Faults), Ended: slices.Clone(p.Ended), Baselines: maps.Clone(p.Baselines), Wear: slices.Clone(p.Wear)}
 }
 
 // Evidence is what a fault rests on, which decides how it ends.
@@ -49,6 +51,44 @@ type Fault struct {
 	// Seen is when the cause last held. It is not stored: a restart begins the
 	// quiet period again.
 	Seen time.Time `json:"-"`
+}
+
+// EndedFault is a fault that passed, or that an admin accepted. One that came back
+// is there once, with its latest text.
+type EndedFault struct {
+	Reason
+	Scope   string `json:"scope,omitempty"`
+	Subject string `json:"subject,omitempty"`
+	// Since is when it first began, and Until when it last ended.
+	Since time.Time `json:"since"`
+	Until time.Time `json:"until"`
+	Times int       `json:"times"`
+}
+
+// maxEnded bounds what is kept, in the ledger and on each PV of the disk.
+const maxEnded = 8
+
+// noteEnded records those of the earlier faults that no longer stand.
+func (p *Past) noteEnded(earlier []Fault, now time.Time) {
+	for _, f := range earlier {
+		if slices.ContainsFunc(p.Faults, f.sameCause) {
+			continue
+		}
+		ended := EndedFault{Reason: f.Reason, Scope: f.Scope, Subject: f.Subject, Since: f.Since, Until: Stamp(now), Times: 1}
+		drop := slices.IndexFunc(p.Ended, func(e EndedFault) bool {
+			return e.Code == f.Code && e.State == f.State && e.Scope == f.Scope && e.Subject == f.Subject
+		})
+		if drop >= 0 {
+			ended.Since, ended.Times = p.Ended[drop].Since, p.Ended[drop].Times+1
+		} else if len(p.Ended) >= maxEnded {
+			// A warning makes room before a failure does.
+			drop = max(0, slices.IndexFunc(p.Ended, func(e EndedFault) bool { return e.State != Failed }))
+		}
+		if drop >= 0 {
+			p.Ended = slices.Delete(p.Ended, drop, drop+1)
+		}
+		p.Ended = append(p.Ended, ended)
+	}
 }
 
 // Baseline is the value of a counter that growth is measured from.

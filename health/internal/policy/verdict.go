@@ -59,6 +59,7 @@ const (
 	ReasonIOErrors           ReasonCode = "IOErrors"
 	ReasonTimeouts           ReasonCode = "Timeouts"
 	ReasonStalled            ReasonCode = "Stalled"
+	ReasonSlow               ReasonCode = "Slow"
 	ReasonOffline            ReasonCode = "Offline"
 	ReasonPathLost           ReasonCode = "PathLost"
 	ReasonArrayDegraded      ReasonCode = "ArrayDegraded"

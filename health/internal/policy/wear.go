@@ -1,6 +1,9 @@
 package policy
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // maxWearSamples makes the trend follow the last few percent of wear.
 const maxWearSamples = 8
@@ -38,4 +41,18 @@ func DaysToWearOut(trend []WearSample, now time.Time) (days float64, ok bool) {
 	waited := inDays(now.Sub(last.At))
 	perPercent := max(inDays(last.At.Sub(first.At))/float64(last.Percent-first.Percent), waited)
 	return perPercent*float64(ratedLife-last.Percent) - waited, true
+}
+
+// WearsOut is DaysToWearOut as a date. For a drive that is worn out, it is when the
+// earliest sample that is kept showed that. A date over a century away is unknown.
+func WearsOut(trend []WearSample, now time.Time) (time.Time, bool) {
+	const century = 100 * 365
+	if i := slices.IndexFunc(trend, func(s WearSample) bool { return s.Percent >= ratedLife }); i >= 0 {
+		return trend[i].At, true
+	}
+	days, ok := DaysToWearOut(trend, now)
+	if !ok || days > century {
+		return time.Time{}, false
+	}
+	return Stamp(now.Add(time.Duration(days * float64(day)))), true
 }
