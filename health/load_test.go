@@ -69,21 +69,13 @@ func TestSlowDiskIsDegradedOverARestartAndClearsByItself(t *testing.T) {
 	})
 }
 
-func TestDiskIsNotBlamedForTheAgentsWorkOrForSleeping(t *testing.T) {
+func TestDiskIsNotBlamedForTheAgentsOwnWork(t *testing.T) {
 	for name, prepare := range map[string]func(*shelf){
 		"wiped": func(s *shelf) { s.Track("sda", s.volumeOn("sda"), Wiping) },
 		"patrolled": func(s *shelf) {
 			s.cfg.Patrol = PatrolConfig{Enabled: true, Rate: minPatrolRate, Parallel: 1}
 			s.Configure(s.cfg)
 			s.Track("sda", s.volumeOn("sda"), Idle)
-		},
-		"waking each time": func(s *shelf) {
-			for i := range 60 {
-				s.with("sda", func(s *script) { s.standby = i%2 == 0 })
-				s.work(interval, 20)
-			}
-			s.want("sda", Healthy)
-			s.with("sda", func(s *script) { s.standby = true })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,6 +87,18 @@ func TestDiskIsNotBlamedForTheAgentsWorkOrForSleeping(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDiskIsNotBlamedForWaking(t *testing.T) {
+	onShelf(t, func(_ *testing.T, s *shelf) {
+		s.reports("sda", hardDisk(nil))
+		s.start(Claimed, s.names...)
+		for i := range 60 {
+			s.with("sda", func(s *script) { s.standby = i%2 == 0 })
+			s.work(interval, 20)
+		}
+		s.want("sda", Healthy)
+	})
 }
 
 func TestTrafficIsExported(t *testing.T) {

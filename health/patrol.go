@@ -68,7 +68,7 @@ func (t *target) idleExtents() []discovery.Extent {
 // read goes on from the saved position. It passes no verdict: it hands a
 // chunk that fails or hangs to the read probe, and stops.
 func (p *patrol) read(ctx context.Context, t *target, a discovery.Attachment, extents []discovery.Extent) {
-	if blockdev.Zoned(a.Device) {
+	if a.Device.Zoned {
 		extents = nil
 	}
 	buffer := blockdev.Buffer{Limit: chunkSize}

@@ -38,8 +38,8 @@ type prober struct {
 
 // probeState is what one round leaves for the next.
 type probeState struct {
-	started, caughtUp, zoned bool
-	reads                    uint64
+	started, caughtUp bool
+	reads             uint64
 	// failing is set while reads fail. One attempt a round then does: the kernel
 	// logs ten errors in five seconds for all disks, and ours must not use them up.
 	failing bool
@@ -80,7 +80,7 @@ func (pr *prober) device(ctx context.Context, p plan, state *probeState) sightin
 	}
 	d := a.Device
 	if !state.started || a.Seq != p.attachment.Seq {
-		*state = probeState{started: true, zoned: blockdev.Zoned(d), seq: pr.kernelStart(a, p.position), timeouts: -1}
+		*state = probeState{started: true, seq: pr.kernelStart(a, p.position), timeouts: -1}
 	}
 	seen := sighting{attachment: a, status: pr.sysfs.Status(d), suspect: p.suspect}
 	seen.standby = seen.status.Asleep
@@ -129,7 +129,7 @@ func (pr *prober) read(ctx context.Context, seen *sighting, state *probeState) {
 	at, d := seen.suspect, seen.attachment.Device
 	// Steps of the golden ratio spread the reads evenly, past the drive's cache.
 	// A zoned disk refuses reads of what was never written.
-	if at == (discovery.Extent{}) && !state.zoned {
+	if at == (discovery.Extent{}) && !d.Zoned {
 		const goldenStep = 0x9e3779b97f4a7c15
 		offset, _ := bits.Mul64(state.reads*goldenStep, uint64(d.Size))
 		at.Start = int64(offset)

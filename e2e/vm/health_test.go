@@ -3,6 +3,7 @@
 package vm_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -99,6 +100,8 @@ smartctl: {path: /tmp/smartctl, disks: [{match: SATA0, types: [sat]}, {match: "s
 			t.Errorf("check through smartctl ended with %d: %+v", status, results)
 		}
 	})
+
+	t.Run("a throttled disk is slow, and a heavily loaded one is not", func(t *testing.T) { testSlowDisk(t, g) })
 
 	t.Run("a hang taints until it has passed, and harms no other disk", func(t *testing.T) {
 		r := newRig(t, g, quickProbes+"timeout: 5s\nquietPeriod: 2s\n")
@@ -208,6 +211,8 @@ type smartctlReport struct {
 	Model       string                    `json:"model_name"`
 	Product     string                    `json:"scsi_product"`
 	Serial      string                    `json:"serial_number"`
+	Firmware    string                    `json:"firmware_version"`
+	Revision    string                    `json:"scsi_revision"`
 	Capacity    struct{ Bytes int64 }     `json:"user_capacity"`
 	Status      struct{ Passed bool }     `json:"smart_status"`
 	Temperature struct{ Current float64 } `json:"temperature"`
@@ -242,8 +247,10 @@ func (r rig) compareWithSmartctl(metrics scrape, disks links) {
 			}
 		}
 		agree(report.Temperature.Current, "temperature_celsius")
+		agree(1, "firmware_info", fmt.Sprintf("firmware=%q", cmp.Or(report.Firmware, report.Revision)))
 		switch deviceType {
 		case "nvme":
+			agree(report.NVMe["power_on_hours"]*3600, "power_on_seconds")
 			agree(report.NVMe["critical_warning"], "critical_warning")
 			agree(report.NVMe["percentage_used"]/100, "wear_ratio")
 			agree(report.NVMe["available_spare"]/100, "spare_ratio")

@@ -105,6 +105,7 @@ func TestStacks(t *testing.T) {
 		r.sh("echo offline >%s/device/state", r.sys(paths[2]))
 		mapped.WaitTaint("DiskFailed")
 
+		r.Until("the traffic of the namespace's paths is counted", func() bool { return r.scrape().of(dual.Serial, "io_requests_total", `operation="read"`) > 0 })
 		r.sh("set -- %s/device/nvme[0-9]; echo 1 >$1/device/remove", r.sys(dual.Path()))
 		waitDegraded(native, "1 of 2 paths are left")
 		r.sh("echo 1 >/sys/bus/pci/rescan")

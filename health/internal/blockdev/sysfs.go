@@ -129,11 +129,6 @@ func readArray(device string) fact.Array {
 	return a
 }
 
-// Zoned reports whether the device may refuse to read what was never written.
-func Zoned(d *discovery.BlockDevice) bool {
-	return kernel.Attribute(d.SysDir, "queue/zoned") == "host-managed"
-}
-
 // Firmware is the revision that the kernel read when it found the disk. For SCSI
 // and SATA that is at most four characters.
 func Firmware(d *discovery.BlockDevice) string {

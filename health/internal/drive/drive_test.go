@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unsafe"
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
@@ -83,28 +82,7 @@ func wantFault(t *testing.T, got *fact.Report, err error, words string) {
 	}
 }
 
-func TestKernelStructuresHaveTheKernelsLayout(t *testing.T) {
-	var h sgHeader
-	if unsafe.Sizeof(uintptr(0)) == 8 && (unsafe.Sizeof(h) != 88 || unsafe.Offsetof(h.status) != 64 || unsafe.Offsetof(h.residue) != 72) {
-		t.Error("sg_io_hdr")
-	}
-}
-
-func TestEndOfASCSICommand(t *testing.T) {
-	data, senseData := []byte{1, 2, 3, 4}, []byte(fixedSense(3, 0x11, 0))
-	for _, h := range []sgHeader{{hostStatus: 3}, {status: 0x08}, {status: 0x02}} {
-		if _, err := h.reply(data, senseData); err == nil {
-			t.Errorf("%+v passed for success", h)
-		}
-	}
-	for residue, want := range map[int32]int{0: 4, 3: 1, 99: 0, -5: 4} {
-		if r, err := (&sgHeader{residue: residue}).reply(data, senseData); err != nil || len(r.data) != want {
-			t.Errorf("a residue of %d left %v, %v", residue, r.data, err)
-		}
-	}
-	if r, err := (&sgHeader{status: 2, senseWritten: 200}).reply(data, senseData); err != nil || r.sense.err() == nil {
-		t.Errorf("a medium error gave %+v, %v", r, err)
-	}
+func TestMissingCapabilityIsNamed(t *testing.T) {
 	if err := ioctlError(unix.EACCES, "CAP_SYS_ADMIN"); !strings.Contains(err.Error(), "CAP_SYS_ADMIN") {
 		t.Errorf("%v does not name the fix", err)
 	}

@@ -3,10 +3,10 @@ package drive
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/discovery/nvmeadmin"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
@@ -30,60 +30,12 @@ type reply struct {
 // descriptor is a transport over an open block device.
 type descriptor int
 
-const (
-	sgIO          = 0x2285
-	sgNoTransfer  = -1
-	sgFromDevice  = -3
-	sgTimeoutMS   = 60_000 // when it runs out the kernel resets the drive, so it is generous
-	sgDriverSense = 0x08
-
-	statusGood           = 0x00
-	statusCheckCondition = 0x02
-)
-
-// sgHeader is struct sg_io_hdr of scsi/sg.h.
-type sgHeader struct {
-	interfaceID, direction     int32
-	cdbLength, senseRoom       uint8
-	_                          uint16
-	dataLength                 uint32
-	data, cdb, sense           *byte
-	timeout, _                 uint32
-	_                          int32
-	_                          uintptr
-	status, _, _, senseWritten uint8
-	hostStatus, driverStatus   uint16
-	residue                    int32
-	_, _                       uint32
-}
-
 func (fd descriptor) scsi(cdb []byte, size int) (reply, error) {
-	data, senseData := make([]byte, size), make([]byte, 64)
-	h := sgHeader{
-		interfaceID: 'S', direction: sgNoTransfer, timeout: sgTimeoutMS,
-		cdbLength: uint8(len(cdb)), cdb: &cdb[0], senseRoom: uint8(len(senseData)), sense: &senseData[0],
+	data, senseData, err := kernel.SCSI(int(fd), cdb, size)
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = ioctlError(errno, "CAP_SYS_RAWIO")
 	}
-	if size > 0 {
-		h.direction, h.dataLength, h.data = sgFromDevice, uint32(size), &data[0]
-	}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), sgIO, uintptr(unsafe.Pointer(&h))); errno != 0 {
-		return reply{}, ioctlError(errno, "CAP_SYS_RAWIO")
-	}
-	return h.reply(data, senseData)
-}
-
-func (h *sgHeader) reply(data, senseData []byte) (reply, error) {
-	// Bits 0 and 7 of the status are reserved.
-	switch status := h.status & 0x7e; {
-	case h.hostStatus != 0:
-		return reply{}, fmt.Errorf("the host adapter failed the command with status 0x%02x", h.hostStatus)
-	case h.senseWritten > 0 && (status == statusCheckCondition || h.driverStatus&sgDriverSense != 0):
-		return reply{data: data, sense: senseData[:min(int(h.senseWritten), len(senseData))]}, nil
-	case status != statusGood:
-		return reply{}, fmt.Errorf("the command ended with SCSI status 0x%02x", status)
-	default:
-		return reply{data: data[:len(data)-min(max(int(h.residue), 0), len(data))]}, nil
-	}
+	return reply{data, senseData}, err
 }
 
 func (fd descriptor) nvmeLog(page uint8, size int) ([]byte, error) {
