@@ -26,18 +26,27 @@ func noCluster(err error) error {
 	return fmt.Errorf("cannot find the cluster; set --kubeconfig or KUBECONFIG: %w", err)
 }
 
-func newNodeCleanupCommand() *cobra.Command {
-	var o nodecleanup.Options
+func newControllerCommand() *cobra.Command {
+	o := nodecleanup.Options{Version: buildVersion()}
 	cmd := &cobra.Command{
-		Use: "node-cleanup", Short: "Run the controller for the PVs of deleted Nodes", Args: cobra.NoArgs,
-		Long: `Releases diskwarden's finalizer from the deleted PVs of Nodes that are gone.
+		Use: "controller", Aliases: []string{"node-cleanup"}, Args: cobra.NoArgs,
+		Short: "Run the controller for the PVs of deleted Nodes, and for self-healing",
+		Long: `Releases diskwarden's finalizer from the deleted PVs of Nodes that are gone, and
+leaves a DiskRecord of each.
 
 In the classes of --storageclass-names it also deletes such a Node's claims, its
-Available PVs, and its Released PVs with policy Delete. No disk is wiped.`,
+Available PVs, and its Released PVs with policy Delete.
+
+In the classes of --auto-replace-classes it moves a replica off a failed or missing
+disk, if its claim is annotated diskwarden.io/auto-replace=true: it sets the PV to
+Retain, evicts the pod and deletes the claim. No disk is wiped.`,
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&o.Classes, "storageclass-names", nil, "StorageClasses whose claims and PVs are deleted with their Node")
 	flags.DurationVar(&o.Delay, "pvc-deletion-delay", time.Minute, "how long a Node must stay gone before its claims or PVs are touched")
+	flags.StringSliceVar(&o.AutoReplace.Classes, "auto-replace-classes", nil, "StorageClasses in which replicas that have opted in are moved off broken disks")
+	flags.DurationVar(&o.AutoReplace.After, "auto-replace-after", 10*time.Minute, "how long a disk must be Failed or Missing, without a break, before its replica is moved")
+	flags.IntVar(&o.AutoReplace.MaxFailures, "auto-replace-max-failures", 2, "stand back when more disks than this have failed within an hour of each other")
 	flags.DurationVar(&o.Interval, "stale-pv-discovery-interval", 10*time.Second, "time between looks at the PVs")
 	flags.DurationVar(&o.Resync, "resync", 10*time.Minute, "resync period of the caches")
 	flags.IntVar(&o.Workers, "worker-threads", 10, "how many PVs are dealt with at once")

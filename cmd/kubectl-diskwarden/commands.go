@@ -130,7 +130,10 @@ func (c *cli) newCordon() *cobra.Command {
 }
 
 func (c *cli) newUncordon() *cobra.Command {
-	return c.cordonCommand(&plugin.Cordon{Lift: true}, "uncordon", "Offer cordoned volumes again")
+	r := &plugin.Cordon{Lift: true}
+	cmd := c.cordonCommand(r, "uncordon", "Offer cordoned volumes again")
+	cmd.Flags().BoolVar(&r.All, "all", false, "With --node alone, also lift the cordons that were not put on the whole node")
+	return cmd
 }
 
 func (c *cli) cordonCommand(r *plugin.Cordon, name, short string) *cobra.Command {

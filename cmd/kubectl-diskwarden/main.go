@@ -60,7 +60,7 @@ func newRoot() *cobra.Command {
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl diskwarden"},
 		Example: `  kubectl diskwarden list --attention
   kubectl diskwarden describe PV
-  kubectl diskwarden retire PV`,
+  kubectl diskwarden replace PV`,
 		Version: version, SilenceUsage: true, SilenceErrors: true,
 	}
 	flags := root.PersistentFlags()
@@ -72,7 +72,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		c.newList(), c.newDescribe(), c.newApprove(), c.newRetire(), c.newUnretire(),
 		c.newCordon(), c.newUncordon(), c.newLocate(), newCompletion(),
-		c.newPause(), c.newResume(), c.newRescue(),
+		c.newPause(), c.newResume(), c.newRescue(), c.newReplace(), c.newRecords(),
 	)
 	return root
 }

@@ -121,7 +121,7 @@ admissionPolicies:
   # Node: Exact, ShortName (up to the first dot) or Any.
   hostname: ShortName
 
-# Looks after the PVs of deleted Nodes.
+# The controller. It looks after the PVs of deleted Nodes, and carries out autoReplace.
 nodeCleanup:
   enabled: true
   # With no class it only releases diskwarden's finalizer from deleted PVs. In the
@@ -137,6 +137,20 @@ nodeCleanup:
   tolerations: []
   affinity: {}
   priorityClassName: ""
+
+# Self-healing. In the classes named here, the controller EVICTS the pod and DELETES
+# the claim of a replica whose disk has failed, if that claim is annotated
+# diskwarden.io/auto-replace: "true". The old volume keeps its data.
+autoReplace:
+  storageClassNames: []
+  # How long the disk must be Failed or Missing without a break.
+  after: 10m
+  # The controller stands back when more disks than this fail within an hour.
+  maxFailures: 2
+
+diskRecords:
+  # false if something else installs files/diskrecords.yaml. An uninstall keeps the CRD.
+  installCRD: true
 
 # For the Prometheus Operator: enable one of the two. Series get the labels node
 # and job="diskwarden", which the alerts and the dashboard need.

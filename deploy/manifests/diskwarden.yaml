@@ -55,6 +55,107 @@ provisioner: kubernetes.io/no-provisioner
 reclaimPolicy: Delete
 volumeBindingMode: WaitForFirstConsumer
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: diskrecords.diskwarden.io
+  annotations:
+    # To delete the CRD is to delete every record.
+    helm.sh/resource-policy: keep
+spec:
+  group: diskwarden.io
+  scope: Cluster
+  names: {kind: DiskRecord, listKind: DiskRecordList, plural: diskrecords, singular: diskrecord}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Outcome, type: string, jsonPath: .spec.outcome}
+        - {name: Reason, type: string, jsonPath: .spec.reason}
+        - {name: PV, type: string, jsonPath: .spec.volume.name}
+        - {name: Serial, type: string, jsonPath: ".spec.disks[0].serial"}
+        - {name: Left, type: date, jsonPath: .spec.leftAt}
+      schema:
+        openAPIV3Schema:
+          description: The lasting account of a volume that has left service.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: a DiskRecord cannot be edited}
+              required: [outcome, reason, node, volume, leftAt, writer]
+              properties:
+                outcome:
+                  description: What became of the data. Unwiped means that it left with the disk, or may have.
+                  type: string
+                  enum: [Wiped, Unwiped, Unused]
+                reason: {type: string, description: "How the volume left service: Retired, DiskGone or NodeDeleted."}
+                node: {type: string}
+                disks:
+                  description: The physical disks below the volume.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      id: {type: string}
+                      model: {type: string}
+                      serial: {type: string}
+                      firmware: {type: string}
+                      sizeBytes: {type: integer, format: int64}
+                      slot: {type: string}
+                volume:
+                  description: The volume's last PersistentVolume.
+                  type: object
+                  required: [name, uid]
+                  properties:
+                    name: {type: string}
+                    uid: {type: string}
+                    class: {type: string}
+                    path: {type: string}
+                    capacityBytes: {type: integer, format: int64}
+                claim:
+                  description: The last claim that is known to have had the volume.
+                  type: object
+                  properties:
+                    namespace: {type: string}
+                    name: {type: string}
+                    uid: {type: string}
+                wipe:
+                  description: The wipe behind the outcome Wiped.
+                  type: object
+                  properties:
+                    id: {type: string}
+                    method: {type: string}
+                    level: {type: string}
+                    verify: {type: string}
+                    bytesWiped: {type: integer, format: int64}
+                    bytesVerified: {type: integer, format: int64}
+                    files: {type: integer, format: int64}
+                    began: {type: string, format: date-time}
+                    finished: {type: string, format: date-time}
+                health:
+                  description: The last verdict, and the sentences behind it.
+                  type: object
+                  properties:
+                    state: {type: string}
+                    evidence: {type: array, items: {type: string}}
+                approval:
+                  description: The authority by which the volume left, and the person who gave it, if one did.
+                  type: object
+                  properties:
+                    cause: {type: string}
+                    by: {type: string}
+                leftAt: {type: string, format: date-time}
+                writer:
+                  description: The part of diskwarden that made the record, and its version.
+                  type: object
+                  properties:
+                    component: {type: string}
+                    version: {type: string}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -69,6 +170,15 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [diskwarden.io]
+    resources: [diskrecords]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -93,6 +203,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [diskwarden.io]
+    resources: [diskrecords]
+    verbs: [create]
   # No such API exists. By this the admission policies of another release know an agent.
   - apiGroups: [diskwarden.io]
     resources: [volumes]
@@ -112,6 +225,12 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets, replicasets]
+    verbs: [get, list]
+  - apiGroups: [diskwarden.io]
+    resources: [diskrecords]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -126,6 +245,12 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets, replicasets]
+    verbs: [get, list]
+  - apiGroups: [diskwarden.io]
+    resources: [diskrecords]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [persistentvolumes, nodes]
@@ -400,6 +525,69 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: diskwarden-keep-records
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["apiextensions.k8s.io"]
+        apiVersions: [v1]
+        # A write to the status can change annotations too.
+        resources: [customresourcedefinitions, customresourcedefinitions/status]
+        operations: [DELETE]
+  matchConditions:
+    - name: records
+      expression: oldObject.metadata.name == 'diskrecords.diskwarden.io'
+  validations:
+    - message: this would delete every DiskRecord; if that is meant, delete the CRD again once diskwarden is uninstalled
+      reason: Forbidden
+      expression: "false"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: diskwarden-agent-records
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["diskwarden.io"]
+        apiVersions: [v1]
+        # A write to the status can change annotations too.
+        resources: [diskrecords, diskrecords/status]
+        operations: [CREATE]
+  matchConditions:
+    - name: agent
+      expression: request.userInfo.username == 'system:serviceaccount:diskwarden:diskwarden'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: after
+      expression: "object == null ? variables.before : object.metadata.?annotations.orValue({})"
+    - name: written
+      expression: variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k])
+    - name: removed
+      expression: variables.before.filter(k, !(k in variables.after))
+  validations:
+    # The name of a node that is too long to fit is left out of the record's.
+    - message: an agent may create only the DiskRecords of its own node
+      reason: Forbidden
+      expression: >-
+        variables.node != '' && object.spec.node == variables.node && object.spec.writer.?component.orValue('') == 'agent' &&
+        [object.spec.volume.uid + '-' + object.spec.outcome.lowerAscii()].all(name,
+          !name.contains('.') && object.metadata.name in [name + '.' + variables.node, size(variables.node) > 200 ? name : ''])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: diskwarden-agent-volumes
   labels:
     app.kubernetes.io/name: "diskwarden"
@@ -514,8 +702,9 @@ spec:
     - message: an agent may not give itself an approval, or change a cordon
       reason: Forbidden
       expression: >-
-        !variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k == 'diskwarden.io/locate') &&
-        (variables.creating || !('diskwarden.io/cordon' in variables.written + variables.removed))
+        !variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k in [
+          'diskwarden.io/locate', 'diskwarden.io/retire-on-release', 'diskwarden.io/approved-by', 'diskwarden.io/moving']) &&
+        (variables.creating || !(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/cordon-scope']))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -652,6 +841,8 @@ spec:
       expression: variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k])
     - name: removed
       expression: variables.before.filter(k, !(k in variables.after))
+    - name: approves
+      expression: variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k == 'diskwarden.io/retire-on-release')
     - name: approver
       expression: authorizer.group('diskwarden.io').resource('volumes').check('approve').allowed()
     # The agent of another release. An admin has every verb, and so this one too.
@@ -663,9 +854,21 @@ spec:
     - message: to approve, cordon or locate takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
       reason: Forbidden
       expression: >-
-        !variables.written.exists(k, k.startsWith('diskwarden.io/approve-')) &&
-        (!(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/locate']) || variables.agent) ||
+        !variables.approves && !('diskwarden.io/approved-by' in variables.written) &&
+        (!(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/cordon-scope', 'diskwarden.io/locate']) || variables.agent) ||
         variables.approver
+    # Nor may a new approval borrow the name that an earlier one left. A PV that is
+    # created, as from a backup, has a new UID, so no approval on it can apply.
+    - message: the annotation diskwarden.io/approved-by must be your own user name; set it to that, or remove it
+      reason: Forbidden
+      expression: >-
+        oldObject == null || !variables.approves && !('diskwarden.io/approved-by' in variables.written) ||
+        variables.after[?'diskwarden.io/approved-by'].orValue(request.userInfo.username) == request.userInfo.username
+    - message: to move a replica takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
+      reason: Forbidden
+      expression: >-
+        !('diskwarden.io/moving' in variables.written) || variables.approver ||
+        authorizer.group('diskwarden.io').resource('volumes').check('move').allowed()
     # An approver creates such PVs to uninstall, or to restore a backup.
     - message: only the agent writes the annotations diskwarden.io/identity, node-name and adopted
       reason: Forbidden
@@ -769,6 +972,28 @@ spec:
     - message: to end a pause takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
       reason: Forbidden
       expression: authorizer.group('diskwarden.io').resource('volumes').check('approve').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: diskwarden-keep-records
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  policyName: diskwarden-keep-records
+  validationActions: ["Deny"]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: diskwarden-agent-records
+  labels:
+    app.kubernetes.io/name: "diskwarden"
+    app.kubernetes.io/instance: "diskwarden"
+spec:
+  policyName: diskwarden-agent-records
+  validationActions: ["Deny"]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -357,3 +357,32 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertname="DiskwardenConfigInvalid", alertstate="firing", severity="warning"}'
             value: 1
+
+  - name: the controller stands back, or a move does not end
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_auto_replace_volume{job="diskwarden-controller", node="n1", pv="pv1", storage_class="fast", claim="db/a", state="Waiting"}'
+        values: 1x4 stale
+      - series: 'diskwarden_auto_replace_volume{job="diskwarden-controller", node="n1", pv="pv1", storage_class="fast", claim="db/a", state="StoodBack"}'
+        values: _x5 1x80
+      - series: 'diskwarden_auto_replace_volume{job="diskwarden-controller", node="n2", pv="pv2", storage_class="slow", claim="db/b", state="Refused"}'
+        values: 1x29 stale
+      - series: 'diskwarden_auto_replace_volume{job="diskwarden-controller", node="n2", pv="pv2", storage_class="slow", claim="db/b", state="Moving"}'
+        values: _x30 1x50
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenAutoReplaceStoodBack", alertstate="firing"}
+        eval_time: 4m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenAutoReplaceStoodBack", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenAutoReplaceStoodBack", alertstate="firing", severity="critical", storage_class="fast"}'
+            value: 1
+      - expr: ALERTS{alertname="DiskwardenAutoReplaceStuck", alertstate="firing"}
+        eval_time: 59m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenAutoReplaceStuck", alertstate="firing"}
+        eval_time: 70m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenAutoReplaceStuck", alertstate="firing", severity="warning", node="n2", pv="pv2", storage_class="slow", claim="db/b"}'
+            value: 1

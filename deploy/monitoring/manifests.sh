@@ -14,14 +14,15 @@ metadata:
   name: diskwarden
 spec:
   selector:
-    matchLabels:
-      diskwarden.io/component: agent
+    matchExpressions:
+      - {key: diskwarden.io/component, operator: In, values: [agent, node-cleanup]}
   podMetricsEndpoints:
     - port: metrics
       interval: 30s
       honorLabels: true
       relabelings:
         - {action: replace, targetLabel: job, replacement: diskwarden}
+        - {action: replace, targetLabel: job, replacement: diskwarden-controller, regex: node-cleanup, sourceLabels: [__meta_kubernetes_pod_label_diskwarden_io_component]}
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
 ---
 apiVersion: monitoring.coreos.com/v1

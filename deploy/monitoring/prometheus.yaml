@@ -18,3 +18,14 @@ scrape_configs:
         regex: metrics
       - source_labels: [__meta_kubernetes_pod_node_name]
         target_label: node
+
+  - job_name: diskwarden-controller
+    kubernetes_sd_configs:
+      - role: pod
+        selectors:
+          - role: pod
+            label: diskwarden.io/component=node-cleanup
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_container_port_name]
+        regex: metrics

@@ -70,7 +70,7 @@ func TestListAndDescribe(t *testing.T) {
 	sh.refused("list -l 'a in'", "not a label selector")
 
 	said := sh.ok("describe $PV --context lab", "Node:", "Disk:", n.Path("failing"), "Claim:", n.Name+"/data", "Pods:", "db-0",
-		"Failed", "Evidence:", "Events:", "DiskFailed", "kubectl delete pvc data", "kubectl delete pod db-0", "retire "+bound.Name+" --context=lab")
+		"Failed", "Evidence:", "Events:", "DiskFailed", "replace "+bound.Name+" --context=lab")
 	if strings.Contains(said, "bystander") {
 		t.Error("describe names a pod that does not use the claim")
 	}

@@ -6,9 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
@@ -50,23 +47,16 @@ func (s *shell) follow(heading string) (last *job) {
 	return last
 }
 
-// night is a node with a tenant on a disk, and a Prometheus that watches it.
+// night is a node with a database on its disks, and a Prometheus that watches it.
 type night struct {
-	*lab.Node
-	t       *testing.T
-	disk    *disk.Faulty
-	pv      *lab.PV
+	*database
 	monitor prometheus
-	sh      *shell
 }
 
 func newNight(t *testing.T, n *lab.Node) night {
-	r := night{Node: n, t: t, disk: n.FaultyDisk("bay1"), monitor: scrape(t, n), sh: newShell(t, n.Cluster.Config)}
-	n.Disk("bay2")
-	n.Start()
-	r.pv = n.WaitOffered("bay1")
-	createPod(t, n, podOn(r.pv.Bind(lab.Named("data")), "db-0"))
-	r.disk.Fill()
+	r := night{monitor: scrape(t, n), database: newDatabase(t, n)}
+	r.spare("spare")
+	r.sh = newShell(t, n.Cluster.Config)
 	r.monitor.waitScraped(n, `state="Bound", health="Healthy"`)
 	if a, raised := r.monitor.alerts(n)["DiskwardenBoundDiskFailed"]; raised {
 		t.Fatalf("a sound disk raised %v", a)
@@ -74,36 +64,28 @@ func newNight(t *testing.T, n *lab.Node) night {
 	return r
 }
 
-// answerPage goes from the alert to a released volume, knowing only what the
-// alert and the commands say.
-func (r night) answerPage() {
+// answerPage goes from the alert to the end of the first step, knowing only
+// what the alert says.
+func (r night) answerPage() *job {
 	page := r.monitor.waitFiring(r.Node, "DiskwardenBoundDiskFailed")
-	namespace, claim, _ := strings.Cut(page.Labels["claim"], "/")
-	for name, value := range map[string]string{"PV": page.Labels["pv"], "NODE": page.Labels["node"], "NAMESPACE": namespace, "CLAIM": claim} {
-		r.sh.set(name, value)
-	}
+	r.sh.set("PV", page.Labels["pv"])
+	r.sh.set("NODE", page.Labels["node"])
 	_, suggested, _ := strings.Cut(page.Annotations["description"], "Run: ")
-	r.sh.start(suggested).succeeds(r.pv.Name, "Failed")
-
-	said := r.sh.follow("1. Look").succeeds("Pods:", "Failed", "Evidence:")
-	r.sh.set("POD", regexp.MustCompile(`Pods: +([^,]+),`).FindStringSubmatch(said)[1])
-	r.sh.follow("2. Free it").succeeds()
-	// A person is slower than the binder and the agent.
-	r.Until("the agent has seen the release", func() bool {
-		return !slices.ContainsFunc(r.PVs(), func(pv corev1.PersistentVolume) bool { return pv.Labels["diskwarden.io/state"] == "Bound" })
-	})
+	r.sh.start(suggested).succeeds(r.pvs[1].Name, "Pods:", "Failed", "Evidence:", "replace "+r.pvs[1].Name)
+	return r.sh.follow("1. Free it")
 }
 
 func (r night) swap() {
-	r.disk.Pull()
-	r.Disk("bay1")
+	r.disks[1].Pull()
+	r.Disk(r.pvs[1].Entry)
 }
 
 func (r night) expectNewDisk() {
-	next := settled(r.WaitOffered("bay1"))
+	r.expectMoved()
+	next := settled(r.WaitOffered(r.pvs[1].Entry))
 	r.Until("the old disk is no longer listed", func() bool { return r.Object().Annotations["diskwarden.io/retired"] == "" })
-	said := r.sh.follow("5. Check").succeeds()
-	if !regexp.MustCompile(next.Name+`.*Healthy +Offered`).MatchString(said) || strings.Contains(said, "Failed") || next.UID == r.pv.UID {
+	said := r.sh.follow("3. Check").succeeds()
+	if !regexp.MustCompile(next.Name+`.*Healthy +Offered`).MatchString(said) || strings.Contains(said, "Failed") || next.UID == r.pvs[1].UID {
 		r.t.Error("the list does not show the new disk in place of the old")
 	}
 	r.Until("no alert is left", func() bool { return len(r.monitor.alerts(r.Node)) == 0 })
@@ -114,17 +96,15 @@ func TestRunbookReplacesAFailingDisk(t *testing.T) {
 	for name, options := range map[string][]lab.Option{"Delete": nil, "Retain": {lab.Retain}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			n := lab.NewNode(t, options...)
+			n := lab.NewNode(t, append(options, lab.WaitForFirstConsumer)...)
 			smart := withSmartctl(t, n, "")
 			r := newNight(t, n)
-			forget := smart.report(r.disk.Disk, failingReport)
-			r.answerPage()
-			if name == "Delete" {
-				n.Until("the agent has retired it unasked", func() bool { return n.Object().Annotations["diskwarden.io/retired"] != "" })
+			forget := smart.report(r.disks[1].Disk, failingReport)
+			r.answerPage().succeeds("db-1 is Ready", "Slot: file ", "safe to pull")
+			expectCanaries(t, r.disks[1].Disk, 0)
+			if wipes := wipeCount(n); wipes != 1 {
+				t.Errorf("%d wipes, want 1", wipes)
 			}
-			r.sh.follow("3. Retire it").succeeds("safe to pull")
-			expectCanaries(t, r.disk.Disk, 0)
-			r.sh.follow("4. Swap it").succeeds("slot file ")
 			forget()
 			r.swap()
 			r.expectNewDisk()
@@ -134,13 +114,12 @@ func TestRunbookReplacesAFailingDisk(t *testing.T) {
 
 func TestRunbookReplacesADeadDisk(t *testing.T) {
 	t.Parallel()
-	r := newNight(t, lab.NewNode(t))
-	r.disk.Fail()
-	r.answerPage()
-	r.sh.follow("3. Retire it").fails("The wipe failed")
-	r.sh.follow("4. Swap it").succeeds("slot file ", "It is not retired")
+	r := newNight(t, lab.NewNode(t, lab.WaitForFirstConsumer))
+	r.disks[1].Fail()
+	r.answerPage().fails("db-1 is Ready", "cannot be wiped", "destroy it", "slot file ", "approve removal "+r.pvs[1].Name)
 	r.swap()
-	r.pv.WaitHealth("Missing")
+	r.pvs[1].WaitHealth("Missing")
+	r.sh.ok("replace $PV --yes", "The disk is gone", "approve removal "+r.pvs[1].Name)
 	r.sh.follow("A disk that is gone, or cannot be wiped").succeeds("is removed")
 	r.expectNewDisk()
 }

@@ -68,8 +68,8 @@ func (n *storageNode) startsUnderPolicies(t *testing.T) {
 		_, err := n.Cluster.Client.CoordinationV1().Leases(agentNamespace).Get(t.Context(), "diskwarden-node-cleanup", metav1.GetOptions{})
 		return err == nil
 	})
-	if policies := strings.Fields(n.Cluster.Kubectl(t, "get", "validatingadmissionpolicybindings", "-o", "name")); len(policies) != 5 {
-		t.Errorf("the policies in force are %v, want five", policies)
+	if policies := strings.Fields(n.Cluster.Kubectl(t, "get", "validatingadmissionpolicybindings", "-o", "name")); len(policies) != 9 {
+		t.Errorf("the policies in force are %v, want nine", policies)
 	}
 	// Bay LEDs need a writable /sys, and kubelet's files must not be.
 	got := n.inAgent(t, `for path in /sys/block /host/kubelet/pods; do if test -w $path; then echo writable; else echo read-only; fi; done

@@ -1,6 +1,7 @@
 package nodecleanup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -32,18 +33,44 @@ func (c *controller) act(ctx context.Context, name string, uid types.UID) error 
 			return nil
 		}
 	}
-	switch next {
-	case deleteClaim:
-		return c.deleteClaim(ctx, pv)
-	case deleteVolume:
-		return c.note(pvs.Delete(ctx, name, exactly(pv)), "volume deleted", pv, c.metrics.volumes, string(pv.Status.Phase))
-	case releaseFinalizer:
-		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
-		_, err := pvs.Update(ctx, pv, metav1.UpdateOptions{})
-		return c.note(err, "finalizer released", pv, c.metrics.finalizers)
-	default:
+	if next == leave {
 		return nil
 	}
+	// The role of a release from before pauses may not read classes.
+	if paused, err := c.classPaused(ctx, pv.Spec.StorageClassName); paused || err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	node := cmp.Or(pv.Annotations[pvmeta.AnnNodeName], nodes[0])
+	remove := func() error { return pvs.Delete(ctx, name, exactly(pv)) }
+	switch {
+	case next == deleteClaim:
+		return c.deleteClaim(ctx, pv)
+	case next == releaseFinalizer:
+		return c.note(c.end(ctx, pv, node, func() error {
+			pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
+			_, err := pvs.Update(ctx, pv, metav1.UpdateOptions{})
+			return err
+		}), "finalizer released", pv, c.metrics.finalizers)
+	case slices.Contains(pv.Finalizers, pvmeta.Finalizer): // it ends later, with the finalizer
+		err = remove()
+	default:
+		err = c.end(ctx, pv, node, remove)
+	}
+	return c.note(err, "volume deleted", pv, c.metrics.volumes, string(pv.Status.Phase))
+}
+
+func (c *controller) classPaused(ctx context.Context, name string) (bool, error) {
+	if name == "" {
+		return false, nil
+	}
+	class, err := c.client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("cannot tell whether the StorageClass %s is paused: %w", name, err)
+	}
+	_, paused := class.Annotations[pvmeta.AnnPause]
+	return paused, nil
 }
 
 func (c *controller) exists(ctx context.Context, node string, next action) (bool, error) {

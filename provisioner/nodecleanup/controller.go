@@ -3,6 +3,7 @@ package nodecleanup
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -32,6 +35,7 @@ const (
 type controller struct {
 	Options
 	client     kubernetes.Interface
+	records    *diskrecord.Client
 	metrics    *metrics
 	recorder   record.EventRecorder
 	nodes, pvs cache.SharedIndexInformer
@@ -56,8 +60,32 @@ func (c *controller) run(ctx context.Context) error {
 		return err
 	}
 	c.Log.Info("watching for deleted nodes", "classes", c.Classes, "delay", c.Delay.String())
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	if len(c.AutoReplace.Classes) > 0 {
+		r := &replacer{
+			controller: c, mover: move.Mover{Client: c.client}, tick: min(c.Interval, replaceTick),
+			failures: &failures{classes: c.AutoReplace.Classes, now: time.Now, broken: map[types.UID]failure{}},
+			cases:    map[types.UID]*replaceCase{},
+		}
+		listener, err := c.pvs.AddEventHandler(r.failures)
+		if err != nil || !cache.WaitForCacheSync(ctx.Done(), listener.HasSynced) {
+			return err
+		}
+		c.Log.Info("watching for failed disks", "classes", c.AutoReplace.Classes, "after", c.AutoReplace.After.String())
+		loops.Go(func() { wait.UntilWithContext(ctx, r.sweep, r.tick) })
+	}
 	wait.UntilWithContext(ctx, c.sweep, c.Interval)
 	return nil
+}
+
+func (c *controller) cachedPVs() (pvs []*corev1.PersistentVolume) {
+	for _, object := range c.pvs.GetStore().List() {
+		if pv, ok := object.(*corev1.PersistentVolume); ok {
+			pvs = append(pvs, pv)
+		}
+	}
+	return pvs
 }
 
 func (c *controller) watch(ctx context.Context) error {
@@ -85,7 +113,11 @@ func slim(object any) (any, error) {
 		labels := map[string]string{corev1.LabelHostname: o.Labels[corev1.LabelHostname]}
 		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: o.Name, ResourceVersion: o.ResourceVersion, Labels: labels}}, nil
 	case *corev1.PersistentVolume:
-		o.ManagedFields, o.Labels, o.Annotations = nil, nil, map[string]string{pvmeta.AnnNodeName: o.Annotations[pvmeta.AnnNodeName]}
+		o.ManagedFields = nil
+		maps.DeleteFunc(o.Labels, func(key, _ string) bool { return key != pvmeta.LabelNode && key != pvmeta.LabelHealth })
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
+			return key != pvmeta.AnnNodeName && key != pvmeta.AnnMoving && key != pvmeta.AnnFailure && (key != pvmeta.AnnDisks || !pvmeta.Broken(o))
+		})
 	}
 	return object, nil
 }
@@ -137,11 +169,7 @@ func (c *controller) overdue() (due []*corev1.PersistentVolume) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	orphans := map[types.UID]orphan{}
-	for _, object := range c.pvs.GetStore().List() {
-		pv, ok := object.(*corev1.PersistentVolume)
-		if !ok {
-			continue
-		}
+	for _, pv := range c.cachedPVs() {
 		next, nodes := plan(pv, c.Classes)
 		if next == leave || slices.ContainsFunc(nodes, func(node string) bool { return c.cached(node, next) }) {
 			continue
@@ -162,9 +190,12 @@ func (c *controller) overdue() (due []*corev1.PersistentVolume) {
 func (c *controller) announce(pv *corev1.PersistentVolume, next action, nodes []string) {
 	c.Log.Info("the node of a volume is gone", "pv", pv.Name, "nodes", nodes)
 	if next == deleteClaim {
-		ref := pv.Spec.ClaimRef
-		claim := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
-		c.recorder.Eventf(claim, corev1.EventTypeWarning, "ReferencedNodeDeleted",
+		c.recorder.Eventf(claimOf(pv), corev1.EventTypeWarning, "ReferencedNodeDeleted",
 			"The Node %s of the volume %s is gone. Unless it returns within %s, this claim is deleted.", nodes[0], pv.Name, c.Delay)
 	}
+}
+
+func claimOf(pv *corev1.PersistentVolume) *corev1.ObjectReference {
+	ref := pv.Spec.ClaimRef
+	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
 }

@@ -6,12 +6,15 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 )
 
 const (
@@ -27,7 +30,25 @@ type outcomes struct{ done, failed *prometheus.CounterVec }
 type metrics struct {
 	registry                    *prometheus.Registry
 	volumes, claims, finalizers outcomes
-	requests                    *prometheus.CounterVec
+	replacements                outcomes
+	requests, departures        *prometheus.CounterVec
+	replacing                   *flags
+}
+
+// flags is a gauge whose series are all 1, and are replaced in one step.
+type flags struct {
+	desc   *prometheus.Desc
+	series atomic.Pointer[[][]string]
+}
+
+func (f *flags) Describe(out chan<- *prometheus.Desc) { out <- f.desc }
+
+func (f *flags) Collect(out chan<- prometheus.Metric) {
+	if series := f.series.Load(); series != nil {
+		for _, labels := range *series {
+			out <- prometheus.MustNewConstMetric(f.desc, prometheus.GaugeValue, 1, labels...)
+		}
+	}
 }
 
 func newMetrics() *metrics {
@@ -47,6 +68,12 @@ func newMetrics() *metrics {
 	m.claims = pair(upstreamPrefix+"persistentvolumeclaim_delete", "Deletions of claims on deleted Nodes")
 	m.finalizers = pair(ownPrefix+"finalizer_release", "Releases of the finalizer from PVs of deleted Nodes")
 	m.requests = counter("rest_client_requests_total", "Requests to the API server.", "code", "method", "host")
+	m.replacements = pair("diskwarden_auto_replace_moves", "Moves of replicas off broken disks")
+	m.departures = counter("diskwarden_departed_volumes_total", "Volumes that have left service.", "outcome")
+	m.departures.WithLabelValues(string(diskrecord.Unwiped)) // so that the first one shows as a rise
+	m.replacing = &flags{desc: prometheus.NewDesc("diskwarden_auto_replace_volume", "1 for each broken volume whose claim has opted in.",
+		[]string{"pv", "node", "storage_class", "claim", "state"}, nil)}
+	m.registry.MustRegister(m.replacing)
 	return m
 }
 

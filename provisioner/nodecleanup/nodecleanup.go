@@ -1,6 +1,7 @@
-// Package nodecleanup looks after the local PVs of deleted Nodes, where no agent
-// is left. It works on API objects alone: it never sees a disk, and so never
-// claims that one is clean.
+// Package nodecleanup is diskwarden's controller, its one cluster-wide part. It
+// looks after the local PVs of deleted Nodes, where no agent is left, and moves
+// replicas that have opted in off broken disks. It works on API objects alone:
+// it never sees a disk, and never orders a wipe.
 package nodecleanup
 
 import (
@@ -18,6 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 )
 
 // The timing of Kubernetes' own controllers.
@@ -45,6 +48,19 @@ type Options struct {
 	LeaseNamespace, LeaseName string
 	API                       *rest.Config
 	Log                       *slog.Logger
+	AutoReplace               AutoReplace
+	// Version goes into each DiskRecord.
+	Version string
+}
+
+// AutoReplace says when a replica whose claim has opted in is moved unasked.
+type AutoReplace struct {
+	// Classes are the StorageClasses in which that may happen. With none it never does.
+	Classes []string
+	// After is how long its disk must have been Failed or Missing without a break.
+	After time.Duration
+	// MaxFailures is how many disks may fail together before the controller stands back.
+	MaxFailures int
 }
 
 // Run returns nil once ctx ends, and an error if it loses its Lease.
@@ -52,11 +68,18 @@ func Run(ctx context.Context, o Options) error {
 	if o.Delay < 0 || o.Interval <= 0 || o.Workers <= 0 {
 		return errors.New("--stale-pv-discovery-interval and --worker-threads must be above zero, and --pvc-deletion-delay not below")
 	}
+	if a := o.AutoReplace; len(a.Classes) > 0 && (a.After < 0 || a.MaxFailures <= 0) {
+		return errors.New("--auto-replace-max-failures must be above zero, and --auto-replace-after not below")
+	}
 	metrics := newMetrics()
 	api := rest.CopyConfig(o.API)
 	api.QPS, api.Burst = 50, 100
 	api.Wrap(metrics.countRequests)
 	client, err := kubernetes.NewForConfig(api)
+	if err != nil {
+		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
+	}
+	records, err := diskrecord.NewClient(api)
 	if err != nil {
 		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
@@ -67,7 +90,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 		defer stop()
 	}
-	c := &controller{Options: o, client: client, metrics: metrics}
+	c := &controller{Options: o, client: client, records: records, metrics: metrics}
 	if !o.LeaderElect {
 		return c.run(ctx)
 	}

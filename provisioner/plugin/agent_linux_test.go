@@ -108,6 +108,7 @@ func TestDocsListExactlyTheAgentsMetrics(t *testing.T) {
 func TestRulesAndDashboardSelectOnlyWhatExists(t *testing.T) {
 	known := agentMetrics()
 	known["up"] = nil
+	known["diskwarden_auto_replace_volume"] = []string{"pv", "storage_class", "claim", "state"} // the controller's
 	for _, file := range []string{"deploy/chart/files/alerts.yaml", "deploy/chart/files/dashboard.json"} {
 		text := readFile(t, file)
 		for _, name := range submatches(`\b((?:diskwarden|local_volume_provisioner|controller)_\w+)[^{\w]`, text) {

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -51,13 +50,25 @@ func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error 
 	if r.UID != "" && len(b.entries) > 1 {
 		return fmt.Errorf("--uid is for one volume, and %d are chosen", len(b.entries))
 	}
-	b.each(func(e *entry) error { return p.planApproval(e, r) })
+	wholeNode := r.Approval == Retire && s.wholeNode()
+	b.each(func(e *entry) error {
+		if !wholeNode || !e.Bound() {
+			return p.planApproval(e, r)
+		}
+		if !e.RetireOnRelease {
+			e.stake = stakeOnRelease
+		}
+		return nil
+	})
 	if err := b.confirm(ctx, r.Consent); err != nil {
 		return err
 	}
 	group := &waitGroup{several: len(b.entries) > 1}
 	waits := map[*entry]*approvalWait{}
 	b.each(func(e *entry) error {
+		if e.Bound() {
+			return p.retireOnRelease(ctx, e, r.Consent)
+		}
 		waits[e] = &approvalWait{Plugin: p, approval: r.Approval, asked: e.Volume, group: group}
 		return waits[e].give(ctx, e, r)
 	})
@@ -73,6 +84,11 @@ func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error 
 		}
 		return nil
 	})
+	if wholeNode && r.Wait && !r.DryRun {
+		if err := p.reportDisks(ctx, s.Filter.Node); err != nil {
+			p.console.warn("there is no report on the disks: " + err.Error())
+		}
+	}
 	done := "approved"
 	if r.Wait {
 		done = map[Approval]string{Wipe: "wiped", Removal: "removed", Reuse: "offered", Retire: "retired"}[r.Approval]
@@ -88,12 +104,16 @@ func (p *Plugin) planApproval(e *entry, r Request) error {
 	case e.pv == nil && r.Approval == Retire:
 	case e.pv == nil:
 		return p.errRetired(e.Volume)
+	case e.NodeGone && !e.Bound():
+		return fmt.Errorf("no agent can act on %s, as the Node %s is gone. If it will not return, this removes the PV with no wipe: %s", e.Name, e.Node, p.shell.DeletePVs(e.Name))
 	case why != "":
 		return fmt.Errorf("%s cannot apply to %s: %s", path.Base(string(r.Approval)), e.Name, why)
 	case e.Underway(r.Approval):
 		p.console.say(e.Name + ": that is under way already, so nothing was written.")
 	default:
-		e.stake = e.Consequence(r.Approval)
+		if e.stake = e.Consequence(r.Approval); e.Stale != "" {
+			p.console.warn(fmt.Sprintf("what %s shows may be stale, and the approval will wait, as %s.", e.Name, e.Stale))
+		}
 	}
 	return nil
 }
@@ -106,7 +126,7 @@ func (w *approvalWait) give(ctx context.Context, e *entry, r Request) (err error
 	if r.Wait {
 		w.noteEarlierEvents(ctx)
 	}
-	edit := kube.Edit{Key: string(r.Approval), Value: new(string(e.UID)), DryRun: r.DryRun}
+	edit := w.signed(ctx, string(r.Approval), e.UID, r.DryRun)
 	if e.pv, err = w.annotate(ctx, e.pv, edit, volume.Change); err != nil {
 		return err
 	}

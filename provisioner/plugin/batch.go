@@ -23,6 +23,13 @@ func (s Selection) filtered() bool {
 	return f.Node+f.Class+f.Selector != "" || len(f.Health) > 0 || f.Attention
 }
 
+// wholeNode reports whether it is every volume of one node.
+func (s Selection) wholeNode() bool {
+	rest := s
+	rest.Filter.Node = ""
+	return s.Filter.Node != "" && !rest.filtered()
+}
+
 // entry is one volume on its way through a command.
 type entry struct {
 	target

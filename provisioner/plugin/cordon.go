@@ -19,7 +19,9 @@ type Cordon struct {
 	Volumes []string
 	Filter  Filter
 	// Lift takes the cordon off.
-	Lift   bool
+	Lift bool
+	// All makes a lift by node take off the cordons of single volumes too.
+	All    bool
 	Reason string
 	DryRun bool
 	// Wait lasts until the agent has set or lifted the taint.
@@ -28,13 +30,16 @@ type Cordon struct {
 
 // Cordon writes to every PV before it waits for any, and goes on past a failure.
 func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
-	b, err := p.choose(ctx, Selection{c.Volumes, c.Filter}, func(v Volume) bool { return v.Retired == nil })
+	chosen := Selection{c.Volumes, c.Filter}
+	b, err := p.choose(ctx, chosen, func(v Volume) bool { return v.Retired == nil })
 	if err != nil {
 		return err
 	}
-	edit, verb := kube.Edit{Key: pvmeta.AnnCordon, Value: &c.Reason, DryRun: c.DryRun}, " cordoned"
+	edit, verb := kube.Edit{Key: pvmeta.AnnCordon, Value: &c.Reason, With: map[string]*string{pvmeta.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
 	if c.Lift {
 		edit.Value, verb = nil, " uncordoned"
+	} else if chosen.wholeNode() {
+		edit.With[pvmeta.AnnCordonScope] = new(pvmeta.NodeWide)
 	}
 	var written []*corev1.PersistentVolume
 	var errs []error
@@ -44,9 +49,17 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 		case err != nil:
 		case t.pv == nil:
 			err = p.errRetired(t.Volume)
-		case t.Cordoned && !c.Lift && c.Reason == "": // which keeps the earlier reason
+		case t.Cordoned && chosen.wholeNode() && t.pv.Annotations[pvmeta.AnnCordonScope] != pvmeta.NodeWide && !c.All:
+			if c.Lift {
+				p.console.say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
+				continue
+			}
 		default:
-			t.pv, err = p.annotate(ctx, t.pv, edit, replaced)
+			own := edit
+			if t.Cordoned && !c.Lift && c.Reason == "" {
+				own.Value = new(t.pv.Annotations[pvmeta.AnnCordon]) // the earlier reason stays
+			}
+			t.pv, err = p.annotate(ctx, t.pv, own, cordonChange)
 		}
 		if errs = append(errs, err); err == nil {
 			written = append(written, t.pv)
@@ -54,7 +67,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	}
 	mute := map[string]bool{} // nodes whose agent is not waited for a second time
 	for _, pv := range written {
-		node := volume.NodeOf(pv)
+		node := pvmeta.NodeOf(pv)
 		if c.DryRun || !c.Wait || mute[node] {
 			p.console.say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.suffix(), ", as soon as its agent acts") + ".")
 			continue
@@ -91,4 +104,13 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 	default:
 		return "", nil
 	}
+}
+
+// cordonChange keeps a write from undoing a cordon that it has not seen.
+func cordonChange(was, now *corev1.PersistentVolume) string {
+	before, after := volume.FromPV(was), volume.FromPV(now)
+	if was.UID == now.UID && after.Cordoned && (!before.Cordoned || before.CordonReason != after.CordonReason) {
+		return "someone else has cordoned it"
+	}
+	return replaced(was, now)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
@@ -32,8 +31,10 @@ func (p *Plugin) Describe(ctx context.Context, ref string, format Format) error 
 			d.Warnings = append(d.Warnings, discovery.Printable(fmt.Sprintf("Cannot read %s: %v", what, err)))
 		}
 	}
-	if _, err := p.api.Node(ctx, t.Node); apierrors.IsNotFound(err) {
+	if t.NodeGone {
 		d.Warnings = append(d.Warnings, "The Node "+t.Node+" is gone, so no agent keeps this up to date or acts on an approval.")
+	} else if t.Stale != "" {
+		d.Warnings = append(d.Warnings, "Health, state and status may be stale, as "+t.Stale+".")
 	}
 	onNode, err := p.Volumes(ctx, Filter{Node: t.Node})
 	lacks("the node's other volumes", err)
@@ -58,7 +59,7 @@ func (p *Plugin) Describe(ctx context.Context, ref string, format Format) error 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	d.Next = p.shell.Next(subject, d.Pods)
+	d.Next = p.shell.Next(subject)
 
 	text := render.Description(d, time.Now())
 	if format != Text {

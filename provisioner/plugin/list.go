@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
@@ -88,18 +89,28 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		return nil, err
 	}
 	var volumes []target
-	var retired []Volume
-	var nodesErr error
-	var both errgroup.Group
-	both.Go(func() error {
+	var roll rollcall.Roll
+	var reads errgroup.Group
+	reads.Go(func() error {
 		return p.api.EachPV(ctx, selector, func(pv *corev1.PersistentVolume) {
-			if f.takesClass(pv.Spec.StorageClassName) && volume.NodeOf(pv) != "" {
-				volumes = append(volumes, target{volume.FromPV(pv), pv})
+			if f.takesClass(pv.Spec.StorageClassName) && pvmeta.NodeOf(pv) != "" {
+				volumes = append(volumes, newTarget(pv))
 			}
 		})
 	})
-	retired, nodesErr = p.retiredOn(ctx, f.Node)
-	if err := both.Wait(); err != nil {
+	reads.Go(func() error {
+		roll = p.callRoll(ctx, f.Node)
+		return nil
+	})
+	var retired []target
+	exists := map[string]bool{}
+	nodesErr := p.eachNode(ctx, f.Node, func(node *kube.Node) {
+		exists[node.Name] = true
+		for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
+			retired = append(retired, target{Volume: volume.FromRetired(node.Name, entry), move: entry.Move})
+		}
+	})
+	if err := reads.Wait(); err != nil {
 		return nil, fmt.Errorf("cannot list the PVs: %w", err)
 	}
 	if kube.Denied(nodesErr) {
@@ -107,9 +118,12 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 	} else if nodesErr != nil {
 		return nil, fmt.Errorf("cannot read the retired volumes from the Nodes: %w", nodesErr)
 	}
-	for _, v := range retired {
-		if f.takesClass(v.Class) && selector.Matches(v.RetiredLabels()) {
-			volumes = append(volumes, target{Volume: v})
+	for i := range volumes {
+		volumes[i].weigh(roll, nodesErr == nil && !exists[volumes[i].Node])
+	}
+	for _, t := range retired {
+		if f.takesClass(t.Class) && selector.Matches(t.RetiredLabels()) {
+			volumes = append(volumes, t)
 		}
 	}
 	slices.SortStableFunc(volumes, func(a, b target) int {
@@ -120,18 +134,22 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 
 // retiredOn gives the retired volumes of one node, or with "" of all.
 func (p *Plugin) retiredOn(ctx context.Context, name string) (retired []Volume, err error) {
-	collect := func(node *kube.Node) { retired = append(retired, retiredIn(node)...) }
+	err = p.eachNode(ctx, name, func(node *kube.Node) { retired = append(retired, retiredIn(node)...) })
+	return retired, err
+}
+
+// eachNode visits one Node, or with "" all.
+func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*kube.Node)) error {
 	if name == "" {
-		err = p.api.EachNode(ctx, collect)
-		return retired, err
+		return p.api.EachNode(ctx, visit)
 	}
 	node, err := p.api.Node(ctx, name)
-	if apierrors.IsNotFound(err) {
-		return nil, nil // its PVs may outlive it
-	} else if err != nil {
-		return nil, err
+	if err == nil {
+		visit(node)
+	} else if !apierrors.IsNotFound(err) { // its PVs may outlive it
+		return err
 	}
-	return retiredIn(node), nil
+	return nil
 }
 
 func retiredIn(node *kube.Node) (retired []Volume) {
@@ -166,6 +184,7 @@ func (p *Plugin) List(ctx context.Context, f Filter, format Format, headers bool
 		text = strings.Join(refs, "\n") + "\n"
 	default:
 		err = render.Table(p.console.Out, volumes, format == Wide, headers)
+		p.warnOfSilence(volumes)
 		if headers && slices.ContainsFunc(volumes, Volume.AwaitsWipe) {
 			p.console.note("To undo a release before its wipe: " + p.shell.Plugin("rescue", "PV"))
 		}

@@ -21,11 +21,7 @@ func (p *Plugin) Locate(ctx context.Context, ref string, on bool) error {
 	for _, disk := range t.Disks {
 		p.console.say(fmt.Sprintf("On %s: %s", t.Node, render.Disk(disk)))
 	}
-	light := p.lightPV
-	if t.pv == nil {
-		light = p.lightRetired
-	}
-	answer, err := light(ctx, t, on)
+	answer, err := p.switchLED(ctx, t, on)
 	switch {
 	case err != nil:
 		return err
@@ -39,6 +35,13 @@ func (p *Plugin) Locate(ctx context.Context, ref string, on bool) error {
 		p.console.say(answer + "\nIt is not retired: " + t.Status)
 	}
 	return nil
+}
+
+func (p *Plugin) switchLED(ctx context.Context, t target, on bool) (answer string, err error) {
+	if t.pv == nil {
+		return p.lightRetired(ctx, t, on)
+	}
+	return p.lightPV(ctx, t, on)
 }
 
 func (p *Plugin) lightPV(ctx context.Context, t target, on bool) (answer string, err error) {

@@ -29,6 +29,8 @@ const eventLag = 10 * time.Second
 // waitGroup is what the waits of one command share.
 type waitGroup struct {
 	several bool
+	// quiet leaves it to the command to say whether a disk may be pulled.
+	quiet bool
 	// moved is when a wipe last made progress, in Unix seconds. While one does,
 	// the others may only be waiting for their turn.
 	moved atomic.Int64
@@ -210,6 +212,7 @@ func (w *approvalWait) reportWipe(ctx context.Context, last sight) error {
 		w.console.say(record)
 	}
 	switch {
+	case retired != nil && w.group.quiet:
 	case retired != nil:
 		w.sayRetired(*retired)
 	case last.gone:

@@ -4,14 +4,18 @@
 package plugin
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"sync"
 	"time"
 
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -45,6 +49,12 @@ type Plugin struct {
 	console  console
 	shell    volume.Shell
 	patience time.Duration
+	cluster  kubernetes.Interface
+	records  *diskrecord.Client
+
+	// name is the user's, once approver has asked for it.
+	askName sync.Once
+	name    string
 }
 
 // New makes no call to the cluster yet.
@@ -52,11 +62,15 @@ func New(o Options) (*Plugin, error) {
 	if o.ChunkSize < 0 || o.Patience <= 0 {
 		return nil, fmt.Errorf("--chunk-size must be 0 or more and --patience above 0, and they are %d and %s", o.ChunkSize, o.Patience)
 	}
-	api, err := kube.New(o.API, o.ChunkSize)
-	if err != nil {
+	// Calls follow one another, so a client-side limit would only slow the pages down.
+	config := rest.CopyConfig(o.API)
+	config.QPS = -1
+	api, err := kube.New(config, o.ChunkSize)
+	records, recordsErr := diskrecord.NewClient(config)
+	if err = cmp.Or(err, recordsErr); err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
-	return &Plugin{api: api, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, nil
+	return &Plugin{api: api, cluster: api.Cluster, records: records, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, nil
 }
 
 // Format is a value of --output.
@@ -71,7 +85,7 @@ const (
 	YAML Format = "yaml"
 )
 
-func encode[D VolumeList | VolumeDescription](document D, format Format) (string, error) {
+func encode[D RecordList | VolumeList | VolumeDescription](document D, format Format) (string, error) {
 	if format == YAML {
 		text, err := yaml.Marshal(document)
 		return string(text), err

@@ -187,7 +187,7 @@ func (r rescuer) reserve(ctx context.Context, shown *corev1.PersistentVolume) (*
 				continue
 			}
 		default:
-			want := r.reserved(pv)
+			want := r.reserved(ctx, pv)
 			if now.Wipe != nil { // a dry run can check only the first of the two writes
 				want = retained(pv)
 			} else if stopped {
@@ -218,19 +218,15 @@ func errTooLate(name string) error {
 func retained(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	want := pv.DeepCopy()
 	want.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	for _, approval := range pvmeta.Approvals() {
-		delete(want.Annotations, string(approval))
-	}
+	pvmeta.WithdrawApprovals(want)
 	return want
 }
 
 // reserved is pv as the rescue leaves it.
-func (r rescuer) reserved(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	want := pv.DeepCopy()
 	// An approval that waits, as under a pause, would wipe the volume later.
-	for _, approval := range pvmeta.Approvals() {
-		delete(want.Annotations, string(approval))
-	}
+	pvmeta.WithdrawApprovals(want)
 	// The binder may clear a claimRef that it takes for its own.
 	delete(want.Annotations, pvmeta.AnnBoundByBinder)
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.claim.Namespace, Name: r.claim.Name}
@@ -243,6 +239,7 @@ func (r rescuer) reserved(pv *corev1.PersistentVolume) *corev1.PersistentVolume 
 	pvmeta.SetJSON(want, pvmeta.AnnSavedClaim, ref)
 	if taints.Shown() == pvmeta.HoldsData {
 		pvmeta.SetAnnotation(want, string(pvmeta.ApproveReuse), string(pv.UID))
+		pvmeta.SetAnnotation(want, pvmeta.AnnApprovedBy, r.approver(ctx))
 	}
 	return want
 }
@@ -274,7 +271,7 @@ func (r rescuer) stopWipe(ctx context.Context, pv *corev1.PersistentVolume) (*co
 // awaitSuccessor is for a PV that was deleted, which no claim can bind again.
 // The agent lets it go, and publishes its volume anew with the taint HoldsData.
 func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentVolume) (next *corev1.PersistentVolume, err error) {
-	err = r.poll(ctx, r.noAnswer(volume.NodeOf(deleted)), func() (bool, error) {
+	err = r.poll(ctx, r.noAnswer(pvmeta.NodeOf(deleted)), func() (bool, error) {
 		if next, err = r.api.PV(ctx, deleted.Name); apierrors.IsNotFound(err) {
 			return false, nil
 		}

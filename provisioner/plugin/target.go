@@ -20,6 +20,8 @@ import (
 type target struct {
 	Volume
 	pv *corev1.PersistentVolume
+	// move is that of its last claim, if one was begun and not seen to end.
+	move *pvmeta.Move
 }
 
 // hasUID ties a script to the PV that it looked at. Any PV has the UID "".
@@ -66,10 +68,10 @@ func (p *Plugin) findPV(ctx context.Context, name string) (target, error) {
 		return target{}, p.notFound(name)
 	case err != nil:
 		return target{}, fmt.Errorf("cannot read the PV %s: %w", name, err)
-	case volume.NodeOf(pv) == "":
+	case pvmeta.NodeOf(pv) == "":
 		return target{}, fmt.Errorf("no diskwarden agent manages the PV %s: it is not a local volume with the label %s", name, pvmeta.LabelNode)
 	default:
-		return target{volume.FromPV(pv), pv}, nil
+		return p.targetOf(ctx, pv), nil
 	}
 }
 

@@ -184,3 +184,25 @@ groups:
           summary: The configuration is broken.
           description: 'Agents that reject the ConfigMap, and keep the last good one: {{ $value }}.'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenconfiginvalid
+
+  # These come from the controller, whose job is "diskwarden-controller".
+  - name: diskwarden-self-healing
+    rules:
+      - alert: DiskwardenAutoReplaceStoodBack
+        expr: count by (storage_class) (max by (storage_class, pv) (diskwarden_auto_replace_volume{job="diskwarden-controller", state="StoodBack"}))
+        labels:
+          severity: critical
+        annotations:
+          summary: Many disks have failed together, so no replica is moved.
+          description: 'Replicas of {{ $labels.storage_class }} that stay on a broken disk: {{ $value }}. Run: kubectl diskwarden list --health Failed,Missing'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenautoreplacestoodback
+
+      - alert: DiskwardenAutoReplaceStuck
+        expr: max by (node, pv, storage_class, claim) (diskwarden_auto_replace_volume{job="diskwarden-controller", state=~"Refused|Moving"})
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: A replica has not healed itself.
+          description: 'The move of {{ $labels.claim }} is refused, or its new pod is not Ready. Run: kubectl diskwarden describe {{ $labels.pv }}'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenautoreplacestuck

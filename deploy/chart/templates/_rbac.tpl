@@ -52,6 +52,9 @@ subjects:
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+- apiGroups: [diskwarden.io]
+  resources: [diskrecords]
+  verbs: [create]
 # No such API exists. By this the admission policies of another release know an agent.
 - apiGroups: [diskwarden.io]
   resources: [volumes]
@@ -82,6 +85,12 @@ subjects:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses]
   verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [statefulsets, replicasets]
+  verbs: [get, list]
+- apiGroups: [diskwarden.io]
+  resources: [diskrecords]
+  verbs: [get, list, watch]
 {{- end -}}
 
 {{- define "diskwarden.approverRules" }}
@@ -105,13 +114,38 @@ subjects:
 - apiGroups: [""]
   resources: [persistentvolumes]
   verbs: [get, list, watch, update{{ if .Values.nodeCleanup.storageClassNames }}, delete{{ end }}]
-{{- if .Values.nodeCleanup.storageClassNames }}
-- apiGroups: [""]
-  resources: [persistentvolumeclaims]
-  verbs: [get, delete]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get]
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+- apiGroups: [diskwarden.io]
+  resources: [diskrecords]
+  verbs: [create]
+{{- $heals := (.Values.autoReplace | default dict).storageClassNames }}
+{{- if or .Values.nodeCleanup.storageClassNames $heals }}
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [get, delete]
+{{- end }}
+{{- if $heals }}
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [apps]
+  resources: [statefulsets, replicasets]
+  verbs: [get, list]
+# No such API exists. The admission policies ask for this permission.
+- apiGroups: [diskwarden.io]
+  resources: [volumes]
+  verbs: [move]
 {{- end }}
 {{- end -}}
 

@@ -56,6 +56,13 @@ spec:
             {{- with $values.storageClassNames }}
             - --storageclass-names={{ join "," . }}
             {{- end }}
+            {{- with .Values.autoReplace }}
+            {{- if .storageClassNames }}
+            - --auto-replace-classes={{ join "," .storageClassNames }}
+            - --auto-replace-after={{ .after | default "10m" }}
+            - --auto-replace-max-failures={{ .maxFailures | default 2 | int64 }}
+            {{- end }}
+            {{- end }}
             {{- with $values.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -81,4 +88,28 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           terminationMessagePolicy: FallbackToLogsOnError
+{{- if and (.Values.autoReplace | default dict).storageClassNames (or .Values.serviceMonitor.enabled .Values.podMonitor.enabled) }}
+{{- $monitor := ternary .Values.podMonitor .Values.serviceMonitor (eq .Values.podMonitor.enabled true) }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ $name }}
+  namespace: {{ $monitor.namespace | default .Release.Namespace }}
+  labels:
+    {{- merge (include "diskwarden.labels" . | fromYaml) ($monitor.additionalLabels | default dict) | include "diskwarden.strings" | nindent 4 }}
+spec:
+  namespaceSelector:
+    matchNames: [{{ .Release.Namespace | quote }}]
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ $monitor.interval }}
+      relabelings:
+        - {action: replace, targetLabel: job, replacement: diskwarden-controller}
+{{- end }}
+{{- else if (.Values.autoReplace | default dict).storageClassNames }}
+{{- fail "autoReplace is the controller's work, so it needs nodeCleanup.enabled" }}
 {{- end }}

@@ -99,8 +99,9 @@
     - message: an agent may not give itself an approval, or change a cordon
       reason: Forbidden
       expression: >-
-        !variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k == 'diskwarden.io/locate') &&
-        (variables.creating || !('diskwarden.io/cordon' in variables.written + variables.removed))
+        !variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k in [
+          'diskwarden.io/locate', 'diskwarden.io/retire-on-release', 'diskwarden.io/approved-by', 'diskwarden.io/moving']) &&
+        (variables.creating || !(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/cordon-scope']))
 
 {{- include "diskwarden.policy" (dict "root" . "name" "agent-node" "resource" "nodes" "operations" "UPDATE") }}
   {{- include "diskwarden.forAgent" . }}

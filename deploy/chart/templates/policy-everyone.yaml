@@ -10,6 +10,8 @@
       expression: "[oldObject, object].exists(pv, pv != null && pv.metadata.?annotations.orValue({}).exists(k, k.startsWith('diskwarden.io/')))"
   variables:
     {{- include "diskwarden.annotationVariables" . }}
+    - name: approves
+      expression: variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k == 'diskwarden.io/retire-on-release')
     - name: approver
       expression: {{ include "diskwarden.mayApprove" . }}
     # The agent of another release. An admin has every verb, and so this one too.
@@ -21,9 +23,21 @@
     - message: to approve, cordon or locate {{ $needsRole }}
       reason: Forbidden
       expression: >-
-        !variables.written.exists(k, k.startsWith('diskwarden.io/approve-')) &&
-        (!(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/locate']) || variables.agent) ||
+        !variables.approves && !('diskwarden.io/approved-by' in variables.written) &&
+        (!(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/cordon-scope', 'diskwarden.io/locate']) || variables.agent) ||
         variables.approver
+    # Nor may a new approval borrow the name that an earlier one left. A PV that is
+    # created, as from a backup, has a new UID, so no approval on it can apply.
+    - message: the annotation diskwarden.io/approved-by must be your own user name; set it to that, or remove it
+      reason: Forbidden
+      expression: >-
+        oldObject == null || !variables.approves && !('diskwarden.io/approved-by' in variables.written) ||
+        variables.after[?'diskwarden.io/approved-by'].orValue(request.userInfo.username) == request.userInfo.username
+    - message: to move a replica {{ $needsRole }}
+      reason: Forbidden
+      expression: >-
+        !('diskwarden.io/moving' in variables.written) || variables.approver ||
+        authorizer.group('diskwarden.io').resource('volumes').check('move').allowed()
     # An approver creates such PVs to uninstall, or to restore a backup.
     - message: only the agent writes the annotations diskwarden.io/identity, node-name and adopted
       reason: Forbidden

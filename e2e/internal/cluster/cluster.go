@@ -32,7 +32,7 @@ const serviceRange = "10.0.2.128/25"
 var controllers = []string{
 	"persistentvolume-binder", "pv-protection", "pvc-protection", "garbagecollector",
 	"namespace", "serviceaccount", "root-ca-cert-publisher", "clusterrole-aggregation",
-	"daemonset", "statefulset", "deployment", "replicaset", "job",
+	"daemonset", "statefulset", "deployment", "replicaset", "job", "disruption", "ephemeral-volume",
 }
 
 // Cluster is etcd, the API server, the controller manager and the scheduler.

@@ -129,7 +129,20 @@ func AgentBinary(t scope.T) string {
 	return sharedAgent(t)
 }
 
-var sharedCluster = Shared(func(t scope.T) *cluster.Cluster { return cluster.Start(t) })
+var sharedCluster = Shared(func(t scope.T) *cluster.Cluster {
+	c := cluster.Start(t)
+	InstallCRD(t, c) // or releases that are installed at once would race to own it
+	return c
+})
+
+// InstallCRD has a cluster serve DiskRecords.
+func InstallCRD(t scope.T, c *cluster.Cluster) {
+	t.Helper()
+	c.Kubectl(t, "apply", "--server-side", "-f", filepath.Join(tools.Checkout(t), "deploy/chart/files/diskrecords.yaml"))
+	scope.Until(t, "DiskRecords are served", func() bool {
+		return c.Client.Discovery().RESTClient().Get().AbsPath("/apis/diskwarden.io/v1/diskrecords").Do(t.Context()).Error() == nil
+	})
+}
 
 var sharedAgent = Shared(func(t scope.T) string {
 	if named := os.Getenv("LAB_AGENT"); named != "" {

@@ -57,10 +57,10 @@ type agent struct {
 	node     atomic.Pointer[corev1.Node]
 	queue    workqueue.TypedRateLimitingInterface[reconcile.Path]
 	// These hold at most one request each.
-	rescan, resyncNode, recheckAccess signal
-	faults                            faults
-	lamps                             lamps
-	running                           sync.WaitGroup
+	rescan, resyncNode, recheckAccess, recordsDue signal
+	faults                                        faults
+	lamps                                         lamps
+	running                                       sync.WaitGroup
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
@@ -78,7 +78,7 @@ type agent struct {
 func Run(ctx context.Context, o Options) error {
 	a := &agent{
 		Options: o, host: localHost(o.StateDir), registry: prometheus.NewRegistry(), hostDirs: map[string]string{},
-		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(),
+		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
 	}
 	a.faults.log = o.Log
 	files, err := config.Read(o.ConfigDir)
@@ -137,6 +137,7 @@ func (a *agent) start(ctx context.Context) error {
 	a.running.Go(func() { a.followNode(ctx) })
 	a.running.Go(func() { a.followAccess(ctx) })
 	a.running.Go(func() { a.awaitDiscovery(ctx) })
+	a.running.Go(func() { a.deliver(ctx) })
 	a.reconciler.EnqueueAll()
 	for range workers {
 		a.running.Go(func() { a.work(ctx) })
@@ -189,8 +190,9 @@ func (a *agent) assemble(ctx context.Context) {
 	a.reconciler = reconcile.New(reconcile.Options{
 		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
-		Log:   a.Log, Now: time.Now, Enqueue: a.queue.Add, Rescan: a.rescan.raise, RetiredChanged: a.resyncNode.raise,
-		Go: func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
+		Log:   a.Log, Now: time.Now, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
+		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
+		Go:             func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})
 	a.reconciler.SetNode(*nodeOf(a.node.Load()))
 	a.scanner = newScanner(a)

@@ -23,6 +23,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
@@ -40,6 +41,7 @@ const rememberedEvents = 256
 // cluster is reconcile.Cluster on a real API server.
 type cluster struct {
 	client      kubernetes.Interface
+	records     *diskrecord.Client
 	metrics     *metrics.Metrics
 	broadcaster record.EventBroadcaster
 	recorder    record.EventRecorder
@@ -61,11 +63,12 @@ func (a *agent) connect() (*cluster, error) {
 	api.QPS, api.Burst = 250, 500
 	api.Wrap(func(next http.RoundTripper) http.RoundTripper { return apiWitness{next, &a.faults, a.recheckAccess} })
 	client, err := kubernetes.NewForConfig(api)
-	if err != nil {
+	records, recordsErr := diskrecord.NewClient(api)
+	if err = errors.Join(err, recordsErr); err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
 	events := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: rememberedEvents}))
-	return &cluster{client: client, metrics: a.metrics, broadcaster: events, classes: map[string]classReply{}}, nil
+	return &cluster{client: client, records: records, metrics: a.metrics, broadcaster: events, classes: map[string]classReply{}}, nil
 }
 
 // apiWitness learns from the agent's own requests whether the API server is

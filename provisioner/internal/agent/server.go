@@ -103,6 +103,7 @@ func (a *agent) state() metrics.State {
 	for _, known := range a.reconciler.PVs.All() {
 		state.PVs = append(state.PVs, known.PV)
 	}
+	state.Undelivered = len(a.ledger.Outbox())
 	state.Wipes, state.Retired = a.reconciler.Schedule.Wipes(), a.reconciler.Retired()
 	return state
 }

@@ -58,8 +58,9 @@ type Decision struct {
 	// Depth is for Inspect, and Strength for Wipe.
 	Depth    cleaner.Depth
 	Strength Strength
-	// Warrant is for Remove and LetGo.
-	Warrant Warrant
+	// Warrant and Departure are for Remove and LetGo.
+	Warrant   Warrant
+	Departure Departure
 	// Event is sent if the status changes or an approval is spent.
 	Event Event
 	// Again is when to decide again though nothing has happened; 0 is never.

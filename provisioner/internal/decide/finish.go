@@ -25,7 +25,7 @@ func (s *situation) finish(d Decision) Decision {
 		m.State = s.state(*m)
 	}
 	if s.keepsRecord() && s.LedgerFault == "" {
-		d.Record.Cordoned = s.cordoned()
+		d.Record.Cordon = s.cordon()
 		// A volume enters the ledger with its first PV, whoever made that.
 		d.Store = d.Action == Publish || (s.PV != nil || s.foreign()) && !d.Record.Stored() || d.Record.Stored() && !d.Record.Equal(s.stored)
 	}

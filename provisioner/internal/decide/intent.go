@@ -16,7 +16,7 @@ func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
 	unfit := s.failed() && (s.Verdict.Condemned || cause != pvmeta.CauseReleased)
 	intent := pvmeta.Intent{
 		ID:    pvmeta.WipeID(fmt.Sprintf("%.8s-%s", s.PV.UID, s.PV.ResourceVersion)),
-		Cause: cause, Retire: cause == pvmeta.CauseRetire || unfit || s.retired(),
+		Cause: cause, Retire: cause == pvmeta.CauseRetire || s.retiresOnRelease() || unfit || s.retired(),
 		PVUID: s.PV.UID, Policy: s.PV.Spec.PersistentVolumeReclaimPolicy, PhaseSince: s.phaseSince(),
 	}
 	if s.binding != pvmeta.Unbound {
@@ -30,6 +30,7 @@ func (s *situation) checkIntent() {
 	if s.void = s.whyVoid(); s.intent == nil || s.void != "" {
 		s.Record.Wipe = ledger.Wipe{}
 	}
+	s.dropWeakProof()
 }
 
 // whyVoid says which fact of the PV's intent is no longer true.
@@ -50,7 +51,7 @@ func (s *situation) whyVoid() string {
 		return "its phase changed"
 	case s.inUse():
 		return s.user()
-	case s.Record.Wipe.Intent == *intent && s.Record.Wipe.Done():
+	case s.Record.Wipe.Intent.Continues(*intent) && s.Record.Wipe.Done():
 		return ""
 	case s.Volume.Sight == Other:
 		return "its path now leads to another volume"
@@ -60,7 +61,7 @@ func (s *situation) whyVoid() string {
 		return "a new claim asks for this PV by name"
 	case intent.Cause == pvmeta.CauseExistingData && s.Class != nil && s.existingData() != config.Wipe:
 		return cmp.Or(s.whyNotExistingData(), "its class no longer says existingData: Wipe")
-	case s.Record.Wipe.Intent != *intent: // last, as it follows from each of the others
+	case !s.Record.Wipe.Intent.Continues(*intent): // last, as it follows from each of the others
 		return "the ledger has no record of it"
 	default:
 		return ""

@@ -143,7 +143,7 @@ func (s *situation) ledgerBroken() bool {
 	return s.LedgerFault != "" && (s.PV == nil || s.released() || len(s.shown) > 0 || s.tainted() || s.hasApproval() || s.PV.DeletionTimestamp != nil)
 }
 
-// wipeRunning gives way to approve-retire, which asks for a stricter wipe.
+// wipeRunning gives way to an approve-retire that needs a stricter wipe.
 func (s *situation) wipeRunning() bool {
 	return s.Wipe.Running && s.intent != nil && !s.approves(pvmeta.ApproveRetire)
 }
@@ -285,12 +285,13 @@ func (s *situation) needsSample() bool {
 	return s.needsCheck() && depth == cleaner.Sample && s.Content.Error == ""
 }
 
-func (s *situation) cordoned() bool {
+func (s *situation) cordoned() bool { return s.cordon().Cordoned }
+
+func (s *situation) cordon() ledger.Cordon {
 	if s.PV == nil {
-		return s.Record.Cordoned
+		return s.Record.Cordon
 	}
-	_, cordoned := s.PV.Annotations[pvmeta.AnnCordon]
-	return cordoned
+	return ledger.CordonOf(s.PV)
 }
 
 // outwardTaints are the reasons that have nothing to do with the contents.

@@ -54,7 +54,7 @@ func (s *situation) caveats() string {
 }
 
 func (s *situation) describeBound(d Decision) Decision {
-	const move = "move the workload and delete the claim"
+	move := "move the workload with kubectl diskwarden replace " + s.PV.Name
 	warn := func(reason EventReason) Decision {
 		d.Event = Event{Warning: true, Reason: reason, Message: d.Marks.Status, OnClaim: true}
 		return d
@@ -74,14 +74,13 @@ func (s *situation) describeBound(d Decision) Decision {
 		d = d.saying(pvmeta.NeedsPath, "Bound, but unreachable (%s); restore %s.", s.Volume.Problem, s.path())
 		return warn(EventReason(pvmeta.Unreachable))
 	case s.failed():
-		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s, and the disk is then wiped and retired.", s.evidence(), move)
-		if s.PV.Spec.PersistentVolumeReclaimPolicy != "Delete" {
-			d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s, then %s.", s.evidence(), move, s.command(pvmeta.ApproveRetire))
-		}
+		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If the claim is only deleted, %s.", s.evidence(), move, s.afterRelease())
 		return warn(EventReason(pvmeta.DiskFailed))
 	case s.here() && s.Verdict.State == health.Degraded:
 		d = d.saying("", "Bound%s; plan to replace the disk.", s.caveats())
 		return warn(DiskDegraded)
+	case s.retiresOnRelease():
+		return d.saying("", "Bound%s; the wipe that follows its release retires it.", s.caveats())
 	case s.cordoned():
 		return d.saying("", "Bound%s; it is cordoned, and will not be offered again after its release.", s.caveats())
 	default:
@@ -178,16 +177,12 @@ func (s *situation) describeWipe(d Decision) Decision {
 		pvmeta.CauseExistingData: "its class says existingData: Wipe",
 		pvmeta.CauseCondemned:    "its disk is failing and unused",
 	}[s.intent.Cause]
-	then := "offered again"
-	if s.intent.Retire {
-		then = "retired"
-	}
 	switch w := s.Wipe; {
 	case w.Error != "":
 		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull and destroy the disk and then %s.", w.Error, s.command(pvmeta.ApproveRemoval))
 	case w.Queued != "" && !w.Running:
 		return d.saying("", "It is to be wiped, as %s, and waits for %s.", why, w.Queued)
 	default:
-		return d.saying("", "It is being wiped, as %s; once that is verified it is %s.", why, then)
+		return d.saying("", "It is being wiped, as %s; once that is verified it is %s.", why, s.afterWipe())
 	}
 }

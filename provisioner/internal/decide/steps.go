@@ -226,7 +226,7 @@ func intend(cause pvmeta.Cause) func(*situation) Decision {
 			d.Marks.Taints = s.taints() // an InUse that has passed would void the intent
 		}
 		d.Action, d.Marks.Spent = Intend, s.given()
-		d.Record.Wipe, d.Record.PV.Stage = ledger.Wipe{Intent: intent}, ledger.Live
+		d.Record.Wipe, d.Record.PV.Stage = ledger.Wipe{Intent: intent, Approval: s.authority(cause)}, ledger.Live
 		d.Event = Event{Reason: VolumeDelete, Message: d.Marks.Status}
 		return d
 	}
@@ -260,7 +260,7 @@ func (s *situation) leave(warrant Warrant) Decision {
 	if s.keepsRecord() {
 		d.Record.PV.Stage = ledger.Leaving
 	}
-	d.Warrant = warrant
+	d.Warrant, d.Departure = warrant, s.departure(warrant.Ground(), false)
 	return d
 }
 
@@ -271,7 +271,7 @@ func removeWiped(s *situation) Decision {
 		event = Event{Reason: VolumeRetired, Message: "Wiped, verified and retired; it is listed in the Node's annotation " + pvmeta.AnnRetired + "."}
 	}
 	d := s.remove(s.warrantByProof(s.Record.Wipe.Proof), event)
-	d.Retire = retire
+	d.Retire, d.Departure = retire, s.departure(WipeVerified, retire)
 	return d
 }
 

@@ -37,6 +37,7 @@ var withPV = []row{
 	{"not looked at yet", (*situation).firstLookPending, wait},
 	{"approval cannot apply", (*situation).approvalRefused, refuse},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
+	{"to be retired, and the wipe will do", (*situation).retireJoinsWipe, joinWipe},
 	{"wipe running", (*situation).wipeRunning, carryOn},
 	{"wiped, to be offered again", (*situation).wipedToStay, keepWiped},
 

@@ -57,7 +57,7 @@ const (
 	Wiped Outcome = "Wiped"
 	// Unwiped left with its data, or may have.
 	Unwiped Outcome = "Unwiped"
-	// Unused was proven clean, and no claim is known to have had it.
+	// Unused was proven clean, and no wipe of it is on record.
 	Unused Outcome = "Unused"
 )
 
@@ -193,3 +193,6 @@ func New(s Spec) DiskRecord {
 		Spec:       s,
 	}
 }
+
+// ReasonLeftUnwiped is that of the Warning event which goes with the outcome Unwiped.
+const ReasonLeftUnwiped = "DataLeftUnwiped"

@@ -25,7 +25,7 @@ var errDamaged = errors.New("it is damaged")
 
 // document is what the ledger stores.
 type document interface {
-	Record | diskRecord | WipeRecord
+	Record | diskRecord | WipeRecord | outgoing
 	format() int
 }
 

@@ -52,6 +52,7 @@ type Ledger struct {
 	retired map[ID]bool
 	damaged map[ID]bool
 	disks   map[ID]diskRecord
+	outbox  map[ID]outgoing
 	// fault is the error of the last write, which went to the directory faultIn.
 	fault   error
 	faultIn string
@@ -63,11 +64,12 @@ func Open(dir string, write WriteFunc, log *slog.Logger) (*Ledger, error) {
 	l := &Ledger{
 		dir: dir, write: write, log: log,
 		records: map[ID]Record{}, byPath: map[string][]ID{}, retired: map[ID]bool{}, damaged: map[ID]bool{}, disks: map[ID]diskRecord{},
+		outbox: map[ID]outgoing{},
 	}
 	if err := l.acquire(); err != nil {
 		return nil, l.unusable(err)
 	}
-	if err := errors.Join(l.loadVolumes(), l.loadDisks()); err != nil {
+	if err := errors.Join(l.loadVolumes(), l.loadDisks(), l.loadOutbox()); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -75,7 +77,7 @@ func Open(dir string, write WriteFunc, log *slog.Logger) (*Ledger, error) {
 
 // acquire makes the directories, and takes the lock unless it is held.
 func (l *Ledger) acquire() error {
-	for _, sub := range []string{volumesDir, disksDir, wipesDir} {
+	for _, sub := range []string{volumesDir, disksDir, wipesDir, outboxDir} {
 		if err := os.MkdirAll(filepath.Join(l.dir, sub), 0o700); err != nil {
 			return err
 		}

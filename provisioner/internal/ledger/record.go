@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -76,6 +78,18 @@ type Wipe struct {
 	Attempts   int                `json:"attempts,omitempty"`
 	Checkpoint cleaner.Checkpoint `json:"checkpoint,omitzero"`
 	Proof      usage.Proof        `json:"result,omitzero"`
+	// Approval is for the DiskRecord. Authority reads it.
+	Approval diskrecord.Approval `json:"approval,omitzero"`
+}
+
+// Authority is who stands behind the wipe. One that was ordered before approvers
+// were recorded has only its cause.
+func (w Wipe) Authority() diskrecord.Approval {
+	derived := diskrecord.Approval{Cause: w.Intent.Cause}
+	if derived.Cause == pvmeta.CauseApproved || derived.Cause == pvmeta.CauseRetire {
+		derived.By = diskrecord.Unnamed
+	}
+	return cmp.Or(w.Approval, derived)
 }
 
 // Done reports whether the wipe has finished and been verified.
@@ -96,8 +110,7 @@ type Record struct {
 	NewestPV int64 `json:"newestPV,omitempty"`
 	// Foreign names a PV that someone else made for the volume.
 	Foreign string `json:"foreign,omitempty"`
-	// Cordoned carries an admin's cordon over to the volume's next PV.
-	Cordoned bool `json:"cordoned,omitempty"`
+	Cordon
 	// Root is a filesystem's root directory as the admin set it up.
 	Root    cleaner.RootState `json:"root,omitzero"`
 	PV      Link              `json:"pv,omitzero"`

@@ -53,6 +53,9 @@ func (l *Ledger) Repair() error {
 	for _, id := range disks {
 		errs = append(errs, l.restore(disksDir, id, func() []byte { return encode(l.disks[id]) }))
 	}
+	for _, record := range l.Outbox() {
+		errs = append(errs, l.restore(outboxDir, outboxID(record.Volume.UID), func() []byte { return encode(outgoing(record)) }))
+	}
 	return errors.Join(errs...)
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -52,6 +53,17 @@ func (l *Ledger) AddWipe(record WipeRecord) error {
 		l.log.Warn("cannot drop old wipe records", "error", err)
 	}
 	return nil
+}
+
+// LastWipe is the newest record that is kept of a wipe of the volume.
+func (l *Ledger) LastWipe(id discovery.Identity) (WipeRecord, bool) {
+	records, _ := ReadWipes(l.dir) // a damaged one is as good as none
+	for _, record := range slices.Backward(records) {
+		if record.Identity.Matches(id) {
+			return record, true
+		}
+	}
+	return WipeRecord{}, false
 }
 
 // ReadWipes gives the wipe records of a state directory, oldest first, beside

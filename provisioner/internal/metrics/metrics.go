@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/util"
 
 	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 )
 
 const (
@@ -28,7 +29,7 @@ type Metrics struct {
 	discovered, deleted, deleteFailed, requests, requestsFailed *prometheus.CounterVec
 	discoveryTime, deleteTime, requestTime                      *prometheus.HistogramVec
 	running, succeeded, failed                                  prometheus.Gauge
-	wipes                                                       *prometheus.CounterVec
+	wipes, departed                                             *prometheus.CounterVec
 	verified                                                    prometheus.Counter
 }
 
@@ -58,8 +59,10 @@ func New(registry prometheus.Registerer) *Metrics {
 		succeeded:      gauge(upstream+"proctable_succeeded", "Wipes that succeeded since the agent started."),
 		failed:         gauge(upstream+"proctable_failed", "Wipes that failed since the agent started."),
 		wipes:          counter(own+"wipes_total", "Finished wipes, by the level reached.", "level"),
+		departed:       counter(own+"departed_volumes_total", "Volumes that have left service.", "outcome"),
 		verified:       counter(own+"wipe_verified_bytes_total", "Bytes read back by finished wipes.").WithLabelValues(),
 	}
+	m.departed.WithLabelValues(string(diskrecord.Unwiped)) // so that the first one shows as a rise
 	s := m.standard
 	registry.MustRegister(s.PersistentVolumeClaimProvisionTotal, s.PersistentVolumeClaimProvisionFailedTotal, s.PersistentVolumeClaimProvisionDurationSeconds,
 		s.PersistentVolumeDeleteTotal, s.PersistentVolumeDeleteFailedTotal, s.PersistentVolumeDeleteDurationSeconds)
@@ -133,6 +136,11 @@ func (m *Metrics) WipeStarted() (ended func(succeeded, failed bool)) {
 func (m *Metrics) Wiped(report cleaner.Report) {
 	m.wipes.WithLabelValues(string(report.Level)).Inc()
 	m.verified.Add(float64(report.BytesVerified))
+}
+
+// Departed counts a volume that leaves service.
+func (m *Metrics) Departed(outcome diskrecord.Outcome) {
+	m.departed.WithLabelValues(string(outcome)).Inc()
 }
 
 // Method is a kind of write to a PV.

@@ -21,6 +21,8 @@ type State struct {
 	PVs     []*corev1.PersistentVolume
 	Wipes   []Wipe
 	Retired []pvmeta.Retired
+	// Undelivered counts the DiskRecords that are kept on the node.
+	Undelivered int
 }
 
 // Wipe is a wipe that is running, or has failed and waits to be repeated.
@@ -50,6 +52,7 @@ var (
 	free        = describe(own+"class_free_volumes", "PVs of a class that any claim could take, and that are not degraded.", "storage_class")
 	refused     = describe(own+"class_refused_entries", "Entries of a class that cannot be published.", "storage_class")
 	retired     = describe(own+"retired_volume", "One series per retired volume that is still on the node.", "id", "pv", "storage_class", "safe_to_pull")
+	undelivered = describe(own+"undelivered_records", "DiskRecords that are kept on the node until the API server takes them.")
 	wipeRunning = describe(own+"wipe_running", "1 while a PV's wipe runs, 0 while it waits to be repeated.", "pv")
 	wipeFails   = describe(own+"wipe_failures", "Failed attempts in a row at a PV's wipe.", "pv")
 	wipeDone    = describe(own+"wipe_done_bytes", "Bytes that a wipe has erased and read back so far.", "pv")
@@ -60,7 +63,7 @@ var (
 // Describe implements prometheus.Collector.
 func (StateCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		agentInfo, working, configValid, capacity, status, volumeDisk, volumeBytes, free, refused, retired,
+		agentInfo, working, configValid, capacity, status, volumeDisk, volumeBytes, free, refused, retired, undelivered,
 		wipeRunning, wipeFails, wipeDone, wipeTotal, wipeMoved,
 	} {
 		out <- desc
@@ -91,6 +94,7 @@ func (c StateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.gauge(agentInfo, 1, state.Node, state.Version)
 	out.flag(working, state.Working)
 	out.flag(configValid, state.ConfigValid)
+	out.gauge(undelivered, float64(state.Undelivered))
 	bytes := map[corev1.PersistentVolumeMode]int64{corev1.PersistentVolumeBlock: 0, corev1.PersistentVolumeFilesystem: 0}
 	offered := map[string]int{}
 	for _, pv := range state.PVs {

@@ -35,6 +35,14 @@ const (
 	CauseCondemned    Cause = "RetireAfter"
 )
 
+// The causes that only a DiskRecord has. All but the first end a PV with no wipe.
+const (
+	CauseRetireOnRelease Cause = "RetireOnRelease"
+	CauseRemoval         Cause = "ApproveRemoval"
+	CauseAbsent          Cause = "ConfirmedAbsence"
+	CauseDeleted         Cause = "PVDeleted"
+)
+
 // WipeID names one decision to wipe.
 type WipeID string
 
@@ -53,6 +61,15 @@ type Intent struct {
 	// PhaseSince is the PV's lastPhaseTransitionTime, in Unix seconds.
 	PhaseSince int64 `json:"phaseSince,omitempty"`
 }
+
+// Retiring is the intent once a retirement has joined it.
+func (i Intent) Retiring() Intent {
+	i.Retire = true
+	return i
+}
+
+// Continues reports whether i is the earlier intent, which a retirement may have joined.
+func (i Intent) Continues(earlier Intent) bool { return i == earlier || i == earlier.Retiring() }
 
 // Progress is how far a running wipe has come.
 type Progress struct {
@@ -91,13 +108,15 @@ type Retired struct {
 	// SharedWith says what is not.
 	SafeToPull bool     `json:"safeToPull"`
 	SharedWith []string `json:"sharedWith,omitempty"`
+	// Move is the last PV's, so that replace can take up its wait for the replica.
+	Move *Move `json:"move,omitempty"`
 	// Located answers AnnLocateRetired with a sentence.
 	Located string `json:"located,omitempty"`
 }
 
 // Value is the type of an annotation that holds JSON.
 type Value interface {
-	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *Lineage | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
+	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *Lineage | *Move | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
 }
 
 // JSON decodes an annotation. One that is absent or damaged gives the zero value.

@@ -136,6 +136,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	}
 	for _, approval := range m.Spent {
 		delete(pv.Annotations, string(approval))
+		delete(pv.Annotations, pvmeta.AnnApprovedBy) // or the next approval would seem to be that person's
 	}
 	if s.seen.Volume.Sight == decide.Here {
 		s.describeVolume(pv)
@@ -156,6 +157,7 @@ func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 			evidence = append(evidence, discovery.Printable(reason.Text))
 		}
 		pvmeta.SetJSON(pv, pvmeta.AnnEvidence, evidence)
+		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(failureOf(verdict)))
 	}
 	resize(pv, volume.Size)
 }

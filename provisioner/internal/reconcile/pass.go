@@ -177,6 +177,9 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 		}
 		s.stored = true
 	}
+	if err := s.settleDeparture(d); err != nil {
+		return err
+	}
 	s.awaitWhatIsAsked(d)
 	switch d.Action {
 	case decide.Remove, decide.LetGo:

@@ -87,6 +87,8 @@ type Options struct {
 	Metrics *metrics.Metrics
 	Log     *slog.Logger
 	Now     func() time.Time
+	// Version goes into each DiskRecord.
+	Version string
 	// After calls f after d, unless stop is called first.
 	After func(d time.Duration, f func()) (stop func() bool)
 	// Enqueue asks for a pass over a path, and Rescan for a new View. Neither may block.
@@ -94,7 +96,7 @@ type Options struct {
 	Rescan  func()
 	// Go runs a wipe, a content check or a search beside the queue.
 	Go func(func(context.Context))
-	// RetiredChanged is told that Retired may give another answer.
+	// RetiredChanged is told that Retired may give another answer, and that a PV may have ended.
 	RetiredChanged func()
 }
 

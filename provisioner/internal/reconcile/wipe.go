@@ -103,7 +103,7 @@ var errWipeWithdrawn = errors.New("the wipe was withdrawn")
 // amend changes the record only while it still holds the job's intent.
 func (r *Reconciler) amend(job *wipeJob, edit func(*ledger.Record)) error {
 	_, err := r.Ledger.Change(job.record, func(record ledger.Record) (ledger.Record, error) {
-		if record.Wipe.Intent != job.intent {
+		if !record.Wipe.Intent.Continues(job.intent) {
 			return record, errWipeWithdrawn
 		}
 		edit(&record)
@@ -133,11 +133,14 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 	if err != nil {
 		return err
 	}
-	intent, report := job.intent, proof.Report()
+	intent, report, wipe := job.intent, proof.Report(), r.Ledger.Lookup(job.volume.Identity).Wipe
+	if wipe.Intent.Continues(intent) {
+		intent = wipe.Intent
+	}
 	account := ledger.WipeRecord{
 		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: job.pv.Spec.Local.Path,
 		PV: job.pv.Name, PVUID: intent.PVUID, Claim: intent.Claim, ClaimUID: intent.ClaimUID, Approval: intent.Cause, Retire: intent.Retire,
-		Report: report, Began: r.Ledger.Lookup(job.volume.Identity).Wipe.Began, Finished: proof.Finished(),
+		Report: report, Began: wipe.Began, Finished: proof.Finished(),
 	}
 	if err := r.Ledger.AddWipe(account); err != nil {
 		return err

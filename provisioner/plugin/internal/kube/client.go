@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -27,6 +29,9 @@ type Node = metav1.PartialObjectMetadata
 
 // Client reaches one cluster.
 type Client struct {
+	// Cluster is for the packages that the plugin shares with the controller.
+	Cluster kubernetes.Interface
+
 	core     coreclient.CoreV1Interface
 	nodes    metadata.ResourceInterface
 	classes  metadata.ResourceInterface
@@ -36,14 +41,12 @@ type Client struct {
 // New makes no call yet. A pageSize of 0 turns paging off.
 func New(api *rest.Config, pageSize int64) (*Client, error) {
 	api = rest.CopyConfig(api)
-	// Calls follow one another, so a client-side limit would only slow the pages down.
-	api.QPS = -1
 	api.ContentType, api.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
 	connection, err := rest.HTTPClientFor(api)
 	if err != nil {
 		return nil, err
 	}
-	core, err := coreclient.NewForConfigAndClient(api, connection)
+	cluster, err := kubernetes.NewForConfigAndClient(api, connection)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +55,7 @@ func New(api *rest.Config, pageSize int64) (*Client, error) {
 		return nil, err
 	}
 	return &Client{
-		core: core, pageSize: pageSize,
+		Cluster: cluster, core: cluster.CoreV1(), pageSize: pageSize,
 		nodes:   meta.Resource(corev1.SchemeGroupVersion.WithResource("nodes")),
 		classes: meta.Resource(storagev1.SchemeGroupVersion.WithResource("storageclasses")),
 	}, nil
@@ -117,6 +120,8 @@ type Edit struct {
 	Key string
 	// Value is nil to remove it.
 	Value *string
+	// With holds the annotations that change along with it.
+	With map[string]*string
 	// DryRun has the API server authorise and admit the write, and not store it.
 	DryRun bool
 }
@@ -129,6 +134,7 @@ func (e Edit) patch(version string) ([]byte, metav1.PatchOptions) {
 		} `json:"metadata"`
 	}
 	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = version, map[string]*string{e.Key: e.Value}
+	maps.Copy(patch.Metadata.Annotations, e.With)
 	body, _ := json.Marshal(patch) // strings can always be encoded
 	return body, patchOptions(e.DryRun)
 }

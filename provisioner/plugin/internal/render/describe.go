@@ -24,7 +24,7 @@ func (p *page) field(title string, lines ...string) {
 	}
 }
 
-func each[T volume.Disk | volume.Volume | volume.Pod | volume.Event](items []T, line func(T) string) []string {
+func each[T any](items []T, line func(T) string) []string {
 	lines := make([]string, len(items))
 	for i, item := range items {
 		lines[i] = line(item)
@@ -54,7 +54,7 @@ func (p *page) chain(v volume.Volume) {
 }
 
 func (p *page) condition(v volume.Volume) {
-	p.field("Health", string(v.Health))
+	p.field("Health", health(v))
 	p.field("Evidence", v.Evidence...)
 	p.field("State", state(v))
 	p.field("Paused", v.Paused)

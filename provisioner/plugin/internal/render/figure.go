@@ -56,6 +56,13 @@ func Progress(w *volume.Wipe) string {
 
 func timeLeft(until time.Time) string { return duration.HumanDuration(max(time.Until(until), 0)) }
 
+func health(v volume.Volume) string {
+	if v.Stale != "" {
+		return string(v.Health) + "(stale)"
+	}
+	return string(v.Health)
+}
+
 // state is one word, with what a reader would ask next in brackets.
 func state(v volume.Volume) string {
 	var detail string

@@ -23,7 +23,7 @@ var columns = []column{
 	{"MODEL", false, ofDisks(func(d volume.Disk) string { return d.Model })},
 	{"SERIAL", false, ofDisks(func(d volume.Disk) string { return d.Serial })},
 	{"SIZE", false, func(v volume.Volume) string { return size(v.CapacityBytes) }},
-	{"HEALTH", false, func(v volume.Volume) string { return string(v.Health) }},
+	{"HEALTH", false, health},
 	{"STATE", false, state},
 	{"CLAIM", false, func(v volume.Volume) string {
 		if claim := cmp.Or(v.Claim, v.ReservedFor); claim != nil {

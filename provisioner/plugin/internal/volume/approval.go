@@ -82,7 +82,7 @@ func (v Volume) Consequence(a pvmeta.Approval) string {
 		return "The disk's past faults will be forgotten, and a claim may then bind it. A fault that still holds keeps the taint."
 	case a == pvmeta.ApproveReuse:
 		return "The volume will be offered with no wipe: the next claim can read whatever it holds."
-	case a == pvmeta.ApproveRetire || v.Health == Failed:
+	case a == pvmeta.ApproveRetire || v.Health == Failed || v.RetireOnRelease:
 		return erase + "It is then retired, and not offered again."
 	case v.Cordoned:
 		return erase + "It stays cordoned."

@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
 
 // APIVersion names the output format. Within it, fields are only ever added.
@@ -53,9 +55,7 @@ type Pod struct {
 
 // PodUsing describes pod if it uses the claim of that name.
 func PodUsing(pod *corev1.Pod, claim string) (Pod, bool) {
-	uses := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim || v.Ephemeral != nil && pod.Name+"-"+v.Name == claim
-	})
+	uses := slices.Contains(move.ClaimsOf(pod), claim)
 	p := Pod{Name: pod.Name, Phase: text(pod.Status.Phase)}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
 		p.Owner = text(owner.Kind + "/" + owner.Name)

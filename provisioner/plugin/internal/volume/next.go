@@ -37,9 +37,8 @@ func (s Shell) Plugin(args ...string) string {
 	return s.Kubectl(append([]string{"diskwarden"}, args...)...)
 }
 
-// Next lists what a person could do about v, the usual choice first. pods are
-// those of its claim.
-func (s Shell) Next(v Volume, pods []Pod) []Step {
+// Next lists what a person could do about v, the usual choice first.
+func (s Shell) Next(v Volume) []Step {
 	step := func(why string, args ...string) Step { return Step{why, s.Plugin(append(args, v.Ref())...)} }
 	approve := func(why, what string) Step { return Step{why, s.Plugin("approve", what, v.Name, "--wait")} }
 	switch {
@@ -49,6 +48,14 @@ func (s Shell) Next(v Volume, pods []Pod) []Step {
 			return []Step{step("Light its bay, then pull the disk", "locate"), back}
 		}
 		return []Step{{"Retire whatever else is on its disk", s.Plugin("list", "--node", v.Node, "-o", "wide")}, back}
+	case v.NodeGone && v.Bound():
+		return []Step{step("If the Node will not return, move the replica to another", "replace")}
+	case v.NodeGone:
+		return []Step{{"If the Node will not return, remove the PV; the controller then records it and lets it go", s.DeletePVs(v.Name)}}
+	case v.Stale != "":
+		first := Step{"See why its agent is silent", s.Kubectl("get", "pods", "--all-namespaces", "-l", "diskwarden.io/component=agent", "--field-selector", "spec.nodeName="+v.Node)}
+		v.Stale = ""
+		return append([]Step{first}, s.Next(v)...)
 	case v.Paused != "" && v.AwaitsWipe():
 		return []Step{s.rescue("If it was released by mistake, keep its data", v), {"Or see what would go on if the pauses ended", s.Plugin("resume", "--all", "--dry-run")}}
 	case v.Paused != "":
@@ -60,13 +67,9 @@ func (s Shell) Next(v Volume, pods []Pod) []Step {
 	case v.Attention == pvmeta.NeedsConfig:
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
 	case v.Bound() && v.Attention == pvmeta.NeedsNewDisk:
-		last := step("Wipe the disk for pulling", "retire")
-		if v.Health == Missing {
-			last = approve("Confirm that the disk is gone for good", "removal")
-		}
-		return append(s.release(v, pods), last)
+		return []Step{step("Move its replica to another disk, and free this one", "replace")}
 	case v.Bound() && v.Health == Degraded && !v.Cordoned:
-		return []Step{step("Keep the disk from the next claim", "cordon")}
+		return []Step{step("Keep the disk from the next claim", "cordon"), step("Or replace it now", "replace")}
 	case v.Bound():
 		return nil
 	case v.Attention == pvmeta.NeedsRemovalApproval && v.Health != Missing:
@@ -100,17 +103,8 @@ func (s Shell) Next(v Volume, pods []Pod) []Step {
 	}
 }
 
-// release deletes the claim first: the other way round, a pod's controller
-// would put a new pod on it.
-func (s Shell) release(v Volume, pods []Pod) []Step {
-	namespace := "--namespace=" + v.Claim.Namespace
-	steps := []Step{{"Once its data is safe elsewhere, give up the claim", s.Kubectl("delete", "pvc", v.Claim.Name, namespace, "--wait=false")}}
-	if len(pods) > 0 {
-		args := []string{"delete", "pod"}
-		for _, pod := range pods {
-			args = append(args, pod.Name)
-		}
-		steps = append(steps, Step{"End the pods that hold the claim", s.Kubectl(append(args, namespace)...)})
-	}
-	return steps
+// DeletePVs is the command for PVs whose Node is gone, where no agent would act
+// on an approval.
+func (s Shell) DeletePVs(names ...string) string {
+	return s.Kubectl(slices.Concat([]string{"delete", "pv"}, names, []string{"--wait=false"})...)
 }

@@ -17,17 +17,16 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// Health is the agent's verdict. Package health builds only on Linux, so the
-// values are spelt again here.
-type Health string
+// Health is the agent's verdict.
+type Health = pvmeta.Health
 
 // The verdicts.
 const (
-	Healthy  Health = "Healthy"
-	Degraded Health = "Degraded"
-	Failed   Health = "Failed"
-	Missing  Health = "Missing"
-	Unknown  Health = "Unknown"
+	Healthy  = pvmeta.Healthy
+	Degraded = pvmeta.Degraded
+	Failed   = pvmeta.Failed
+	Missing  = pvmeta.Missing
+	Unknown  = pvmeta.Unknown
 )
 
 // Healths lists every verdict.
@@ -69,6 +68,11 @@ type Volume struct {
 	PartlyWiped   bool                                 `json:"partlyWiped,omitempty"`
 	Wipe          *Wipe                                `json:"wipe,omitempty"`
 	Retired       *Retired                             `json:"retired,omitempty"`
+
+	RetireOnRelease bool `json:"retireOnRelease,omitempty"`
+	// Stale is why the agent's marks may be out of date.
+	Stale    string `json:"stale,omitempty"`
+	NodeGone bool   `json:"nodeGone,omitempty"`
 }
 
 // Disk is one physical disk below a volume.
@@ -124,26 +128,19 @@ func texts[L ~[]S, S ~string](list L) (safe L) {
 	return safe
 }
 
-// NodeOf names the node whose agent manages pv, or "" if none does.
-func NodeOf(pv *corev1.PersistentVolume) string {
-	if pv.Spec.Local == nil || pv.Labels[pvmeta.LabelNode] == "" {
-		return ""
-	}
-	return cmp.Or(pv.Annotations[pvmeta.AnnNodeName], pv.Labels[pvmeta.LabelNode])
-}
-
 // FromPV reads what the agent has written on pv.
 func FromPV(pv *corev1.PersistentVolume) Volume {
 	v := Volume{
-		Name: pv.Name, UID: pv.UID, Node: text(NodeOf(pv)), Class: text(pv.Spec.StorageClassName),
+		Name: pv.Name, UID: pv.UID, Node: text(pvmeta.NodeOf(pv)), Class: text(pv.Spec.StorageClassName),
 		Mode: corev1.PersistentVolumeFilesystem, CapacityBytes: pv.Spec.Capacity.Storage().Value(),
 		Phase: text(pv.Status.Phase), ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
-		Health: cmp.Or(Health(pv.Labels[pvmeta.LabelHealth]), Unknown), Evidence: texts(pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence)),
+		Health: pvmeta.HealthOf(pv), Evidence: texts(pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence)),
 		State: pvmeta.StateOf(pv), Taints: texts(pvmeta.TaintsOf(pv)),
 		Attention: pvmeta.Attention(pv.Labels[pvmeta.LabelAttention]), Status: text(pv.Annotations[pvmeta.AnnStatus]),
 		CordonReason: text(pv.Annotations[pvmeta.AnnCordon]), Located: text(pv.Annotations[pvmeta.AnnLocated]),
 		Disks: disksOf(pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)), Wipe: wipeOf(pv),
 	}
+	v.RetireOnRelease = pvmeta.RetiresOnRelease(pv)
 	_, v.Cordoned = pv.Annotations[pvmeta.AnnCordon]
 	if pv.Spec.Local != nil {
 		v.Path = text(pv.Spec.Local.Path)

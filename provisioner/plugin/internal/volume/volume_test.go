@@ -154,11 +154,11 @@ func TestNextCommandIsOneThatCanApply(t *testing.T) {
 		"wipe fails":      {[]edit{failed, needing(pvmeta.NeedsWipeRepair)}, "locate pv1"},
 		"retiring":        {[]edit{needing(""), annotated(pvmeta.AnnWiping, `{"retire": true}`)}, "retire pv1"},
 		"cordoned":        {[]edit{unbound(pvmeta.Cordoned), needing(""), annotated(pvmeta.AnnCordon, "")}, "uncordon pv1"},
-		"bound failed":    {[]edit{bound, failed, needing(pvmeta.NeedsNewDisk)}, "delete pvc data --namespace=db --wait=false"},
+		"bound failed":    {[]edit{bound, failed, needing(pvmeta.NeedsNewDisk)}, "replace pv1"},
 		"bound degraded":  {[]edit{bound, degraded, needing("")}, "cordon pv1"},
 	} {
 		v := FromPV(retained(c.edits...))
-		if steps := Shell(nil).Next(v, nil); len(steps) == 0 || !strings.HasSuffix(steps[0].Command, " "+c.want) {
+		if steps := Shell(nil).Next(v); len(steps) == 0 || !strings.HasSuffix(steps[0].Command, " "+c.want) {
 			t.Errorf("%s: got %v, want %q first", name, steps, c.want)
 		}
 		for _, approval := range pvmeta.Approvals() {

@@ -1,0 +1,78 @@
+package decide
+
+import (
+	"testing"
+	"time"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+const joins Row = "to be retired, and the wipe will do"
+
+var (
+	onRelease = annotated(pvmeta.AnnRetireOnRelease, "pv-uid")
+	signed    = annotated(pvmeta.AnnApprovedBy, "approver")
+)
+
+func weakMethod(o *Observation) { o.Class.Wipe.Method = cleaner.MethodSignatures }
+
+func stopped(o *Observation) { o.Wipe.Running = false }
+
+func init() {
+	withPVCases = append(withPVCases,
+		when("retire-on-release while bound", bound, onRelease).then("bound", Keep).saying("retires it"),
+		when("retire-on-release orders no wipe of its own", onRelease).then("offered", Keep),
+		when("nor of a retained volume", released, retaining, onRelease).then("released, policy keeps the data", Keep),
+		when("retire-on-release, released", released, onRelease).then("released, policy Delete", Intend).saying("it is retired"),
+		when("retire-on-release, wiped", released, onRelease, weakMethod, wiped).then("wiped, released or retiring", Remove).retiring(),
+		when("retire-on-release for an earlier PV", released, annotated(pvmeta.AnnRetireOnRelease, "old"), wiped).then("wiped, released or retiring", Remove),
+
+		when("retire in mid-wipe", released, wiping, with(pvmeta.ApproveRetire)).then(joins, Wipe).saying("it is retired"),
+		when("retire-on-release in mid-wipe", released, wiping, onRelease).then(joins, Wipe),
+		when("retire as the wipe ends", released, wiped, with(pvmeta.ApproveRetire)).then(joins, Keep),
+		when("retire has joined", released, wiping, with(pvmeta.ApproveRetire), seen, stopped, proven(true)).then("wiped, released or retiring", Remove).retiring(),
+		when("retire in a weak wipe", released, weakMethod, wiping, with(pvmeta.ApproveRetire)).then("approve-retire", Intend),
+		when("retire has joined a wipe that proves weak", released, wiping, with(pvmeta.ApproveRetire), seen, stopped, proven(false)).then("intent holds", Wipe),
+		when("a joined wipe is stopped like any other", released, wiping, with(pvmeta.ApproveRetire), seen, retaining).then("intent no longer holds", Keep),
+		when("a crash between the two writes of a join", released, wiping, with(pvmeta.ApproveRetire), func(o *Observation) { o.Record = Decide(*o).Record }, stopped).
+			then(joins, Keep),
+
+		when("bound on a condemned disk", bound, failed).then("bound", Keep).saying("it is wiped and retired"),
+		when("bound on a disk whose fault may pass", bound, failedFor(time.Minute, false)).then("bound", Keep).saying("offered again if the fault has passed"),
+		when("bound on a failed disk, under Retain", bound, failed, retaining).then("bound", Keep).saying("its data is kept"),
+		when("wiping a disk whose fault may pass", released, failedFor(time.Minute, false), wiping).then("wipe running", Wipe).saying("retired if its disk is still Failed"),
+		when("wiping a cordoned volume", released, annotated(pvmeta.AnnCordon, ""), wiping).then("wipe running", Wipe).saying("kept cordoned"),
+	)
+}
+
+func TestDeparture(t *testing.T) {
+	by := func(cause pvmeta.Cause, name string) diskrecord.Approval {
+		return diskrecord.Approval{Cause: cause, By: name}
+	}
+	retired := func(a diskrecord.Approval) Departure { return Departure{diskrecord.Retired, true, a} }
+	gone := func(clean bool, a diskrecord.Approval) Departure { return Departure{diskrecord.DiskGone, clean, a} }
+	for name, c := range map[string]struct {
+		facts []fact
+		want  Departure
+	}{
+		"recycled":                    {[]fact{released, wiped}, Departure{}},
+		"deleted, and still there":    {[]fact{released, retaining, deleted}, Departure{}},
+		"deleted, and only unlinked":  {[]fact{deleted, unlinked}, Departure{}},
+		"retired by name":             {[]fact{with(pvmeta.ApproveRetire), signed, wiped}, retired(by(pvmeta.CauseRetire, "approver"))},
+		"retired with no name":        {[]fact{with(pvmeta.ApproveRetire), wiped}, retired(by(pvmeta.CauseRetire, diskrecord.Unnamed))},
+		"retired on release":          {[]fact{released, onRelease, signed, wiped}, retired(by(pvmeta.CauseRetireOnRelease, "approver"))},
+		"retired in mid-wipe":         {[]fact{released, wiping, with(pvmeta.ApproveRetire), signed, seen, stopped, proven(true)}, retired(by(pvmeta.CauseRetire, "approver"))},
+		"retired, beside a left name": {[]fact{released, failed, signed, wiped}, retired(by(pvmeta.CauseReleased, ""))},
+		"gone clean":                  {[]fact{longGone}, gone(true, by(pvmeta.CauseAbsent, ""))},
+		"gone with data":              {[]fact{released, longGone, with(pvmeta.ApproveRemoval), signed}, gone(false, by(pvmeta.CauseRemoval, "approver"))},
+		"gone in mid-wipe":            {[]fact{released, wiping, stopped, longGone, ephemeral}, gone(false, by(pvmeta.CauseAbsent, ""))},
+		"gone just after its wipe":    {[]fact{released, wiped, justPulled}, gone(true, by(pvmeta.CauseReleased, ""))},
+		"gone, and deleted by hand":   {[]fact{released, retaining, deleted, justPulled}, gone(false, by(pvmeta.CauseDeleted, ""))},
+	} {
+		if d := Decide(observe(c.facts...)); d.Departure != c.want || d.Warrant.Ground() == "" {
+			t.Errorf("%s: the row %q gives %+v, want %+v", name, d.Row, d.Departure, c.want)
+		}
+	}
+}

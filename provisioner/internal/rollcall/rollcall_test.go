@@ -1,0 +1,35 @@
+package rollcall
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+func TestSilence(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		pods  map[string]bool
+		state pvmeta.State
+		age   time.Duration
+		want  string
+	}{
+		"its pod is Ready":        {map[string]bool{"n": true}, pvmeta.StateBound, time.Hour, ""},
+		"agents run outside pods": {nil, pvmeta.StateBound, time.Hour, ""},
+		"its pod is not Ready":    {map[string]bool{"n": false}, pvmeta.StateBound, time.Hour, "not Ready"},
+		"only others have a pod":  {map[string]bool{"other": true}, pvmeta.StateBound, time.Hour, "no agent's pod"},
+		"it was bound just now":   {nil, pvmeta.StateOffered, time.Second, ""},
+		"it was bound long ago":   {map[string]bool{"n": true}, pvmeta.StateOffered, time.Hour, "has not noticed"},
+	} {
+		pv := &corev1.PersistentVolume{Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound, LastPhaseTransitionTime: &metav1.Time{Time: now.Add(-c.age)}}}
+		pvmeta.SetLabel(pv, pvmeta.LabelState, string(c.state))
+		if got := (Roll{c.pods}).Silence(pv, "n", now); (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

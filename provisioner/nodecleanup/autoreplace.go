@@ -1,0 +1,269 @@
+package nodecleanup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+)
+
+const (
+	// annAutoReplace, set to "true" on a claim, is the tenant's half of the consent.
+	annAutoReplace = "diskwarden.io/auto-replace"
+	// replaceTick is the longest time between looks at a move.
+	replaceTick = 2 * time.Second
+	// recheckTicks pass before a refused move is checked again, as a check lists every PV.
+	recheckTicks = 15
+)
+
+// replaceState is where the self-healing of one volume stands. It is a label of
+// the metric diskwarden_auto_replace_volume.
+type replaceState string
+
+// The states.
+const (
+	stateWaiting   replaceState = "Waiting"
+	stateStoodBack replaceState = "StoodBack"
+	stateRefused   replaceState = "Refused"
+	stateMoving    replaceState = "Moving"
+)
+
+// replacer moves opted-in replicas off broken disks. It runs in one goroutine,
+// so that each move sees the marks of those before it.
+type replacer struct {
+	*controller
+	mover    move.Mover
+	failures *failures
+	tick     time.Duration
+	cases    map[types.UID]*replaceCase
+}
+
+// replaceCase is what was last found about one PV. None of it is needed after a restart.
+type replaceCase struct {
+	state     replaceState
+	told      string
+	recheckAt time.Time
+}
+
+func (r *replacer) sweep(ctx context.Context) {
+	var due, open []*corev1.PersistentVolume
+	for _, pv := range r.cachedPVs() {
+		ours := pvmeta.MoveOf(pv) != nil && pvmeta.MoveOf(pv).By == pvmeta.MoverController
+		broken := pvmeta.BindingOf(pv) == pvmeta.Bound && pvmeta.Broken(pv)
+		if !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) || !ours && !broken {
+			continue
+		}
+		if open = append(open, pv); r.cases[pv.UID] == nil {
+			r.cases[pv.UID] = &replaceCase{}
+		}
+		r.attempt(ctx, pv, func(ctx context.Context) (err error) {
+			var begin bool
+			if ours {
+				begin, err = r.finish(ctx, pv)
+			} else {
+				begin, err = r.consider(ctx, pv)
+			}
+			if begin {
+				due = append(due, pv)
+			}
+			return err
+		})
+	}
+	r.beginAll(ctx, due)
+	r.publish(open)
+}
+
+// attempt bounds the work on one PV, and keeps an error from repeating at every tick.
+func (r *replacer) attempt(ctx context.Context, pv *corev1.PersistentVolume, work func(context.Context) error) {
+	if time.Now().Before(r.cases[pv.UID].recheckAt) {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, actTimeout)
+	defer cancel()
+	if err := work(limited); err != nil && ctx.Err() == nil {
+		r.metrics.replacements.failed.WithLabelValues().Inc()
+		r.postpone(pv, stateRefused, "AutoReplaceFailed", "The move of this replica has met an error, and is tried again: %v.", err)
+	}
+}
+
+// consider reports whether the time has come to move the replica of a broken volume.
+func (r *replacer) consider(ctx context.Context, pv *corev1.PersistentVolume) (bool, error) {
+	ref := pv.Spec.ClaimRef
+	claim, err := r.client.CoreV1().PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	if err != nil || claim.UID != ref.UID || claim.Annotations[annAutoReplace] != "true" || pvmeta.MoveOf(pv) != nil {
+		// Not opted in, or a person is moving it.
+		*r.cases[pv.UID] = replaceCase{recheckAt: time.Now().Add(recheckTicks * r.tick)}
+		return false, unlessOutdated(err)
+	}
+	since, together := r.failures.of(pv)
+	switch left := r.AutoReplace.After - time.Since(since); {
+	case together > r.AutoReplace.MaxFailures:
+		r.postpone(pv, stateStoodBack, "AutoReplaceStoodBack",
+			"This replica is not moved, as more than %d disks have failed together, which points to a common cause. Once that is ruled out: kubectl diskwarden replace %s",
+			r.AutoReplace.MaxFailures, pv.Name)
+	case since.IsZero():
+	case left > 0:
+		r.tell(pv, stateWaiting, corev1.EventTypeWarning, "AutoReplaceScheduled",
+			"The disk of the volume %s is %s. Unless it recovers within %s, this claim is deleted so that its replica moves. The old volume is kept.",
+			pv.Name, pvmeta.HealthOf(pv), r.AutoReplace.After)
+		r.cases[pv.UID].recheckAt = time.Now().Add(min(left, recheckTicks*r.tick))
+	default:
+		return true, nil
+	}
+	return false, nil
+}
+
+// finish carries on a move of ours, and reports whether it has yet to begin.
+func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (begin bool, err error) {
+	// The cache may still show a mark that is gone.
+	live, err := r.client.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
+	if err != nil || live.UID != pv.UID || pvmeta.MoveOf(live) == nil {
+		return false, unlessOutdated(err)
+	}
+	progress, err := r.mover.Finish(ctx, *pvmeta.MoveOf(live))
+	switch {
+	case errors.Is(err, move.ErrNotBegun):
+		return true, nil
+	case err != nil:
+		return false, err
+	case !progress.Done:
+		r.cases[pv.UID].state = stateMoving
+		if r.cases[pv.UID].told != progress.Status {
+			r.cases[pv.UID].told = progress.Status
+			r.Log.Info("moving a replica", "pv", pv.Name, "status", progress.Status)
+		}
+		return false, nil
+	}
+	if err := r.mover.Unmark(ctx, pv); err != nil {
+		return false, err
+	}
+	r.metrics.replacements.done.WithLabelValues().Inc()
+	r.tell(pv, "", corev1.EventTypeNormal, "ReplicaMoved", "%s The old volume keeps its data. To erase it and free the disk: kubectl diskwarden replace %s", progress.Status, pv.Name)
+	return false, nil
+}
+
+func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume) {
+	if len(due) == 0 {
+		return
+	}
+	var groups [][]*corev1.PersistentVolume
+	r.attempt(ctx, due[0], func(ctx context.Context) (err error) {
+		if groups, err = r.mover.Group(ctx, due); err != nil {
+			groups = nil
+		}
+		return err
+	})
+	for _, group := range groups {
+		r.attempt(ctx, group[0], func(ctx context.Context) error { return r.begin(ctx, group) })
+	}
+}
+
+func (r *replacer) begin(ctx context.Context, pvs []*corev1.PersistentVolume) error {
+	moves, err := r.mover.Begin(ctx, move.Order{
+		PVs: pvs, By: pvmeta.MoverController, KeepData: true,
+		Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) },
+	})
+	if refusal, refused := errors.AsType[*move.Refusal](err); refused {
+		for _, pv := range pvs {
+			r.postpone(pv, stateRefused, "AutoReplaceRefused", "This replica is not moved off %s for now: %v.", pv.Name, refusal)
+		}
+		return nil
+	}
+	for i, m := range moves {
+		r.tell(pvs[i], stateMoving, corev1.EventTypeWarning, "AutoReplaceBegun",
+			"The disk of the volume %s is %s, so the pod %s is evicted and this claim deleted. The volume has the policy Retain, and keeps its data.",
+			pvs[i].Name, pvmeta.HealthOf(pvs[i]), m.Replica.Pod)
+	}
+	return err
+}
+
+// permit judges by the plan's live reads what the sweep judged by its cache.
+func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
+	for _, v := range plan.Volumes {
+		pv, node := v.PV, pvmeta.NodeOf(v.PV)
+		other := pvmeta.MoveOf(pv)
+		_, together := r.failures.of(pv)
+		switch {
+		case v.Claim == nil || v.Claim.Annotations[annAutoReplace] != "true":
+			return fmt.Errorf("the claim of %s is not annotated %s=true", pv.Name, annAutoReplace)
+		case !pvmeta.Broken(pv):
+			return fmt.Errorf("the disk of %s is no longer seen to have failed", pv.Name)
+		case other != nil && other.By != pvmeta.MoverController:
+			return errors.New("a person is moving it")
+		case together > r.AutoReplace.MaxFailures:
+			return fmt.Errorf("more than %d disks have failed together", r.AutoReplace.MaxFailures)
+		}
+		if err := r.unpaused(ctx, pv.Spec.StorageClassName, node); err != nil {
+			return err
+		}
+		roll, err := rollcall.Call(ctx, r.client.CoreV1(), node)
+		if err != nil {
+			return err
+		}
+		if why := roll.Silence(pv, node, time.Now()); why != "" {
+			return fmt.Errorf("the verdict on %s may be stale, as %s", pv.Name, why)
+		}
+	}
+	for _, kept := range plan.Kept {
+		if pvmeta.Broken(kept) {
+			return fmt.Errorf("its other claim %s is on a broken disk too, and is not due to be moved with it", kept.Spec.ClaimRef.Name)
+		}
+	}
+	return nil
+}
+
+// unpaused fails if the class or the Node is paused, or cannot be read.
+func (r *replacer) unpaused(ctx context.Context, class, name string) error {
+	node, err := r.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot read the Node %s: %w", name, err)
+	}
+	if _, paused := node.Annotations[pvmeta.AnnPause]; paused {
+		return fmt.Errorf("the Node %s is paused", name)
+	}
+	paused, err := r.classPaused(ctx, class)
+	if paused {
+		return fmt.Errorf("the StorageClass %s is paused", class)
+	}
+	return err
+}
+
+func (r *replacer) postpone(pv *corev1.PersistentVolume, state replaceState, reason, format string, args ...any) {
+	r.tell(pv, state, corev1.EventTypeWarning, reason, format, args...)
+	r.cases[pv.UID].recheckAt = time.Now().Add(recheckTicks * r.tick)
+}
+
+// tell puts what is new into the log, and into events on the PV and its claim.
+func (r *replacer) tell(pv *corev1.PersistentVolume, state replaceState, kind, reason, format string, args ...any) {
+	c, message := r.cases[pv.UID], fmt.Sprintf(format, args...)
+	if c.state = state; c.told == message {
+		return
+	}
+	c.told = message
+	r.Log.Info("auto-replace", "pv", pv.Name, "reason", reason, "message", message)
+	r.recorder.Event(pv, kind, reason, message)
+	r.recorder.Event(claimOf(pv), kind, reason, message)
+}
+
+// publish sets the metric, and forgets the cases that are closed.
+func (r *replacer) publish(open []*corev1.PersistentVolume) {
+	cases := map[types.UID]*replaceCase{}
+	var series [][]string
+	for _, pv := range open {
+		cases[pv.UID] = r.cases[pv.UID]
+		if ref, state := pv.Spec.ClaimRef, r.cases[pv.UID].state; state != "" {
+			series = append(series, []string{pv.Name, pvmeta.NodeOf(pv), pv.Spec.StorageClassName, ref.Namespace + "/" + ref.Name, string(state)})
+		}
+	}
+	r.cases = cases
+	r.metrics.replacing.series.Store(&series)
+}

@@ -1,0 +1,91 @@
+package nodecleanup
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// failureWindow is how close in time failures are if they are "together".
+const failureWindow = time.Hour
+
+// failures knows since when each volume has been broken without a break. It
+// hears of every change, since a recovery may not last until the next sweep. A
+// new leader starts each clock afresh, and so takes all failures to be together.
+type failures struct {
+	classes []string
+	now     func() time.Time
+
+	mu     sync.Mutex
+	broken map[types.UID]failure
+}
+
+type failure struct {
+	since time.Time
+	disks []string
+}
+
+// OnAdd leaves out the volumes that were Released before this leader began: they
+// wait for a person, and would hold up every later move.
+func (f *failures) OnAdd(object any, initial bool) {
+	if pv, ok := object.(*corev1.PersistentVolume); ok && (!initial || pvmeta.BindingOf(pv) != pvmeta.Released) {
+		f.note(pv)
+	}
+}
+
+func (f *failures) OnUpdate(old, object any) {
+	was, _ := old.(*corev1.PersistentVolume)
+	pv, ok := object.(*corev1.PersistentVolume)
+	if !ok || was == nil {
+		return
+	}
+	if was.UID != pv.UID { // a fresh list found its successor
+		f.OnDelete(was)
+	}
+	if !pvmeta.Broken(was) || !pvmeta.Broken(pv) || pvmeta.BindingOf(pv) != pvmeta.Released {
+		f.note(pv)
+	}
+}
+
+func (f *failures) OnDelete(object any) {
+	if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = unknown.Obj
+	}
+	if pv, ok := object.(*corev1.PersistentVolume); ok {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.broken, pv.UID)
+	}
+}
+
+func (f *failures) note(pv *corev1.PersistentVolume) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !pvmeta.Broken(pv) || !slices.Contains(f.classes, pv.Spec.StorageClassName) {
+		delete(f.broken, pv.UID)
+	} else if _, known := f.broken[pv.UID]; !known {
+		f.broken[pv.UID] = failure{f.now(), pvmeta.DiskKeys(pv)}
+	}
+}
+
+// of gives the time since which pv is broken, or zero, and how many failures
+// began close to it, its own included. The volumes of one disk are one failure,
+// and so are the disks of one volume.
+func (f *failures) of(pv *corev1.PersistentVolume) (since time.Time, together int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	since = f.broken[pv.UID].since
+	seen := map[string]bool{}
+	for _, other := range f.broken {
+		if other.since.Sub(since).Abs() <= failureWindow {
+			seen[slices.Min(other.disks)] = true
+		}
+	}
+	return since, len(seen)
+}

@@ -1,0 +1,74 @@
+package nodecleanup
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+func volumeOn(name, disk string, health pvmeta.Health, failure pvmeta.Failure) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{StorageClassName: "fast"}}
+	pv.Name, pv.UID = name, types.UID(name)
+	pvmeta.SetLabel(pv, pvmeta.LabelHealth, string(health))
+	pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(failure))
+	pvmeta.SetJSON(pv, pvmeta.AnnDisks, []pvmeta.Disk{{ID: disk}})
+	return pv
+}
+
+func failuresAt(now *time.Time) *failures {
+	return &failures{classes: []string{"fast"}, now: func() time.Time { return *now }, broken: map[types.UID]failure{}}
+}
+
+func TestOnlyAnUnbrokenObservedFailureKeepsItsTime(t *testing.T) {
+	start := time.Unix(1e9, 0)
+	failed := volumeOn("a", "d", pvmeta.Failed, pvmeta.FailureObserved)
+	for name, c := range map[string]struct {
+		between *corev1.PersistentVolume
+		keeps   bool
+	}{
+		"still failed":       {failed, true},
+		"missing":            {volumeOn("a", "d", pvmeta.Missing, ""), true},
+		"healthy":            {volumeOn("a", "d", pvmeta.Healthy, ""), false},
+		"unknown":            {volumeOn("a", "d", pvmeta.Unknown, ""), false},
+		"only predicted":     {volumeOn("a", "d", pvmeta.Failed, pvmeta.FailurePredicted), false},
+		"by an older agent":  {volumeOn("a", "d", pvmeta.Failed, ""), false},
+		"under another name": {volumeOn("b", "d", pvmeta.Missing, ""), false},
+	} {
+		now := start
+		f := failuresAt(&now)
+		f.OnAdd(failed, true)
+		now = now.Add(time.Minute)
+		f.OnUpdate(failed, c.between)
+		f.OnUpdate(c.between, failed)
+		if since, _ := f.of(failed); since.Equal(start) != c.keeps {
+			t.Errorf("%s: broken since %v after the start", name, since.Sub(start))
+		}
+	}
+}
+
+func TestFailuresAreTogetherByDiskClassAndTime(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	f := failuresAt(&now)
+	f.OnAdd(volumeOn("long ago", "d0", pvmeta.Missing, ""), false)
+	now = now.Add(2 * failureWindow)
+
+	mine, elsewhere, dealtWith := volumeOn("a", "d1", pvmeta.Missing, ""), volumeOn("b", "d2", pvmeta.Missing, ""), volumeOn("c", "d3", pvmeta.Missing, "")
+	elsewhere.Spec.StorageClassName = "slow"
+	dealtWith.Spec.ClaimRef, dealtWith.Status.Phase = &corev1.ObjectReference{UID: "1"}, corev1.VolumeReleased
+	for _, pv := range []*corev1.PersistentVolume{mine, elsewhere, dealtWith, volumeOn("same disk", "d1", pvmeta.Missing, "")} {
+		f.OnAdd(pv, true)
+	}
+	f.OnUpdate(dealtWith, dealtWith)
+	if _, together := f.of(mine); together != 1 {
+		t.Errorf("%d failures, want its own alone", together)
+	}
+	now = now.Add(failureWindow / 2)
+	f.OnAdd(volumeOn("later", "d4", pvmeta.Missing, ""), false)
+	if _, together := f.of(mine); together != 2 {
+		t.Errorf("%d failures, want 2", together)
+	}
+}

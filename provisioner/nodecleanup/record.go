@@ -1,0 +1,44 @@
+package nodecleanup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// departure is the record of a deleted Node's volume. With no ledger to ask,
+// only a PV that was still offered as proven clean counts as unused.
+func (c *controller) departure(pv *corev1.PersistentVolume, node string) diskrecord.Spec {
+	s := diskrecord.Describe(pv, node, time.Now())
+	s.Outcome, s.Reason, s.Writer = diskrecord.Unwiped, diskrecord.NodeDeleted, diskrecord.Writer{Component: diskrecord.Controller, Version: c.Version}
+	if pvmeta.BindingOf(pv) == pvmeta.Unbound && pvmeta.StateOf(pv) == pvmeta.StateOffered {
+		s.Outcome = diskrecord.Unused
+	}
+	return s
+}
+
+// end stores the record before the write that ends the PV, so that a crash loses
+// none, and an outage keeps the PV. Where records are not available at all, the
+// log has to do: a release from before them never waited for one.
+func (c *controller) end(ctx context.Context, pv *corev1.PersistentVolume, node string, write func() error) error {
+	s := c.departure(pv, node)
+	if err := c.records.Create(ctx, s); errors.Is(err, diskrecord.ErrUnavailable) {
+		c.Log.Warn("this line is the only record of the volume", "record", s, "error", err)
+	} else if err != nil {
+		return fmt.Errorf("cannot store its DiskRecord: %v", err) //nolint:errorlint // it must not pass for the outcome of the write
+	}
+	if err := write(); err != nil {
+		return err
+	}
+	c.metrics.departures.WithLabelValues(string(s.Outcome)).Inc()
+	if s.Outcome == diskrecord.Unwiped {
+		c.recorder.Eventf(pv, corev1.EventTypeWarning, diskrecord.ReasonLeftUnwiped, "Removed without a wipe, as the Node %s is gone. Its disk may still hold data.", node)
+	}
+	return nil
+}

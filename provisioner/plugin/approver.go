@@ -1,0 +1,33 @@
+package plugin
+
+import (
+	"context"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+)
+
+// approver is the name by which the API server knows the user. It is "" where
+// the server does not tell, as before Kubernetes 1.28.
+func (p *Plugin) approver(ctx context.Context) string {
+	p.askName.Do(func() {
+		if review, err := p.cluster.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}); err == nil {
+			p.name = review.Status.UserInfo.Username
+		}
+	})
+	return p.name
+}
+
+// signed is the write that gives an approval, or retire-on-release, in the
+// user's name. With no name it takes off that of an earlier approver.
+func (p *Plugin) signed(ctx context.Context, key string, uid types.UID, dryRun bool) kube.Edit {
+	edit := kube.Edit{Key: key, Value: new(string(uid)), DryRun: dryRun, With: map[string]*string{pvmeta.AnnApprovedBy: nil}}
+	if name := p.approver(ctx); name != "" {
+		edit.With[pvmeta.AnnApprovedBy] = &name
+	}
+	return edit
+}

@@ -1,0 +1,42 @@
+package render
+
+import (
+	"encoding/csv"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+)
+
+func recordWithSerial(serial string) diskrecord.DiskRecord {
+	return diskrecord.New(diskrecord.Spec{Outcome: diskrecord.Wiped, Disks: []diskrecord.Disk{{Serial: serial, SizeBytes: 512}}})
+}
+
+func TestSpreadsheetTakesEverySerialAsText(t *testing.T) {
+	for serial, want := range map[string]string{
+		"S4EWNX0R": "S4EWNX0R", `a,"b"`: `a,"b"`, "a\nb": `a\x0ab`, "\t=1": `\x09=1`,
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@A1": "'@A1", " =1": "' =1", "'a": "''a", "007": "'007", "12E4": "'12E4",
+	} {
+		var out strings.Builder
+		if err := RecordCSV(&out, []diskrecord.DiskRecord{recordWithSerial(serial)}, true); err != nil {
+			t.Fatal(err)
+		}
+		rows, err := csv.NewReader(strings.NewReader(out.String())).ReadAll()
+		if err != nil || len(rows) != 2 {
+			t.Fatalf("%q gave %d rows: %v", serial, len(rows), err)
+		}
+		if got, size := rows[1][slices.Index(rows[0], "serial")], rows[1][slices.Index(rows[0], "diskBytes")]; got != want || size != "512" {
+			t.Errorf("%q became %q beside the size %q, want %q", serial, got, size, want)
+		}
+	}
+}
+
+func TestDiskCannotWriteItsOwnCertificate(t *testing.T) {
+	record := recordWithSerial("x\nLevel:      Purge\x1b[2K")
+	record.Spec.Wipe.Level = "Signatures"
+	page := Certificate(record)
+	if strings.Count(page, "\nLevel:") != 1 || strings.Contains(page, "\x1b") || !strings.Contains(page, "the data is still there") {
+		t.Errorf("the certificate misleads:\n%s", page)
+	}
+}

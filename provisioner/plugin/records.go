@@ -1,0 +1,142 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
+)
+
+// The formats that only Records has.
+const (
+	CSV         Format = "csv"
+	Certificate Format = "certificate"
+)
+
+// RecordList is the JSON and YAML output of Records.
+type RecordList struct {
+	metav1.TypeMeta `json:",inline"`
+	Items           []diskrecord.DiskRecord `json:"items"`
+}
+
+// RecordFilter chooses DiskRecords. Each field that is set must match.
+type RecordFilter struct {
+	Node, Serial string
+	// PV is a name or a UID.
+	PV string
+	// Claim is NAMESPACE/NAME, or a name in any namespace.
+	Claim string
+	// Outcome is Wiped, Unwiped or Unused, in any letter case.
+	Outcome string
+	// OlderThan goes by the time at which the volume left.
+	OlderThan time.Duration
+}
+
+func (f RecordFilter) takes(s diskrecord.Spec) bool {
+	either := func(wanted string, values ...string) bool { return wanted == "" || slices.Contains(values, wanted) }
+	return either(f.Node, s.Node) && either(f.PV, s.Volume.Name, string(s.Volume.UID)) && either(f.Claim, s.Claim.Name, s.Claim.String()) &&
+		(f.Serial == "" || slices.ContainsFunc(s.Disks, func(d diskrecord.Disk) bool { return strings.EqualFold(d.Serial, f.Serial) })) &&
+		(f.Outcome == "" || strings.EqualFold(f.Outcome, string(s.Outcome))) &&
+		(f.OlderThan == 0 || time.Since(s.LeftAt) > f.OlderThan)
+}
+
+func (p *Plugin) matchingRecords(ctx context.Context, f RecordFilter) ([]diskrecord.DiskRecord, error) {
+	if f.Outcome != "" && !slices.ContainsFunc(diskrecord.Outcomes(), func(o diskrecord.Outcome) bool { return strings.EqualFold(string(o), f.Outcome) }) {
+		return nil, fmt.Errorf("--outcome %q is not known; use one of %v", f.Outcome, diskrecord.Outcomes())
+	}
+	if f.OlderThan < 0 {
+		return nil, fmt.Errorf("--older-than must not be below zero, and is %s", f.OlderThan)
+	}
+	records, err := p.records.List(ctx, f.Node)
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the records: %w", err)
+	}
+	return slices.DeleteFunc(records, func(r diskrecord.DiskRecord) bool { return !f.takes(r.Spec) }), nil
+}
+
+// Records prints the DiskRecords that match, oldest first. headers is for the table and CSV.
+func (p *Plugin) Records(ctx context.Context, f RecordFilter, format Format, headers bool) error {
+	if !slices.Contains([]Format{Text, JSON, YAML, CSV, Certificate}, format) {
+		return fmt.Errorf("--output %q is not known; use json, yaml, csv or certificate", format)
+	}
+	records, err := p.matchingRecords(ctx, f)
+	switch {
+	case err != nil:
+		return err
+	case format == CSV:
+		return render.RecordCSV(p.console.Out, records, headers)
+	case format == Certificate:
+		return p.certify(records)
+	case format != Text:
+		list := RecordList{metav1.TypeMeta{APIVersion: diskrecord.APIVersion, Kind: diskrecord.Kind + "List"}, append([]diskrecord.DiskRecord{}, records...)}
+		text, err := encode(list, format)
+		return errors.Join(err, p.console.write(p.console.Out, text))
+	case len(records) == 0:
+		p.console.note("No records found.")
+		return nil
+	default:
+		return render.RecordTable(p.console.Out, records, headers)
+	}
+}
+
+// certify fails if any record that was chosen shows no erasure, so that a stack
+// of certificates is not taken to cover a volume that it does not.
+func (p *Plugin) certify(records []diskrecord.DiskRecord) error {
+	var pages []string
+	var errs []error
+	for _, r := range records {
+		if r.Spec.Outcome == diskrecord.Wiped {
+			pages = append(pages, render.Certificate(r))
+		} else {
+			errs = append(errs, fmt.Errorf("there is no certificate for %s on %s, whose outcome is %s; to leave such records out, add --outcome Wiped", r.Spec.Volume.Name, r.Spec.Node, r.Spec.Outcome))
+		}
+	}
+	if len(records) == 0 {
+		return errors.New("no record matches, so there is no certificate")
+	}
+	return errors.Join(append(errs, p.console.write(p.console.Out, strings.Join(pages, "\f")))...)
+}
+
+// PruneRecords shows the records that match, asks, and deletes them.
+func (p *Plugin) PruneRecords(ctx context.Context, f RecordFilter, consent Consent) error {
+	if f.OlderThan == 0 {
+		return errors.New("--prune takes --older-than, such as --older-than 17520h for two years")
+	}
+	records, err := p.matchingRecords(ctx, f)
+	if err != nil {
+		return err
+	}
+	if len(records) > 0 {
+		var stake strings.Builder
+		if err := render.RecordTable(&stake, records, true); err != nil {
+			return err
+		}
+		if err := p.console.confirm(ctx, consent, stake.String()+"\nThese records will be deleted, beyond recovery."); err != nil {
+			return err
+		}
+	}
+	for i, record := range records {
+		if err := p.records.Delete(ctx, record, consent.DryRun); err != nil {
+			return fmt.Errorf("cannot delete the record %s, after %d others: %w", record.Name, i, err)
+		}
+	}
+	p.console.say(fmt.Sprintf("%d records %s.", len(records), consent.done("pruned")))
+	return nil
+}
+
+// sayDeparted tells how the last volume of that name left, and reports whether one did.
+func (p *Plugin) sayDeparted(ctx context.Context, name string) bool {
+	records, _ := p.matchingRecords(ctx, RecordFilter{PV: strings.TrimPrefix(name, "pv/")}) // then the caller's error stands
+	if len(records) == 0 {
+		return false
+	}
+	p.console.say(name + " has left service, and its disk is no longer on its node:")
+	return render.RecordTable(p.console.Out, records[len(records)-1:], true) == nil
+}

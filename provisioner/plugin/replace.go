@@ -1,0 +1,308 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
+)
+
+// moveTick is the time between looks at a replica that is moving.
+const moveTick = time.Second
+
+// Replace is a request to free and retire the disk below one volume.
+type Replace struct {
+	Volume string
+	// UID, if set, must be the PV's.
+	UID types.UID
+	// Force goes on with no spare, a damaged or unready sibling, or an owner that
+	// will make no new claim. It never overrides a disruption budget.
+	Force bool
+	// KeepData retains and cordons the old volumes, and wipes nothing.
+	KeepData bool
+	Consent
+}
+
+// replacement is one run of Replace.
+type replacement struct {
+	*Plugin
+	request Replace
+	mover   move.Mover
+	// volumes are all on the disk, as they were shown. The one that was named is first.
+	volumes []target
+}
+
+// Replace shows what is at stake and asks once. It then moves each replica off
+// the disk, one at a time, and retires the disk's volumes. What it has done shows
+// on the objects, so the same request carries on after an interruption.
+func (p *Plugin) Replace(ctx context.Context, request Replace) error {
+	named, err := p.find(ctx, request.Volume)
+	if errors.Is(err, errNoVolume) && p.sayDeparted(ctx, request.Volume) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := named.hasUID(request.UID); err != nil {
+		return err
+	}
+	r := &replacement{Plugin: p, request: request, mover: move.Mover{Client: p.cluster}}
+	if err := r.survey(ctx, named); err != nil {
+		return err
+	}
+	if !request.DryRun {
+		// First, since a replica that is still on its way would hold up the next.
+		if err := r.resume(ctx); err != nil {
+			return err
+		}
+		if err := r.survey(ctx, named); err != nil {
+			return err
+		}
+	}
+	orders, err := r.agree(ctx)
+	if err != nil || request.DryRun {
+		return err
+	}
+	// Or a new claim could land on the very disk that it is to leave.
+	if err := r.cordon(ctx, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil {
+		return err
+	}
+	for _, order := range orders {
+		if err := r.move(ctx, order); err != nil {
+			return err
+		}
+	}
+	if request.KeepData {
+		return r.keep(ctx)
+	}
+	return r.retire(ctx)
+}
+
+// survey finds every volume on the disks of the named one.
+func (r *replacement) survey(ctx context.Context, named target) error {
+	onNode, err := r.matching(ctx, Filter{Node: named.Node})
+	r.volumes = []target{named}
+	for _, t := range onNode {
+		// A volume whose PV is still on its way out is not listed as retired yet.
+		if t.UID == named.UID {
+			r.volumes[0] = t
+		} else if t.SharesDisk(named.Volume) {
+			r.volumes = append(r.volumes, t)
+		}
+	}
+	return err
+}
+
+// resume sees through the moves whose claims are deleted already. It asks
+// nothing, as they cannot be taken back.
+func (r *replacement) resume(ctx context.Context) error {
+	var begun []target
+	var unbegun []pvmeta.Replica
+	for _, t := range r.volumes {
+		if t.move == nil {
+			continue
+		}
+		switch progress, err := r.mover.Finish(ctx, *t.move); {
+		case errors.Is(err, move.ErrNotBegun):
+			unbegun = append(unbegun, t.move.Replica)
+		case err != nil:
+			return err
+		case t.pv != nil || !progress.Done:
+			begun = append(begun, t)
+		}
+	}
+	for _, t := range begun {
+		// A replica that has yet to give up another claim may never be Ready.
+		if !slices.Contains(unbegun, t.move.Replica) {
+			r.console.note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", t.move.Namespace, t.move.Claim)))
+			if err := r.finish(ctx, *t.move, t.pv); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// agree checks every move, shows the whole, and asks.
+func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error) {
+	var bound []*corev1.PersistentVolume
+	var shown []Volume
+	var open bool
+	for _, t := range r.volumes {
+		if shown = append(shown, t.Volume); t.Bound() {
+			bound = append(bound, t.pv)
+		}
+		open = open || t.pv != nil && !t.Underway(Retire)
+	}
+	groups, err := r.mover.Group(ctx, bound)
+	if err != nil {
+		return nil, err
+	}
+	for _, pvs := range groups {
+		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, KeepData: r.request.KeepData, Force: r.request.Force, Approver: r.approver(ctx)})
+	}
+	plans, err := r.mover.Check(ctx, orders...)
+	if err != nil {
+		return nil, fmt.Errorf("%w; nothing was changed", err)
+	}
+	preview := render.Replacement(shown, plans, r.request.KeepData, r.request.Force)
+	if err := r.refusal(ctx, plans); err != nil {
+		r.console.note(preview)
+		return nil, err
+	}
+	if open {
+		err = r.console.confirm(ctx, r.request.Consent, preview)
+	}
+	if err == nil && r.request.DryRun {
+		r.console.say("The replacement would go ahead" + r.request.suffix() + ".")
+	}
+	return orders, err
+}
+
+// refusal gathers all that stands in the way, so that one run tells of it all.
+func (r *replacement) refusal(ctx context.Context, plans []*move.Plan) error {
+	var reasons []string
+	forcible := true
+	for _, plan := range plans {
+		if refusal, refused := errors.AsType[*move.Refusal](plan.Refusal()); refused {
+			reasons, forcible = append(reasons, refusal.Reasons...), forcible && refusal.Forcible
+		}
+	}
+	if pause := r.pause(ctx); pause != "" {
+		reasons, forcible = append(reasons, pause), false
+	}
+	for i, t := range r.volumes {
+		doomed := t.Wipe != nil || len(t.Approvals) > 0 || t.Claim != nil && t.Claim.Released && t.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		if r.request.KeepData && (doomed || i == 0 && t.pv == nil) {
+			reasons, forcible = append(reasons, "--keep-data comes too late for "+t.Name+"; see what can be saved with: "+r.shell.Plugin("describe", t.Ref())), false
+		}
+	}
+	if len(reasons) == 0 {
+		return nil
+	}
+	text := "the disk is not replaced, and nothing was changed:\n  - " + strings.Join(reasons, "\n  - ")
+	if forcible {
+		text += "\nTo go ahead all the same, add --force"
+	}
+	return errors.New(text)
+}
+
+// pause names a pause over the disk. One that cannot be read is left to the
+// agent, which holds the wipe.
+func (r *replacement) pause(ctx context.Context) string {
+	for _, t := range r.volumes {
+		for kind, name := range map[kube.Kind]string{kube.NodeKind: t.Node, kube.ClassKind: t.Class} {
+			annotations, _ := r.api.Annotations(ctx, kind, name)
+			if reason, paused := annotations[pvmeta.AnnPause]; paused && t.pv != nil {
+				return fmt.Sprintf("the %s %s is paused (%s)", kind, name, reason)
+			}
+		}
+	}
+	return ""
+}
+
+func (r *replacement) cordon(ctx context.Context, chosen func(target) bool) error {
+	c := Cordon{Reason: "its disk is being replaced", Wait: true}
+	for _, t := range r.volumes {
+		if t.pv != nil && !t.Cordoned && chosen(t) {
+			c.Volumes = append(c.Volumes, "pv/"+t.Name)
+		}
+	}
+	if len(c.Volumes) == 0 {
+		return nil
+	}
+	return r.Cordon(ctx, c)
+}
+
+func (r *replacement) move(ctx context.Context, order move.Order) error {
+	// A budget learns a moment late that the last replica is Ready again, and a
+	// claim may be written just as it is deleted.
+	var moves []pvmeta.Move
+	var refusal error
+	err := r.poll(ctx, nil, func() (begun bool, err error) {
+		moves, err = r.mover.Begin(ctx, order)
+		if refusal = nil; errors.As(err, new(*move.Refusal)) {
+			refusal, err = err, nil
+			time.Sleep(moveTick)
+		}
+		return refusal == nil, err
+	})
+	if err != nil {
+		return err
+	} else if refusal != nil {
+		return fmt.Errorf("%s is not moved: %w. The same command carries on once that is mended", order.PVs[0].Name, refusal)
+	}
+	for _, m := range moves {
+		r.console.say(discovery.Printable(fmt.Sprintf("The claim %s/%s is deleted.", m.Namespace, m.Claim)))
+	}
+	for i, m := range moves {
+		if err := r.finish(ctx, m, order.PVs[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish has no limit but --timeout: a replica may take hours to catch up.
+func (r *replacement) finish(ctx context.Context, m pvmeta.Move, pv *corev1.PersistentVolume) error {
+	var progress move.Progress
+	for told := ""; ; told = progress.Status {
+		err := r.poll(ctx, nil, func() (answered bool, err error) {
+			progress, err = r.mover.Finish(ctx, m)
+			return true, err
+		})
+		switch {
+		case err != nil:
+			return err
+		case progress.Done:
+			r.console.say(discovery.Printable(progress.Status))
+			if pv == nil {
+				return nil
+			}
+			return r.mover.Unmark(ctx, pv)
+		case progress.Status != told:
+			r.console.note(discovery.Printable(progress.Status))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(moveTick):
+		}
+	}
+}
+
+// keep ends a replacement that wipes nothing.
+func (r *replacement) keep(ctx context.Context) error {
+	if err := r.cordon(ctx, func(t target) bool { return t.pv.Spec.ClaimRef != nil }); err != nil {
+		return err
+	}
+	r.console.say("No claim uses the disk now. It keeps its data, so do not give it away. To erase it and free it for pulling: " +
+		r.shell.Plugin("replace", r.volumes[0].Name))
+	return nil
+}
+
+// current reads a PV again. It gives nil if that very PV is gone, and fails if
+// a claim other than the one that was shown has had it since.
+func (r *replacement) current(ctx context.Context, shown *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
+	pv, err := r.api.PV(ctx, shown.Name)
+	switch {
+	case apierrors.IsNotFound(err) || err == nil && pv.UID != shown.UID:
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("cannot read the PV %s: %w", shown.Name, err)
+	case otherTenant(shown, pv) != "":
+		return nil, fmt.Errorf("%s is not wiped: %s. Look again with: %s", pv.Name, otherTenant(shown, pv), r.shell.Plugin("describe", pv.Name))
+	default:
+		return pv, nil
+	}
+}

@@ -1,0 +1,55 @@
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
+)
+
+// callRoll knows of no pod if the user may not see the agents' pods, which
+// leaves the other signs of silence.
+func (p *Plugin) callRoll(ctx context.Context, node string) rollcall.Roll {
+	roll, _ := rollcall.Call(ctx, p.cluster.CoreV1(), node)
+	return roll
+}
+
+func newTarget(pv *corev1.PersistentVolume) target {
+	return target{Volume: volume.FromPV(pv), pv: pv, move: pvmeta.MoveOf(pv)}
+}
+
+// targetOf is newTarget, with a look at whether the PV's agent is at work.
+func (p *Plugin) targetOf(ctx context.Context, pv *corev1.PersistentVolume) target {
+	t := newTarget(pv)
+	_, err := p.api.Node(ctx, t.Node)
+	t.weigh(p.callRoll(ctx, t.Node), apierrors.IsNotFound(err))
+	return t
+}
+
+// weigh notes why the marks on the target's PV may be stale.
+func (t *target) weigh(roll rollcall.Roll, nodeGone bool) {
+	if t.NodeGone = nodeGone; nodeGone {
+		t.Stale = "the Node " + t.Node + " is gone"
+	} else {
+		t.Stale = discovery.Printable(roll.Silence(t.pv, t.Node, time.Now()))
+	}
+}
+
+// warnOfSilence gives each reason once.
+func (p *Plugin) warnOfSilence(volumes []Volume) {
+	var told []string
+	for _, v := range volumes {
+		if v.Stale != "" && !slices.Contains(told, v.Stale) {
+			told = append(told, v.Stale)
+			p.console.warn(fmt.Sprintf("health and state may be stale where %s. For the next step: %s", v.Stale, p.shell.Plugin("describe", v.Name)))
+		}
+	}
+}
