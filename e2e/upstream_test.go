@@ -246,7 +246,7 @@ func succeed(t *testing.T, n *lab.Node, job string) {
 func wipingByJob(t *testing.T, n *lab.Node, d *disk.Disk) (pv *lab.PV, job *batchv1.Job) {
 	t.Helper()
 	n.Configure("useJobForCleaning", "yes")
-	n.Env = append(n.Env, "JOB_CONTAINER_IMAGE=localhost/none")
+	n.Env = append(n.Env, "JOB_CONTAINER_IMAGE=localhost/none", "JOB_IMAGE_PULL_SECRETS=registry,mirror")
 	pv, claim := tenant(n, d)
 	claim.Release()
 	n.Until("the Job is made", func() bool {
@@ -277,6 +277,7 @@ func TestJobThatCleansNothingIsFoundOut(t *testing.T) {
 	pv, job := wipingByJob(t, n, d)
 	wantEqual(t, "the Job's running only once", *job.Spec.BackoffLimit == 0 && job.Spec.Template.Spec.RestartPolicy == corev1.RestartPolicyNever, true)
 	wantEqual(t, "the seconds that a stopped Job may go on", *job.Spec.Template.Spec.TerminationGracePeriodSeconds, 1)
+	wantEqual(t, "its second pull secret", job.Spec.Template.Spec.ImagePullSecrets[1].Name, "mirror")
 	succeed(t, n, job.Name)
 	pv.WaitEvent("CleanerLeftData")
 	pv.WaitRecycled()

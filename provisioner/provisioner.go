@@ -53,6 +53,12 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 	return agent.TakeSurvey(configDir, stateDir)
 }
 
+// Plan is what the agent would do now with each volume and PV of a node.
+type Plan = agent.Plan
+
+// MakePlan asks the agent's own decision table, and changes nothing.
+func MakePlan(ctx context.Context, o Options) (Plan, error) { return agent.MakePlan(ctx, o) }
+
 // WipeRecord is the account of one finished wipe.
 type WipeRecord = ledger.WipeRecord
 

@@ -37,16 +37,22 @@ KUBECONFIG outside a pod. Cleanup Jobs use MY_NAMESPACE and JOB_CONTAINER_IMAGE.
 		if o.DiscoveryPeriod <= 0 || o.ConfigSyncPeriod <= 0 {
 			return errors.New("--discovery-period and --config-sync-period must be above zero")
 		}
-		if o.NodeName = os.Getenv("MY_NODE_NAME"); o.NodeName == "" {
-			return errors.New("MY_NODE_NAME is not set; set it to the name of this Node, in a pod from spec.nodeName")
-		}
-		o.Namespace, o.JobImage, o.Version = cmp.Or(os.Getenv("MY_NAMESPACE"), "default"), os.Getenv("JOB_CONTAINER_IMAGE"), buildVersion()
-		if o.API, err = provisioner.API(os.Getenv("KUBECONFIG")); err != nil {
+		if err := readEnvironment(&o); err != nil {
 			return err
 		}
 		return provisioner.Run(cmd.Context(), o)
 	}
 	return cmd
+}
+
+func readEnvironment(o *provisioner.Options) (err error) {
+	if o.NodeName = os.Getenv("MY_NODE_NAME"); o.NodeName == "" {
+		return errors.New("MY_NODE_NAME is not set; set it to the name of this Node, in a pod from spec.nodeName")
+	}
+	o.Namespace, o.Version = cmp.Or(os.Getenv("MY_NAMESPACE"), "default"), buildVersion()
+	o.JobImage, o.JobPullSecrets = os.Getenv("JOB_CONTAINER_IMAGE"), os.Getenv("JOB_IMAGE_PULL_SECRETS")
+	o.API, err = provisioner.API(os.Getenv("KUBECONFIG"))
+	return err
 }
 
 func addConfigDirFlag(cmd *cobra.Command, dir *string) {

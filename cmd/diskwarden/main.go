@@ -39,7 +39,7 @@ func run(ctx context.Context, argv []string) error {
 	}
 	root := newAgentCommand()
 	root.SilenceUsage, root.SilenceErrors, root.Version = true, true, buildVersion()
-	root.AddCommand(newCheckCommand(), newScanCommand(), newRecordsCommand(), newControllerCommand(), newUninstallCommand(), newVersionCommand())
+	root.AddCommand(newCheckCommand(), newScanCommand(), newPlanCommand(), newRecordsCommand(), newControllerCommand(), newUninstallCommand(), newVersionCommand())
 	root.SetArgs(withTwoDashes(root, argv[1:]))
 	return root.ExecuteContext(ctx)
 }

@@ -1,6 +1,10 @@
 # Every value of the chart local-static-provisioner has the same meaning here.
 # An unknown key is refused.
 
+# Only probe and report, beside another provisioner. The release gets a read-only role,
+# and makes no StorageClass, policy, controller or directory: see docs/brakes.md.
+observeOnly: false
+
 # One entry for each StorageClass. Apart from name, storageClass and
 # allowedTopologies, the fields go to the agent: see docs/configuration.md.
 classes:
@@ -14,7 +18,7 @@ classes:
     namePattern: "*"
     # Two random passes and one of zeros. Leave it out for the fastest verified wipe.
     blockCleanerCommand: [/scripts/shred.sh, "2"]
-    # wipe: {method: Auto, verify: Full}
+    # wipe: {method: Auto, verify: Full, delay: 0}
     # existingData: Hold           # or Wipe, Publish
     # removeAbsent: Approval       # or Automatic
     # devices:                     # whole disks; hostDir is then optional

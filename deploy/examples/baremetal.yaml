@@ -1,4 +1,5 @@
 # Servers with their own disks. A disk that holds data waits for an approval.
+# A released volume keeps its data for an hour, in which "kubectl diskwarden rescue" gets it back.
 classes:
   # Every free NVMe drive of 500 GiB or more, as a raw device.
   - name: nvme
@@ -6,11 +7,13 @@ classes:
     devices:
       - transport: [nvme]
         minSize: 500Gi
+    wipe: {delay: 1h}
     storageClass: true
   # Whatever is mounted or linked under /mnt/disks.
   - name: local-disks
     hostDir: /mnt/disks
     fsType: ext4
+    wipe: {delay: 1h}
     storageClass: true
 
 # Keeps the agent running on a node whose root disk is full.

@@ -802,12 +802,13 @@ spec:
         (variables.pod.?nodeName.orValue('') == variables.node ||
           object == null && variables.pod.?nodeSelector[?'kubernetes.io/hostname'].orValue('') == variables.node)
     # kubelet may read whatever a pod on its node refers to.
-    - message: a cleanup Job may use no service account, Secret, ConfigMap or claim
+    - message: a cleanup Job may use no service account, Secret, ConfigMap or claim, apart from the chart's imagePullSecrets
       reason: Forbidden
       expression: >-
         object == null ||
         !has(variables.pod.serviceAccountName) && variables.pod.?automountServiceAccountToken.orValue(true) == false &&
-        !has(variables.pod.imagePullSecrets) && !has(variables.pod.initContainers) && !has(variables.pod.resourceClaims) &&
+        variables.pod.?imagePullSecrets.orValue([]).all(s, s.name in []) &&
+        !has(variables.pod.initContainers) && !has(variables.pod.resourceClaims) &&
         variables.pod.?volumes.orValue([]).all(v, has(v.hostPath)) &&
         variables.pod.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(e, !has(e.valueFrom)))
 ---
@@ -883,6 +884,15 @@ spec:
         or remove the annotation diskwarden.io/wiping from an unbound one
       reason: Forbidden
       expression: "!('diskwarden.io/wiping' in variables.before) || object.spec.?claimRef == oldObject.spec.?claimRef || variables.agent"
+    # The agent would taint it, but a waiting claim could be faster. Waiting is the state until the agent has seen a rescue.
+    - message: >-
+        the PV keeps its data for one claim, and any claim could bind it without that claimRef; to erase it, approve its wipe,
+        or to give it to another claim, rescue it for that one
+      reason: Forbidden
+      expression: >-
+        oldObject == null || has(object.spec.claimRef) || !has(oldObject.spec.claimRef) || oldObject.spec.claimRef.?uid.orValue('') != '' ||
+        object.spec.?persistentVolumeReclaimPolicy.orValue('') != 'Delete' ||
+        !(oldObject.metadata.?labels[?'diskwarden.io/state'].orValue('') in ['Reserved', 'Waiting'])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

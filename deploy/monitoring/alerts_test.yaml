@@ -386,3 +386,66 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertname="DiskwardenAutoReplaceStuck", alertstate="firing", severity="warning", node="n2", pv="pv2", storage_class="slow", claim="db/b"}'
             value: 1
+
+  - name: three releases at once page at once, but not two, nor retained or earlier ones
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="fast1", storage_class="fast", state="Bound", claim="db/data-1"}'
+        values: 1x24 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="fast1", storage_class="fast", state="Waiting", claim="db/data-1"}'
+        values: _x25 1x30
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="fast2", storage_class="fast", state="Bound", claim="db/data-2"}'
+        values: 1x24 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="fast2", storage_class="fast", state="Waiting", claim="db/data-2"}'
+        values: _x25 1x30
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="fast3", storage_class="fast", state="Bound", claim="db/data-3"}'
+        values: 1x24 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="fast3", storage_class="fast", state="Wiping", claim="db/data-3"}'
+        values: _x25 1x30
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="slow1", storage_class="slow", state="Bound", claim="db/data-1"}'
+        values: 1x24 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="slow1", storage_class="slow", state="Waiting", claim="db/data-1"}'
+        values: _x25 1x30
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="slow2", storage_class="slow", state="Bound", claim="db/data-2"}'
+        values: 1x24 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="slow2", storage_class="slow", state="Waiting", claim="db/data-2"}'
+        values: _x25 1x30
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="slow3", storage_class="slow", state="Bound", claim="db/data-3"}'
+        values: 1x24 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="slow3", storage_class="slow", state="Retained", claim="db/data-3"}'
+        values: _x25 1x30
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n4", pv="slow4", storage_class="slow", state="Bound", claim="db/data-4"}'
+        values: 1 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n4", pv="slow4", storage_class="slow", state="Waiting", claim="db/data-4"}'
+        values: _ 1x50
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 24m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenMassRelease", alertstate="firing", severity="critical", storage_class="fast"}'
+            value: 1
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 45m
+        exp_samples: []
+
+  - name: a pause warns once after four hours, however many agents see it
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_paused{job="diskwarden", node="n1", kind="StorageClass", name="fast"}'
+        values: 1x250
+      - series: 'diskwarden_paused{job="diskwarden", node="n2", kind="StorageClass", name="fast"}'
+        values: 1x250
+      - series: 'diskwarden_paused{job="diskwarden", node="n1", kind="Node", name="n1"}'
+        values: 1x200 0x50
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenPauseForgotten", alertstate="firing"}
+        eval_time: 239m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenPauseForgotten", alertstate="firing"}
+        eval_time: 240m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenPauseForgotten", alertstate="firing", severity="warning", kind="StorageClass", name="fast"}'
+            value: 1

@@ -231,7 +231,7 @@ func TestAgentWritesOnlyItsOwnVolumes(t *testing.T) {
 func TestAgentIsConfinedOnItsNodeAndInItsJobs(t *testing.T) {
 	t.Parallel()
 	r := install(t, lab.NewNode(t, lab.On(cluster.Start(t))), "selector: [{matchExpressions: [{key: rack, operator: In, values: [a, b]}]}]",
-		"{useJobForCleaning: true, removeNodeNotReadyTaint: true, admissionPolicies: {hostname: Exact}}")
+		"{useJobForCleaning: true, imagePullSecrets: [{name: registry}], removeNodeNotReadyTaint: true, admissionPolicies: {hostname: Exact}}")
 	agent, stranger := r.agentOn(r.Name), r.agentOn("elsewhere")
 	const other, start = `{"key":"other","effect":"NoSchedule"}`, `{"key":"` + startKey + `","effect":"NoSchedule"}`
 	r.PatchNode(`{"metadata":{"annotations":{"diskwarden.io/unretire":"a"}},"spec":{"taints":[` + other + `,` + start + `]}}`)
@@ -252,6 +252,9 @@ func TestAgentIsConfinedOnItsNodeAndInItsJobs(t *testing.T) {
 		}
 	}
 	asIs := func(*corev1.PodSpec) {}
+	pulling := func(secret string) func(*corev1.PodSpec) {
+		return func(p *corev1.PodSpec) { p.ImagePullSecrets = []corev1.LocalObjectReference{{Name: secret}} }
+	}
 	deleteJob := func(by actor) func() error {
 		return func() error {
 			return by.client.BatchV1().Jobs(r.Name).Delete(t.Context(), "cleanup-stored", metav1.DeleteOptions{DryRun: dryRun, PropagationPolicy: new(metav1.DeletePropagationBackground)})
@@ -275,6 +278,8 @@ func TestAgentIsConfinedOnItsNodeAndInItsJobs(t *testing.T) {
 		{"a Job with a Secret", "no service account", job(agent, dryRun, func(p *corev1.PodSpec) {
 			p.Volumes = []corev1.Volume{{Name: "s", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: "s"}}}}
 		})},
+		{"a Job with the chart's pull secret", allowed, job(agent, dryRun, pulling("registry"))},
+		{"a Job with another", "no service account", job(agent, dryRun, pulling("other"))},
 		{"a Job", allowed, job(agent, nil, asIs)},
 		{"delete its Job", allowed, deleteJob(agent)},
 		{"delete another's Job", "Jobs of its own node", deleteJob(stranger)},

@@ -220,9 +220,18 @@ func selectorsFollowHotPlug(t *testing.T, g *guest.Guest) {
 	r := newRig(t, g, quickProbes, lab.With(`devices: [{model: [HOT]}]`))
 	first, second := small(guest.SCSI("FIRST")), small(guest.SCSI("SECOND"))
 	first.Model, second.Model = "HOT", "HOT"
+	// An observer probes the disk that it would select, and links nothing.
+	r.Configure("observeOnly", "true")
 	r.Start()
-	g.Until(t, "test -d "+r.StateDir+"/disks")
 	g.Plug(t, first)
+	r.Until("the observer has probed the disk", func() bool {
+		metrics, _ := r.Get("/metrics")
+		return strings.Contains(metrics, `health="Healthy"`) && strings.Contains(metrics, first.Serial)
+	})
+	r.sh(`test -z "$(find %s %s -mindepth 1)"`, r.Dir, r.StateDir)
+	r.Stop()
+	r.Configure("observeOnly", "false")
+	r.Start()
 	pv := r.selected(first.Serial)
 	claim := pv.Bind()
 	first.Fill(t)

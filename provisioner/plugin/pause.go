@@ -193,5 +193,5 @@ func (p *Plugin) confirmResume(ctx context.Context, consent Consent, ending, sta
 		return err
 	}
 	consent.Yes = consent.Yes || !p.console.interactive()
-	return p.console.confirm(ctx, consent, preview.String()+"\nThese volumes have waited for the pause to end, and will now be wiped or removed. Rescue any that you need first.")
+	return p.console.confirm(ctx, consent, preview.String()+"\nThese volumes have waited for the pause to end, and will be wiped or removed once any delay has passed. Rescue any that you need first.")
 }

@@ -94,7 +94,6 @@ func (p *Plugin) planRescue(e *entry, r Rescue) (claim volume.Claim, err error) 
 	if owner := e.Owner(); wanted == "" && owner != nil {
 		wanted = owner.String()
 	}
-	// The name in a taint is one that no claim can have.
 	claim, valid := parseClaim(wanted)
 	switch {
 	case !valid && r.Claim != "":
@@ -285,9 +284,10 @@ func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentV
 
 // awaitAgent tells of a taint that keeps the claim from its volume.
 func (r rescuer) awaitAgent(ctx context.Context, pv *corev1.PersistentVolume) error {
+	_, approved := pv.Annotations[string(pvmeta.ApproveReuse)]
 	return r.follow(ctx, pv, func(s sight) (bool, error) {
 		// A taint HoldsData outlasts the approval that ends it by a moment.
-		lifting := s.Taints.Shown() == pvmeta.HoldsData && !s.PartlyWiped && !s.silent
+		lifting := approved && s.Taints.Shown() == pvmeta.HoldsData && !s.PartlyWiped && !s.silent
 		switch {
 		case s.gone:
 			return false, fmt.Errorf("the PV %s was deleted after it was reserved; rescue its successor", s.Name)

@@ -33,7 +33,7 @@ func prepare(pv *corev1.PersistentVolume, lift pvmeta.Taints) string {
 	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
 	// An order must not fire months later, and nothing keeps the rest true.
 	pvmeta.WithdrawApprovals(pv)
-	for _, key := range []string{pvmeta.AnnWiping, pvmeta.AnnProgress, pvmeta.AnnEvidence, pvmeta.AnnFailure, pvmeta.AnnMoving} {
+	for _, key := range []string{pvmeta.AnnWiping, pvmeta.AnnProgress, pvmeta.AnnEvidence, pvmeta.AnnFailure, pvmeta.AnnMoving, pvmeta.AnnPaused, pvmeta.AnnWipeAt} {
 		delete(pv.Annotations, key)
 	}
 	delete(pv.Labels, pvmeta.LabelHealth)

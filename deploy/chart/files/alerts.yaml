@@ -90,6 +90,31 @@ groups:
 
   - name: diskwarden-volumes
     rules:
+      # No "for": every minute costs data. It counts what a pause could still
+      # save, so a class whose wipes end between two scrapes stays quiet.
+      - alert: DiskwardenMassRelease
+        expr: |
+          count by (storage_class) (
+            max by (node, pv, storage_class) (diskwarden_volume_status{job="diskwarden", state=~"Waiting|Wiping", claim!=""})
+            and on (node, pv) max_over_time(diskwarden_volume_status{job="diskwarden", state="Bound"}[15m])
+          ) >= 3
+        labels:
+          severity: critical
+        annotations:
+          summary: Many claims were deleted at once, and their volumes will be wiped.
+          description: '{{ $value }} volumes were released within 15 minutes, and their data is about to go. Was that a mistake? Run: kubectl diskwarden pause --class {{ $labels.storage_class }}'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenmassrelease
+
+      - alert: DiskwardenPauseForgotten
+        expr: max by (kind, name) (diskwarden_paused{job="diskwarden"}) == 1
+        for: 4h
+        labels:
+          severity: warning
+        annotations:
+          summary: A pause has lasted for four hours.
+          description: 'The {{ $labels.kind }} {{ $labels.name }} is paused, so released volumes are not offered again. Run: kubectl diskwarden resume --all --dry-run'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenpauseforgotten
+
       - alert: DiskwardenWipeFailing
         expr: max by (node, pv) (diskwarden_wipe_failures{job="diskwarden"}) > 0
         for: 15m

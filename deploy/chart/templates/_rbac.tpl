@@ -64,11 +64,28 @@ subjects:
 {{- end }}
 {{- end -}}
 
+{{- define "diskwarden.observerRules" }}
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, nodes]
+  verbs: [get]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get]
+{{- range .Values.rbac.extraRules }}
+{{- if not (without (.verbs | default list) "get" "list" "watch" "use") }}
+{{ list . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* Also without useJobForCleaning: a Job from before may still be writing to a disk. */}}
 {{- define "diskwarden.jobRules" }}
 - apiGroups: [batch]
   resources: [jobs]
-  verbs: [get, list, delete{{ if .Values.useJobForCleaning }}, create{{ end }}]
+  verbs: [get, list{{ if not .Values.observeOnly }}, delete{{ if .Values.useJobForCleaning }}, create{{ end }}{{ end }}]
 {{- end -}}
 
 {{- define "diskwarden.sccRules" }}

@@ -31,12 +31,19 @@
 {{- define "diskwarden.policiesOn" -}}
 {{- $enabled := toString .Values.admissionPolicies.enabled -}}
 {{- $possible := and (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) (not .Values.kubeConfigEnv) -}}
-{{- if or (eq $enabled "true") (and (eq $enabled "auto") $possible) }}true{{ end -}}
+{{- if and (not .Values.observeOnly) (or (eq $enabled "true") (and (eq $enabled "auto") $possible)) }}true{{ end -}}
 {{- end -}}
 
 {{- define "diskwarden.onOpenShift" -}}
 {{- $choice := toString .Values.openShift -}}
 {{- if or (eq $choice "true") (and (eq $choice "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end -}}
+{{- end -}}
+
+{{/* The names in imagePullSecrets, as a JSON list. */}}
+{{- define "diskwarden.pullSecrets" -}}
+{{- $names := list -}}
+{{- range .Values.imagePullSecrets }}{{ $names = append $names .name }}{{ end -}}
+{{- compact $names | toJson -}}
 {{- end -}}
 
 {{/* A map whose values are all strings, as labels must be. */}}

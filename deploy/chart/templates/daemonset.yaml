@@ -1,5 +1,10 @@
 {{- $name := include "diskwarden.fullname" . }}
 {{- $classes := include "diskwarden.classes" . | fromYaml }}
+{{- $observes := .Values.observeOnly }}
+{{- if $observes }}
+{{- /* An observer makes no links, so it needs no directory for them. */}}
+{{- range .Values.classes }}{{ if not .hostDir }}{{ $_ := unset $classes .name }}{{ end }}{{ end }}
+{{- end }}
 {{- $mountSys := .Values.mountDevVolume }}
 {{- range .Values.additionalVolumeMounts }}
 {{- $mountSys = and $mountSys (ne (clean .mountPath) "/sys") }}
@@ -93,6 +98,10 @@ spec:
                 fieldRef: {fieldPath: metadata.namespace}
             - name: JOB_CONTAINER_IMAGE
               value: {{ tpl .Values.image . | quote }}
+            {{- with include "diskwarden.pullSecrets" . | fromJsonArray }}
+            - name: JOB_IMAGE_PULL_SECRETS
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- with .Values.kubeConfigEnv }}
             - name: KUBECONFIG
               value: {{ . | quote }}
@@ -119,9 +128,11 @@ spec:
             - name: provisioner-config
               mountPath: /etc/provisioner/config
               readOnly: true
+            {{- if not $observes }}
             # At the node's own path, since PVs name the device links in it.
             - name: provisioner-state
               mountPath: {{ clean .Values.stateDir | quote }}
+            {{- end }}
             - name: provisioner-pods
               mountPath: /host/kubelet/pods
               readOnly: true
@@ -150,10 +161,12 @@ spec:
         - name: provisioner-config
           configMap:
             name: {{ $name }}-config
+        {{- if not $observes }}
         - name: provisioner-state
           hostPath:
             path: {{ clean .Values.stateDir | quote }}
             type: DirectoryOrCreate
+        {{- end }}
         # Never created: in an empty one the agent would see no pod, and wipe under it.
         - name: provisioner-pods
           hostPath:

@@ -2,7 +2,7 @@
 The CRD is a template and not in crds/, which helm upgrade leaves alone. One
 release owns it; another in the same cluster uses it as it is.
 */}}
-{{- if dig "installCRD" true (.Values.diskRecords | default dict) }}
+{{- if and (dig "installCRD" true (.Values.diskRecords | default dict)) (not .Values.observeOnly) }}
 {{- $present := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "diskrecords.diskwarden.io" }}
 {{- $owner := $present | dig "metadata" "annotations" dict }}
 {{- if or (not $present) (and (eq (get $owner "meta.helm.sh/release-name") .Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") .Release.Namespace)) }}

@@ -1,4 +1,4 @@
-{{- if .Values.nodeCleanup.enabled }}
+{{- if and .Values.nodeCleanup.enabled (not .Values.observeOnly) }}
 {{- $name := include "diskwarden.cleanupName" . }}
 {{- $values := .Values.nodeCleanup }}
 {{- /* Not the agent's labels, or the DaemonSet and the Service would select these pods. */}}

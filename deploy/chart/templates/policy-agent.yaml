@@ -142,12 +142,13 @@
         (variables.pod.?nodeName.orValue('') == variables.node ||
           object == null && variables.pod.?nodeSelector[?'kubernetes.io/hostname'].orValue('') == variables.node)
     # kubelet may read whatever a pod on its node refers to.
-    - message: a cleanup Job may use no service account, Secret, ConfigMap or claim
+    - message: a cleanup Job may use no service account, Secret, ConfigMap or claim, apart from the chart's imagePullSecrets
       reason: Forbidden
       expression: >-
         object == null ||
         !has(variables.pod.serviceAccountName) && variables.pod.?automountServiceAccountToken.orValue(true) == false &&
-        !has(variables.pod.imagePullSecrets) && !has(variables.pod.initContainers) && !has(variables.pod.resourceClaims) &&
+        variables.pod.?imagePullSecrets.orValue([]).all(s, s.name in {{ include "diskwarden.pullSecrets" . }}) &&
+        !has(variables.pod.initContainers) && !has(variables.pod.resourceClaims) &&
         variables.pod.?volumes.orValue([]).all(v, has(v.hostPath)) &&
         variables.pod.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(e, !has(e.valueFrom)))
 {{- end }}

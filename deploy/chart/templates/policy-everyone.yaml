@@ -52,6 +52,15 @@
         or remove the annotation diskwarden.io/wiping from an unbound one
       reason: Forbidden
       expression: "!('diskwarden.io/wiping' in variables.before) || object.spec.?claimRef == oldObject.spec.?claimRef || variables.agent"
+    # The agent would taint it, but a waiting claim could be faster. Waiting is the state until the agent has seen a rescue.
+    - message: >-
+        the PV keeps its data for one claim, and any claim could bind it without that claimRef; to erase it, approve its wipe,
+        or to give it to another claim, rescue it for that one
+      reason: Forbidden
+      expression: >-
+        oldObject == null || has(object.spec.claimRef) || !has(oldObject.spec.claimRef) || oldObject.spec.claimRef.?uid.orValue('') != '' ||
+        object.spec.?persistentVolumeReclaimPolicy.orValue('') != 'Delete' ||
+        !(oldObject.metadata.?labels[?'diskwarden.io/state'].orValue('') in ['Reserved', 'Waiting'])
 
 {{- include "diskwarden.policy" (dict "root" . "name" "nodes" "resource" "nodes" "operations" "CREATE, UPDATE") }}
   matchConditions:

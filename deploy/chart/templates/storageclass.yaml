@@ -1,5 +1,11 @@
 {{- range .Values.classes }}
-{{- if .storageClass }}
+{{- $wanted := .storageClass }}
+{{- if and $wanted $.Values.observeOnly }}
+{{- /* An observer makes no class, but a release that turns into one must not lose those that it has. */}}
+{{- $notes := lookup "storage.k8s.io/v1" "StorageClass" "" .name | dig "metadata" "annotations" dict }}
+{{- $wanted = and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (eq (get $notes "meta.helm.sh/release-namespace") $.Release.Namespace) }}
+{{- end }}
+{{- if $wanted }}
 {{- $options := ternary .storageClass dict (kindIs "map" .storageClass) }}
 ---
 apiVersion: storage.k8s.io/v1

@@ -43,6 +43,11 @@ func (a *agent) checkAccess(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	needs := a.needs()
+	// The agent can do without these two.
+	required := len(needs)
+	for _, verb := range []string{"list", "watch"} {
+		needs = append(needs, authv1.ResourceAttributes{Resource: "storageclasses", Group: "storage.k8s.io", Verb: verb})
+	}
 	allowed := make([]bool, len(needs))
 	var reviews errgroup.Group
 	for i := range needs {
@@ -58,8 +63,10 @@ func (a *agent) checkAccess(ctx context.Context) error {
 	if err := reviews.Wait(); err != nil {
 		return fmt.Errorf("cannot ask the API server for the agent's permissions: %w", err)
 	}
+	a.mayWatchClasses.Store(allowed[required] && allowed[required+1])
+	a.accessChecked.raise()
 	var missing []string
-	for i, need := range needs {
+	for i, need := range needs[:required] {
 		if !allowed[i] {
 			missing = append(missing, need.Verb+" "+need.Resource)
 		}

@@ -35,7 +35,9 @@ const stopWait = 5 * time.Second
 type Options struct {
 	NodeName string
 	// Namespace and JobImage are for cleanup Jobs.
-	Namespace, JobImage        string
+	Namespace, JobImage string
+	// JobPullSecrets names the Secrets for that image, comma-separated.
+	JobPullSecrets             string
 	ConfigDir, StateDir        string
 	ListenAddress, MetricsPath string
 	DiscoveryPeriod            time.Duration
@@ -51,21 +53,25 @@ type agent struct {
 	registry *prometheus.Registry
 	metrics  *metrics.Metrics
 	cluster  *cluster
+	// observer is nil in an agent that acts.
+	observer *observer
 	config   atomic.Pointer[config.Config]
 	// hostDirs has the hostDir of each mountDir that this process has known.
 	hostDirs map[string]string
 	node     atomic.Pointer[corev1.Node]
 	queue    workqueue.TypedRateLimitingInterface[reconcile.Path]
 	// These hold at most one request each.
-	rescan, resyncNode, recheckAccess, recordsDue signal
-	faults                                        faults
-	lamps                                         lamps
-	running                                       sync.WaitGroup
+	rescan, resyncNode, recheckAccess, accessChecked, recordsDue signal
+	faults                                                       faults
+	lamps                                                        lamps
+	running                                                      sync.WaitGroup
+	mayWatchClasses                                              atomic.Bool
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
 	monitor    *health.Monitor
 	jobs       *jobs.Runner
+	pauses     *pauses
 	reconciler *reconcile.Reconciler
 	scanner    *scanner
 	started    atomic.Bool
@@ -76,11 +82,25 @@ type agent struct {
 // Run is the agent. It returns nil once ctx ends, and an error only for what
 // waiting cannot mend.
 func Run(ctx context.Context, o Options) error {
+	for {
+		if err := newAgent(o).run(ctx); !errors.Is(err, errNowObserving) {
+			return err
+		}
+	}
+}
+
+func newAgent(o Options) *agent {
 	a := &agent{
 		Options: o, host: localHost(o.StateDir), registry: prometheus.NewRegistry(), hostDirs: map[string]string{},
-		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
+		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), accessChecked: newSignal(), recordsDue: newSignal(),
+		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Path](20*time.Millisecond, 10*time.Second)),
 	}
-	a.faults.log = o.Log
+	a.faults.log, a.metrics = o.Log, metrics.New(a.registry)
+	return a
+}
+
+func (a *agent) run(ctx context.Context) error {
+	o := a.Options
 	files, err := config.Read(o.ConfigDir)
 	if err == nil {
 		err = a.configure(files)
@@ -88,7 +108,10 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return fmt.Errorf("the configuration in %s is not usable:\n%w", o.ConfigDir, err)
 	}
-	a.metrics = metrics.New(a.registry)
+	start := a.start
+	if a.config.Load().ObserveOnly {
+		a.observer, start = newObserver(), a.startObserving
+	}
 	a.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), metrics.StateCollector(a.state))
 	if a.cluster, err = a.connect(); err != nil {
 		return err
@@ -100,16 +123,18 @@ func Run(ctx context.Context, o Options) error {
 	}
 	defer stopServer()
 
-	a.queue = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Path](20*time.Millisecond, 10*time.Second))
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	a.Log.Info("starting", "version", o.Version, "node", o.NodeName)
-	a.running.Go(func() { a.followConfig(ctx, files) })
-	if err = a.start(ctx); err == nil {
+	a.running.Go(func() { cancel(a.followConfig(ctx, files)) })
+	if err = start(ctx); err == nil {
 		<-ctx.Done()
 	}
-	cancel()
+	cancel(nil)
 	a.stop()
+	if cause := context.Cause(ctx); errors.Is(cause, errNowObserving) {
+		return cause
+	}
 	if errors.Is(err, context.Canceled) {
 		return nil
 	}
@@ -136,6 +161,7 @@ func (a *agent) start(ctx context.Context) error {
 	a.running.Go(func() { a.resync(ctx) })
 	a.running.Go(func() { a.followNode(ctx) })
 	a.running.Go(func() { a.followAccess(ctx) })
+	a.running.Go(func() { a.followClasses(ctx) })
 	a.running.Go(func() { a.awaitDiscovery(ctx) })
 	a.running.Go(func() { a.deliver(ctx) })
 	a.reconciler.EnqueueAll()
@@ -185,10 +211,11 @@ func (a *agent) assemble(ctx context.Context) {
 	})
 	a.registry.MustRegister(a.monitor)
 	a.running.Go(func() { a.monitor.Run(ctx) })
-	a.jobs = jobs.New(a.cluster.client.BatchV1().Jobs(a.Namespace), a.NodeName, a.JobImage)
+	a.jobs = jobs.New(a.cluster.client.BatchV1().Jobs(a.Namespace), a.NodeName, a.JobImage, ids(a.JobPullSecrets))
+	a.pauses = newPauses(a.cluster.client, a.NodeName, func() { a.reconciler.EnqueueAll() })
 	a.cluster.recordAs(nodeOf(a.node.Load()).Owner(a.config.Load().UseNodeNameOnly), a.NodeName)
 	a.reconciler = reconcile.New(reconcile.Options{
-		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Ledger: a.ledger, Metrics: a.metrics,
+		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Pauses: a.pauses, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
 		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
@@ -209,7 +236,7 @@ func (a *agent) stop() {
 	}()
 	select {
 	case <-stopped:
-		if a.ledger != nil {
+		if a.ledger != nil && a.observer == nil {
 			_ = a.ledger.Repair() // the next start treats what is missing as unknown
 			_ = a.ledger.Close()  // only the lock is closed
 		}

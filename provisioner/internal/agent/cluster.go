@@ -62,6 +62,9 @@ func (a *agent) connect() (*cluster, error) {
 	api.ContentType, api.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
 	api.QPS, api.Burst = 250, 500
 	api.Wrap(func(next http.RoundTripper) http.RoundTripper { return apiWitness{next, &a.faults, a.recheckAccess} })
+	if a.observer != nil {
+		api.Wrap(func(next http.RoundTripper) http.RoundTripper { return readOnly{next} })
+	}
 	client, err := kubernetes.NewForConfig(api)
 	records, recordsErr := diskrecord.NewClient(api)
 	if err = errors.Join(err, recordsErr); err != nil {

@@ -48,6 +48,7 @@ func (a *agent) readNode(ctx context.Context) error {
 // watchNode takes a re-created Node object for the same node.
 func (a *agent) watchNode(ctx context.Context) {
 	seen := func(node *corev1.Node, deleted bool) {
+		a.pauses.seeNode(node)
 		if node.Labels[corev1.LabelHostname] == "" {
 			return
 		}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,10 +13,15 @@ import (
 
 const configInvalid decide.EventReason = "ConfigInvalid"
 
+var errNowObserving = errors.New("the configuration now says observeOnly")
+
 func (a *agent) configure(files []config.File) error {
 	cfg, err := config.Parse(files, a.StateDir)
 	if err != nil {
 		return err
+	}
+	if a.observer != nil && !cfg.ObserveOnly {
+		return errors.New("observeOnly: an observer's pod has no state directory, so it never begins to act; replace the pod")
 	}
 	// The pod's mounts do not follow a reload, so a PV would name another disk
 	// than the one that was checked.
@@ -35,8 +41,9 @@ func (a *agent) configure(files []config.File) error {
 	return nil
 }
 
-// followConfig reloads the configuration when its files change.
-func (a *agent) followConfig(ctx context.Context, current []config.File) {
+// followConfig reloads the configuration when its files change. It ends with
+// ctx, or when an agent that acts is to become an observer.
+func (a *agent) followConfig(ctx context.Context, current []config.File) error {
 	for sleep(ctx, a.ConfigSyncPeriod); ctx.Err() == nil; sleep(ctx, a.ConfigSyncPeriod) {
 		files, err := config.Read(a.ConfigDir)
 		if err == nil && slices.Equal(files, current) {
@@ -52,11 +59,15 @@ func (a *agent) followConfig(ctx context.Context, current []config.File) {
 		}
 		a.faults.set(configFault, err)
 		switch {
+		case err == nil && a.observer == nil && a.config.Load().ObserveOnly:
+			a.Log.Info("observeOnly is set; stopping all work, and starting again as an observer")
+			return errNowObserving
 		case err == nil:
 			a.Log.Info("configuration reloaded")
 			a.rescan.raise()
-		case changed && a.started.Load():
+		case changed && a.started.Load() && a.observer == nil:
 			a.nodeEvent(configInvalid, "The last good configuration stays in force: "+strings.ReplaceAll(err.Error(), "\n", "; "))
 		}
 	}
+	return nil
 }

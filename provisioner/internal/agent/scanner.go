@@ -41,7 +41,8 @@ func (s *scanner) scan() (due time.Duration, err error) {
 		s.monitor.Configure(cfg.Health)
 	}
 	dirs := cfg.MountDirs()
-	if s.started.Load() {
+	linking := s.started.Load() && s.observer == nil
+	if linking {
 		s.linker.makeDirectories(cfg)
 	}
 	if s.watcher != nil {
@@ -59,8 +60,12 @@ func (s *scanner) scan() (due time.Duration, err error) {
 	}
 	s.lamps.darkenEmpty(snapshot.Inventory)
 	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host), began)
+	if s.observer != nil {
+		view = reconcile.NewView(cfg, withSelected(view, snapshot), view.Hardware, began)
+		defer s.observer.scanned.raise()
+	}
 	s.reconciler.SetView(view)
-	if s.started.Load() {
+	if linking {
 		due = s.linker.maintain(view, snapshot.Inventory)
 	}
 	return due, nil

@@ -100,6 +100,11 @@ func (a *agent) state() metrics.State {
 			state.Refused[place.Class.Name]++
 		}
 	}
+	if a.observer != nil {
+		state.PVs = a.observer.pvs()
+		return state
+	}
+	state.Paused = a.pauses.shown(slices.Collect(maps.Keys(view.Config.Classes)))
 	for _, known := range a.reconciler.PVs.All() {
 		state.PVs = append(state.PVs, known.PV)
 	}

@@ -48,12 +48,7 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 		return Survey{}, err
 	}
 	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host), time.Now())
-	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: slices.Concat(cfg.Warnings, classWarnings(view))}
-	for _, class := range cfg.SortedClasses() {
-		if err := view.Unlisted[class.HostDir]; err != nil && len(class.Devices) == 0 {
-			survey.Warnings = append(survey.Warnings, fmt.Sprintf("class %s: %v", class.Name, err))
-		}
-	}
+	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: viewWarnings(view)}
 	for _, c := range snapshot.Inventory.Candidates() {
 		survey.Devices = append(survey.Devices, surveyDevice(view, snapshot.Inventory, c))
 	}
@@ -61,6 +56,16 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 		survey.Entries = append(survey.Entries, surveyEntry(view, path))
 	}
 	return survey, nil
+}
+
+func viewWarnings(view *reconcile.View) []string {
+	warnings := slices.Concat(view.Config.Warnings, classWarnings(view))
+	for _, class := range view.Config.SortedClasses() {
+		if err := view.Unlisted[class.HostDir]; err != nil && len(class.Devices) == 0 {
+			warnings = append(warnings, fmt.Sprintf("class %s: %v", class.Name, err))
+		}
+	}
+	return warnings
 }
 
 func findingOf(name string, v discovery.Volume) Finding {

@@ -108,13 +108,17 @@ func (f follower[T]) watch(ctx context.Context, version string) string {
 	return version
 }
 
+func (a *agent) ownPVs() cache.ListerWatcherWithContext {
+	return a.coreSource("persistentvolumes", pvmeta.LabelNode+"="+pvmeta.NodeLabel(a.NodeName), "")
+}
+
 // watchPVs follows the PVs with this node's label. The function that it
 // returns succeeds once all are known.
 func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
 	listed := make(chan struct{})
 	announce := sync.OnceFunc(func() { close(listed) })
 	go follower[*corev1.PersistentVolume]{
-		source:  a.coreSource("persistentvolumes", pvmeta.LabelNode+"="+pvmeta.NodeLabel(a.NodeName), ""),
+		source:  a.ownPVs(),
 		listed:  func(pvs []*corev1.PersistentVolume) { a.reconciler.Listed(pvs); announce() },
 		changed: a.reconciler.Watched,
 	}.run(ctx)

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -28,8 +29,15 @@ type Class struct {
 
 	ExistingData ExistingData         `json:"existingData"`
 	RemoveAbsent RemoveAbsent         `json:"removeAbsent"`
-	Wipe         cleaner.Settings     `json:"wipe"`
+	Wipe         WipeSettings         `json:"wipe"`
 	Devices      []discovery.Selector `json:"devices"`
+}
+
+// WipeSettings is how a class's volumes are wiped, and when.
+type WipeSettings struct {
+	cleaner.Settings
+	// Delay is how long a released volume keeps its data.
+	Delay time.Duration `json:"delay"`
 }
 
 // ExistingData is what happens to data on a volume that was never offered.
@@ -74,7 +82,7 @@ func (c *Class) Selects(disk discovery.Candidate) bool {
 // native wipe of a device, if any. Upstream's scripts stand for native
 // methods, which the class's own wipe.method overrules.
 func (c *Class) Cleaning() (settings cleaner.Settings, command []string) {
-	settings = c.Wipe
+	settings = c.Wipe.Settings
 	script, native := cleaner.Native(c.BlockCleanerCommand)
 	if !native {
 		return settings, c.BlockCleanerCommand

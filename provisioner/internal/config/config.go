@@ -27,6 +27,7 @@ type Config struct {
 	StartTaintKey     string              `json:"provisionerNotReadyNodeTaintKey"`
 	Health            health.Config       `json:"health"`
 	Wiping            Wiping              `json:"wiping"`
+	ObserveOnly       bool                `json:"observeOnly"`
 
 	// Warnings holds what was understood but looks like a mistake.
 	Warnings []string `json:"-"`

@@ -16,10 +16,9 @@ type field struct {
 
 func fieldsOf(structure reflect.Value) []field {
 	var fields []field
-	for i := range structure.NumField() {
-		tag := structure.Type().Field(i).Tag
-		if name, _, _ := strings.Cut(tag.Get("json"), ","); name != "" && name != "-" {
-			fields = append(fields, field{name, structure.Field(i), tag.Get("unit") == "bytes"})
+	for _, f := range reflect.VisibleFields(structure.Type()) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" && name != "-" {
+			fields = append(fields, field{name, structure.FieldByIndex(f.Index), f.Tag.Get("unit") == "bytes"})
 		}
 	}
 	return fields

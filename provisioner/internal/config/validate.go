@@ -118,6 +118,7 @@ func (d *decoder) settleCleaning(c *Class, key string) {
 	if len(command) == 1 && strings.Contains(command[0], " ") {
 		d.warn(d.at(key+".blockCleanerCommand"), "is run without a shell, so this is one program name; give each argument as its own list item")
 	}
+	d.require(c.Wipe.Delay >= 0, key+".wipe.delay", "is negative; use a duration such as 1h, or remove it")
 	if err := c.Wipe.Validate(); err != nil {
 		d.fail(d.atMentioned(key+".wipe", err), err)
 	}

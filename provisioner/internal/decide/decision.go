@@ -52,10 +52,12 @@ type Decision struct {
 	// Queued asks for another pass when the volume may have its turn. Search
 	// asks for one after a search for others' PVs, and Rescan after a new scan.
 	Queued, Search, Rescan bool
+	// Pausable says that a pause would keep the step from being taken.
+	Pausable bool
 	// Exposes says that the PV's tenant may have reached the other volume that
 	// its path now leads to.
 	Exposes bool
-	// Depth is for Inspect, and Strength for Wipe.
+	// Depth is for Inspect, and Strength for Intend and Wipe.
 	Depth    cleaner.Depth
 	Strength Strength
 	// Warrant and Departure are for Remove and LetGo.
@@ -79,6 +81,10 @@ type Marks struct {
 	Adoption  pvmeta.Adoption
 	Lineage   *pvmeta.Lineage
 	OfferedAt string
+	// Paused, WipeAt and PartlyWiped are the annotations of those names.
+	Paused      string
+	WipeAt      time.Time
+	PartlyWiped bool
 	// Spent lists approvals to take off: used, or refused.
 	Spent []pvmeta.Approval
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // announceDelay is how long after an offer the PV is written once more. The
@@ -39,7 +40,7 @@ func (s *situation) finish(d Decision) Decision {
 	if len(m.Spent) == 0 && s.hasApproval() && s.outdatedApprovals() {
 		m.Spent, d.Event = s.refusals()
 	}
-	d = s.announce(s.tellOfReverts(d))
+	d = s.showBrakes(s.announce(s.tellOfReverts(d)))
 	d.Exposes = s.Volume.Sight == Other && s.binding != pvmeta.Unbound
 	if shown := d.Marks.Taints.Shown(); d.Event == (Event{}) && s.binding == pvmeta.Unbound && shown != s.shown.Shown() {
 		d.Event = Event{Warning: shown != pvmeta.Cordoned, Reason: EventReason(shown), Message: d.Marks.Status}
@@ -130,6 +131,8 @@ func (s *situation) state(m Marks) pvmeta.State {
 		return pvmeta.StateTainted
 	case s.Record.Usage.Clean():
 		return pvmeta.StateOffered
+	case s.Record.Usage.Is(usage.Accepted) && s.Record.PV.ReservedFor != "":
+		return pvmeta.StateReserved
 	default:
 		return pvmeta.StateUnverified
 	}

@@ -24,6 +24,7 @@ func (s *situation) learn() {
 	s.noteOtherUsers()
 	if s.PV != nil {
 		s.checkIntent()
+		s.timeRelease()
 	}
 	s.noteContent()
 	s.noteAcceptance()
@@ -155,7 +156,8 @@ func (s *situation) noteAcceptance() {
 	if s.PV != nil {
 		reservation = pvmeta.ReservedFor(s.PV)
 	}
-	if r.PV.ReservedFor != "" && r.PV.ReservedFor != reservation && len(s.shown) == 0 {
+	// Behind a taint too, or lifting that would open the data to any claim.
+	if r.PV.ReservedFor != "" && r.PV.ReservedFor != s.reservation() {
 		s.note(usage.WasClaimed)
 		r.PV.ReservedFor = ""
 	}

@@ -50,6 +50,7 @@ type Observation struct {
 	Search     Search
 	Content    Content
 	Wipe       WipeJob
+	Pause      Pause
 	// CleanupJob names an unfinished Job that is not the current wipe's.
 	CleanupJob string
 	// LedgerFault is why the ledger cannot be written.

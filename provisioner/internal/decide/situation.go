@@ -36,6 +36,8 @@ type situation struct {
 	void string
 	// checked says that a fresh content check has been taken into the record.
 	checked bool
+	// heldByPause says that the rest of the table would do what the pause forbids.
+	heldByPause bool
 }
 
 func newSituation(o Observation) *situation {

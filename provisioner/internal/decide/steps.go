@@ -61,7 +61,7 @@ func search(s *situation) Decision {
 	if s.Search.Error != "" {
 		d = d.saying(pvmeta.NeedsConfig, "Nothing is wiped or offered until the cluster has been searched for other PVs on this volume, which is tried again: %s.", s.Search.Error)
 	}
-	d.Search, d.Again = true, time.Second
+	d.Search, d.Pausable, d.Again = true, s.PV != nil, time.Second
 	return d
 }
 
@@ -175,7 +175,7 @@ func withdraw(s *situation) Decision {
 func wait(s *situation) Decision {
 	d := s.hold()
 	d.Marks.Status, d.Marks.State = s.PV.Annotations[pvmeta.AnnStatus], pvmeta.StateOf(s.PV)
-	d.Marks.Attention = pvmeta.Attention(s.PV.Labels[pvmeta.LabelAttention])
+	d.Marks.Attention, d.Marks.Paused = pvmeta.Attention(s.PV.Labels[pvmeta.LabelAttention]), s.PV.Annotations[pvmeta.AnnPaused]
 	d.Marks.Progress = pvmeta.JSON[*pvmeta.Progress](s.PV, pvmeta.AnnProgress)
 	if d.Marks.Status == "" || d.Marks.Taints.Shown() != s.shown.Shown() {
 		d.Marks.State = ""
@@ -225,7 +225,7 @@ func intend(cause pvmeta.Cause) func(*situation) Decision {
 		if s.binding == pvmeta.Unbound {
 			d.Marks.Taints = s.taints() // an InUse that has passed would void the intent
 		}
-		d.Action, d.Marks.Spent = Intend, s.given()
+		d.Action, d.Marks.Spent, d.Strength = Intend, s.given(), s.strength()
 		d.Record.Wipe, d.Record.PV.Stage = ledger.Wipe{Intent: intent, Approval: s.authority(cause)}, ledger.Live
 		d.Event = Event{Reason: VolumeDelete, Message: d.Marks.Status}
 		return d
@@ -344,7 +344,8 @@ func reuse(s *situation) Decision {
 		return d
 	}
 	d.Record = d.Record.After(usage.Accept)
-	d.Record.PV.ReservedFor = ""
+	// For one claim alone it is the end of a rescue, which no pause holds up.
+	d.Record.PV.ReservedFor, d.Pausable = s.reservation(), s.reservation() == ""
 	d.Event = Event{Reason: ApprovalUsed, Message: "approve-reuse: the volume is offered with whatever it holds."}
 	return d
 }

@@ -34,6 +34,7 @@ var withPV = []row{
 
 	// Stopping comes before anything that waits.
 	{"intent no longer holds", (*situation).intentVoid, withdraw},
+	{"paused", (*situation).paused, awaitPause},
 	{"not looked at yet", (*situation).firstLookPending, wait},
 	{"approval cannot apply", (*situation).approvalRefused, refuse},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
@@ -57,6 +58,7 @@ var withPV = []row{
 	{"approve-wipe", approved(pvmeta.ApproveWipe), intend(pvmeta.CauseApproved)},
 	{"released, policy keeps the data", (*situation).retained, retain},
 	{"released, in doubt", (*situation).releasedInDoubt, awaitApproval},
+	{"released, within wipe.delay", (*situation).delayed, awaitDelay},
 	{"released, policy Delete", (*situation).released, intend(pvmeta.CauseReleased)},
 	{"approve-reuse", approved(pvmeta.ApproveReuse), reuse},
 	{"existingData: Wipe", (*situation).existingDataToWipe, intend(pvmeta.CauseExistingData)},
@@ -71,9 +73,18 @@ var withPV = []row{
 
 // Decide gives the next step for one volume.
 func Decide(o Observation) Decision {
-	s := newSituation(o)
+	d := newSituation(o).decide()
+	if d.Pausable && o.Pause.Set() {
+		s := newSituation(o)
+		s.heldByPause = true
+		d = s.decide()
+	}
+	return d
+}
+
+func (s *situation) decide() Decision {
 	table := withPV
-	if o.PV == nil {
+	if s.PV == nil {
 		table = withoutPV
 	}
 	for _, r := range table {
@@ -87,12 +98,12 @@ func Decide(o Observation) Decision {
 }
 
 // CurrentWipe names the wipe whose Job, if it has one, is looked after: the
-// intent holds, or this process is stopping it. It does not go by CleanupJob.
+// intent holds and is not paused, or this process is stopping it. It does not go by CleanupJob.
 func CurrentWipe(o Observation) pvmeta.WipeID {
 	if o.PV.Annotations[pvmeta.AnnWiping] == "" {
 		return ""
 	}
-	if s := newSituation(o); s.intent != nil && (!s.intentVoid() || s.Wipe.Running) {
+	if s := newSituation(o); s.intent != nil && (!s.intentVoid() && !s.Pause.Set() || s.Wipe.Running) {
 		return s.intent.ID
 	}
 	return ""

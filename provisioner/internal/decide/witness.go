@@ -97,7 +97,7 @@ func (s *situation) disputeWithOwnPV() pvmeta.DisputeReason {
 		return pvmeta.Rewound // the ledger saw this claim leave
 	case s.claim() != "" && !newClaim && s.PV.Status.Phase == corev1.VolumeBound && s.intent == nil && known.Usage.Is(usage.PartlyWiped):
 		return pvmeta.Rewound // the ledger saw its wipe begin
-	case s.claimedOverTaint(), newClaim && !known.PV.Claimed && !known.Usage.Bindable():
+	case s.claimedOverTaint() && (newClaim || known.PV.Dispute.Reason == ""), newClaim && !known.PV.Claimed && !known.Usage.Bindable():
 		return pvmeta.ClaimedWhileTainted
 	case s.binding != pvmeta.Unbound || !known.Usage.Bindable() || s.intent != nil:
 		return ""
@@ -142,11 +142,11 @@ func (s *situation) believeStranger() {
 	r.Wipe, r.PV.AvailableSince, r.PV.Version = ledger.Wipe{}, s.availableSince(), s.PV.ResourceVersion
 	switch {
 	case s.guardsRetired():
-	case s.intent != nil && !s.recorded():
+	case (s.intent != nil || s.PV.Annotations[pvmeta.AnnPartlyWiped] != "") && !s.recorded():
 		s.note(usage.WipeBegun)
 	case pvmeta.ShowsData(s.PV):
 		s.note(usage.WasClaimed)
-		r.PV.Claimed = pvmeta.StateOf(s.PV).Claimed()
+		r.PV.Claimed = pvmeta.StateOf(s.PV).Claimed() || pvmeta.StateOf(s.PV) == pvmeta.StateReserved
 	case s.copied():
 	case !s.labelled() || !s.recorded():
 		s.note(usage.Adopted)

@@ -128,6 +128,7 @@ func (c jobCleaner) manifest(path string) *batchv1.Job {
 			// As PID 1 a cleaner ignores SIGTERM. With 0 the pod would go before its process.
 			TerminationGracePeriodSeconds: new(int64(1)),
 			Tolerations:                   c.tolerations,
+			ImagePullSecrets:              c.pullSecrets,
 			AutomountServiceAccountToken:  new(false),
 			Volumes:                       []corev1.Volume{hostPath(mount, c.class.HostDir), hostPath("dev", "/dev")},
 			Containers: []corev1.Container{{

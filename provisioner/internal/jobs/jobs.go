@@ -28,6 +28,7 @@ const (
 type Runner struct {
 	client      batchclient.JobInterface
 	node, image string
+	pullSecrets []corev1.LocalObjectReference
 
 	mu sync.Mutex
 	// known maps the name of a PV that has a Job to that Job's wipe, which is
@@ -36,8 +37,12 @@ type Runner struct {
 }
 
 // New makes a Runner for the Jobs of one namespace.
-func New(client batchclient.JobInterface, node, image string) *Runner {
-	return &Runner{client: client, node: node, image: image, known: map[string]pvmeta.WipeID{}}
+func New(client batchclient.JobInterface, node, image string, pullSecrets []string) *Runner {
+	r := &Runner{client: client, node: node, image: image, known: map[string]pvmeta.WipeID{}}
+	for _, name := range pullSecrets {
+		r.pullSecrets = append(r.pullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	return r
 }
 
 // Survey finds the node's existing Jobs.
@@ -93,7 +98,7 @@ func (r *Runner) Settle(ctx context.Context, pv string, wipe pvmeta.WipeID) erro
 	case ended(job):
 		r.forget(pv)
 		return r.delete(ctx, job)
-	case job.Labels[labelWipe] != "":
+	case job.Labels[labelWipe] != "" || failed(job):
 		return r.delete(ctx, job)
 	default:
 		return nil
@@ -109,11 +114,20 @@ func hasCondition(job *batchv1.Job, kind batchv1.JobConditionType) (message stri
 	return "", false
 }
 
-// ended holds once none of the Job's pods runs, or will.
+func failed(job *batchv1.Job) bool {
+	_, has := hasCondition(job, batchv1.JobFailed)
+	return has
+}
+
+// ended holds once none of the Job's pods runs, or will. A Job fails as soon as
+// its pod is told to stop, and older clusters do not count the pods that are
+// stopping. There a failed Job has ended only when its deletion has finished.
 func ended(job *batchv1.Job) bool {
-	_, failed := hasCondition(job, batchv1.JobFailed)
-	stopping := job.Status.Terminating != nil && *job.Status.Terminating > 0
-	return (job.Status.Succeeded > 0 || failed) && job.Status.Active == 0 && !stopping
+	status := job.Status
+	if status.Terminating == nil {
+		return status.Succeeded > 0 && status.Active == 0
+	}
+	return (status.Succeeded > 0 || failed(job)) && status.Active == 0 && *status.Terminating == 0
 }
 
 // delete keeps a Job that still runs visible until its pods are gone.

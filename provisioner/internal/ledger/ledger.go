@@ -39,6 +39,8 @@ type Ledger struct {
 	lock  *os.File
 	write WriteFunc
 	log   *slog.Logger
+	// copied is set by Copy: nothing in the directory may change.
+	copied bool
 
 	// repairing guards lock after Open.
 	repairing sync.Mutex
@@ -61,11 +63,7 @@ type Ledger struct {
 // Open locks dir and reads it. A damaged record is set aside, and its volume
 // counts as used. A record of a newer format is an error.
 func Open(dir string, write WriteFunc, log *slog.Logger) (*Ledger, error) {
-	l := &Ledger{
-		dir: dir, write: write, log: log,
-		records: map[ID]Record{}, byPath: map[string][]ID{}, retired: map[ID]bool{}, damaged: map[ID]bool{}, disks: map[ID]diskRecord{},
-		outbox: map[ID]outgoing{},
-	}
+	l := empty(dir, write, log)
 	if err := l.acquire(); err != nil {
 		return nil, l.unusable(err)
 	}
@@ -75,8 +73,19 @@ func Open(dir string, write WriteFunc, log *slog.Logger) (*Ledger, error) {
 	return l, nil
 }
 
+func empty(dir string, write WriteFunc, log *slog.Logger) *Ledger {
+	return &Ledger{
+		dir: dir, write: write, log: log,
+		records: map[ID]Record{}, byPath: map[string][]ID{}, retired: map[ID]bool{}, damaged: map[ID]bool{}, disks: map[ID]diskRecord{},
+		outbox: map[ID]outgoing{},
+	}
+}
+
 // acquire makes the directories, and takes the lock unless it is held.
 func (l *Ledger) acquire() error {
+	if l.copied {
+		return nil
+	}
 	for _, sub := range []string{volumesDir, disksDir, wipesDir, outboxDir} {
 		if err := os.MkdirAll(filepath.Join(l.dir, sub), 0o700); err != nil {
 			return err
@@ -162,6 +171,10 @@ func (r Record) sound(file string) bool {
 func (l *Ledger) setAside(path string, why error) error {
 	if !errors.Is(why, errDamaged) {
 		return why
+	}
+	if l.copied {
+		l.damaged[ID(strings.TrimSuffix(filepath.Base(path), ".json"))] = true
+		return nil
 	}
 	l.log.Warn("setting a damaged ledger file aside", "error", why)
 	return os.Rename(path, path+damagedSuffix)

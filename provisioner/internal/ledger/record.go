@@ -57,6 +57,8 @@ type Link struct {
 	Claim types.UID `json:"claim,omitempty"`
 	// Claimed says that a claim has had the PV since it was last tainted.
 	Claimed bool `json:"claimed,omitempty"`
+	// OwedSince is when its wipe.delay began, in Unix seconds.
+	OwedSince int64 `json:"owedSince,omitempty"`
 	// ReservedFor is the one claim, as namespace/name, that the volume's data
 	// was accepted for.
 	ReservedFor string          `json:"reservedFor,omitempty"`
@@ -146,9 +148,9 @@ func (r *Record) UnmarshalJSON(text []byte) (err error) {
 }
 
 // format is the oldest that is safe for the record. A release that reads only
-// format 1 would take a disputed release for an order to wipe.
+// format 1 would take a disputed or delayed release for an order to wipe now.
 func (r Record) format() int {
-	if r.PV.Dispute != (pvmeta.Dispute{}) {
+	if r.PV.Dispute != (pvmeta.Dispute{}) || r.PV.OwedSince != 0 && r.Wipe.Intent.ID == "" {
 		return 2
 	}
 	return 1

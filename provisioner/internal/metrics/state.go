@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -23,7 +24,11 @@ type State struct {
 	Retired []pvmeta.Retired
 	// Undelivered counts the DiskRecords that are kept on the node.
 	Undelivered int
+	Paused      map[Pausable]bool
 }
+
+// Pausable is a Node or a StorageClass.
+type Pausable struct{ Kind, Name string }
 
 // Wipe is a wipe that is running, or has failed and waits to be repeated.
 type Wipe struct {
@@ -45,6 +50,7 @@ var (
 	agentInfo   = describe(own+"agent_info", "The agent's node and version.", "node", "version")
 	working     = describe(own+"agent_working", "0 while the agent lacks the API server, a permission or its state directory.")
 	configValid = describe(own+"config_valid", "0 while the config is broken and the last good one is in force.")
+	paused      = describe(own+"paused", "1 while the Node or a StorageClass is paused.", "kind", "name")
 	capacity    = describe(upstream+"persistentvolume_capacity_bytes", "Capacity of the node's PVs.", "mode")
 	status      = describe(own+"volume_status", "One series per PV, whose labels are its state.", "pv", "storage_class", "state", "health", "taint", "attention", "claim")
 	volumeDisk  = describe(own+"volume_disk", "One series for each disk below a PV.", "pv", "disk", "model", "serial", "slot")
@@ -63,12 +69,15 @@ var (
 // Describe implements prometheus.Collector.
 func (StateCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		agentInfo, working, configValid, capacity, status, volumeDisk, volumeBytes, free, refused, retired, undelivered,
+		agentInfo, working, configValid, paused, capacity, status, volumeDisk, volumeBytes, free, refused, retired, undelivered,
 		wipeRunning, wipeFails, wipeDone, wipeTotal, wipeMoved,
 	} {
 		out <- desc
 	}
 }
+
+// unsound volumes are not free, also where an observer cannot taint them.
+var unsound = []string{"Degraded", "Failed", "Missing"}
 
 type emitter chan<- prometheus.Metric
 
@@ -95,6 +104,9 @@ func (c StateCollector) Collect(metrics chan<- prometheus.Metric) {
 	out.flag(working, state.Working)
 	out.flag(configValid, state.ConfigValid)
 	out.gauge(undelivered, float64(state.Undelivered))
+	for object, set := range state.Paused {
+		out.flag(paused, set, object.Kind, object.Name)
+	}
 	bytes := map[corev1.PersistentVolumeMode]int64{corev1.PersistentVolumeBlock: 0, corev1.PersistentVolumeFilesystem: 0}
 	offered := map[string]int{}
 	for _, pv := range state.PVs {
@@ -102,7 +114,7 @@ func (c StateCollector) Collect(metrics chan<- prometheus.Metric) {
 		if pv.Spec.VolumeMode != nil {
 			bytes[*pv.Spec.VolumeMode] += pv.Spec.Capacity.Storage().Value()
 		}
-		if pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && pv.Labels[pvmeta.LabelHealth] != "Degraded" {
+		if pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && !slices.Contains(unsound, pv.Labels[pvmeta.LabelHealth]) {
 			offered[pv.Spec.StorageClassName]++
 		}
 	}

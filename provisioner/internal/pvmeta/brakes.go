@@ -22,13 +22,32 @@ const (
 	AnnPartlyWiped = "diskwarden.io/partly-wiped"
 )
 
-// StateReserved is unbound, and keeps its data for the one claim that it names.
-const StateReserved State = "Reserved"
+// More states.
+const (
+	// StateReserved is unbound, and keeps its data for the one claim that it names.
+	StateReserved State = "Reserved"
+	// StateObserved is any volume but a Bound one in the metrics of an observer.
+	StateObserved State = "Observed"
+)
 
 // WipeAt is when the PV's delay ends, or zero if it shows none.
 func WipeAt(pv *corev1.PersistentVolume) time.Time {
 	at, _ := time.Parse(time.RFC3339, pv.Annotations[AnnWipeAt]) // zero on an error
 	return at
+}
+
+// SetBrakes writes the three annotations, and removes those whose value is zero.
+func SetBrakes(pv *corev1.PersistentVolume, paused string, wipeAt time.Time, partlyWiped bool) {
+	var at, partly string
+	if !wipeAt.IsZero() {
+		at = wipeAt.Format(time.RFC3339)
+	}
+	if partlyWiped {
+		partly = "true"
+	}
+	SetAnnotation(pv, AnnPaused, paused)
+	SetAnnotation(pv, AnnWipeAt, at)
+	SetAnnotation(pv, AnnPartlyWiped, partly)
 }
 
 // ReservationOf gives the claim that an admin has reserved an unbound PV for,

@@ -21,7 +21,7 @@ func (s State) Claimed() bool { return s == StateBound || s == StateRetained || 
 
 // Unclaimed reports whether the agent gives this state only to an unbound PV.
 func (s State) Unclaimed() bool {
-	return s == StateOffered || s == StateUnverified || s == StateTainted
+	return s == StateOffered || s == StateUnverified || s == StateTainted || s == StateReserved
 }
 
 // ShowsData reports whether the PV alone, with no ledger, says that its volume
@@ -33,7 +33,7 @@ func ShowsData(pv *corev1.PersistentVolume) bool {
 		taints = append(taints, Taint(name))
 	}
 	state := StateOf(pv)
-	return wiping || BindingOf(pv) != Unbound || state.Claimed() || state == StateWiping || taints.Has(HoldsData) || taints.Has(InUse)
+	return wiping || BindingOf(pv) != Unbound || state.Claimed() || state == StateWiping || state == StateReserved || taints.Has(HoldsData) || taints.Has(InUse)
 }
 
 // ReservedFor names, as namespace/name, the claim that an admin keeps an

@@ -123,6 +123,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	pvmeta.SetAnnotation(pv, pvmeta.AnnStatus, m.Status)
 	pvmeta.SetAnnotation(pv, pvmeta.AnnAdopted, string(m.Adoption))
 	pvmeta.SetAnnotation(pv, pvmeta.AnnOfferedAt, m.OfferedAt)
+	pvmeta.SetBrakes(pv, m.Paused, m.WipeAt, m.PartlyWiped)
 	pvmeta.SetJSON(pv, pvmeta.AnnLineage, m.Lineage)
 	if !s.identity.IsZero() {
 		pvmeta.SetJSON(pv, pvmeta.AnnIdentity, s.identity)

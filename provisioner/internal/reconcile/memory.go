@@ -24,6 +24,8 @@ type notes struct {
 	// exposed is the other volume that its path led to while it was Released.
 	exposed discovery.Identity
 	reverts reverts
+	// firstSeen is the volume of a PV that an observer cannot annotate.
+	firstSeen discovery.Identity
 }
 
 type standing struct {

@@ -21,7 +21,7 @@ type action struct {
 }
 
 func (w *world) actions() []action {
-	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions())
+	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions())
 }
 
 func (w *world) step(actions []action) {
@@ -49,7 +49,7 @@ func (w *world) perform(actions []action) {
 // interfere lets someone else write between two of the agent's calls.
 func (w *world) interfere() {
 	if w.chance("interference", 12) {
-		w.perform(slices.Concat(w.tenantActions(), w.adminActions(), []action{{"controllers", 10, w.api.syncControllers}}))
+		w.perform(slices.Concat(w.tenantActions(), w.adminActions(), w.brakes.actions(), []action{{"controllers", 10, w.api.syncControllers}}))
 	}
 }
 

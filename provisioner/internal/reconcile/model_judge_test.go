@@ -57,6 +57,8 @@ type order struct {
 	// copy. One that writes nothing need not look past a lagging watch.
 	policy  corev1.PersistentVolumeReclaimPolicy
 	sawFlip bool
+	// stoppedByHand: someone has taken the intent off, so the PV may not show the damage.
+	stoppedByHand bool
 }
 
 func claimed(p *pv) bool { return p.Spec.ClaimRef != nil && p.Spec.ClaimRef.UID != "" }
@@ -74,6 +76,7 @@ func (j *judge) owedWipe(p *pv) bool {
 }
 
 func (j *judge) noteEdit(old, edited *pv) {
+	j.brakes.noteEdit(old, edited)
 	rescued := !equality.Semantic.DeepEqual(old.Spec, edited.Spec) || edited.Annotations[pvmeta.AnnWiping] == "" ||
 		edited.DeletionTimestamp != nil && len(edited.Finalizers) == 0
 	if o := j.orders[old.Spec.Local.Path]; o != nil && o.pv == old.UID && old.Annotations[pvmeta.AnnWiping] != "" {
@@ -131,6 +134,7 @@ func (j *judge) agentCreates(p *pv) {
 }
 
 func (j *judge) agentUpdates(old, p *pv) {
+	j.brakes.agentUpdates(old, p)
 	if !j.api.managed(old) {
 		j.t.Fatalf("the agent wrote the hand-made PV %s", p.Name)
 	}
@@ -180,6 +184,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 }
 
 func (j *judge) agentDeletes(p *pv) {
+	j.brakes.agentDeletes(p)
 	if j.bound(p) {
 		j.t.Fatalf("the agent deleted the Bound PV %s", p.Name)
 	}

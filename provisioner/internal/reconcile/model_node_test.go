@@ -14,6 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
@@ -171,6 +172,7 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 			err = errors.New("input/output error")
 		}
 		if err == nil {
+			n.brakes.agentErases(d, v.Path)
 			n.judge.agentErases(d, order)
 			d.hidden = true // the signatures go first
 			err = plan.Save(cleaner.Checkpoint{Offset: part})
@@ -201,7 +203,8 @@ func (*node) Identify(string) discovery.Identity { return discovery.Identity{} }
 
 func (n *node) Track(key string, v discovery.Volume, use health.Use) {
 	// A drive may still be erasing itself, and would then refuse the first probe.
-	if n.tracked[key] == nil && use != health.Wiping && n.agent != nil && len(n.agent.Schedule.Wipes()) == 0 {
+	paused := n.agent != nil && slices.ContainsFunc(n.agent.PVs.At(reconcile.Path(key)), func(k pvcache.Known) bool { return k.PV.Annotations[pvmeta.AnnPaused] != "" })
+	if n.tracked[key] == nil && use != health.Wiping && !paused && n.agent != nil && len(n.agent.Schedule.Wipes()) == 0 {
 		if wipe := n.agent.Ledger.Lookup(v.Identity).Wipe; !wipe.Began.IsZero() && !wipe.Done() {
 			n.t.Fatalf("%s is probed as usual, though its wipe was interrupted", key)
 		}

@@ -43,6 +43,8 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 	t.Logf("%+v", total)
 	// A model that never reaches the dangerous places proves nothing.
 	for what, count := range map[string]int{
+		"paused wipes": total.pausedWipes, "delayed wipes": total.delayedWipes, "rescues in time": total.rescuesInTime,
+		"rescues that came too late": total.rescuesTooLate, "cleared reservations": total.reservationsCleared,
 		"wipes of tenant data": total.wipes, "rescues in mid-wipe": total.rescues, "crashes": total.crashes,
 		"lost replies": total.lostReplies, "removals for absence": total.absences, "retirements": total.retirements,
 		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
@@ -56,6 +58,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 
 // tally counts what the histories went through.
 type tally struct {
+	brakeTally
 	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements    int
 	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites int
 }

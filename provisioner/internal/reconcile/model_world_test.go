@@ -30,13 +30,14 @@ const (
 
 // world is one history. Everything runs in turn, so a seed replays it exactly.
 type world struct {
-	t     *rapid.T
-	tally *tally
-	now   time.Time
-	api   *api
-	node  *node
-	judge *judge
-	class *config.Class
+	t      *rapid.T
+	tally  *tally
+	now    time.Time
+	api    *api
+	node   *node
+	judge  *judge
+	brakes *brakes
+	class  *config.Class
 	// faulty is cleared for the end of a history, and while interfering.
 	faulty bool
 	// ledgerFails says that the last write to the state directory failed.
@@ -86,6 +87,7 @@ func newWorld(t *rapid.T, total *tally) *world {
 	)}}, "/")
 	w.must(err)
 	w.class = w.config.Classes["fast"]
+	w.brakes = newBrakes(w)
 	// Memory, where there is such a directory: a history writes hundreds of files.
 	if w.stateDir, err = os.MkdirTemp("/dev/shm", "model"); err != nil {
 		w.stateDir, err = os.MkdirTemp("", "model")
@@ -172,7 +174,7 @@ func (w *world) start() {
 	w.must(err)
 	w.queue, w.timers, w.node.tracked = map[string]bool{}, map[string]time.Time{}, map[string]*disk{}
 	self = reconcile.New(reconcile.Options{
-		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Ledger: book, Metrics: sharedMetrics,
+		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
 		Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return w.now },
 		Enqueue: func(path reconcile.Path) { w.enqueue(string(path)) }, Go: w.spawn, RetiredChanged: func() {},
 		After: w.after, Rescan: func() {},
@@ -296,7 +298,9 @@ func (w *world) pass(path string) {
 	delete(w.queue, path)
 	o := w.judge.orders[path]
 	revoked := o != nil && o.revoked
+	w.brakes.passBegan = w.brakes.pause
 	again, err := w.agent.Reconcile(context.Background(), reconcile.Path(path))
+	w.brakes.passEnded(path, err)
 	if err != nil {
 		w.t.Logf("pass over %s: %v", path, err)
 		w.enqueue(path)
@@ -337,6 +341,7 @@ func (w *world) settle() {
 // converge ends the faults. The agent must then finish by its own triggers and
 // timers, and afterwards write nothing.
 func (w *world) converge() {
+	w.brakes.resume()
 	w.faulty = false
 	for _, d := range w.node.disks {
 		if d.user != hostUser && !slices.ContainsFunc(w.api.all(), func(p *pv) bool { return w.judge.bound(p) && p.Spec.ClaimRef.UID == d.user }) {

@@ -44,6 +44,7 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	var intent *pvmeta.Intent
 	if pv.PV != nil {
 		o.Class, o.OlderNode = v.classOf(pv.PV), r.predatesNode(pv.PV)
+		o.Pause = r.Pauses.Known(pv.PV.Spec.StorageClassName)
 		uid, intent = pv.PV.UID, pvmeta.JSON[*pvmeta.Intent](pv.PV, pvmeta.AnnWiping)
 	} else if s.place.Refusal == nil {
 		o.Class = s.place.Class

@@ -87,11 +87,11 @@ func (r *Reconciler) decide(ctx context.Context, path Path, pv pvcache.Known, re
 	if err != nil {
 		return nil, decide.Decision{}, err
 	}
-	d := decide.Decide(s.seen)
+	d, err := s.confirmUnpaused(ctx, decide.Decide(s.seen))
 	if pv.PV != nil {
 		r.Schedule.StopWipe(path, pv.PV.UID, d.Marks.Intent, d.Action == decide.Wipe)
 	}
-	return s, d, nil
+	return s, d, err
 }
 
 // settleJob does away with a Job that is in the way and has no more use.
@@ -103,7 +103,7 @@ func (s *step) settleJob(ctx context.Context) error {
 }
 
 // needsLiveRead holds for whatever a conditional write to the PV does not cover
-// by itself: actions, what the ledger concludes, and the state of a claim or Job.
+// by itself: actions, what the ledger concludes, and the state of a claim, Job or pause.
 func (s *step) needsLiveRead(d decide.Decision) bool {
 	o := s.seen
 	if d.Action != decide.Keep && d.Action != decide.Recheck || o.CleanupJob != "" {
@@ -115,7 +115,7 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	// These say how far the PV is known to be unclaimed, which an old version shows truly.
 	concluded := d.Record
 	concluded.PV.AvailableSince, concluded.PV.Version = o.Record.PV.AvailableSince, o.Record.PV.Version
-	return d.Store && !concluded.Equal(o.Record) || pvmeta.BindingOf(o.PV) == pvmeta.Released && s.marked(d) != nil
+	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || pvmeta.BindingOf(o.PV) == pvmeta.Released) && s.marked(d) != nil
 }
 
 // Read asks the API server for the PV of a name, and puts the answer in place of

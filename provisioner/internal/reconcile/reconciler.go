@@ -83,6 +83,7 @@ type Options struct {
 	Disks   Disks
 	Health  Health
 	Jobs    Jobs
+	Pauses  Pauses
 	Ledger  *ledger.Ledger
 	Metrics *metrics.Metrics
 	Log     *slog.Logger

@@ -27,7 +27,8 @@ func (s *step) trackHealth() {
 	case o.Volume.Sight == decide.Here && o.Class != nil:
 		use := health.Claimed
 		// A Sanitize goes on in the drive while the agent restarts.
-		if resuming := !o.Record.Wipe.Began.IsZero() && !o.Record.Wipe.Done() && o.Wipe.Error == ""; o.Wipe.Running || resuming {
+		resuming := !o.Record.Wipe.Began.IsZero() && !o.Record.Wipe.Done() && o.Wipe.Error == ""
+		if o.Wipe.Running || resuming && !s.standsStill() {
 			use = health.Wiping
 		} else if o.PV != nil && pvmeta.BindingOf(o.PV) == pvmeta.Unbound && len(o.Volume.Holders) == 0 {
 			use = health.Idle

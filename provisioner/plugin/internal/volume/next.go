@@ -84,6 +84,8 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{approve("Follow the wipe", "wipe")}
 	case v.Attention == pvmeta.NeedsNewDisk:
 		return []Step{step("Wipe the disk for pulling", "retire"), approve("Or, if the fault was not the disk's, keep it", "reuse")}
+	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData && v.ReservedFor != nil && !v.PartlyWiped:
+		return []Step{s.rescue("Keep its data", v), approve("Or erase it", "wipe")}
 	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData:
 		return []Step{approve("Erase it", "wipe"), approve("Or offer it with its data", "reuse")}
 	case v.Attention == pvmeta.NeedsWipeApproval && v.Claim != nil && !v.PartlyWiped:

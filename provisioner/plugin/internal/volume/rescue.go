@@ -8,12 +8,26 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// Owner is the claim that an unbound volume's data was last meant for, or nil.
+// Owner is the claim that an unbound volume's data was last meant for. It is nil
+// if the PV does not show that.
 func (v Volume) Owner() *Claim {
-	if v.Claim != nil && v.Claim.Released {
+	switch {
+	case v.claimInDoubt:
+		return nil
+	case v.Claim != nil && v.Claim.Released:
 		return v.Claim
+	default:
+		return v.ReservedFor
 	}
-	return v.ReservedFor
+}
+
+// claimInDoubt holds for a claimRef that does not tell whose the data is: it was
+// a taint, took a taint's place, or came back with a restore after the volume
+// had moved on.
+func claimInDoubt(pv *corev1.PersistentVolume) bool {
+	ref, dispute := pv.Spec.ClaimRef, pvmeta.LineageOf(pv).Dispute
+	return pvmeta.BindingOf(pv) == pvmeta.Released &&
+		(pvmeta.NamesTaint(ref.Name) || dispute.Reason == pvmeta.ClaimedWhileTainted || dispute.StaleClaim == ref.UID)
 }
 
 // Rescuable reports whether the volume was released, or has been rescued since.
@@ -62,8 +76,8 @@ func (v Volume) RescueConsequence(claim Claim) string {
 
 // rescue is the command that undoes a release.
 func (s Shell) rescue(why string, v Volume) Step {
-	if v.Claim.Namespace == pvmeta.TaintNamespace && pvmeta.NamesTaint(v.Claim.Name) {
+	if v.Owner() == nil {
 		return Step{why + ", naming the claim that is to get it", s.Plugin("rescue", v.Name, "--claim", "NAMESPACE/NAME")}
 	}
-	return Step{why + " for a claim named " + v.Claim.String(), s.Plugin("rescue", v.Name)}
+	return Step{why + " for a claim named " + v.Owner().String(), s.Plugin("rescue", v.Name)}
 }

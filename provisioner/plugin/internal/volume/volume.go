@@ -73,6 +73,8 @@ type Volume struct {
 	// Stale is why the agent's marks may be out of date.
 	Stale    string `json:"stale,omitempty"`
 	NodeGone bool   `json:"nodeGone,omitempty"`
+
+	claimInDoubt bool
 }
 
 // Disk is one physical disk below a volume.
@@ -156,7 +158,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	}
 	v.Paused, v.PartlyWiped = text(pv.Annotations[pvmeta.AnnPaused]), pv.Annotations[pvmeta.AnnPartlyWiped] != ""
 	if v.Claim != nil && v.Claim.Released {
-		v.WipeAt = pvmeta.WipeAt(pv)
+		v.WipeAt, v.claimInDoubt = pvmeta.WipeAt(pv), claimInDoubt(pv)
 	}
 	// The claimRef is the truth even while the agent is down and its label old.
 	if v.Bound() {

@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -51,5 +52,27 @@ func TestAnyEditorPausesAndOnlyAnApproverResumes(t *testing.T) {
 		{"approver: resume a Node", allowed, approver.patchesNode(resume)},
 		{"approver: resume a class", allowed, approver.patchesClass(resume)},
 		{"admin: delete a paused class", allowed, admin.deletesClass},
+	})
+}
+
+func TestAReservationOverDataIsNotCleared(t *testing.T) {
+	t.Parallel()
+	r := install(t, lab.NewNode(t), "")
+	admin := actor{r, r.Cluster.Client}
+	in := func(state string) edit {
+		return func(pv *corev1.PersistentVolume) {
+			pv.Labels["diskwarden.io/state"], pv.Annotations["diskwarden.io/status"] = state, state
+		}
+	}
+	reservation := claimed("team", "data", "")
+	rescued, unseen := admin.store("rescued", reservation, in("Reserved")), admin.store("unseen", reservation, in("Waiting"))
+	clean := admin.store("clean", reservation, in("Offered"))
+	const denial = "keeps its data for one claim"
+	check(t, []rule{
+		{"clear it", denial, admin.updates(rescued, unclaimed)},
+		{"clear it before the agent has seen it", denial, admin.updates(unseen, unclaimed)},
+		{"name another claim", allowed, admin.updates(rescued, claimed("team", "other", ""))},
+		{"pass the data on under Retain", allowed, admin.updates(rescued, unclaimed, retained)},
+		{"clear that of a clean volume", allowed, admin.updates(clean, unclaimed)},
 	})
 }

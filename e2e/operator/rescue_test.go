@@ -1,0 +1,257 @@
+package operator
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/diskwarden/diskwarden/e2e/internal/disk"
+	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
+)
+
+var delayed = lab.With("wipe: {delay: 1h}")
+
+// occupied starts the node, and has the claim "data" fill the disk at the entry "a".
+func occupied(n *lab.Node, d *disk.Disk) (*lab.PV, *lab.Claim) {
+	n.Start()
+	pv := n.WaitOffered("a")
+	claim := pv.Bind(lab.Named("data"))
+	d.Fill()
+	waitState(pv, "Bound")
+	return pv, claim
+}
+
+// expectForOwnerOnly tries each way to bind the PV, and then as the claim "data".
+func expectForOwnerOnly(t *testing.T, n *lab.Node, pv *lab.PV, d *disk.Disk) {
+	t.Helper()
+	strangers := []*lab.Claim{n.Claim(), pv.Claim(), pv.Claim(lab.BindCompleted)}
+	n.Holds(lab.Settle, "the PV stays reserved", func() bool { return pv.Get().Spec.ClaimRef.Name == "data" })
+	if got := n.Claim(lab.Named("data")).WaitBound(); got.UID != pv.UID || strangers[0].Bound() {
+		t.Errorf("the owner got %s, or a stranger got a volume", got.Name)
+	}
+	expectCanaries(t, d, d.Size())
+}
+
+func TestRescueKeepsTheDataForItsOwnerOnly(t *testing.T) {
+	t.Parallel()
+	for state, option := range map[string]lab.Option{"Waiting": delayed, "Retained": lab.Retain} {
+		t.Run(state, func(t *testing.T) {
+			t.Parallel()
+			n := lab.NewNode(t, option)
+			d := n.Disk("a")
+			pv, claim := occupied(n, d)
+			sh := shellFor(t, n, pv)
+			sh.refused("rescue $PV --yes", "is Bound to")
+			claim.Release()
+			waitState(pv, state)
+			if state == "Waiting" {
+				sh.ok("list --node $NODE", "Waiting(59m", "kubectl diskwarden rescue PV")
+				sh.ok("describe $PV", "Delay:", "left, until")
+			}
+			sh.ok("describe $PV", "Next:", "kubectl diskwarden rescue "+pv.Name)
+			sh.refused("rescue $PV", "Last claim", "no terminal")
+			sh.refused("rescue $PV --yes --claim data", "NAMESPACE/NAME")
+			sh.ok("rescue $PV --dry-run", "dry run")
+			pv.WaitPhase(corev1.VolumeReleased)
+
+			// An approval that has waited for a pause does not outlive the rescue.
+			sh.ok("pause --node $NODE", "paused", "No wipe is running")
+			sh.refused("approve wipe $PV --yes --wait", "waits for a pause")
+			sh.atTerminal(commands(t, "docs/brakes.md", "Rescue")[0]).answer("yes").succeeds("is withdrawn", "keeps its data for "+n.Name+"/data", "Create that claim")
+			sh.ok("resume --node $NODE", "resumed")
+			sh.ok("rescue $PV", "keeps its data")
+			n.Restart()
+			expectForOwnerOnly(t, n, pv, d)
+		})
+	}
+}
+
+func TestAClearedReservationDoesNotOfferTheData(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, delayed)
+	d := n.Disk("a")
+	pv, claim := occupied(n, d)
+	sh := shellFor(t, n, pv)
+	claim.Release()
+	waitState(pv, "Waiting")
+	n.Stop()
+	sh.ok("rescue $PV --yes --patience=1s", "has not confirmed", "keeps its data")
+	n.Start()
+	waitState(pv, "Reserved")
+
+	// The second round begins with a rescue out of the taint.
+	for range 2 {
+		pv.ClearClaimRef()
+		pv.WaitTaint("HoldsData")
+		sh.refused("rescue $PV --yes", "does not show whose data", "--claim NAMESPACE/NAME")
+		sh.ok("rescue $PV --yes --claim $NODE/data", "keeps its data")
+	}
+	sh.ok("cordon $PV")
+	sh.ok("uncordon $PV")
+	expectForOwnerOnly(t, n, pv, d)
+}
+
+func TestRescueOfAPVThatWasDeletedTooUnderAPause(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, delayed)
+	d := n.Disk("a")
+	pv, claim := occupied(n, d)
+	sh := shellFor(t, n, pv)
+	sh.set("CLASS", n.Name)
+	pv.Delete()
+	claim.Release()
+	waitState(pv, "Waiting")
+	lines := commands(t, "docs/brakes.md", "Pause")
+	sh.start(lines[0]).succeeds("paused")
+	sh.ok("rescue $PV --yes", "keeps its data")
+	sh.start(lines[1]).succeeds("resumed")
+	expectForOwnerOnly(t, n, n.WaitPV("a"), d)
+}
+
+func TestRescueRacesWithTheStartOfTheWipe(t *testing.T) {
+	t.Parallel()
+	ordering := proxy.On(http.MethodPut, "/persistentvolumes/").Containing("diskwarden.io/wiping")
+
+	t.Run("before the order", func(t *testing.T) {
+		t.Parallel()
+		n := lab.NewNode(t)
+		d := n.Disk("a")
+		pv, claim := occupied(n, d)
+		order := n.Proxy.Hold(ordering)
+		claim.Release()
+		order.Wait()
+		shellFor(t, n, pv).ok("rescue $PV --yes --wait=false", "keeps its data")
+		order.Release()
+		expectForOwnerOnly(t, n, pv, d)
+	})
+
+	t.Run("between the order and the first byte", func(t *testing.T) {
+		t.Parallel()
+		n := lab.NewNode(t)
+		d := n.Disk("a")
+		pv, claim := occupied(n, d)
+		order := n.Proxy.Hold(ordering)
+		claim.Release()
+		order.Wait()
+		sh := shellFor(t, n, pv)
+		asking := sh.atTerminal("kubectl diskwarden rescue $PV").await(question)
+		reading := n.Proxy.Hold(proxy.On(http.MethodGet, "/persistentvolumes/"+pv.Name))
+		order.Release()
+		waitState(pv, "Wiping")
+		asking.answer("yes").await("ordered already")
+		reading.Release()
+		asking.succeeds("keeps its data")
+		if policy := pv.Get().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimDelete {
+			t.Errorf("the policy is left as %s", policy)
+		}
+		expectForOwnerOnly(t, n, pv, d)
+	})
+
+	t.Run("too late", func(t *testing.T) {
+		t.Parallel()
+		n := lab.NewNode(t)
+		n.Configure("wiping", "bandwidth: 1Mi\n")
+		d := n.FaultyDisk("a", disk.Size(128*disk.MiB))
+		pv, claim := occupied(n, d.Disk)
+		sh := shellFor(t, n, pv)
+		claim.Release()
+		n.Until("data is destroyed", func() bool { return d.Canaries() < d.Size() })
+		sh.refused("rescue $PV --yes", "it is too late", "destroyed")
+		waitState(pv, "Retained")
+		n.Configure("wiping", "bandwidth: 0\n")
+		sh.ok("approve wipe $PV --yes --wait")
+		pv.WaitRecycled()
+		sh.refused("rescue $PV --yes", "too late: the wipe has finished")
+	})
+}
+
+func TestRescueOfAPVThatWasReleasedOutOfATaintAsksForAClaim(t *testing.T) {
+	t.Parallel()
+	n, d, pv := held(t)
+	n.Stop()
+	pv.Patch(`{"spec":{"claimRef":{"uid":"of-a-claim-that-never-was"}}}`)
+	pv.WaitPhase(corev1.VolumeReleased)
+	n.Start()
+	pv.WaitStatus("Not wiped")
+	sh := shellFor(t, n, pv)
+	sh.ok("describe $PV", "rescue "+pv.Name+" --claim NAMESPACE/NAME")
+	sh.refused("rescue $PV --yes", "does not show whose data")
+	sh.ok("rescue $PV --yes --claim $NODE/data", "keeps its data")
+	expectForOwnerOnly(t, n, pv, d)
+}
+
+const statefulSet = `{"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db", "namespace": %[1]q}, "spec": {
+	"replicas": 3, "podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": "db"}},
+	"template": {"metadata": {"labels": {"app": "db"}}, "spec": {"terminationGracePeriodSeconds": 0,
+		"containers": [{"name": "db", "image": "localhost/none", "volumeDevices": [{"name": "data", "devicePath": "/data"}]}]}},
+	"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"],
+		"storageClassName": %[1]q, "volumeMode": "Block", "resources": {"requests": {"storage": "1Mi"}}}}]}}`
+
+// boundClaims gives the entry under each claim that is bound.
+func boundClaims(n *lab.Node) map[string]string {
+	entries := map[string]string{}
+	for _, pv := range n.PVs() {
+		if pv.Status.Phase == corev1.VolumeBound && pv.Labels["diskwarden.io/state"] == "Bound" {
+			entries[pv.Spec.ClaimRef.Name] = strings.TrimPrefix(pv.Spec.Local.Path, n.Dir+"/")
+		}
+	}
+	return entries
+}
+
+func TestRunbookUndoesTheDeletionOfAStatefulSetsClaims(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, delayed, lab.WaitForFirstConsumer)
+	monitor, disks := scrape(t, n), map[string]*disk.Disk{}
+	for _, entry := range []string{"a", "b", "c", "d"} {
+		disks[entry] = n.Disk(entry)
+	}
+	n.Start()
+	n.Until("all are offered", func() bool { return len(n.Offered()) == len(disks) })
+	n.Cluster.Apply(t, fmt.Sprintf(statefulSet, n.Name))
+	var before map[string]string
+	n.Until("each replica has a volume", func() bool { before = boundClaims(n); return len(before) == 3 })
+	for _, entry := range before {
+		disks[entry].Fill()
+		monitor.waitScraped(n, fmt.Sprintf(`state="Bound", pv=%q`, n.Find(entry).Name))
+	}
+
+	// The mistake. One replica then comes up empty on the spare, and two stay Pending.
+	kubectl := func(args ...string) { n.Cluster.Kubectl(t, append(args, "--namespace", n.Name)...) }
+	kubectl("scale", "statefulset", "db", "--replicas=0")
+	kubectl("delete", "pvc", "--all")
+	kubectl("scale", "statefulset", "db", "--replicas=3")
+	n.Until("the spare is taken", func() bool { return len(n.Offered()) == 0 && len(boundClaims(n)) == 1 })
+	page := fmt.Sprintf(`ALERTS{alertname="DiskwardenMassRelease", alertstate="firing", storage_class=%q}`, n.Name)
+	n.Until("the alert fires", func() bool { return len(monitor.query(page)) == 1 })
+
+	sh := newShell(t, n.Cluster.Config)
+	for name, value := range map[string]string{"CLASS": n.Name, "NAMESPACE": n.Name, "STATEFULSET": "db", "REPLICAS": "3"} {
+		sh.set(name, value)
+	}
+	sh.follow("1. Stop the wipes").succeeds("No wipe is running")
+	sh.follow("2. Stop the workload").succeeds("Waiting(")
+	said := sh.follow("3. Rescue the volumes").succeeds("3 of 3 volumes rescued")
+	empty := regexp.MustCompile(`kubectl delete pvc \S+ \S+`).FindAllString(said, -1)
+	if len(empty) != 1 {
+		t.Fatalf("it advises %q, want the one claim that took the spare", empty)
+	}
+	sh.start(empty[0]).succeeds()
+	n.Until("the spare is released", func() bool { return strings.Contains(sh.ok("list --class $CLASS"), "Waiting(Paused)") })
+	// The spare's last claim has the name of a replica's, and must not take that one's place.
+	sh.refused("rescue --namespace $NAMESPACE --yes", "would all be reserved")
+	sh.follow("4. Start again").succeeds("Waiting(Paused)", "resumed")
+
+	n.Until("each replica is back on its own disk", func() bool {
+		pods, err := n.Cluster.Client.CoreV1().Pods(n.Name).List(t.Context(), metav1.ListOptions{LabelSelector: "app=db", FieldSelector: "spec.nodeName=" + n.Name})
+		return err == nil && len(pods.Items) == 3 && fmt.Sprint(boundClaims(n)) == fmt.Sprint(before)
+	})
+	for _, entry := range before {
+		expectCanaries(t, disks[entry], disks[entry].Size())
+	}
+}

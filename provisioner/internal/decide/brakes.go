@@ -1,0 +1,133 @@
+package decide
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// This file has the two brakes that hold a wipe back: a pause and a delay.
+
+// The events of the brakes.
+const (
+	WipePaused  EventReason = "WipePaused"
+	WipeDelayed EventReason = "WipeDelayed"
+)
+
+// Pause is a pause on the volume's Node or StorageClass. The zero value is none.
+type Pause struct {
+	// Why completes "It waits, as ...".
+	Why string
+	// Watched says that a watch will tell of its end.
+	Watched bool
+}
+
+// Set reports whether there is a pause.
+func (p Pause) Set() bool { return p.Why != "" }
+
+// pausable goes by what a decision does and not by its row, so that no row can
+// forget the pause.
+func (s *situation) pausable(d Decision) bool {
+	switch d.Action {
+	case Intend, Wipe, Remove, Rebaseline:
+		return true
+	case LetGo:
+		// A rescued PV that was deleted has to make way for its successor.
+		return pvmeta.ReservationOf(s.PV) == nil
+	default:
+		wipeWaits := d.Marks.Intent != nil && !s.intentVoid() && s.here() && !s.firstLookPending()
+		return d.Pausable || wipeWaits
+	}
+}
+
+func (s *situation) paused() bool { return s.heldByPause }
+
+// awaitPause keeps the intent, the checkpoint and every approval. It shows the
+// pause on the PV only once the last write has ended.
+func awaitPause(s *situation) Decision {
+	d := s.hold()
+	d.Marks.Progress = pvmeta.JSON[*pvmeta.Progress](s.PV, pvmeta.AnnProgress)
+	if !s.Pause.Watched {
+		d.Again = pollTick
+	}
+	if s.Wipe.Running || s.intent != nil && s.jobUnfinished() {
+		d.Again = wipeTick
+		return d.saying("", "Its wipe is being stopped, as %s.", s.Pause.Why)
+	}
+	rescue := ""
+	if s.released() && !s.Record.Usage.Is(usage.PartlyWiped) {
+		rescue = " " + s.rescueAdvice()
+	}
+	d = d.saying("", "It is neither wiped nor removed for now, and approvals wait, as %s. It goes on once that has ended.%s", s.Pause.Why, rescue)
+	d.Marks.Paused, d.Event = s.Pause.Why, Event{Reason: WipePaused, Message: d.Marks.Status}
+	d.within(s.delayLeft())
+	return d
+}
+
+func (s *situation) rescueAdvice() string {
+	return "To undo the release, run: kubectl diskwarden rescue " + s.PV.Name
+}
+
+// owedDelay holds for a release that orders a wipe, in a class that has a delay.
+// The claim of a replica that is moved off a retiring disk was no mistake to delete.
+func (s *situation) owedDelay() bool {
+	owed := s.released() && s.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	return owed && s.Class != nil && s.Class.Wipe.Delay > 0 && (!s.retiresOnRelease() || pvmeta.MoveOf(s.PV) == nil)
+}
+
+// timeRelease starts the delay when the node first sees that a wipe is owed. The
+// time of the PV's phase would not do: it is by another clock, a restore puts it
+// back, and the whole delay could pass while the agent and its alerts are down.
+func (s *situation) timeRelease() {
+	switch link := &s.Record.PV; {
+	case !s.owedDelay():
+		link.OwedSince = 0
+	case link.OwedSince == 0 || s.claim() != s.stored.PV.Claim || s.contradicted:
+		link.OwedSince = s.Now.Add(time.Second - 1).Unix()
+	}
+}
+
+// wipeAt is the end of the delay, if that is what the PV waits for.
+func (s *situation) wipeAt() time.Time {
+	if !s.owedDelay() || s.intent != nil || s.releasedInDoubt() || s.Record.PV.OwedSince == 0 {
+		return time.Time{}
+	}
+	if at := time.Unix(s.Record.PV.OwedSince, 0).Add(s.Class.Wipe.Delay).UTC(); at.After(s.Now) {
+		return at
+	}
+	return time.Time{}
+}
+
+func (s *situation) delayed() bool { return !s.wipeAt().IsZero() }
+
+func (s *situation) delayLeft() time.Duration { return max(s.wipeAt().Sub(s.Now), 0) }
+
+func awaitDelay(s *situation) Decision {
+	d := s.hold().saying("", "Released, and its data is kept until %s, as its class has wipe.delay; to erase it now, %s. %s",
+		s.wipeAt().Format(time.RFC3339), s.command(pvmeta.ApproveWipe), s.rescueAdvice())
+	d.Pausable, d.Again, d.Event = true, s.delayLeft(), Event{Reason: WipeDelayed, Message: d.Marks.Status}
+	return d
+}
+
+// showBrakes adds what the plugin needs to tell whether a rescue is in time.
+func (s *situation) showBrakes(d Decision) Decision {
+	d.Pausable = !s.paused() && s.pausable(d)
+	if d.Marks.Intent == nil && !s.bound() {
+		d.Marks.WipeAt, d.Marks.PartlyWiped = s.wipeAt(), d.Record.Usage.Is(usage.PartlyWiped)
+	}
+	return d
+}
+
+// reservation names the claim that the PV is kept for, also behind a taint.
+func (s *situation) reservation() string {
+	if s.PV == nil {
+		return ""
+	}
+	if ref := pvmeta.ReservationOf(s.PV); ref != nil {
+		return ref.Namespace + "/" + ref.Name
+	}
+	return ""
+}

@@ -1,0 +1,96 @@
+package decide
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+func paused(o *Observation) { o.Pause = Pause{Why: "incident 7", Watched: true} }
+
+func delaying(o *Observation) { o.Class.Wipe.Delay = time.Hour }
+
+func later(d time.Duration) fact { return func(o *Observation) { o.Now = o.Now.Add(d) } }
+
+func rescued(o *Observation) {
+	reopened(o)
+	o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"}
+}
+
+func unreserved(o *Observation) {
+	o.PV.Spec.ClaimRef = nil
+}
+
+const inDelay = "released, within wipe.delay"
+
+func init() {
+	retireMark := annotated(pvmeta.AnnRetireOnRelease, "pv-uid")
+	cordoned := annotated(pvmeta.AnnCordon, "")
+	uncordoned := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnCordon) }
+	reservationDropped := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnSavedClaim) }
+	strangersData := func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }
+	withPVCases = append(withPVCases,
+		when("paused and released", paused, released).then("paused", Keep).saying("incident 7"),
+		when("paused in mid-wipe", released, wiping, paused).then("paused", Keep).saying("being stopped"),
+		when("paused in mid-wipe, with a wrong approval", released, wiping, paused, annotated(string(pvmeta.ApproveReuse), "x")).then("paused", Keep),
+		when("paused after its wipe", released, wiped, paused).then("paused", Keep),
+		when("paused and long gone", longGone, paused).then("paused", Keep, pvmeta.DiskMissing),
+		when("paused and deleted", deleted, paused).then("paused", Keep),
+		when("paused, with a stranger's data", holdingData, strangersData, existingData(config.Wipe), paused).then("paused", Keep, pvmeta.HoldsData),
+		when("paused and condemned", failedFor(25*time.Hour, true), paused).then("paused", Keep, pvmeta.DiskFailed),
+		when("paused, with approve-reuse", holdingData, with(pvmeta.ApproveReuse), paused).then("paused", Keep, pvmeta.HoldsData),
+		when("paused, and its disk fails", failed, paused).then("tainted", Keep, pvmeta.DiskFailed),
+		when("paused and sound", paused).then("offered", Keep),
+		when("paused, and rescued in mid-wipe", released, wiping, paused, retaining).then("intent no longer holds", Keep),
+		when("paused, deleted and rescued", released, delaying, seen, deleted, rescued, paused).then("deleted, no wipe owed", LetGo),
+
+		when("just released, with a delay", delaying, released).then(inDelay, Keep).saying("kubectl diskwarden rescue pv"),
+		when("within its delay", delaying, released, seen, later(59*time.Minute)).then(inDelay, Keep),
+		when("within its delay and deleted", delaying, released, seen, deleted).then(inDelay, Keep),
+		when("within its delay and paused", delaying, released, seen, paused).then("paused", Keep).saying("rescue"),
+		when("within its delay and approved", delaying, released, seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("with a delay, and to be retired on release", delaying, released, retireMark).then(inDelay, Keep),
+		when("with a delay, and moved off by replace", delaying, released, retireMark, annotated(pvmeta.AnnMoving, `{"claimUID":"claim-uid"}`)).
+			then("released, policy Delete", Intend),
+		when("past its delay", delaying, released, seen, later(time.Hour)).then("released, policy Delete", Intend),
+		when("retained for long, then set to Delete", delaying, released, retaining, seen, later(2*time.Hour), func(o *Observation) {
+			o.PV.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+		}).then(inDelay, Keep),
+
+		when("rescued", delaying, released, seen, rescued).then("offered", Keep).saying("Reserved with its data for the claim ns/db"),
+		when("rescued, then opened", delaying, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
+		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, pvmeta.HoldsData),
+		when("rescued, with no ledger", delaying, released, seen, rescued, seen, unrecorded).then("offered", Keep).saying("Reserved"),
+		when("rescued, then opened behind a cordon", delaying, released, seen, rescued, seen, cordoned, seen, reservationDropped, uncordoned).
+			then("tainted", Keep, pvmeta.HoldsData),
+	)
+}
+
+func TestAPauseKeepsTheIntentTheCheckpointAndTheApprovals(t *testing.T) {
+	checkpoint := func(o *Observation) { o.Record.Wipe.Checkpoint.Offset = 4096 }
+	o := observe(released, wiping, checkpoint, paused, with(pvmeta.ApproveRetire))
+	if d := Decide(o); d.Marks.Paused != "" {
+		t.Error("the PV says that it is paused while its wipe still runs")
+	}
+	stopped(&o)
+	d := Decide(o)
+	if d.Marks.Paused == "" || d.Marks.Intent == nil || d.Record.Wipe != o.Record.Wipe || len(d.Marks.Spent) > 0 || d.Again != 0 {
+		t.Errorf("the marks %+v, the ledger's wipe %+v, another pass in %s", d.Marks, d.Record.Wipe, d.Again)
+	}
+	if CurrentWipe(o) != "" {
+		t.Error("the Job of a paused wipe is left to run")
+	}
+}
+
+func TestAPVReleasedOutOfATaintIsDisputedOnlyOnce(t *testing.T) {
+	outOfTaint := func(o *Observation) { o.PV.Spec.ClaimRef.UID, o.PV.Status.Phase = "invented", corev1.VolumeReleased }
+	o := observe(holdingData, outOfTaint, seen)
+	if d := Decide(o); d.Row != "released, in doubt" || d.Store {
+		t.Errorf("the row %q; generation %d follows %d", d.Row, d.Record.Generation, o.Record.Generation)
+	}
+}

@@ -1,0 +1,191 @@
+package reconcile_test
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// brakes models the pause, and judges the agent on pauses, delays and rescues.
+type brakes struct {
+	*world
+	// pause numbers the pause that is set, and is 0 if none is.
+	pause, pauses int
+	// watchable is false under a role that cannot watch. shown is what the watch has told.
+	watchable, shown bool
+	// passBegan is the pause that was set when the present pass began.
+	passBegan int
+	// heard has the pause that has lasted through a whole pass over each path.
+	heard map[string]int
+	// damaged disks have lost data to a wipe that the agent ordered, and rescued
+	// PVs are reserved for the owner of their data.
+	damaged map[*disk]tenancy
+	rescued map[types.UID]bool
+	// releasedAt is when each claim's PV first turned Released.
+	releasedAt map[claimUID]time.Time
+}
+
+// tenancy is one claim's time on a PV, as far as no restore has blurred it.
+type tenancy struct {
+	pv, claim types.UID
+	restores  int
+}
+
+func (b *brakes) tenancy(p *pv) tenancy {
+	return tenancy{p.UID, p.Spec.ClaimRef.UID, b.tally.etcdRestores + b.tally.ledgerRestores}
+}
+
+// brakeTally counts what the histories went through.
+type brakeTally struct{ pausedWipes, delayedWipes, rescuesInTime, rescuesTooLate, reservationsCleared int }
+
+func newBrakes(w *world) *brakes {
+	w.class.Wipe.Delay = pick(w, "delay", 0, 0, time.Minute)
+	return &brakes{
+		world: w, watchable: w.draw("the role can watch", 3) < 2,
+		heard: map[string]int{}, damaged: map[*disk]tenancy{}, rescued: map[types.UID]bool{}, releasedAt: map[claimUID]time.Time{},
+	}
+}
+
+func (b *brakes) Known(string) decide.Pause {
+	if b.shown {
+		return decide.Pause{Why: "it is paused", Watched: true}
+	}
+	return decide.Pause{}
+}
+
+func (b *brakes) Read(context.Context, string, bool) decide.Pause {
+	if err := b.api.read(); err != nil || b.pause != 0 {
+		return decide.Pause{Why: "it is paused"}
+	}
+	return decide.Pause{}
+}
+
+func (b *brakes) tellWatch() {
+	if paused := b.watchable && b.pause != 0; paused != b.shown {
+		if b.shown = paused; b.agent != nil {
+			b.agent.EnqueueAll()
+		}
+	}
+}
+
+func (b *brakes) resume() { b.pause = 0; b.tellWatch() }
+
+func (b *brakes) actions() []action {
+	released := func(p *pv) bool { return b.api.managed(p) && pvmeta.BindingOf(p) == pvmeta.Released }
+	return []action{
+		{"pause", 2, func() {
+			if b.pause == 0 {
+				b.pauses++
+				b.pause = b.pauses
+			}
+		}},
+		{"resume", 5, func() { b.pause = 0 }},
+		{"the watch tells of the pause", 6, b.tellWatch},
+		{"rescue", 4, b.onPV(released, b.rescue)},
+	}
+}
+
+// rescue makes the plugin's next write, and believes what the plugin believes.
+func (b *brakes) rescue(p *pv) {
+	d, claim := b.node.diskOfPV(p), p.Spec.ClaimRef
+	switch {
+	case p.Annotations[pvmeta.AnnWiping] != "":
+		b.api.edit(p, func(p *pv) { p.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
+		return
+	case p.Annotations[pvmeta.AnnPartlyWiped] != "":
+		b.tally.rescuesTooLate++
+		return
+	case b.damaged[d] == b.tenancy(p):
+		b.t.Fatalf("the rescue of %s looks to be in time, but a wipe has destroyed data", p.Name)
+	}
+	accepted := d.accepted
+	b.api.edit(p, func(p *pv) {
+		p.Spec.ClaimRef.UID = ""
+		for _, approval := range pvmeta.Approvals() {
+			delete(p.Annotations, string(approval))
+		}
+	})
+	// A rescue opens the data to its owner, and to nobody else.
+	if d.data == claim.UID && b.judge.reservedForOwner(b.api.pvs[p.Name]) {
+		d.accepted, b.rescued[p.UID] = accepted, true
+		b.tally.rescuesInTime++
+	}
+}
+
+func (b *brakes) noteEdit(old, edited *pv) {
+	d := b.node.diskOfPV(old)
+	if pvmeta.BindingOf(edited) == pvmeta.Released && b.releasedAt[edited.Spec.ClaimRef.UID].IsZero() {
+		b.releasedAt[edited.Spec.ClaimRef.UID] = b.now
+	}
+	if old.Annotations[pvmeta.AnnWiping] != edited.Annotations[pvmeta.AnnWiping] {
+		b.forgetDamage(old) // the PV can no longer tell
+	}
+	if !b.rescued[old.UID] || edited.Spec.ClaimRef != nil {
+		return
+	}
+	if old.Spec.ClaimRef != nil {
+		b.judge.handOpened[old.UID] = true
+		b.tally.reservationsCleared++
+	}
+	d.accepted = d.accepted || edited.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+}
+
+// forgetDamage also covers what the wipe of the moment goes on to destroy.
+func (b *brakes) forgetDamage(p *pv) {
+	delete(b.damaged, b.node.diskOfPV(p))
+	if o := b.judge.orders[p.Spec.Local.Path]; o != nil {
+		o.stoppedByHand = true
+	}
+}
+
+func (b *brakes) passEnded(path string, err error) {
+	if err == nil && b.pausedThroughout() {
+		if b.heard[path] != b.pause && len(b.jobs) > 0 {
+			b.tally.pausedWipes++
+		}
+		b.heard[path] = b.pause
+	}
+}
+
+func (b *brakes) pausedThroughout() bool { return b.pause != 0 && b.pause == b.passBegan }
+
+func (b *brakes) agentUpdates(old, p *pv) {
+	intent := pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping)
+	orders := intent != nil && p.Annotations[pvmeta.AnnWiping] != old.Annotations[pvmeta.AnnWiping]
+	letsGo := slices.Contains(old.Finalizers, pvmeta.Finalizer) && !slices.Contains(p.Finalizers, pvmeta.Finalizer) && pvmeta.ReservationOf(old) == nil
+	if (orders || letsGo) && b.pausedThroughout() {
+		b.t.Fatalf("PAUSE: the agent ordered the wipe of %s, or let it go", p.Name)
+	}
+	if delay := b.class.Wipe.Delay; orders && intent.Cause == pvmeta.CauseReleased && delay > 0 {
+		if waited := b.now.Sub(b.releasedAt[intent.ClaimUID]); waited < delay {
+			b.t.Fatalf("DELAY: the wipe of %s was ordered %s after its release", p.Name, waited)
+		}
+		b.tally.delayedWipes++
+	}
+	if len(pvmeta.TaintsOf(p)) > 0 && pvmeta.ReservationOf(p) == nil {
+		delete(b.rescued, p.UID)
+	}
+}
+
+func (b *brakes) agentDeletes(p *pv) {
+	if b.pausedThroughout() {
+		b.t.Fatalf("PAUSE: the agent deleted %s", p.Name)
+	}
+}
+
+func (b *brakes) agentErases(d *disk, path string) {
+	if b.pause != 0 && b.heard[path] == b.pause {
+		b.t.Fatalf("PAUSE: disk %s is still being erased", d.serial)
+	}
+	if o := b.judge.orders[path]; o != nil && !o.stoppedByHand {
+		if p := b.api.pvs[o.name]; p != nil && p.UID == o.pv && claimed(p) && p.Annotations[pvmeta.AnnWiping] != "" {
+			b.damaged[d] = b.tenancy(p)
+		}
+	}
+}

@@ -1,0 +1,40 @@
+package reconcile
+
+import (
+	"context"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// Pauses tells of a pause on the Node or on a StorageClass.
+type Pauses interface {
+	// Known answers from the watches. They may be behind, or not be allowed.
+	Known(class string) decide.Pause
+	// Read asks the API server, and takes a failure for a pause. Unless fresh is
+	// set, the answer may be a second old.
+	Read(ctx context.Context, class string, fresh bool) decide.Pause
+}
+
+// confirmUnpaused lets no step that a pause would stop rest on a watch: the
+// pause and the release come by different ones, in either order.
+func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.Decision, error) {
+	if !s.live() || !d.Pausable {
+		return d, nil
+	}
+	s.seen.Pause = s.Pauses.Read(ctx, s.seen.PV.Spec.StorageClassName, d.Action == decide.Intend)
+	if !s.seen.Pause.Set() {
+		return d, nil
+	}
+	// The Job of an earlier agent is now in the way.
+	err := s.settleJob(ctx)
+	return decide.Decide(s.seen), err
+}
+
+// standsStill holds for a paused wipe, whose disk is probed as usual. A drive
+// that was told to erase itself heeds no pause.
+func (s *step) standsStill() bool {
+	method := s.seen.Class.Wipe.Method
+	return s.seen.PV != nil && s.seen.PV.Annotations[pvmeta.AnnPaused] != "" && method != cleaner.MethodNVMeSanitize && method != cleaner.MethodNVMeFormat
+}

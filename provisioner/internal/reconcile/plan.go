@@ -1,0 +1,229 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// Forecast is what the agent would do with one volume or PV. Its JSON form is
+// public: docs/brakes.md.
+type Forecast struct {
+	Path      string                       `json:"path"`
+	Class     string                       `json:"class,omitempty"`
+	SizeBytes int64                        `json:"sizeBytes"`
+	Health    string                       `json:"health,omitempty"`
+	PV        string                       `json:"pv,omitempty"`
+	Phase     corev1.PersistentVolumePhase `json:"phase,omitempty"`
+	Claim     string                       `json:"claim,omitempty"`
+	Steps     []Step                       `json:"steps"`
+	Row       decide.Row                   `json:"row"`
+	Why       string                       `json:"why"`
+	Wipe      *PlannedWipe                 `json:"wipe,omitempty"`
+}
+
+// Step is one thing that the agent would do.
+type Step string
+
+// The steps.
+const (
+	StepAdopt   Step = "Adopt"
+	StepPublish Step = "Publish"
+	StepTaint   Step = "Taint"
+	StepOffer   Step = "Offer"
+	StepCheck   Step = "Check"
+	StepWipe    Step = "Wipe"
+	StepRemove  Step = "Remove"
+	StepRetire  Step = "Retire"
+)
+
+// PlannedWipe is a wipe that would start, or go on, with nobody's further word.
+type PlannedWipe struct {
+	Cause  pvmeta.Cause `json:"cause"`
+	Method string       `json:"method"`
+	// EstimatedSeconds is 0 where it cannot be told.
+	EstimatedSeconds int64 `json:"estimatedSeconds,omitempty"`
+	// WaitsFor is what has to pass first.
+	WaitsFor string `json:"waitsFor,omitempty"`
+}
+
+// Foresee asks the decision table about a path, and writes nothing but the
+// ledger, which must be a copy. It takes the search for others' PVs as made.
+func (r *Reconciler) Foresee(ctx context.Context, path Path) (forecasts []Forecast, err error) {
+	for _, pv := range r.atOrNone(path) {
+		s := r.locate(path, pv, r.Now())
+		if err := s.observe(ctx); err != nil {
+			return nil, err
+		}
+		// The plan tells where things end, so the agent's short waits count as over.
+		o := &s.seen
+		o.Search.Done, o.Since, o.Volume.AbsentSince = true, time.Time{}, o.Now.Add(-o.AbsenceGrace)
+		forecasts = append(forecasts, s.forecast(ctx))
+	}
+	return forecasts, nil
+}
+
+func (s *step) forecast(ctx context.Context) Forecast {
+	o := &s.seen
+	f := Forecast{Path: discovery.Printable(string(s.path)), SizeBytes: s.place.Volume.Size, Steps: []Step{}}
+	if pv := o.PV; pv != nil {
+		f.PV, f.Phase, f.Class = pv.Name, pv.Status.Phase, discovery.Printable(pv.Spec.StorageClassName)
+		f.SizeBytes = cmp.Or(f.SizeBytes, pv.Spec.Capacity.Storage().Value())
+		if pvmeta.BindingOf(pv) != pvmeta.Unbound {
+			f.Claim = discovery.Printable(pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name)
+		}
+		f.add(pv.Labels[pvmeta.LabelNode] == "", StepAdopt)
+	} else if s.place.Class != nil {
+		f.Class = s.place.Class.Name
+	}
+	d := s.decideOnSample(ctx)
+	if d.Action == decide.Publish {
+		if err := s.pretendToPublish(ctx, d); err != nil {
+			f.Health, f.Row, f.Why = d.Marks.Health, d.Row, discovery.Printable("Not offered: "+err.Error()+".")
+			return f
+		}
+		f.add(true, StepPublish)
+		f.add(len(d.Marks.Taints) > 0, StepTaint)
+		f.add(len(d.Marks.Taints) == 0, StepOffer)
+		d = decide.Decide(*o)
+	}
+	if f.Health, f.Row, f.Why = d.Marks.Health, d.Row, cmp.Or(d.Marks.Status, s.whyNoPV()); o.PV != nil {
+		s.foreseePV(ctx, &f, d)
+	}
+	return f
+}
+
+func (f *Forecast) add(holds bool, step Step) {
+	if holds {
+		f.Steps = append(f.Steps, step)
+	}
+}
+
+func (s *step) whyNoPV() string {
+	switch {
+	case s.place.Refusal != nil:
+		return discovery.Printable("Not offered: " + s.place.Refusal.Error() + ".")
+	case s.place.Name == "":
+		return "There is no entry at this path any more."
+	case s.place.Class == nil:
+		return "Not offered: no class's namePattern or selectors admit it."
+	default:
+		return "Not offered until its disk has answered a probe."
+	}
+}
+
+// decideOnSample takes the sample that the decision asks for, without the
+// exclusive open that could get in another provisioner's or kubelet's way.
+func (s *step) decideOnSample(ctx context.Context) decide.Decision {
+	d := decide.Decide(s.seen)
+	if d.Action != decide.Inspect && d.Action != decide.Recheck || d.Depth != cleaner.Sample {
+		return d
+	}
+	content, _, err := s.Disks.Inspect(ctx, s.place.Volume, Inspection{Depth: cleaner.Sample, Shared: true})
+	s.seen.Content = decide.Content{Done: err == nil, Fresh: true, Depth: cleaner.Sample, Content: content}
+	s.seen.Content.Error, s.seen.Sampled = errorText(err), err != nil
+	return decide.Decide(s.seen)
+}
+
+// pretendToPublish goes on with the PV that would be made, since a class may
+// order a wipe of what it holds.
+func (s *step) pretendToPublish(ctx context.Context, d decide.Decision) error {
+	o := &s.seen
+	class, err := s.Cluster.GetClass(ctx, o.Class.Name)
+	if err != nil {
+		return fmt.Errorf("cannot read the StorageClass %s; create it if it does not exist: %w", o.Class.Name, err)
+	}
+	pv, err := s.newPV(class, d)
+	if err != nil {
+		return err
+	}
+	now := metav1.NewTime(o.Now)
+	pv.Name, pv.UID, pv.CreationTimestamp = s.standIn().Name, "planned", now
+	pv.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumeAvailable, LastPhaseTransitionTime: &now}
+	d.Record.PV = ledger.Link{Name: pv.Name, UID: pv.UID, Path: string(s.path), Stage: ledger.Live}
+	o.PV, o.Sampled = pv, true
+	o.Record, err = s.Ledger.Put(d.Record)
+	return err
+}
+
+func (s *step) foreseePV(ctx context.Context, f *Forecast, d decide.Decision) {
+	pv := s.seen.PV
+	was, will := pvmeta.TaintsOf(pv).Shown(), d.Marks.Taints.Shown()
+	f.add(will != "" && will != was, StepTaint)
+	f.add(will == "" && was != "", StepOffer)
+	f.add(d.Action == decide.Inspect && d.Depth == cleaner.Whole, StepCheck)
+	f.Wipe = s.plannedWipe(d)
+	retires := d.Retire || f.Wipe != nil && d.Marks.Intent != nil && d.Marks.Intent.Retire
+	f.add(f.Wipe != nil, StepWipe)
+	f.add(d.Action == decide.Remove || d.Action == decide.LetGo || retires || f.Wipe != nil && pvmeta.BindingOf(pv) == pvmeta.Released, StepRemove)
+	f.add(retires, StepRetire)
+	if !d.Pausable {
+		return
+	}
+	if s.seen.Pause = s.Pauses.Read(ctx, pv.Spec.StorageClassName, false); s.seen.Pause.Set() {
+		paused := decide.Decide(s.seen)
+		if f.Row, f.Why = paused.Row, paused.Marks.Status; f.Wipe != nil {
+			f.Wipe.WaitsFor = "the end of a pause"
+		}
+	}
+}
+
+// plannedWipe also counts a release that waits only for time to pass, or for
+// its volume to be free.
+func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
+	o := &s.seen
+	wipe := &PlannedWipe{Cause: pvmeta.CauseReleased}
+	owed := pvmeta.BindingOf(o.PV) == pvmeta.Released && o.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+	switch {
+	case o.Volume.Sight != decide.Here || o.Class == nil:
+		return nil
+	case d.Action == decide.Intend || d.Action == decide.Wipe:
+		wipe.Cause = d.Marks.Intent.Cause
+	case !d.Marks.WipeAt.IsZero():
+		wipe.WaitsFor = "its delay, which ends at " + d.Marks.WipeAt.Format(time.RFC3339)
+	case owed && d.Marks.Attention == pvmeta.NeedsFreeing:
+		wipe.WaitsFor = "its volume to be free"
+	default:
+		return nil
+	}
+	settings, command := o.Class.Cleaning()
+	if d.Action != decide.Keep {
+		settings = d.Strength.Settings
+	}
+	switch cfg := s.view.Config; {
+	case s.identity.IsFilesystem():
+		wipe.Method = "Remove files"
+	case cfg.UseJobForCleaning:
+		wipe.Method = "Job " + o.Class.Command()[0]
+	case command != nil:
+		wipe.Method = command[0]
+	default:
+		estimate := cleaner.Estimate(s.place.Volume, settings).Seconds()
+		if limit := cfg.Wiping.Bandwidth; limit > 0 && estimate > 0 {
+			estimate = max(estimate, float64(o.Volume.Size)/float64(limit))
+		}
+		wipe.Method, wipe.EstimatedSeconds = string(cmp.Or(settings.Method, cleaner.MethodAuto)), int64(math.Ceil(estimate))
+	}
+	return wipe
+}
+
+// AwaitsProbe reports whether a decision at the path would wait for a first verdict.
+func (r *Reconciler) AwaitsProbe(path Path) bool {
+	return slices.ContainsFunc(r.atOrNone(path), func(pv pvcache.Known) bool {
+		o := r.locate(path, pv, time.Time{}).seen
+		return o.Volume.Sight == decide.Here && o.Class != nil && !r.Health.Verdict(string(path)).Probed
+	})
+}
