@@ -21,7 +21,7 @@ type action struct {
 }
 
 func (w *world) actions() []action {
-	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions())
+	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions(), w.records.actions())
 }
 
 func (w *world) step(actions []action) {

@@ -153,7 +153,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 	if !bindable(p) {
 		delete(j.handOpened, p.UID)
 	}
-	if intent := p.Annotations[pvmeta.AnnWiping]; intent != "" && intent != old.Annotations[pvmeta.AnnWiping] {
+	if intent := p.Annotations[pvmeta.AnnWiping]; intent != "" && intent != old.Annotations[pvmeta.AnnWiping] && !j.joins(old, p) {
 		if bindable(p) || j.bound(p) && p.Status.Phase == corev1.VolumeBound {
 			j.t.Fatalf("a wipe was ordered on %s, which is bound or bindable", p.Name)
 		}
@@ -180,6 +180,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 		if j.owedWipe(old) {
 			j.needProof(old, "let go")
 		}
+		j.records.agentLetsGo(old)
 	}
 }
 

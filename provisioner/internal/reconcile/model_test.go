@@ -45,6 +45,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 	for what, count := range map[string]int{
 		"paused wipes": total.pausedWipes, "delayed wipes": total.delayedWipes, "rescues in time": total.rescuesInTime,
 		"rescues that came too late": total.rescuesTooLate, "cleared reservations": total.reservationsCleared,
+		"retirements that joined a wipe": total.joinedWipes, "records of clean volumes": total.cleanRecords, "records of unwiped ones": total.unwipedRecords,
 		"wipes of tenant data": total.wipes, "rescues in mid-wipe": total.rescues, "crashes": total.crashes,
 		"lost replies": total.lostReplies, "removals for absence": total.absences, "retirements": total.retirements,
 		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
@@ -59,6 +60,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 // tally counts what the histories went through.
 type tally struct {
 	brakeTally
+	recordTally
 	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements    int
 	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites int
 }

@@ -30,14 +30,15 @@ const (
 
 // world is one history. Everything runs in turn, so a seed replays it exactly.
 type world struct {
-	t      *rapid.T
-	tally  *tally
-	now    time.Time
-	api    *api
-	node   *node
-	judge  *judge
-	brakes *brakes
-	class  *config.Class
+	t       *rapid.T
+	tally   *tally
+	now     time.Time
+	api     *api
+	node    *node
+	judge   *judge
+	brakes  *brakes
+	records *records
+	class   *config.Class
 	// faulty is cleared for the end of a history, and while interfering.
 	faulty bool
 	// ledgerFails says that the last write to the state directory failed.
@@ -88,6 +89,7 @@ func newWorld(t *rapid.T, total *tally) *world {
 	w.must(err)
 	w.class = w.config.Classes["fast"]
 	w.brakes = newBrakes(w)
+	w.records = newRecords(w)
 	// Memory, where there is such a directory: a history writes hundreds of files.
 	if w.stateDir, err = os.MkdirTemp("/dev/shm", "model"); err != nil {
 		w.stateDir, err = os.MkdirTemp("", "model")
@@ -361,6 +363,7 @@ func (w *world) converge() {
 	}
 	w.t.Log(w.describe())
 	w.judge.atRest()
+	w.records.atRest()
 	writes := w.api.writes
 	wait()
 	w.agent.EnqueueAll()
