@@ -197,6 +197,9 @@ func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
 			return fmt.Errorf("the claim of %s is not annotated %s=true", pv.Name, annAutoReplace)
 		case !pvmeta.Broken(pv):
 			return fmt.Errorf("the disk of %s is no longer seen to have failed", pv.Name)
+		case pv.Labels[pvmeta.LabelAttention] != string(pvmeta.NeedsNewDisk):
+			// The disk may still be there, as under new identifiers.
+			return fmt.Errorf("its agent asks for something other than a new disk (%s)", pv.Annotations[pvmeta.AnnStatus])
 		case other != nil && other.By != pvmeta.MoverController:
 			return errors.New("a person is moving it")
 		case together > r.AutoReplace.MaxFailures:

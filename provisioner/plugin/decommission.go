@@ -14,7 +14,7 @@ import (
 // A retirement of a whole node decommissions it: it also sees to it that Bound
 // volumes do not come back, and it ends with a word on each disk.
 
-const stakeOnRelease = "It stays with its claim. The wipe that follows its release will retire it, and will not wait for a wipe.delay."
+const stakeOnRelease = "It stays with its claim. The wipe that follows its release will retire it."
 
 // retireOnRelease fails even when it has written, as the volume is not retired.
 func (p *Plugin) retireOnRelease(ctx context.Context, e *entry, consent Consent) (err error) {
