@@ -180,6 +180,7 @@ func BenchmarkSweep(b *testing.B) {
 	m.scheduler.dispatch(b.Context(), m.reg.newcomers, time.Minute)
 	before := cpu()
 	for b.Loop() {
+		comparePaces(m.reg)
 		m.scheduler.dispatch(b.Context(), m.reg.newcomers, sweepPatience)
 	}
 	b.ReportMetric(100*float64(cpu()-before)/float64(b.N)/float64(m.reg.cfg.Interval), "%core")

@@ -85,7 +85,7 @@ func (reg *registry) targetsOf(v discovery.Volume) []*target {
 	}
 	if v.Mount != nil && len(targets) > 0 {
 		top, fs := targets[0], v.Identity.Filesystem
-		key := targetKey{name: top.key.name, disk: top.key.disk, num: v.Mount.Num, scope: "filesystem:" + fs.UUID, filesystem: v.Mount.Type}
+		key := targetKey{name: top.key.name, disk: top.key.disk, num: v.Mount.Num, scope: filesystemScope + fs.UUID, filesystem: v.Mount.Type}
 		targets = append(targets, reg.target(key, top.device))
 	}
 	return targets

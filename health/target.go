@@ -10,6 +10,9 @@ import (
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
+// filesystemScope begins the scope of a filesystem.
+const filesystemScope = "filesystem:"
+
 type targetKey struct {
 	name, disk string
 	num        discovery.DevNum

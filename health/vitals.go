@@ -21,7 +21,7 @@ type Vitals struct {
 	ReadAt time.Time
 	// WearsOut is when the rated endurance is used at the recent pace, if that is known.
 	WearsOut time.Time
-	// Faults stand now, and Ended stood earlier.
+	// Faults stand now, and Ended stood earlier. Those of a filesystem are left out.
 	Faults []Fault
 	Ended  []EndedFault
 }
@@ -46,7 +46,9 @@ func (m *Monitor) Vitals(disk discovery.DiskID) (Vitals, bool) {
 	if r == nil || !r.loaded || !r.id.Matches(disk) {
 		return Vitals{}, false
 	}
-	v := Vitals{Firmware: r.firmware(), ReadAt: policy.Stamp(r.goodSMART), Faults: slices.Clone(r.history.Faults), Ended: slices.Clone(r.history.Ended)}
+	v := Vitals{Firmware: r.firmware(), ReadAt: policy.Stamp(r.goodSMART), }
+	v.Faults = slices.DeleteFunc(slices.Clone(r.history.Faults), func(f Fault) bool { return strings.HasPrefix(f.Scope, filesystemScope) })
+	v.Ended = slices.DeleteFunc(slices.Clone(r.history.Ended), func(f EndedFault) bool { return strings.HasPrefix(f.Scope, filesystemScope) })
 	v.WearsOut, _ = policy.WearsOut(r.history.Wear, time.Now())
 	for _, member := range r.smart.Members {
 		if member.Report != nil {

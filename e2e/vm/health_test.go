@@ -20,7 +20,8 @@ func TestHealth(t *testing.T) {
 	nvme, other := small(guest.NVMe("NVME0")), small(guest.NVMe("NVME1"))
 	sata, scsi := small(guest.SATA("SATA0")), small(guest.SCSI("SCSI0"))
 	sata.Model = "Example SATA Disk 2000 PRO" // Longer than the 16 bytes of a SCSI model.
-	g := bootWith(t, nvme, other, sata, scsi)
+	like := shelf()
+	g := bootWith(t, append([]*guest.Disk{nvme, other, sata, scsi}, like...)...)
 
 	t.Run("healthy disks stay offered and agree with smartctl", func(t *testing.T) {
 		r := newRig(t, g, "interval: 40ms\nsmartInterval: 40ms\n")
@@ -101,7 +102,7 @@ smartctl: {path: /tmp/smartctl, disks: [{match: SATA0, types: [sat]}, {match: "s
 		}
 	})
 
-	t.Run("a throttled disk is slow, and a heavily loaded one is not", func(t *testing.T) { testSlowDisk(t, g) })
+	t.Run("a throttled disk is slow, and a heavily loaded one is not", func(t *testing.T) { testSlowDisk(t, g, like) })
 
 	t.Run("a hang taints until it has passed, and harms no other disk", func(t *testing.T) {
 		r := newRig(t, g, quickProbes+"timeout: 5s\nquietPeriod: 2s\n")

@@ -35,7 +35,9 @@ func (j *judgement) judgeReads(f Facts) {
 }
 
 func (j *judgement) judgeLinks(f Facts) {
-	links := f.Status.Links
+	// A controller that is being removed is a lost path once it has gone, and that
+	// ends as soon as it is back.
+	links := slices.DeleteFunc(slices.Clone(f.Status.Links), func(l fact.Link) bool { return strings.HasPrefix(l.State, "deleting") })
 	switch down := slices.IndexFunc(links, func(l fact.Link) bool { return !l.Up() }); {
 	case down < 0:
 	case !slices.ContainsFunc(links, func(l fact.Link) bool { return !l.Dead() }):

@@ -141,7 +141,7 @@ func TestExt4ErrorsFailUntilFsck(t *testing.T) {
 }
 
 func TestNVMeControllers(t *testing.T) {
-	for states, want := range map[string]State{"live": Healthy, "resetting": Healthy, "dead": Failed, "live connecting": Degraded, "dead dead": Failed} {
+	for states, want := range map[string]State{"live": Healthy, "resetting": Healthy, "dead": Failed, "live connecting": Degraded, "live deleting": Healthy, "dead dead": Failed} {
 		var f Facts
 		for state := range strings.FieldsSeq(states) {
 			f.Status.Links = append(f.Status.Links, fact.Link{State: state})
