@@ -21,7 +21,7 @@ import (
 const (
 	soundReport   = `{"smart_status": {"passed": true}}`
 	failingReport = `{"smart_status": {"passed": false}}`
-	wornReport    = `{"nvme_smart_health_information_log": {"critical_warning": 0, "temperature": 41,
+	wornReport    = `{"firmware_version": "FW1", "nvme_smart_health_information_log": {"critical_warning": 0, "temperature": 41,
 		"available_spare": 80, "available_spare_threshold": 10, "percentage_used": 104, "media_errors": 0}}`
 	sataReport = `{"smart_status": {"passed": true}, "temperature": {"current": 35},
 		"ata_smart_attributes": {"table": [{"id": 199, "name": "UDMA_CRC_Error_Count", "value": 200, "thresh": 0, "raw": {"value": 2}}]}}`
