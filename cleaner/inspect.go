@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
@@ -43,6 +45,9 @@ type Inspection struct {
 	Depth    Depth
 	Limiter  *Limiter
 	Progress func(Progress)
+	// Earlier is the device's last wipe, if that took no account of the layers
+	// below it. Zeros do not count where that wipe cannot be trusted.
+	Earlier Report
 }
 
 // Run inspects the volume.
@@ -60,8 +65,17 @@ func (i Inspection) Run(ctx context.Context, v *discovery.Opened) (Content, erro
 	if err != nil {
 		return Content{}, fmt.Errorf("cannot inspect %s: %w", discovery.Printable(v.Volume().Path), err)
 	}
+	if found == "" {
+		if why := distrust(v.Volume(), i.Earlier); why != "" {
+			found = "that an earlier release's wipe may have left the data on the media, as " + why
+		}
+	} else if strings.HasPrefix(found, "data at byte") && slices.ContainsFunc(v.Volume().Stack, isEBS) {
+		found += ", which may be the noise that a new EBS volume can read as"
+	}
 	return Content{Clean: found == "", Found: found}, nil
 }
+
+func isEBS(d *discovery.BlockDevice) bool { return d.Disk.Model == "Amazon Elastic Block Store" }
 
 func (i Inspection) device(ctx context.Context, fd int) (string, error) {
 	const samples = 64 // under a second of seeking on a hard disk

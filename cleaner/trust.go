@@ -23,10 +23,10 @@ func (p primitive) distrust(t stack.Trust) string {
 	return ""
 }
 
-// Distrust says why an earlier wipe of a device may have left its data on the
+// distrust says why an earlier wipe of a device may have left its data on the
 // media, given the layers that are below it now. It is empty if that wipe would
-// be accepted today. It asks the devices, so a hung one can block it.
-func Distrust(v discovery.Volume, earlier Report) string {
+// be accepted today.
+func distrust(v discovery.Volume, earlier Report) string {
 	last := earlier.Method[strings.LastIndex(earlier.Method, "+")+1:]
 	switch p := primitive(last); {
 	case v.Mount != nil, earlier.Level != LevelClear, p == write, slices.Contains(methods, Method(last)) && p != discard:

@@ -72,16 +72,17 @@ func (c *cli) newDescribe() *cobra.Command {
 
 func (c *cli) newApprove() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "approve wipe|removal|reuse PV...", Short: "Allow the agent to wipe, remove or reuse PVs",
+		Use: "approve wipe|removal|reuse|relink PV...", Short: "Allow the agent to wipe, remove, reuse or relink PVs",
 		// Without this, a mistyped kind would print the help and exit with 0.
 		RunE: func(*cobra.Command, []string) error {
-			return errors.New("say what to approve: approve wipe PV, approve removal PV or approve reuse PV")
+			return errors.New("say what to approve: approve wipe PV, approve removal PV, approve reuse PV or approve relink PV")
 		},
 	}
 	cmd.AddCommand(
 		c.newApproval(plugin.Wipe, "wipe", "Erase a volume that is held, and offer it again"),
 		c.newApproval(plugin.Removal, "removal", "Remove, with no wipe, the PV of a disk that is gone for good"),
 		c.newApproval(plugin.Reuse, "reuse", "Offer a volume with the data that it holds, or despite its past faults"),
+		c.newApproval(plugin.Relink, "relink", "Tie a PV, even a Bound one, to its volume under new identifiers"),
 	)
 	return cmd
 }

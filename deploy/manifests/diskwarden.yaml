@@ -134,6 +134,7 @@ spec:
                     bytesWiped: {type: integer, format: int64}
                     bytesVerified: {type: integer, format: int64}
                     files: {type: integer, format: int64}
+                    remains: {type: string}
                     began: {type: string, format: date-time}
                     finished: {type: string, format: date-time}
                 health:

@@ -37,7 +37,7 @@ func TestWipeNeedsAYes(t *testing.T) {
 	if !pv.Offered() {
 		t.Error("the wait ended before the PV was offered")
 	}
-	sh.refused("approve wipe $PV --yes", "already proven clean")
+	sh.refused("approve wipe $PV --yes", "already offered as clean")
 }
 
 func TestApprovalIsOnlyForWhatWasShown(t *testing.T) {
@@ -107,7 +107,7 @@ func TestWaitReportsTheAgentsRefusal(t *testing.T) {
 	// A cordoned PV does not show that it is clean; only the agent knows.
 	sh.ok("cordon $PV")
 	for range 2 {
-		sh.refused("approve wipe $PV --yes --wait", "approve-wipe given", "was refused", "already proven clean")
+		sh.refused("approve wipe $PV --yes --wait", "approve-wipe given", "was refused", "already offered as clean")
 	}
 }
 
@@ -235,7 +235,7 @@ func TestReuseLiftsOnlyAFaultThatHasPassed(t *testing.T) {
 
 	smart.report(d, sataReport)
 	n.Until("the new report is read", func() bool { _, found := n.Metric("diskwarden_disk_temperature_celsius"); return found })
-	sh.ok("approve reuse $PV --yes --wait", "Proven clean and offered")
+	sh.ok("approve reuse $PV --yes --wait", "Offered as clean")
 }
 
 func TestRemovalOfADiskThatIsGone(t *testing.T) {

@@ -21,6 +21,7 @@ const (
 	Removal = pvmeta.ApproveRemoval
 	Reuse   = pvmeta.ApproveReuse
 	Retire  = pvmeta.ApproveRetire
+	Relink  = pvmeta.ApproveRelink
 )
 
 // Request is one approval for one volume.
@@ -91,7 +92,7 @@ func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error 
 	}
 	done := "approved"
 	if r.Wait {
-		done = map[Approval]string{Wipe: "wiped", Removal: "removed", Reuse: "offered", Retire: "retired"}[r.Approval]
+		done = map[Approval]string{Wipe: "wiped", Removal: "removed", Reuse: "offered", Retire: "retired", Relink: "relinked"}[r.Approval]
 	}
 	return b.finish(r.done(done))
 }

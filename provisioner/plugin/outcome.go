@@ -78,7 +78,7 @@ func (w *approvalWait) run(ctx context.Context, pv *corev1.PersistentVolume) err
 		return err
 	case w.approval == Removal:
 		w.console.say(pv.Name + " is removed.")
-	case w.approval == Reuse:
+	case w.approval == Reuse, w.approval == Relink:
 		w.console.say(pv.Name + ": " + last.Status)
 	default:
 		return w.reportWipe(ctx, last)
@@ -104,7 +104,9 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		return false, fmt.Errorf("the PV %s was deleted before the approval had its effect", s.Name)
 	case s.State == pvmeta.StateRemoving && s.silent:
 		return false, w.stuck("is not removed yet", s)
-	case s.Paused != "":
+	case w.approval == Relink && !pending && s.Health != volume.Missing && s.Health != volume.Unknown:
+		return true, nil
+	case s.Paused != "" && w.approval != Relink:
 		return false, w.stuck("waits for a pause to end; the request stands", s)
 	case s.stalled && time.Since(time.Unix(w.group.moved.Load(), 0)) > stallLimit:
 		return false, w.stuck("has not moved for a long time; the request stands", s)

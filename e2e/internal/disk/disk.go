@@ -107,6 +107,22 @@ func (d *Disk) Plug() {
 	d.showPartitions()
 }
 
+// Reidentify gives a pulled, sound disk another identity, and keeps its data.
+func (d *Disk) Reidentify() {
+	d.t.Helper()
+	scope.Must(d.t, os.Rename(d.medium, d.medium+"-new"))
+	d.medium += "-new"
+	d.backing = d.medium
+}
+
+// SetReadOnly does what blockdev --setro does.
+func (d *Disk) SetReadOnly(on bool) {
+	d.t.Helper()
+	d.own(func(device *os.File) {
+		scope.Must(d.t, unix.IoctlSetPointerInt(int(device.Fd()), unix.BLKROSET, map[bool]int{true: 1}[on]))
+	})
+}
+
 // Pull takes the disk out, and waits until the kernel has let go of it. That
 // takes for ever while it is mounted or held open. The data stays.
 func (d *Disk) Pull() {

@@ -28,6 +28,7 @@ type Approval string
 const (
 	Wipe    Approval = prefix + "approve-wipe"
 	Removal Approval = prefix + "approve-removal"
+	Relink  Approval = prefix + "approve-relink"
 	Reuse   Approval = prefix + "approve-reuse"
 	Retire  Approval = prefix + "approve-retire"
 )

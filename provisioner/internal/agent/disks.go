@@ -67,8 +67,7 @@ func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 		if err != nil {
 			return content, root, err
 		}
-		root, err = cleaner.ReadRoot(claimed)
-		if err = errors.Join(err, claimed.Close()); err != nil {
+		if err := claimed.Close(); err != nil {
 			return content, root, err
 		}
 	}
@@ -76,8 +75,9 @@ func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 	if err != nil {
 		return content, root, err
 	}
-	content, err = cleaner.Inspection{Depth: how.Depth, Limiter: how.Limiter, Progress: how.Progress}.Run(ctx, opened)
-	return content, root, errors.Join(err, opened.Close())
+	root, rootErr := cleaner.ReadRoot(opened)
+	content, err = cleaner.Inspection{Depth: how.Depth, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier(v.Identity)}.Run(ctx, opened)
+	return content, root, errors.Join(err, rootErr, opened.Close())
 }
 
 func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error) {
@@ -107,26 +107,32 @@ func patiently(ctx context.Context, open func() (*discovery.Opened, error)) (*di
 type hardware struct {
 	*discovery.Inventory
 	host discovery.Host
-	// linkable holds the node's devices by the name of the link that a selector makes.
-	linkable func() map[string]discovery.Candidate
+	// candidates holds the node's devices by kernel name.
+	candidates func() map[string]discovery.Candidate
 }
 
 func newHardware(inventory *discovery.Inventory, host discovery.Host) hardware {
 	return hardware{inventory, host, sync.OnceValue(func() map[string]discovery.Candidate {
 		byName := map[string]discovery.Candidate{}
 		for _, c := range inventory.Candidates() {
-			// A partition has its disk's identifiers, and so its name.
-			if c.Device.Kind != discovery.KindPartition {
-				byName[c.LinkName()] = c
-			}
+			byName[c.Device.Name] = c
 		}
 		return byName
 	})}
 }
 
-func (h hardware) Deselected(entry string, class *config.Class) bool {
-	c, linked := h.linkable()[entry]
-	return linked && !class.Selects(c)
+func (h hardware) Deselected(entry discovery.Entry, class *config.Class) bool {
+	d := entry.Volume.Device
+	return d != nil && entry.Volume.Mount == nil && discovery.IsSelectorLink(entry.Name) && !class.Selects(h.candidates()[d.Name])
+}
+
+func (h hardware) Lookalikes(id discovery.Identity) (found []discovery.Identity) {
+	for _, d := range h.Devices {
+		if d.Kind != discovery.KindPartition && len(d.Below) == 0 && d.Identity().MayOverlap(id) {
+			found = append(found, d.Identity())
+		}
+	}
+	return found
 }
 
 func (h hardware) Bay(disk *discovery.BlockDevice) discovery.Bay { return h.host.Bay(disk) }
@@ -134,7 +140,8 @@ func (h hardware) Bay(disk *discovery.BlockDevice) discovery.Bay { return h.host
 // unreadable is the hardware of a node that cannot be read.
 type unreadable struct{}
 
-func (unreadable) Find(discovery.Identity) discovery.Presence { return discovery.Undecidable }
-func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay   { return discovery.Bay{} }
-func (unreadable) Deselected(string, *config.Class) bool      { return false }
-func (unreadable) HoldsSystem(*discovery.BlockDevice) bool    { return true }
+func (unreadable) Find(discovery.Identity) discovery.Presence         { return discovery.Undecidable }
+func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay           { return discovery.Bay{} }
+func (unreadable) Deselected(discovery.Entry, *config.Class) bool     { return false }
+func (unreadable) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
+func (unreadable) HoldsSystem(*discovery.BlockDevice) bool            { return true }

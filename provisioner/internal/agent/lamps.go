@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"maps"
 	"sync"
 
@@ -15,7 +16,9 @@ type lamps struct {
 }
 
 func (l *lamps) set(bay discovery.Bay, disk discovery.Identity, on bool) error {
-	if err := bay.Light(on); err != nil {
+	// An enclosure that answers late still switches its LED.
+	err := bay.Light(on)
+	if err != nil && !errors.Is(err, discovery.ErrPending) {
 		return err
 	}
 	l.mu.Lock()
@@ -26,7 +29,7 @@ func (l *lamps) set(bay discovery.Bay, disk discovery.Identity, on bool) error {
 	if l.lit[bay] = disk; !on {
 		delete(l.lit, bay)
 	}
-	return nil
+	return err
 }
 
 // darkenEmpty switches off the bays whose disk has left.
@@ -36,7 +39,7 @@ func (l *lamps) darkenEmpty(inventory *discovery.Inventory) {
 	maps.DeleteFunc(l.lit, func(bay discovery.Bay, disk discovery.Identity) bool {
 		left := inventory.Find(disk) == discovery.Absent
 		if left {
-			_ = bay.Light(false) // some LEDs go with their disk
+			go bay.Light(false) //nolint:errcheck // Some LEDs go with their disk, and the scan must not wait.
 		}
 		return left
 	})

@@ -9,6 +9,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -54,7 +56,7 @@ func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) 
 	freeSince := map[string]time.Time{}
 	for _, c := range inventory.Candidates() {
 		class := selectingClass(view.Config, c)
-		if _, reached := view.EntryFor(c.Device.Identity()); reached || l.restore(view, classes, c) || class == nil || len(c.Unfit) > 0 {
+		if _, reached := view.EntryFor(c.Device.Identity()); l.restore(view, classes, c) || reached || class == nil || len(c.Unfit) > 0 {
 			continue
 		}
 		since, seen := l.freeSince[c.LinkName()]
@@ -73,21 +75,35 @@ func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) 
 	return due
 }
 
-// restore makes the link of an existing PV again, whatever its tenant has done
-// to the disk since.
+// restore reports whether a selector's PV has the disk, or may. It makes that PV's
+// link lead to the disk again, whatever a tenant or a new kernel has done since.
 func (l *linker) restore(view *reconcile.View, classes []*config.Class, c discovery.Candidate) bool {
-	for _, class := range classes {
-		path := reconcile.Path(filepath.Join(class.HostDir, c.LinkName()))
-		for _, pv := range l.reconciler.PVs.At(path) {
-			if pv.Identity.Matches(c.Device.Identity()) && len(c.Names) > 0 {
-				if c.Unfit = nil; !view.Places[path].Usable() {
-					l.link(c, class)
-				}
-				return true
+	id := c.Device.Identity()
+	linkOf := func(pv pvcache.Known) string {
+		dir, name := filepath.Split(string(pvmeta.PathOf(pv.PV)))
+		if i := slices.IndexFunc(classes, func(class *config.Class) bool { return class.HostDir == filepath.Clean(dir) }); i >= 0 && discovery.IsSelectorLink(name) {
+			return filepath.Join(classes[i].MountDir, name)
+		}
+		return ""
+	}
+	for _, pv := range l.reconciler.PVs.Overlapping(id) {
+		link := linkOf(pv)
+		if link == "" || !pv.Identity.Matches(id) {
+			continue
+		}
+		// A sound link is changed only for NVMe, where it may lead through an EUI.
+		if !view.Places[pvmeta.PathOf(pv.PV)].Volume.Identity.Matches(id) || c.Device.Transport == discovery.TransportNVMe && !id.Weak() {
+			if changed, err := c.Mend(link); err != nil {
+				l.Log.Error("cannot mend the link of a selected device; the class's mountDir must be writable", "link", link, "error", err)
+			} else if changed {
+				l.Log.Info("link mended", "link", link, "device", c.Device.Name, "through", c.Names[0])
 			}
 		}
+		return true
 	}
-	return false
+	return slices.ContainsFunc(l.reconciler.PVs.Lookalikes(id), func(pv pvcache.Known) bool {
+		return linkOf(pv) != "" && view.Hardware.Find(pv.Identity) != discovery.Present
+	})
 }
 
 func (l *linker) link(c discovery.Candidate, class *config.Class) {

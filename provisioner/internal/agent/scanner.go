@@ -15,6 +15,7 @@ type scanner struct {
 	discovery *discovery.Scanner
 	watcher   *discovery.Watcher
 	linker    linker
+	warner    warner
 	// applied is the configuration that the health monitor has.
 	applied *config.Config
 }
@@ -65,6 +66,9 @@ func (s *scanner) scan() (due time.Duration, err error) {
 		defer s.observer.scanned.raise()
 	}
 	s.reconciler.SetView(view)
+	for _, warning := range s.warner.news(view, snapshot.Inventory) {
+		s.Log.Warn(warning)
+	}
 	if linking {
 		due = s.linker.maintain(view, snapshot.Inventory)
 	}

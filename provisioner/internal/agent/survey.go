@@ -48,7 +48,7 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 		return Survey{}, err
 	}
 	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host), time.Now())
-	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: viewWarnings(view)}
+	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: append(viewWarnings(view), directoryWarnings(view, snapshot.Inventory)...)}
 	for _, c := range snapshot.Inventory.Candidates() {
 		survey.Devices = append(survey.Devices, surveyDevice(view, snapshot.Inventory, c))
 	}
@@ -123,6 +123,9 @@ func surveyEntry(view *reconcile.View, path reconcile.Path) Finding {
 		f.Reasons = append(f.Reasons, err.Error())
 	} else {
 		f.Class = place.Class.Name
+	}
+	if err := place.Volume.Unwritable(); err != nil {
+		f.Reasons = append(f.Reasons, err.Error())
 	}
 	for _, holder := range place.Volume.Holders {
 		f.Reasons = append(f.Reasons, "in use: "+holder.String())

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	mount "k8s.io/mount-utils"
-
 	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
@@ -24,8 +23,8 @@ const (
 
 // warnAboutSetUp tells, once, of what works but may surprise.
 func (a *agent) warnAboutSetUp() {
-	if mounts, err := mount.ParseMountInfo(a.host.Proc + "/self/mountinfo"); err == nil {
-		if why := whyNotDurable(mounts, a.host.State); why != "" {
+	if inventory, err := a.host.Inventory(); err == nil {
+		if why := whyNotDurable(inventory.MountHolding(a.host.State)); why != "" {
 			message := fmt.Sprintf("The state directory %s %s, so the agent may forget which disks were used; mount a hostPath on a disk there.", a.StateDir, why)
 			a.Log.Warn(message)
 			a.nodeEvent(stateNotDurable, message)
@@ -34,24 +33,67 @@ func (a *agent) warnAboutSetUp() {
 	if a.config.Load().UseJobForCleaning && a.JobImage == "" {
 		a.Log.Warn("useJobForCleaning is set but JOB_CONTAINER_IMAGE is not, so no device can be wiped; set it to the agent's image")
 	}
-	for _, warning := range classWarnings(a.reconciler.View()) {
-		a.Log.Warn(warning)
-	}
 }
 
-func whyNotDurable(mounts []mount.MountInfo, dir string) string {
-	var holder mount.MountInfo
-	for _, m := range mounts {
-		if mount.PathWithinBase(dir, m.MountPoint) && len(m.MountPoint) >= len(holder.MountPoint) {
-			holder = m
+// warner tells once of each surprise in what the scans find.
+type warner struct {
+	told map[string]bool
+	// last is the view whose entries were last looked through.
+	last *reconcile.View
+}
+
+func (w *warner) news(view *reconcile.View, inventory *discovery.Inventory) []string {
+	warnings := directoryWarnings(view, inventory)
+	usable := func(v *reconcile.View) (n int) {
+		for _, place := range v.Places {
+			if place.Usable() {
+				n++
+			}
+		}
+		return n
+	}
+	if w.last == nil || w.last.Config != view.Config || usable(w.last) < usable(view) {
+		warnings = append(warnings, classWarnings(view)...)
+	}
+	if !inventory.SeesPods() && slices.ContainsFunc(slices.Collect(maps.Values(view.Places)), func(p reconcile.Place) bool { return p.Class != nil && p.Volume.Mount != nil }) {
+		warnings = append(warnings, "the agent cannot see kubelet's pod mounts, so a mounted directory that a pod still has may be wiped; "+
+			"mount kubelet's pods directory into the agent's pod, read-only and with HostToContainer propagation, as the chart does")
+	}
+	if w.last = view; w.told == nil {
+		w.told = map[string]bool{}
+	}
+	return slices.DeleteFunc(warnings, func(text string) bool {
+		told := w.told[text]
+		w.told[text] = true
+		return told
+	})
+}
+
+// directoryWarnings finds the classes whose directory is itself the disk.
+func directoryWarnings(view *reconcile.View, inventory *discovery.Inventory) (warnings []string) {
+	hasVolumes := map[string]bool{}
+	for path, place := range view.Places {
+		if place.Usable() {
+			hasVolumes[filepath.Dir(string(path))] = true
 		}
 	}
+	for _, class := range view.Config.SortedClasses() {
+		m := inventory.MountHolding(class.MountDir)
+		if m.Point == class.MountDir && m.Root == "/" && strings.HasPrefix(m.Source, "/dev/") && !hasVolumes[class.HostDir] && len(class.Devices) == 0 {
+			warnings = append(warnings, fmt.Sprintf("class %s: hostDir %s is itself the mount point of %s, and only what is below it becomes a PV; "+
+				"mount the disk at a directory in it, or make hostDir its parent", class.Name, class.HostDir, discovery.Printable(m.Source)))
+		}
+	}
+	return warnings
+}
+
+func whyNotDurable(holder discovery.Mount) string {
 	switch {
 	case strings.Contains(holder.Root, "kubernetes.io~empty-dir"):
 		return "is an emptyDir, and ends with the pod"
-	case holder.FsType == "overlay" && holder.MountPoint == "/":
+	case holder.Type == "overlay" && holder.Point == "/":
 		return "is part of the container, and ends with it"
-	case holder.FsType == "tmpfs" || holder.FsType == "ramfs":
+	case holder.Type == "tmpfs" || holder.Type == "ramfs":
 		return "is in memory, and ends with the pod or the next boot"
 	default:
 		return ""
@@ -80,7 +122,7 @@ func classWarnings(view *reconcile.View) []string {
 		}
 		settings, command := class.Cleaning()
 		if volume.Mount != nil {
-			warn(command != nil, "cleaner", "is a mounted directory, which is emptied; blockCleanerCommand applies to devices only")
+			warn(filepath.Base(class.Command()[0]) != "quick_reset.sh", "cleaner", "is a mounted directory, which is emptied; blockCleanerCommand applies to devices only")
 			warn(filesystems[volume.Mount.Num.String()], "shared", "shares its filesystem with another volume, and each PV claims the whole size")
 			filesystems[volume.Mount.Num.String()] = true
 		} else if estimate := cleaner.Estimate(volume, settings); command == nil && class.Wipe.Method == "" && filepath.Base(class.Command()[0]) == "quick_reset.sh" {

@@ -5,23 +5,20 @@ import (
 	"testing"
 	"time"
 
-	mount "k8s.io/mount-utils"
-
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
 func TestAStateDirectoryThatEndsWithThePodIsToldOf(t *testing.T) {
-	mounts := []mount.MountInfo{
-		{MountPoint: "/", FsType: "overlay"},
-		{MountPoint: "/host", FsType: "ext4", Root: "/var/lib/diskwarden"},
-		{MountPoint: "/empty", FsType: "ext4", Root: "/var/lib/kubelet/pods/1/volumes/kubernetes.io~empty-dir/state"},
-		{MountPoint: "/host/run", FsType: "tmpfs"},
-	}
-	for dir, want := range map[string]string{"/host": "", "/hostile": "container", "/empty/a": "emptyDir", "/host/run": "memory"} {
-		if got := whyNotDurable(mounts, dir); !strings.Contains(got, want) || (got == "") != (want == "") {
-			t.Errorf("%s gave %q, want %q", dir, got, want)
+	for want, holder := range map[string]discovery.Mount{
+		"container": {Point: "/", Type: "overlay"},
+		"":          {Point: "/host", Type: "ext4", Root: "/var/lib/diskwarden"},
+		"emptyDir":  {Point: "/empty", Type: "ext4", Root: "/var/lib/kubelet/pods/1/volumes/kubernetes.io~empty-dir/state"},
+		"memory":    {Point: "/host/run", Type: "tmpfs"},
+	} {
+		if got := whyNotDurable(holder); !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%s gave %q, want %q", holder.Point, got, want)
 		}
 	}
 }

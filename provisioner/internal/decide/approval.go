@@ -52,13 +52,17 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 	case !s.bound() && s.outdatedApprovals():
 		return "the volume has changed hands since the PV was last up to date, and someone may have written after the approval; give it again"
 	default:
-		return a.Refusal(s.standing())
+		standing := s.standing()
+		if a == pvmeta.ApproveReuse && standing.Obstacle == s.Volume.Unwritable {
+			standing.Obstacle = "" // read-only data may be offered on purpose
+		}
+		return a.Refusal(standing)
 	}
 }
 
 func (s *situation) standing() pvmeta.Standing {
 	standing := pvmeta.Standing{
-		Given: pvmeta.Given(s.PV), Shown: s.shown.Shown(), Obstacle: s.obstacle(),
+		Given: pvmeta.Given(s.PV), Shown: s.shown.Shown(), Obstacle: s.obstacle(), NoRelink: s.whyNoRelink(),
 		Clean: s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.failed(),
 	}
 	if s.bound() {
@@ -95,7 +99,7 @@ func (s *situation) obstacle() string {
 	case s.jobUnfinished():
 		return "the Job " + s.CleanupJob + " has not finished (wait for it, or delete it)"
 	default:
-		return ""
+		return s.Volume.Unwritable
 	}
 }
 

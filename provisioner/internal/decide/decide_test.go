@@ -207,6 +207,7 @@ func wiping(o *Observation) {
 type evidence struct{}
 
 func (evidence) Report() cleaner.Report       { return cleaner.Report{Level: cleaner.LevelClear} }
+func (evidence) Remains() string              { return "" }
 func (evidence) Identity() discovery.Identity { return identity }
 
 func proven(thorough bool) fact {
@@ -358,9 +359,9 @@ var withPVCases = []rowCase{
 	when("weak and long gone", longGone, func(o *Observation) { o.Record.Identity.Disk.Weak = true }).then("tainted", Keep, pvmeta.DiskMissing),
 	when("cordoned", annotated(pvmeta.AnnCordon, "")).then("tainted", Keep, pvmeta.Cordoned),
 	when("a hand-made PV names its path", foreign).then("tainted", Keep, pvmeta.InUse, pvmeta.HoldsData).saying("by-hand"),
-	when("after a restart", func(o *Observation) { o.Sampled = false }).then("offered, not sampled since the watch began", Recheck).saying("Proven clean"),
+	when("after a restart", func(o *Observation) { o.Sampled = false }).then("offered, not sampled since the watch began", Recheck).saying("a sample of it is blank"),
 	when("after a restart, with data", func(o *Observation) { o.Sampled = false }, checkedAs(false)).then("tainted", Keep, pvmeta.HoldsData),
-	when("as it was").then("offered", Keep).saying("Proven clean"),
+	when("as it was").then("offered", Keep).saying("a sample of it is blank"),
 	when("degraded", func(o *Observation) { o.Verdict.State = health.Degraded }).then("offered", Keep).saying("degraded"),
 	when("uncordoned and clean", showing(pvmeta.Cordoned), checkedAs(true)).then("offered", Keep),
 	when("wiped on approval", holdingData, with(pvmeta.ApproveWipe), wiped, seen, checkedAs(true)).then("offered", Keep),

@@ -27,6 +27,8 @@ const (
 	Rebaseline Action = "Rebaseline"
 	// Recheck samples a volume that is on offer, without getting in a claim's way.
 	Recheck Action = "Recheck"
+	// Relink ties the PV to the identity of the Record.
+	Relink Action = "Relink"
 	// Remove deletes the PV and lets it go.
 	Remove Action = "Remove"
 	// LetGo drops our finalizer from a PV that an admin deleted.

@@ -22,6 +22,7 @@ func (s *situation) learn() {
 	}
 	s.noteVolume()
 	s.noteOtherUsers()
+	s.noteLookalike()
 	if s.PV != nil {
 		s.checkIntent()
 		s.timeRelease()
@@ -139,7 +140,7 @@ func (s *situation) noteContent() {
 	case depth == cleaner.Whole:
 		s.note(usage.ReadInFull)
 	default:
-		if r.Usage.NeverOffered() {
+		if r.Usage.NeverOffered() || r.Usage.Clean() {
 			r.Root = c.Root
 		}
 		s.note(usage.Sampled)

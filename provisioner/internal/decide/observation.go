@@ -47,6 +47,7 @@ type Observation struct {
 	Record     ledger.Record
 	Verdict    health.Verdict
 	Neighbours Neighbours
+	Relink     RelinkTarget
 	Search     Search
 	Content    Content
 	Wipe       WipeJob
@@ -117,6 +118,8 @@ type Volume struct {
 	System bool
 	// Unadmitted says that the PV's class would no longer take the entry.
 	Unadmitted bool
+	// Unwritable is why no wipe could write to the volume.
+	Unwritable string
 	// Presence is that of the PV's hardware anywhere on the node, and
 	// AbsentSince the start of an unbroken absence.
 	Presence    discovery.Presence

@@ -24,6 +24,8 @@ type Neighbours struct {
 	// UnseenPV names a claimed PV whose disk was never seen, and DamagedFile a
 	// record whose volume is unknown. Either may be this volume's.
 	UnseenPV, DamagedFile string
+	// Lookalike is looked for until the volume has had a PV and been offered.
+	Lookalike Lookalike
 }
 
 // Entry is an entry of a discovery directory that could get a PV.
@@ -139,6 +141,8 @@ func (s *situation) whyNotExistingData() string {
 		return ""
 	case s.Volume.Unadmitted:
 		return "its class no longer admits this entry"
+	case !n.Lookalike.Identity.IsZero():
+		return "it may be " + n.Lookalike.Identity.String() + " under new identifiers"
 	case n.DamagedFile != "":
 		return "the damaged file " + n.DamagedFile + " may be its record"
 	case n.UnseenPV != "":

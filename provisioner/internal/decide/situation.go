@@ -214,12 +214,18 @@ func (s *situation) absenceConfirmed() bool {
 	case s.Class == nil:
 		return false
 	case s.Class.RemoveAbsent == config.Automatic:
-		hardwareless := s.Volume.Presence == discovery.Doubtful && len(s.Record.Identity.Hardware()) == 0
-		return s.absent() || s.Volume.Sight == Other && (s.Volume.Reformatted || hardwareless)
+		return s.absent() || s.madeAnew()
 	default:
 		unused := s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.outranked()
-		return unused && s.absent() && s.absenceLeft() <= 0 && !s.Record.Identity.Weak()
+		return unused && (s.absent() && s.absenceLeft() <= 0 && !s.Record.Identity.Weak() || s.madeAnew() && !s.cordoned())
 	}
+}
+
+// madeAnew holds where another filesystem has taken the volume's place, as after
+// each boot of a node that formats its disks or uses tmpfs.
+func (s *situation) madeAnew() bool {
+	hardwareless := s.Volume.Presence == discovery.Doubtful && len(s.Record.Identity.Hardware()) == 0
+	return s.Volume.Sight == Other && (s.Volume.Reformatted || hardwareless)
 }
 
 // existingData is the class's choice, unless the data may be somebody's.
@@ -305,12 +311,31 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 		}
 	}
 	add(s.missing(), pvmeta.DiskMissing)
-	add(s.Volume.Sight == Nothing && !s.missing(), pvmeta.Unreachable)
+	add(s.Volume.Sight == Nothing && !s.missing() || s.abandoned() || s.falselyWritable(), pvmeta.Unreachable)
 	add(s.failed(), pvmeta.DiskFailed)
 	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
 	add(s.retired(), pvmeta.RetiredDisk)
 	add(s.cordoned(), pvmeta.Cordoned)
 	return taints
+}
+
+// abandoned holds for a PV that the agent has looked after, and can no longer see.
+func (s *situation) abandoned() bool {
+	return s.PV != nil && s.Class == nil && !s.Record.Identity.IsZero()
+}
+
+// falselyWritable holds for a volume that a claim could neither write nor have
+// wiped. Data that is offered on purpose stays on offer.
+func (s *situation) falselyWritable() bool {
+	if s.Volume.Unwritable == "" || s.Class == nil || s.failed() {
+		return false
+	}
+	modes, kept := []corev1.PersistentVolumeAccessMode{s.Class.AccessMode}, false
+	if s.PV != nil {
+		modes, kept = s.PV.Spec.AccessModes, s.PV.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
+	}
+	onPurpose := kept || s.Class.ExistingData == config.Publish
+	return !slices.Contains(modes, corev1.ReadOnlyMany) && (s.Record.Usage.Clean() || s.Record.Usage.Is(usage.Unverified) && !onPurpose)
 }
 
 func (s *situation) missing() bool {

@@ -67,6 +67,9 @@ func (s *situation) describeBound(d Decision) Decision {
 		return warn(HistoryDisputed)
 	case s.firstLookPending() && pvmeta.StateOf(s.PV) == pvmeta.StateBound:
 		return wait(s)
+	case s.relinkLikely():
+		d = s.describeLookalike(d)
+		return warn(EventReason(pvmeta.DiskMissing))
 	case s.missing():
 		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk is missing (%s); put the disk back, or %s.", s.Volume.Problem, move)
 		return warn(EventReason(pvmeta.DiskMissing))
@@ -112,8 +115,13 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", pvmeta.AnnCordon)
 	}
 	switch s.Record.Usage.State() {
-	case usage.Clean, usage.Residue:
-		return d.saying("", "Proven clean and offered%s; nothing to do.", s.caveats())
+	case usage.Clean:
+		if s.Record.Proven || s.Record.Identity.IsFilesystem() {
+			return d.saying("", "Proven clean and offered%s; nothing to do.", s.caveats())
+		}
+		return d.saying("", "Offered as clean, since a sample of it is blank%s; nothing to do.", s.caveats())
+	case usage.Residue:
+		return d.saying("", "Wiped as its class asks, and offered%s; nothing to do.", s.caveats())
 	case usage.Accepted:
 		if claim := s.Record.PV.ReservedFor; claim != "" {
 			return d.saying("", "Reserved with its data for the claim %s, as an admin chose%s; create that claim to use it.", claim, s.caveats())
@@ -156,6 +164,10 @@ func (s *situation) describeLoss(d Decision) Decision {
 	unasked := s.Class.RemoveAbsent == config.Automatic ||
 		s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
 	switch {
+	case s.here():
+		return d.saying(pvmeta.NeedsPath, "Held, as %s.", s.Volume.Unwritable)
+	case s.relinkLikely() && !s.approves(pvmeta.ApproveRemoval):
+		return s.describeLookalike(d)
 	case s.Record.Identity.IsZero():
 		return d.saying(pvmeta.NeedsRemovalApproval, "Its disk was never seen (%s); restore %s, or if the disk is gone for good, %s.", problem, s.path(), s.command(pvmeta.ApproveRemoval))
 	case s.absent() && (unasked || s.approves(pvmeta.ApproveRemoval)):

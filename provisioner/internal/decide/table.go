@@ -18,6 +18,7 @@ var withoutPV = []row{
 	{"retired", (*situation).retired, leaveRetired},
 	{"overlaps another volume", (*situation).outranked, leaveToRival},
 	{"someone else's PV has it", (*situation).foreign, leaveToForeign},
+	{"may be a known volume", (*situation).mayBeKnown, leaveToLookalike},
 	{"its PV is another Node's", (*situation).disowned, awaitDisowned},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
 	{"cleanup Job unfinished", (*situation).jobUnfinished, awaitJob},
@@ -29,6 +30,9 @@ var withoutPV = []row{
 
 // withPV is the table for a PV. The first row that applies decides.
 var withPV = []row{
+	// This changes only what the PV stands for.
+	{"approve-relink", (*situation).relinkApproved, relink},
+
 	// A Bound volume is never written to, tainted or deleted.
 	{"bound", (*situation).bound, report},
 

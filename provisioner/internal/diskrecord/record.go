@@ -118,6 +118,7 @@ type Wipe struct {
 	BytesWiped    int64         `json:"bytesWiped"`
 	BytesVerified int64         `json:"bytesVerified"`
 	Files         int64         `json:"files,omitempty"`
+	Remains       string        `json:"remains,omitempty"`
 	Began         time.Time     `json:"began,omitzero"`
 	Finished      time.Time     `json:"finished"`
 }

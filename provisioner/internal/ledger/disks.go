@@ -31,12 +31,26 @@ func (l *Ledger) loadDisks() error {
 	return nil
 }
 
+// savedAs finds what is saved of a disk, though its strongest identifier, and so
+// its file's name, may have changed since. It needs l.mu.
+func (l *Ledger) savedAs(disk discovery.DiskID) (diskRecord, bool) {
+	if record, ok := l.disks[diskFile(disk)]; ok {
+		return record, record.Disk.Matches(disk)
+	}
+	for _, record := range l.disks {
+		if record.Disk.Serial == disk.Serial && record.Disk.Matches(disk) {
+			return record, true
+		}
+	}
+	return diskRecord{}, false
+}
+
 // History gives what was last saved for a disk.
 func (l *Ledger) History(disk discovery.DiskID) (health.History, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	record, ok := l.disks[diskFile(disk)]
-	if !ok || !record.Disk.Matches(disk) {
+	record, ok := l.savedAs(disk)
+	if !ok {
 		return health.History{}, false
 	}
 	return record.History, true
@@ -44,6 +58,11 @@ func (l *Ledger) History(disk discovery.DiskID) (health.History, bool) {
 
 // SaveHistory stores a disk's history durably.
 func (l *Ledger) SaveHistory(disk discovery.DiskID, history health.History) error {
+	l.mu.Lock()
+	if saved, ok := l.savedAs(disk); ok && diskFile(saved.Disk) != diskFile(disk) {
+		disk = saved.Disk // one disk keeps one file
+	}
+	l.mu.Unlock()
 	id, record := diskFile(disk), diskRecord{disk, history}
 	defer l.lockFile(id)()
 	if err := l.store(disksDir, string(id), encode(record)); err != nil {

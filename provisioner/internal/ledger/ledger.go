@@ -49,6 +49,7 @@ type Ledger struct {
 
 	mu      sync.Mutex
 	records map[ID]Record
+	early   earlyWipes
 	index   discovery.Index[ID]
 	byPath  map[string][]ID
 	retired map[ID]bool
@@ -202,9 +203,10 @@ func (l *Ledger) Lookup(id discovery.Identity) Record {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	guess := Record{ID: idOf(id), Identity: id, Usage: usage.New()}
+	var matching []Record
 	for _, other := range l.overlapping(id) {
 		if other.Identity.Matches(id) {
-			return other
+			matching = append(matching, other)
 		}
 		// An empty filesystem speaks for itself. A sample of a device does not.
 		if !other.Usage.Clean() && !id.IsFilesystem() {
@@ -213,6 +215,12 @@ func (l *Ledger) Lookup(id discovery.Identity) Record {
 		if !other.Usage.NeverOffered() {
 			guess.Usage = guess.Usage.After(usage.Offered)
 		}
+	}
+	if len(matching) > 0 {
+		// The first release made a second record when a disk's WWID changed. The
+		// one that has a PV, or else the one that knows of data, speaks for both.
+		weight := func(r Record) int { return slices.Index([]bool{r.PV.Name != "", !r.Usage.Clean(), true}, true) }
+		return slices.MinFunc(matching, func(a, b Record) int { return weight(a) - weight(b) })
 	}
 	// Weak disks in one slot, or disks behind one placeholder WWID, hash alike.
 	for l.records[guess.ID].Stored() {
@@ -246,6 +254,13 @@ func (l *Ledger) Overlapping(id discovery.Identity) []Record {
 
 func (l *Ledger) overlapping(id discovery.Identity) []Record {
 	return l.named(l.index.Overlapping(id))
+}
+
+// Lookalikes lists the records that may be of id's bytes under other identifiers.
+func (l *Ledger) Lookalikes(id discovery.Identity) []Record {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.named(l.index.MayOverlap(id))
 }
 
 // LinkedTo lists the records that have a PV at a host path.

@@ -108,6 +108,8 @@ type Record struct {
 	Size       int64             `json:"size,omitempty"`
 	Generation pvmeta.Generation `json:"generation,omitempty"`
 	Tenant     Tenant            `json:"tenant,omitzero"`
+	// Proven says that every byte of a clean device was read, and not only a sample.
+	Proven bool `json:"proven,omitempty"`
 	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
 	NewestPV int64 `json:"newestPV,omitempty"`
 	// Foreign names a PV that someone else made for the volume.
@@ -176,8 +178,10 @@ func (r Record) After(event usage.Event) Record {
 		// What the wipe has done so far no longer speaks for every byte.
 		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
 	case usage.WipeBegun:
-		r.Usage = r.Usage.After(event)
+		r.Usage, r.Proven = r.Usage.After(event), false
 		return r
+	case usage.ReadInFull:
+		r.Proven = true
 	}
 	return r.using(r.Usage.After(event))
 }
@@ -191,7 +195,7 @@ func (r Record) using(next usage.Usage) Record {
 	if !next.Bindable() && (next.State() != r.Usage.State() || next.NeverOffered() != r.Usage.NeverOffered()) {
 		r.Generation++
 	}
-	r.Usage = next
+	r.Usage, r.Proven = next, r.Proven && next.Is(usage.Clean)
 	return r
 }
 
@@ -199,6 +203,7 @@ func (r Record) using(next usage.Usage) Record {
 func (r Record) Wiped() Record {
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
 		r.Tenant.Name = ""
+		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
 	}
 	return r
 }
@@ -231,4 +236,16 @@ func (r Record) Vanished() Record {
 func (r Record) unlinked(last pvmeta.Generation) Record {
 	r.PV, r.Wipe, r.Generation = Link{}, Wipe{}, last+1
 	return r
+}
+
+// Continuing is the record once it has taken over the PV and the history of old,
+// which is the same volume under earlier identifiers.
+func (r Record) Continuing(old Record) Record {
+	next := old.After(usage.WasClaimed)
+	next.ID, next.Identity, next.revision, next.Size, next.Wipe = r.ID, r.Identity, r.revision, 0, Wipe{}
+	next.Generation = max(old.Generation, r.Generation) + 1
+	if old.Identity.Filesystem.Type != r.Identity.Filesystem.Type {
+		next.Root = cleaner.RootState{}
+	}
+	return next
 }

@@ -34,8 +34,12 @@ type WipeRecord struct {
 	Approval pvmeta.Cause `json:"approval"`
 	Retire   bool         `json:"retire"`
 	cleaner.Report
-	Began    time.Time `json:"began"`
-	Finished time.Time `json:"finished"`
+	// StackChecked says that the method was chosen for the layers below the volume.
+	// Remains says where, among those, copies of the data may have stayed.
+	StackChecked bool      `json:"stackChecked,omitempty"`
+	Remains      string    `json:"remains,omitempty"`
+	Began        time.Time `json:"began"`
+	Finished     time.Time `json:"finished"`
 }
 
 // AddWipe stores a wipe record durably.
@@ -45,6 +49,7 @@ func (l *Ledger) AddWipe(record WipeRecord) error {
 	if err := l.store(wipesDir, name, encode(record)); err != nil {
 		return err
 	}
+	l.early.supersede(record.Identity)
 	paths, err := jsonFiles(filepath.Join(l.dir, wipesDir))
 	for _, path := range paths[:max(0, len(paths)-KeptWipes)] {
 		err = errors.Join(err, os.Remove(path))

@@ -37,9 +37,10 @@ const (
 	FailureObserved  Failure = "Observed"
 )
 
-// Broken reports whether pv's disk is gone, or has been seen to fail.
+// Broken reports whether pv's disk is gone, or has been seen to fail. One that
+// may be on the node under new identifiers is not gone.
 func Broken(pv *corev1.PersistentVolume) bool {
-	return HealthOf(pv) == Missing || HealthOf(pv) == Failed && Failure(pv.Annotations[AnnFailure]) == FailureObserved
+	return HealthOf(pv) == Missing && Attention(pv.Labels[LabelAttention]) != NeedsRelinkApproval || HealthOf(pv) == Failed && Failure(pv.Annotations[AnnFailure]) == FailureObserved
 }
 
 // NodeOf names the node whose agent manages pv, or "" if none does.

@@ -98,11 +98,13 @@ const (
 	ApproveRemoval Approval = "diskwarden.io/approve-removal"
 	ApproveReuse   Approval = "diskwarden.io/approve-reuse"
 	ApproveRetire  Approval = "diskwarden.io/approve-retire"
+	// ApproveRelink alone applies to a Bound PV too.
+	ApproveRelink Approval = "diskwarden.io/approve-relink"
 )
 
 // Approvals lists every approval.
 func Approvals() []Approval {
-	return []Approval{ApproveWipe, ApproveRemoval, ApproveReuse, ApproveRetire}
+	return []Approval{ApproveWipe, ApproveRemoval, ApproveReuse, ApproveRetire, ApproveRelink}
 }
 
 // State is where a PV stands in its life.
@@ -133,6 +135,7 @@ const (
 	// NeedsWipeApproval: approve-wipe, or approve-reuse to keep the data.
 	NeedsWipeApproval    Attention = "ApproveWipe"
 	NeedsRemovalApproval Attention = "ApproveRemoval"
+	NeedsRelinkApproval  Attention = "ApproveRelink"
 	NeedsNewDisk         Attention = "ReplaceDisk"
 	NeedsPath            Attention = "RestorePath"
 	NeedsFreeing         Attention = "FreeVolume"

@@ -68,7 +68,7 @@ type Standing struct {
 	// Wiping is the cause of the wipe that is ordered, and Retiring its aim.
 	Wiping   Cause
 	Retiring bool
-	// Clean says that the PV is unbound, and its sound volume proven clean.
+	// Clean says that the PV is unbound, and its sound volume clean.
 	Clean bool
 	// OnNode says that the disk is known to be there. Otherwise NotGone is why
 	// it is not known to have left, if it is not.
@@ -76,12 +76,16 @@ type Standing struct {
 	NotGone string
 	// Obstacle is why the volume cannot be opened now.
 	Obstacle string
+	// NoRelink is why the PV cannot be tied to another identity.
+	NoRelink string
 }
 
 // Refusal is why the approval cannot apply, or "".
 func (a Approval) Refusal(s Standing) string {
 	other := slices.IndexFunc(s.Given, func(given Approval) bool { return given != a })
 	switch {
+	case a == ApproveRelink && (other < 0 || s.BoundTo != ""):
+		return s.NoRelink
 	case s.BoundTo != "":
 		return fmt.Sprintf("it is Bound to %s, and a Bound volume is never touched; move the workload and delete the claim first", s.BoundTo)
 	case other >= 0:
@@ -103,7 +107,7 @@ func (a Approval) Refusal(s Standing) string {
 	case a == ApproveReuse && s.Shown != HoldsData && s.Shown != DiskFailed:
 		return "reuse lifts only the taints HoldsData and DiskFailed, and it shows neither"
 	case a == ApproveWipe && s.Clean:
-		return "it is already proven clean"
+		return "it is already offered as clean"
 	default:
 		return ""
 	}

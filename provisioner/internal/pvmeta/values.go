@@ -104,6 +104,8 @@ type Retired struct {
 	Disks    []Disk             `json:"disks,omitempty"`
 	Health   string             `json:"health"`
 	At       time.Time          `json:"at"`
+	// Remains says where copies of the data may have stayed after its wipe.
+	Remains string `json:"remains,omitempty"`
 	// SafeToPull is set once every volume on its disks is retired. Until then
 	// SharedWith says what is not.
 	SafeToPull bool     `json:"safeToPull"`

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
@@ -14,10 +15,12 @@ type Inspection struct {
 	// Shared leaves out the exclusive open, as a pod may start on the volume.
 	Shared bool
 	schedule.Meter
+	// Earlier looks up the device's last wipe, if that ignored the layers below it.
+	Earlier func(discovery.Identity) cleaner.Report
 }
 
 func (s *step) inspect(d decide.Decision) {
-	disks, volume, how := s.Disks, s.place.Volume, Inspection{Depth: d.Depth, Shared: d.Action == decide.Recheck}
+	disks, volume, how := s.Disks, s.place.Volume, Inspection{Depth: d.Depth, Shared: d.Action == decide.Recheck, Earlier: s.Ledger.UncheckedWipe}
 	s.Schedule.StartCheck(s.path, schedule.Check{
 		Volume: volume.Identity, Size: volume.Size, Depth: how.Depth,
 		Run: func(ctx context.Context, meter schedule.Meter) (cleaner.Content, cleaner.RootState, error) {

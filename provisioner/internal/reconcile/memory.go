@@ -21,6 +21,8 @@ type notes struct {
 	standing      standing
 	standingSince time.Time
 	sampled       bool
+	// changed is when its top directory had last changed, as far as sampled knows.
+	changed time.Time
 	// exposed is the other volume that its path led to while it was Released.
 	exposed discovery.Identity
 	reverts reverts

@@ -118,9 +118,10 @@ func (s snapshot) Find(id discovery.Identity) discovery.Presence {
 	}
 	return discovery.Absent
 }
-func (snapshot) Bay(*discovery.BlockDevice) discovery.Bay { return discovery.Bay{} }
-func (snapshot) Deselected(string, *config.Class) bool    { return false }
-func (snapshot) HoldsSystem(*discovery.BlockDevice) bool  { return false }
+func (snapshot) Bay(*discovery.BlockDevice) discovery.Bay           { return discovery.Bay{} }
+func (snapshot) Deselected(discovery.Entry, *config.Class) bool     { return false }
+func (snapshot) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
+func (snapshot) HoldsSystem(*discovery.BlockDevice) bool            { return false }
 
 func (n *node) Find(id discovery.Identity) discovery.Presence {
 	if id.IsZero() {
@@ -197,6 +198,7 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 type evidence struct{ volume discovery.Identity }
 
 func (evidence) Report() cleaner.Report         { return cleaner.Report{Level: cleaner.LevelClear} }
+func (evidence) Remains() string                { return "" }
 func (e evidence) Identity() discovery.Identity { return e.volume }
 
 func (*node) Identify(string) discovery.Identity { return discovery.Identity{} }

@@ -29,6 +29,9 @@ func (s *step) neighbours() decide.Neighbours {
 	} else if id.IsFilesystem() && o.PV.Annotations[pvmeta.AnnWiping] != "" && !o.Wipe.Running {
 		n.OnFilesystem = s.onSameFilesystem()
 	}
+	if o.PV == nil && o.Record.NewestPV == 0 || o.Record.Usage.NeverOffered() {
+		n.Lookalike = s.lookalike()
+	}
 	if o.Class != nil && o.Class.ExistingData != config.Hold && o.Record.Usage.NeverOffered() {
 		n.DamagedFile, n.UnseenPV = s.Ledger.Unclaimed(), s.unseenPV()
 	}

@@ -73,7 +73,7 @@ func (s *step) observe(ctx context.Context) error {
 	if o.PV != nil {
 		n := s.notes.get(o.PV.UID)
 		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.standingSince, n.sampled, n.reverts.current(o.Now)
-		o.Volume.AbsentSince = cmp.Or(n.absentSince, o.Now)
+		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
 	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.searchState(s.path)
 	err := s.observeClaim(ctx)
@@ -96,6 +96,7 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 		return decide.Volume{
 			Sight: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
 			Holders: there.Holders, ScannedAt: s.view.ScannedAt, System: there.System, Unadmitted: s.place.Class != s.seen.Class,
+			Unwritable: errorText(there.Unwritable()),
 		}
 	default:
 		v.Sight, v.Problem = decide.Other, fmt.Sprintf("%s now leads to %s", s.path, there.Identity)
@@ -110,6 +111,9 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	for _, elsewhere := range s.view.Places {
 		if elsewhere.Usable() && elsewhere.Volume.Identity.Matches(pv.Identity) && v.Presence == discovery.Doubtful {
 			v.Presence = discovery.Present // a filesystem with no hardware to find
+		}
+		if v.Presence == discovery.Absent && elsewhere.Usable() && elsewhere.Volume.Identity.MayOverlap(pv.Identity) && len(s.PVs.Overlapping(elsewhere.Volume.Identity)) == 0 {
+			v.Presence = discovery.Doubtful // its filesystem, on a disk that is new to the node
 		}
 		v.Reformatted = v.Reformatted || elsewhere.Usable() && elsewhere.Volume.Identity.Reformats(pv.Identity)
 	}

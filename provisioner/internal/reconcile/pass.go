@@ -184,6 +184,8 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 	switch d.Action {
 	case decide.Remove, decide.LetGo:
 		return s.remove(ctx, d)
+	case decide.Relink:
+		return s.relink(ctx, d)
 	case decide.Rebaseline:
 		if err := s.Health.Accept(string(s.path)); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
@@ -23,6 +24,7 @@ func (s *step) retirement(d decide.Decision) *pvmeta.Retired {
 		ID: string(d.Record.ID), PV: pv.Name, PVUID: pv.UID, Class: pv.Spec.StorageClassName, Path: string(s.path), Mode: modeOf(pv),
 		Capacity: *pv.Spec.Capacity.Storage(), Owner: pv.Annotations[pvmeta.AnnProvisionedBy], Identity: d.Record.Identity,
 		Disks: pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks), Health: d.Marks.Health, At: s.seen.Now.UTC().Truncate(time.Second),
+		Remains: d.Record.Wipe.Proof.Remains(),
 	}
 }
 
@@ -51,6 +53,11 @@ func (r *Reconciler) stillUsing(record ledger.Record) []string {
 	var users []string
 	if record.Usage.HoldsData() {
 		users = append(users, "data written since its wipe")
+	}
+	if remains := record.Retired.Remains; remains != "" {
+		users = append(users, "copies that its wipe may not have reached ("+remains+")")
+	} else if len(record.Identity.Below) > 0 && strings.HasSuffix(r.Ledger.UncheckedWipe(record.Identity).Method, string(cleaner.MethodDiscard)) {
+		users = append(users, "data that an earlier release only discarded (unretire it, and retire it again)")
 	}
 	live := func(id discovery.Identity) bool {
 		other := r.Ledger.Lookup(id)

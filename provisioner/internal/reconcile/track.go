@@ -13,12 +13,25 @@ func (s *step) track() {
 	if pv == nil {
 		return
 	}
+	s.trackTopDirectory()
 	s.timeAbsence(pv.UID, s.seen.Volume.Presence)
 	s.notes.edit(pv.UID, func(n *notes) {
 		if now := standingOf(pv); now != n.standing || n.standingSince.IsZero() {
 			n.standing, n.standingSince = now, s.seen.Now
 		}
 	})
+}
+
+// trackTopDirectory has an offered directory checked again when it changes, so
+// that the ledger has its owner and mode as the next claim will find them.
+func (s *step) trackTopDirectory() {
+	pv, changed := s.seen.PV, s.place.Volume.Changed
+	offered := s.seen.Volume.Sight == decide.Here && pvmeta.BindingOf(pv) == pvmeta.Unbound && len(pvmeta.TaintsOf(pv)) == 0
+	if offered && s.seen.Record.Usage.Clean() && !changed.Equal(s.notes.get(pv.UID).changed) {
+		s.notes.edit(pv.UID, func(n *notes) { n.changed, n.sampled = changed, false })
+		s.Schedule.EndCheck(s.path) // it began before the change
+		s.seen.Content = decide.Content{}
+	}
 }
 
 func (s *step) trackHealth() {

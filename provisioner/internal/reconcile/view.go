@@ -22,7 +22,9 @@ type Hardware interface {
 	Bay(disk *discovery.BlockDevice) discovery.Bay
 	HoldsSystem(disk *discovery.BlockDevice) bool
 	// Deselected holds for a selector's link whose disk the class no longer picks.
-	Deselected(entry string, class *config.Class) bool
+	Deselected(entry discovery.Entry, class *config.Class) bool
+	// Lookalikes lists the whole disks that may be a volume under new identifiers.
+	Lookalikes(id discovery.Identity) []discovery.Identity
 }
 
 // Place is one entry of a discovery directory.
@@ -65,7 +67,7 @@ func NewView(cfg *config.Config, listings map[string]discovery.Listing, hardware
 			}
 			// The directory may itself be the root of a filesystem.
 			stray := entry.Name == "lost+found" && entry.Err != nil
-			admitted := class.Takes(entry.Name) && !stray && (len(class.Devices) == 0 || !hardware.Deselected(entry.Name, class))
+			admitted := class.Takes(entry.Name) && !stray && (len(class.Devices) == 0 || !hardware.Deselected(entry, class))
 			if (place.Class == nil || place.Refusal != nil) && admitted {
 				place.Class, place.Refusal = class, refusal(class, place.Entry)
 			}
@@ -95,13 +97,23 @@ func refusal(class *config.Class, e discovery.Entry) error {
 	}
 }
 
-// classOf gives the class that manages pv, or nil.
+// classOf gives the class that manages pv, or nil. That is its own or, once
+// that has been renamed or moved, the one that now covers its path.
 func (v *View) classOf(pv *corev1.PersistentVolume) *config.Class {
-	class := v.Config.Classes[pv.Spec.StorageClassName]
-	if class == nil || class.HostDir != filepath.Dir(string(pvmeta.PathOf(pv))) {
-		return nil
+	path := pvmeta.PathOf(pv)
+	dir := filepath.Dir(string(path))
+	if own := v.Config.Classes[pv.Spec.StorageClassName]; own != nil && own.HostDir == dir {
+		return own
 	}
-	return class
+	if class := v.Places[path].Class; class != nil {
+		return class
+	}
+	for _, class := range v.Config.SortedClasses() {
+		if class.HostDir == dir && class.Takes(filepath.Base(string(path))) {
+			return class
+		}
+	}
+	return nil
 }
 
 // problem says why there is no volume at a path.
@@ -115,7 +127,7 @@ func (v *View) problem(path Path) string {
 func (v *View) changedSince(old *View) []Path {
 	var paths []Path
 	for path, place := range v.Places {
-		if !place.same(old.Places[path]) {
+		if !place.same(old.Places[path]) || !place.Volume.Changed.Equal(old.Places[path].Volume.Changed) {
 			paths = append(paths, path)
 		}
 	}

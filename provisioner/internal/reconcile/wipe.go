@@ -140,17 +140,21 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 	account := ledger.WipeRecord{
 		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: job.pv.Spec.Local.Path,
 		PV: job.pv.Name, PVUID: intent.PVUID, Claim: intent.Claim, ClaimUID: intent.ClaimUID, Approval: intent.Cause, Retire: intent.Retire,
-		Report: report, Began: wipe.Began, Finished: proof.Finished(),
+		Report: report, StackChecked: true, Remains: proof.Remains(), Began: wipe.Began, Finished: proof.Finished(),
 	}
 	if err := r.Ledger.AddWipe(account); err != nil {
 		return err
 	}
 	r.Log.Info("wipe record", "record", account)
 	r.Metrics.Wiped(report)
+	remains := proof.Remains()
+	if remains != "" {
+		remains = " Copies may remain: " + remains + "."
+	}
 	r.Cluster.Event(job.pv, decide.Event{Reason: decide.VolumeWiped, Message: fmt.Sprintf(
-		"Wiped %s to level %s by %s in %s; verification %s, %d bytes read back, %d files removed; approval %s; record %s.",
+		"Wiped %s to level %s by %s in %s; verification %s, %d bytes read back, %d files removed; approval %s; record %s.%s",
 		account.Identity, report.Level, report.Method, account.Finished.Sub(account.Began).Round(time.Millisecond),
-		report.Verify, report.BytesVerified, report.Files, intent.Cause, intent.ID)})
+		report.Verify, report.BytesVerified, report.Files, intent.Cause, intent.ID, remains)})
 	return r.amend(job, func(record *ledger.Record) { record.Wipe.Proof, record.Wipe.Checkpoint = proof, cleaner.Checkpoint{} })
 }
 

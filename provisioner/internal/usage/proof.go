@@ -12,6 +12,7 @@ import (
 type Evidence interface {
 	Report() cleaner.Report
 	Identity() discovery.Identity
+	Remains() string
 }
 
 // Proof is a finished wipe, in a form that the ledger can keep. It comes only
@@ -23,6 +24,7 @@ type storedProof struct {
 	Finished time.Time      `json:"finished"`
 	Thorough bool           `json:"thorough,omitempty"`
 	Residue  bool           `json:"residue,omitempty"`
+	Remains  string         `json:"remains,omitempty"`
 }
 
 // Prove accepts the cleaner's evidence if it is about the volume.
@@ -31,8 +33,8 @@ func Prove(evidence Evidence, volume discovery.Identity, thorough bool, finished
 		return Proof{}, discovery.ErrOtherVolume
 	}
 	report := evidence.Report()
-	residue := !volume.IsFilesystem() && report.Level != cleaner.LevelClear
-	return Proof{storedProof{Report: report, Finished: finished.UTC(), Thorough: thorough, Residue: residue}}, nil
+	residue := !volume.IsFilesystem() && report.Level != cleaner.LevelClear && report.Level != cleaner.LevelZeroed
+	return Proof{storedProof{Report: report, Finished: finished.UTC(), Thorough: thorough, Residue: residue, Remains: evidence.Remains()}}, nil
 }
 
 // Valid is false for the zero Proof.
@@ -40,6 +42,9 @@ func (p Proof) Valid() bool { return !p.stored.Finished.IsZero() }
 
 // Report tells what was done.
 func (p Proof) Report() cleaner.Report { return p.stored.Report }
+
+// Remains says where copies of the data may have stayed below the volume.
+func (p Proof) Remains() string { return p.stored.Remains }
 
 // Finished is when the wipe ended.
 func (p Proof) Finished() time.Time { return p.stored.Finished }

@@ -126,6 +126,7 @@ func RecordCSV(w io.Writer, records []diskrecord.DiskRecord, headers bool) error
 var levels = map[string]string{
 	"Purge":                "the drive reported a sanitize or cryptographic erase",
 	"Clear":                "the volume reads as zeros; blocks that the drive has remapped are not reached",
+	"Zeroed":               "the volume reads as zeros, and a layer below it may keep copies of the data",
 	"FreeSpaceOverwritten": "the files were removed, and the filesystem's free blocks overwritten",
 	"Unlinked":             "the files were removed, and their blocks may still hold the data",
 	"Unverified":           "a command reported success, and nothing was read back",
@@ -148,6 +149,9 @@ func Certificate(record diskrecord.DiskRecord) string {
 	p.WriteString("\n")
 	field("Method", s.Wipe.Method)
 	field("Level", strings.TrimSuffix(s.Wipe.Level+": "+levels[s.Wipe.Level], ": "))
+	if s.Wipe.Remains != "" {
+		field("Not reached", s.Wipe.Remains)
+	}
 	field("Erased", fmt.Sprintf("%d bytes, %d files", s.Wipe.BytesWiped, s.Wipe.Files))
 	field("Read back", fmt.Sprintf("%d bytes (%s)", s.Wipe.BytesVerified, s.Wipe.Verify))
 	field("Began", stamp(s.Wipe.Began))

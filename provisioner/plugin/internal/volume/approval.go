@@ -13,7 +13,7 @@ import (
 // so that there is nothing to write and something to wait for.
 func (v Volume) Underway(a pvmeta.Approval) bool {
 	switch {
-	case v.Bound():
+	case v.Bound() && a != pvmeta.ApproveRelink:
 		return false
 	case v.Approved(a):
 		return true
@@ -40,6 +40,9 @@ func (v Volume) Refusal(a pvmeta.Approval) string {
 	if v.Wipe != nil {
 		standing.Wiping, standing.Retiring = v.Wipe.Cause, v.Wipe.Retire
 	}
+	if standing.OnNode {
+		standing.NoRelink = "its path already leads to its own volume"
+	}
 	if v.Attention == pvmeta.NeedsPath {
 		standing.NotGone = "its disk is not known to be gone. " + v.Status
 	}
@@ -56,6 +59,8 @@ func (v Volume) Concerns(a pvmeta.Approval) bool {
 	switch {
 	case a == pvmeta.ApproveRetire:
 		return true
+	case a == pvmeta.ApproveRelink:
+		return v.Attention == pvmeta.NeedsRelinkApproval
 	case v.Retired != nil || v.Bound():
 		return false
 	case a == pvmeta.ApproveWipe:
@@ -68,7 +73,7 @@ func (v Volume) Concerns(a pvmeta.Approval) bool {
 }
 
 func (v Volume) outOfReach() bool {
-	blocked := []pvmeta.Attention{pvmeta.NeedsPath, pvmeta.NeedsFreeing, pvmeta.NeedsConfig, pvmeta.NeedsRemovalApproval}
+	blocked := []pvmeta.Attention{pvmeta.NeedsPath, pvmeta.NeedsFreeing, pvmeta.NeedsConfig, pvmeta.NeedsRemovalApproval, pvmeta.NeedsRelinkApproval}
 	return v.Health == Missing || slices.Contains(blocked, v.Attention)
 }
 
@@ -76,6 +81,8 @@ func (v Volume) outOfReach() bool {
 func (v Volume) Consequence(a pvmeta.Approval) string {
 	const erase = "Everything on this volume will be erased, beyond recovery. "
 	switch {
+	case a == pvmeta.ApproveRelink:
+		return "The PV will stand for the volume that is now at its path. Its claim can read whatever that holds, and a release with policy Delete erases it. " + v.Status
 	case a == pvmeta.ApproveRemoval:
 		return "The PV will be deleted with no wipe, so the disk keeps whatever it holds. If it returns with data, it is held."
 	case a == pvmeta.ApproveReuse && v.Taints.Shown() == pvmeta.DiskFailed:

@@ -64,6 +64,8 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{s.rescue("If it was released by mistake, keep its data", v), approve("Or end the wait, and erase it now", "wipe")}
 	case v.Attention == pvmeta.NeedsPath, v.Attention == pvmeta.NeedsFreeing:
 		return []Step{{Why: "On the node " + v.Node + ", do what the status says; the agent then carries on"}}
+	case v.Attention == pvmeta.NeedsRelinkApproval:
+		return []Step{approve("If the status names the same volume twice, tie the PV to its new identifiers", "relink")}
 	case v.Attention == pvmeta.NeedsConfig:
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
 	case v.Bound() && v.Attention == pvmeta.NeedsNewDisk:

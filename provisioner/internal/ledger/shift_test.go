@@ -1,0 +1,40 @@
+package ledger
+
+import (
+	"testing"
+	"time"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+func TestADiskKeepsItsRecordsWhenItsWWIDChanges(t *testing.T) {
+	before := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{EUI: "1", WWID: "eui.1", Serial: "S", Namespace: 1}}}
+	after := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "nvme.S", Serial: "S", Namespace: 1}}}
+	l := open(t, t.TempDir(), WriteDurably)
+
+	// The first release took the disk for a new one, and made a second record.
+	_, err := l.Put(Record{ID: "a", Identity: after, Usage: usage.New().After(usage.Sampled)})
+	must(t, err)
+	_, err = l.Put(Record{ID: "b", Identity: before, Usage: usage.New().After(usage.Claimed)})
+	must(t, err)
+	must(t, l.SaveHistory(before.Disk, health.History{KernelErrors: 1}))
+	must(t, l.SaveHistory(after.Disk, health.History{KernelErrors: 2}))
+	must(t, l.AddWipe(WipeRecord{ID: "1", Identity: before, Report: cleaner.Report{Method: "Discard"}, Finished: time.Unix(1, 0)}))
+	l = reopen(t, l)
+	for _, id := range []discovery.Identity{before, after} {
+		if history, _ := l.History(id.Disk); l.Lookup(id).ID != "b" || history.KernelErrors != 2 || l.UncheckedWipe(id).Method != "Discard" {
+			t.Errorf("%s has the record %s, %d kernel errors and the wipe %+v", id, l.Lookup(id).ID, history.KernelErrors, l.UncheckedWipe(id))
+		}
+	}
+
+	must(t, l.AddWipe(WipeRecord{ID: "2", Identity: after, Report: cleaner.Report{Method: "Discard"}, StackChecked: true, Finished: time.Unix(2, 0)}))
+	for range 2 {
+		if earlier := l.UncheckedWipe(before); earlier != (cleaner.Report{}) {
+			t.Errorf("a later wipe has not replaced %+v", earlier)
+		}
+		l = reopen(t, l)
+	}
+}
