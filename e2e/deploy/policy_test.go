@@ -306,7 +306,7 @@ func TestApprovingTakesItsOwnPermission(t *testing.T) {
 	r.Until("the editor has the role", func() bool { return !apierrors.IsForbidden(editor.updates(pv)()) })
 
 	var rules []rule
-	for _, key := range []lab.Approval{lab.Wipe, lab.Removal, lab.Reuse, lab.Retire, "diskwarden.io/cordon", "diskwarden.io/locate"} {
+	for _, key := range []lab.Approval{lab.Wipe, lab.Removal, lab.Reuse, lab.Retire, lab.Relink, "diskwarden.io/cordon", "diskwarden.io/locate"} {
 		patch := annotation(string(key), `"x"`)
 		rules = append(rules, rule{"editor: " + string(key), needed, editor.patches(pv, patch)}, rule{"approver: " + string(key), allowed, approver.patches(pv, patch)})
 	}

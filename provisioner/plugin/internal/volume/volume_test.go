@@ -173,6 +173,9 @@ func TestNextCommandIsOneThatCanApply(t *testing.T) {
 func TestBindingThatTheAgentHasNotSeenIsRefused(t *testing.T) {
 	v := FromPV(retained(labelled(pvmeta.LabelState, "Offered"), func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeAvailable }))
 	for _, approval := range pvmeta.Approvals() {
+		if approval == pvmeta.ApproveRelink {
+			continue // it applies to a Bound PV too
+		}
 		if why := v.Refusal(approval); !strings.Contains(why, "Bound to db/data") || v.State != pvmeta.StateBound {
 			t.Errorf("%s on a PV in the state %s: %q", approval, v.State, why)
 		}
