@@ -217,10 +217,7 @@ func (l *Ledger) Lookup(id discovery.Identity) Record {
 		}
 	}
 	if len(matching) > 0 {
-		// The first release made a second record when a disk's WWID changed. The
-		// one that has a PV, or else the one that knows of data, speaks for both.
-		weight := func(r Record) int { return slices.Index([]bool{r.PV.Name != "", !r.Usage.Clean(), true}, true) }
-		return slices.MinFunc(matching, func(a, b Record) int { return weight(a) - weight(b) })
+		return slices.MaxFunc(matching, byAuthority)
 	}
 	// Weak disks in one slot, or disks behind one placeholder WWID, hash alike.
 	for l.records[guess.ID].Stored() {
@@ -230,6 +227,17 @@ func (l *Ledger) Lookup(id discovery.Identity) Record {
 		guess.Usage = guess.Usage.After(usage.WasClaimed).Finding("a damaged ledger record")
 	}
 	return guess
+}
+
+// byAuthority orders the records of one volume. The first release made a second
+// one when a disk's WWID changed. The one that has a PV speaks for both, or else
+// the one that last had one, or else the one that knows of data.
+func byAuthority(a, b Record) int {
+	rank := func(r Record) []int64 {
+		one := map[bool]int64{true: 1}
+		return []int64{one[r.PV.Name != ""], r.NewestPV, one[!r.Usage.Clean()]}
+	}
+	return slices.Compare(rank(a), rank(b))
 }
 
 // Unclaimed names a damaged file whose volume has not been seen since, or gives

@@ -30,6 +30,12 @@ func TestADiskKeepsItsRecordsWhenItsWWIDChanges(t *testing.T) {
 		}
 	}
 
+	// Between two PVs, the other record must not hold a volume that was just wiped.
+	_, err = l.Change("a", func(r Record) (Record, error) { r.NewestPV = 1; return r, nil })
+	if must(t, err); l.Lookup(before).ID != "a" {
+		t.Error("the record that last had a PV is passed over")
+	}
+
 	must(t, l.AddWipe(WipeRecord{ID: "2", Identity: after, Report: cleaner.Report{Method: "Discard"}, StackChecked: true, Finished: time.Unix(2, 0)}))
 	for range 2 {
 		if earlier := l.UncheckedWipe(before); earlier != (cleaner.Report{}) {
