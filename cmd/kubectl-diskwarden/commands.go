@@ -64,7 +64,12 @@ func (c *cli) newDescribe() *cobra.Command {
 		Args: oneVolume, ValidArgsFunction: firstOnly(c.values(plugin.Volume.Ref)),
 	}
 	format := addOutput(cmd, "json", "yaml")
+	rma := cmd.Flags().Bool("rma", false, "Print only what a vendor asks for to take the disk back")
+	cmd.MarkFlagsMutuallyExclusive("rma", "output")
 	cmd.RunE = c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
+		if *rma {
+			return p.DescribeForReturn(ctx, args[0])
+		}
 		return p.Describe(ctx, args[0], *format)
 	})
 	return cmd

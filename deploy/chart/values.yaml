@@ -21,6 +21,7 @@ classes:
     # wipe: {method: Auto, verify: Full, delay: 0}
     # existingData: Hold           # or Wipe, Publish
     # removeAbsent: Approval       # or Automatic
+    # degradedDisks: Offer         # or Withhold
     # devices:                     # whole disks; hostDir is then optional
     #   - {transport: [nvme], minSize: 500Gi}
     # storageClass: true           # or {reclaimPolicy, isDefaultClass, provisioner}

@@ -104,6 +104,60 @@ tests:
           - labels: 'ALERTS{alertname="DiskwardenDiskDegraded", alertstate="firing", severity="warning", node="n1", pv="pv1", storage_class="fast"}'
             value: 1
 
+  - name: a slow disk warns, and one that is degraded otherwise does not
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_disk_info{job="diskwarden", node="n1", disk="a", model="M", serial="Sa"}'
+        values: 1x10
+      - series: 'diskwarden_disk_info{job="diskwarden", node="n1", disk="b", model="M", serial="Sb"}'
+        values: 1x10
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="a", reason="Slow"}'
+        values: _x2 1x8
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="b", reason="Wear"}'
+        values: 1x10
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenDiskSlow", alertstate="firing"}
+        eval_time: 2m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenDiskSlow", alertstate="firing"}
+        eval_time: 3m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenDiskSlow", alertstate="firing", severity="warning", node="n1", disk="a", model="M", serial="Sa"}'
+            value: 1
+
+  - name: the third failing disk of a firmware warns, though the first was pulled
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_disk_firmware_info{job="diskwarden", node="n1", disk="a", model="M", firmware="1"}'
+        values: 1x5 stale
+      - series: 'diskwarden_disk_firmware_info{job="diskwarden", node="n1", disk="b", model="M", firmware="1"}'
+        values: 1x40
+      - series: 'diskwarden_disk_firmware_info{job="diskwarden", node="n1", disk="c", model="M", firmware="1"}'
+        values: 1x40
+      - series: 'diskwarden_disk_firmware_info{job="diskwarden", node="n1", disk="d", model="M", firmware="1"}'
+        values: 1x40
+      - series: 'diskwarden_disk_firmware_info{job="diskwarden", node="n1", disk="e", model="M", firmware="2"}'
+        values: 1x40
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="a", reason="DriveVerdict"}'
+        values: 1x5 stale
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="b", reason="MediaGrowth"}'
+        values: 1x40
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="c", reason="MediumError"}'
+        values: _x20 1x20
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="d", reason="Hung"}'
+        values: 1x40
+      - series: 'diskwarden_disk_health_reason{job="diskwarden", node="n1", disk="e", reason="DriveVerdict"}'
+        values: 1x40
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenModelFailing", alertstate="firing"}
+        eval_time: 34m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenModelFailing", alertstate="firing"}
+        eval_time: 35m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenModelFailing", alertstate="firing", severity="warning", model="M", firmware="1"}'
+            value: 1
+
   - name: wear warns by its level or by its pace
     interval: 1m
     input_series:

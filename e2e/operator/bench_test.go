@@ -20,6 +20,9 @@ import (
 
 const fleetNodes, disksPerNode = 1000, 10
 
+// summaryLines is what summary prints beside its row for each node.
+const summaryLines = 14
+
 // fillFleet copies a PV of the real agent's, so that each has its full weight.
 func fillFleet(b *testing.B, c *cluster.Cluster) {
 	n := lab.NewNode(b, lab.On(c))
@@ -43,7 +46,9 @@ func fillFleet(b *testing.B, c *cluster.Cluster) {
 				pv.Spec.Local.Path = fmt.Sprintf("/mnt/disks/nvme-%d", d)
 				pv.Labels["diskwarden.io/node"], pv.Annotations["diskwarden.io/node-name"] = node, node
 				pv.Annotations["diskwarden.io/disks"] = fmt.Sprintf(
-					`[{"id":"eui:%016x","model":"EXAMPLE NVME 3840GB","serial":"S%012[1]d","size":3840755982336,"transport":"nvme","slot":"PCI slot %d (0000:5e:00.0)"}]`, i*disksPerNode+d, d)
+					`[{"id":"eui:%016x","model":"EXAMPLE NVME 3840GB","serial":"S%012[1]d","size":3840755982336,"transport":"nvme","slot":"PCI slot %d (0000:5e:00.0)",`+
+						`"firmware":"1.2.3","vitals":{"readAt":"2030-01-01T00:00:00Z","wearsOut":"2090-01-01T00:00:00Z",`+
+						`"drives":[{"powerOnHours":12345,"wearPercent":7,"sparePercent":100,"bytesWritten":123456789012345,"counters":{"uncorrectable":0}}]}}]`, i*disksPerNode+d, d)
 				_, err = core.PersistentVolumes().Create(b.Context(), pv, metav1.CreateOptions{})
 			}
 			return err
@@ -68,14 +73,15 @@ func BenchmarkList(b *testing.B) {
 		rows int
 		args []string
 	}{
-		{"all", fleetNodes * disksPerNode, nil},
-		{"all-uncompressed", fleetNodes * disksPerNode, []string{"--disable-compression"}},
-		{"one-node", disksPerNode, []string{"--node=fleet-0500"}},
+		{"all", fleetNodes * disksPerNode, []string{"list", "--no-headers"}},
+		{"all-uncompressed", fleetNodes * disksPerNode, []string{"list", "--no-headers", "--disable-compression"}},
+		{"one-node", disksPerNode, []string{"list", "--no-headers", "--node=fleet-0500"}},
+		{"summary", fleetNodes + summaryLines, []string{"summary"}},
 	} {
 		b.Run(run.name, func(b *testing.B) {
 			var cpu time.Duration
 			for b.Loop() {
-				cmd := exec.Command(program, append([]string{"list", "--no-headers", "--kubeconfig=" + c.Kubeconfig}, run.args...)...)
+				cmd := exec.Command(program, append(run.args, "--kubeconfig="+c.Kubeconfig)...)
 				table, err := cmd.Output()
 				scope.Must(b, err)
 				if rows := bytes.Count(table, []byte("\n")); rows != run.rows {

@@ -13,6 +13,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/fleet"
 )
 
 // The plugin, the rules and the docs spell the agent's names a second time.
@@ -23,8 +24,8 @@ func TestPluginSpellsTheAgentsWords(t *testing.T) {
 	for _, state := range []health.State{health.Healthy, health.Degraded, health.Failed, health.Missing, health.Unknown} {
 		want = append(want, string(state))
 	}
-	want = append(want, string(decide.ApprovalRefused), string(decide.VolumeWiped))
-	if diff := cmp.Diff(want, append(Healths(), reasonRefused, reasonWiped)); diff != "" {
+	want = append(want, string(decide.ApprovalRefused), string(decide.VolumeWiped), string(health.ReasonSlow))
+	if diff := cmp.Diff(want, append(Healths(), reasonRefused, reasonWiped, fleet.SlowCode)); diff != "" {
 		t.Errorf("(-agent +plugin):\n%s", diff)
 	}
 }

@@ -156,6 +156,7 @@ func retiredIn(node *kube.Node) (retired []Volume) {
 	for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
 		retired = append(retired, volume.FromRetired(node.Name, entry))
 	}
+	volume.ShareVitals(retired)
 	return retired
 }
 

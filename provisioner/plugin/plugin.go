@@ -85,7 +85,7 @@ const (
 	YAML Format = "yaml"
 )
 
-func encode[D RecordList | VolumeList | VolumeDescription](document D, format Format) (string, error) {
+func encode[D FleetSummary | RecordList | VolumeList | VolumeDescription](document D, format Format) (string, error) {
 	if format == YAML {
 		text, err := yaml.Marshal(document)
 		return string(text), err

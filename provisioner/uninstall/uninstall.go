@@ -42,7 +42,7 @@ type uninstaller struct {
 }
 
 var reasons = pvmeta.Taints{
-	pvmeta.DiskMissing, pvmeta.DiskFailed, pvmeta.Unreachable, pvmeta.InUse, pvmeta.RetiredDisk, pvmeta.HoldsData, pvmeta.Cordoned,
+	pvmeta.DiskMissing, pvmeta.DiskFailed, pvmeta.Unreachable, pvmeta.InUse, pvmeta.RetiredDisk, pvmeta.HoldsData, pvmeta.DiskDegraded, pvmeta.Cordoned,
 }
 
 // Run returns an error unless the cluster is ready for another provisioner.

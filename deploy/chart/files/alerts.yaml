@@ -56,6 +56,38 @@ groups:
           description: 'A disk of {{ $labels.node }} shows warning signs. Run: kubectl diskwarden describe {{ $labels.pv }}'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardendiskdegraded
 
+      # The agent has already waited for health.thresholds.slowFor.
+      - alert: DiskwardenDiskSlow
+        expr: |
+          max by (node, disk, model, serial) (diskwarden_disk_info{job="diskwarden"})
+          and on (node, disk) diskwarden_disk_health_reason{job="diskwarden", reason="Slow"}
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A disk answers far more slowly than its like.
+          description: 'The disk {{ $labels.serial }} has over twice the latency of like disks at a comparable load. Run: kubectl diskwarden summary --node {{ $labels.node }}'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardendiskslow
+
+      # Only the drives' own evidence counts, so a failed controller does not. The
+      # week keeps disks in the count after they were retired and pulled.
+      - alert: DiskwardenModelFailing
+        expr: |
+          count by (model, firmware) (
+            max by (node, disk, model, firmware) (last_over_time(diskwarden_disk_firmware_info{job="diskwarden", member=""}[7d]))
+            and on (node, disk) last_over_time(diskwarden_disk_health_reason{job="diskwarden", reason=~"DriveVerdict|CriticalWarning|MediumError|MediaGrowth|MediaDamage"}[7d])
+          ) >= 3
+          >= 0.05 * count by (model, firmware) (
+            max by (node, disk, model, firmware) (last_over_time(diskwarden_disk_firmware_info{job="diskwarden", member=""}[7d]))
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Many disks of one model and firmware are failing.
+          description: '{{ $value }} disks of the model {{ $labels.model }} with the firmware {{ $labels.firmware }} have been failing within a week. Run: kubectl diskwarden summary'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenmodelfailing
+
       - alert: DiskwardenDiskWearingOut
         expr: |
           max by (node, disk, model, serial) (diskwarden_disk_info{job="diskwarden"})

@@ -27,10 +27,11 @@ type Class struct {
 	NamePattern         string                            `json:"namePattern"`
 	Selector            []corev1.NodeSelectorTerm         `json:"selector"`
 
-	ExistingData ExistingData         `json:"existingData"`
-	RemoveAbsent RemoveAbsent         `json:"removeAbsent"`
-	Wipe         WipeSettings         `json:"wipe"`
-	Devices      []discovery.Selector `json:"devices"`
+	ExistingData  ExistingData         `json:"existingData"`
+	RemoveAbsent  RemoveAbsent         `json:"removeAbsent"`
+	DegradedDisks DegradedDisks        `json:"degradedDisks"`
+	Wipe          WipeSettings         `json:"wipe"`
+	Devices       []discovery.Selector `json:"devices"`
 }
 
 // WipeSettings is how a class's volumes are wiped, and when.
@@ -57,6 +58,15 @@ type RemoveAbsent string
 const (
 	Approval  RemoveAbsent = "Approval"
 	Automatic RemoveAbsent = "Automatic"
+)
+
+// DegradedDisks is whether a new claim may get a volume that is Degraded.
+type DegradedDisks string
+
+// The choices for degradedDisks.
+const (
+	Offer    DegradedDisks = "Offer"
+	Withhold DegradedDisks = "Withhold"
 )
 
 func (c *Class) globs() []string {

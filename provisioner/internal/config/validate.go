@@ -89,6 +89,7 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	d.fail(d.at(key+".accessMode"), choose(&c.AccessMode, corev1.ReadWriteOnce, corev1.ReadWriteOncePod, corev1.ReadOnlyMany, corev1.ReadWriteMany))
 	d.fail(d.at(key+".existingData"), choose(&c.ExistingData, Hold, Wipe, Publish))
 	d.fail(d.at(key+".removeAbsent"), choose(&c.RemoveAbsent, Approval, Automatic))
+	d.fail(d.at(key+".degradedDisks"), choose(&c.DegradedDisks, Offer, Withhold))
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")
 	// The key may have been meant to spare a disk.

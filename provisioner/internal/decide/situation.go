@@ -315,6 +315,8 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 	add(s.failed(), pvmeta.DiskFailed)
 	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
 	add(s.retired(), pvmeta.RetiredDisk)
+	// An outward taint puts off the check of the contents, which a new volume still needs.
+	add(s.withheld() && s.Record.Usage.Bindable(), pvmeta.DiskDegraded)
 	add(s.cordoned(), pvmeta.Cordoned)
 	return taints
 }

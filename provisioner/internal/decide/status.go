@@ -111,6 +111,8 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.HoldsData:
 		return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
 			s.whyHeld(), s.command(pvmeta.ApproveWipe), pvmeta.ApproveReuse)
+	case pvmeta.DiskDegraded:
+		return s.describeWithheld(d)
 	case pvmeta.Cordoned:
 		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", pvmeta.AnnCordon)
 	}

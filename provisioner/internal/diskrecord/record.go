@@ -166,7 +166,7 @@ func Describe(pv *corev1.PersistentVolume, node string, leftAt time.Time) Spec {
 		s.Volume.Path = pv.Spec.Local.Path
 	}
 	for _, d := range pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks) {
-		s.Disks = append(s.Disks, Disk{ID: d.ID, Model: d.Model, Serial: d.Serial, SizeBytes: d.Size, Slot: d.Slot})
+		s.Disks = append(s.Disks, Disk{ID: d.ID, Model: d.Model, Serial: d.Serial, Firmware: d.Firmware, SizeBytes: d.Size, Slot: d.Slot})
 	}
 	if ref := pv.Spec.ClaimRef; pvmeta.BindingOf(pv) != pvmeta.Unbound {
 		s.Claim = Claim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}

@@ -27,10 +27,12 @@ const (
 	// another provisioner runs.
 	RetiredDisk Taint = "Retired"
 	HoldsData   Taint = "HoldsData"
-	Cordoned    Taint = "Cordoned"
+	// DiskDegraded is used only where the class asks for it.
+	DiskDegraded Taint = "DiskDegraded"
+	Cordoned     Taint = "Cordoned"
 )
 
-var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, HoldsData, Cordoned}
+var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, HoldsData, DiskDegraded, Cordoned}
 
 // Taints is a set of reasons, gravest first.
 type Taints []Taint

@@ -21,6 +21,8 @@ type Disk struct {
 	Size      int64               `json:"size"`
 	Transport discovery.Transport `json:"transport,omitempty"`
 	Slot      string              `json:"slot,omitempty"`
+	Firmware  string              `json:"firmware,omitempty"`
+	Vitals    Vitals              `json:"vitals,omitzero"`
 }
 
 // Cause is the authority for a wipe.

@@ -105,6 +105,9 @@ func (s *step) marked(d decide.Decision) *corev1.PersistentVolume {
 	if asked == answered && sameMarks(pv, old, s.seen.Reverted) && equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
 		return nil
 	}
+	if s.seen.Volume.Sight == decide.Here {
+		s.showDisks(pv, alongTheWay)
+	}
 	return pv
 }
 
@@ -146,8 +149,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 	volume := s.place.Volume
-	disks := s.view.describeDisks(volume)
-	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
+	disks := s.showDisks(pv, ifOutdated)
 	pvmeta.SetLabel(pv, pvmeta.LabelMedia, string(mediaOf(volume)))
 	if len(disks) > 0 {
 		pvmeta.SetLabel(pv, pvmeta.LabelModel, pvmeta.LabelValue(disks[0].Model))

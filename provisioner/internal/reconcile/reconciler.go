@@ -65,6 +65,7 @@ type Health interface {
 	LostAs(key string, id discovery.Identity)
 	Forget(key string)
 	Verdict(key string) health.Verdict
+	Vitals(disk discovery.DiskID) (health.Vitals, bool)
 	Accept(key string) error
 }
 

@@ -41,7 +41,7 @@ func (r *Reconciler) Retired() []pvmeta.Retired {
 		entry.SafeToPull = len(entry.SharedWith) == 0
 		list = append(list, entry)
 	}
-	return list
+	return withVitalsOnce(list)
 }
 
 func (r *Reconciler) onNode(id discovery.Identity) bool {

@@ -89,6 +89,7 @@ func Description(d volume.Description, now time.Time) string {
 	})...)
 	p.WriteString("\n")
 	p.condition(v)
+	p.vitals(v)
 	p.field("Cordon", v.CordonReason)
 	for _, approval := range v.Approvals {
 		p.field("Approval", string(approval)+" waits for the agent")

@@ -79,12 +79,14 @@ type Volume struct {
 
 // Disk is one physical disk below a volume.
 type Disk struct {
-	ID        string    `json:"id"`
-	Model     string    `json:"model,omitempty"`
-	Serial    string    `json:"serial,omitempty"`
-	SizeBytes int64     `json:"sizeBytes"`
-	Transport Transport `json:"transport,omitempty"`
-	Slot      string    `json:"slot,omitempty"`
+	ID        string         `json:"id"`
+	Model     string         `json:"model,omitempty"`
+	Serial    string         `json:"serial,omitempty"`
+	SizeBytes int64          `json:"sizeBytes"`
+	Transport Transport      `json:"transport,omitempty"`
+	Slot      string         `json:"slot,omitempty"`
+	Firmware  string         `json:"firmware,omitempty"`
+	Vitals    *pvmeta.Vitals `json:"vitals,omitempty"`
 }
 
 // Transport is how a disk is attached. A reader must expect new values.
@@ -187,6 +189,7 @@ func disksOf(stored []pvmeta.Disk) []Disk {
 	disks := make([]Disk, len(stored))
 	for i, d := range stored {
 		disks[i] = Disk{ID: text(d.ID), Model: text(d.Model), Serial: text(d.Serial), SizeBytes: d.Size, Transport: Transport(text(d.Transport)), Slot: text(d.Slot)}
+		disks[i].Firmware, disks[i].Vitals = text(d.Firmware), vitalsOf(d.Vitals)
 	}
 	return disks
 }

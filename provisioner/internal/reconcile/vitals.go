@@ -1,0 +1,90 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// refresh says when a PV gets the latest numbers of its disks.
+type refresh int
+
+const (
+	// ifOutdated keeps the numbers that the PV shows, unless there is other news of
+	// the disk. An idle agent then writes nothing, though power-on hours go by.
+	ifOutdated refresh = iota
+	// alongTheWay is for a PV that is written anyway.
+	alongTheWay
+)
+
+// showDisks describes the disks of a volume that is here, with their vitals.
+func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []pvmeta.Disk {
+	disks, before := s.view.describeDisks(s.place.Volume), pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)
+	devices := s.place.Volume.Disks()
+	for i := range disks {
+		disk := &disks[i]
+		if shown := slices.IndexFunc(before, func(o pvmeta.Disk) bool { return o.ID == disk.ID }); shown >= 0 {
+			disk.Firmware, disk.Vitals = before[shown].Firmware, before[shown].Vitals
+		}
+		device := devices[slices.IndexFunc(devices, func(d *discovery.BlockDevice) bool { return d.Disk.Key() == disk.ID })]
+		latest, ok := s.Health.Vitals(device.Disk)
+		if !ok {
+			continue
+		}
+		vitals := vitalsOf(latest)
+		// After a restart, a drive that sleeps or has died has told nothing yet.
+		if len(vitals.Drives) == 0 {
+			vitals.ReadAt, vitals.Drives = disk.Vitals.ReadAt, disk.Vitals.Drives
+		}
+		if disk.Firmware = cmp.Or(latest.Firmware, disk.Firmware); when == alongTheWay || vitals.Outdates(disk.Vitals, s.seen.Now) {
+			disk.Vitals = vitals
+		}
+	}
+	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
+	return disks
+}
+
+func vitalsOf(v health.Vitals) pvmeta.Vitals {
+	vitals := pvmeta.Vitals{ReadAt: v.ReadAt, WearsOut: v.WearsOut}
+	for _, d := range v.Drives {
+		if d.Member == "" {
+			d.Model, d.Serial, d.Firmware = "", "", ""
+		}
+		vitals.Drives = append(vitals.Drives, pvmeta.Drive(d))
+	}
+	fault := func(r health.Reason) pvmeta.Fault {
+		return pvmeta.Fault{Code: string(r.Code), State: string(r.State), Text: discovery.Printable(r.Text)}
+	}
+	for _, ended := range v.Ended {
+		f := fault(ended.Reason)
+		f.Since, f.Until, f.Times = ended.Since, ended.Until, ended.Times
+		vitals.Faults = append(vitals.Faults, f)
+	}
+	for _, standing := range v.Faults {
+		f := fault(standing.Reason)
+		f.Since = standing.Since
+		vitals.Faults = append(vitals.Faults, f)
+	}
+	return vitals
+}
+
+// withVitalsOnce leaves each disk's vitals on its first entry alone, since all of
+// a Node's annotations must fit in 256 KiB and a disk can have many volumes.
+func withVitalsOnce(list []pvmeta.Retired) []pvmeta.Retired {
+	seen := map[string]bool{}
+	for i := range list {
+		list[i].Disks = slices.Clone(list[i].Disks)
+		for j, disk := range list[i].Disks {
+			if seen[disk.ID] {
+				list[i].Disks[j].Vitals = pvmeta.Vitals{}
+			}
+			seen[disk.ID] = true
+		}
+	}
+	return list
+}

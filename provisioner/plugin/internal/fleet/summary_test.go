@@ -1,0 +1,110 @@
+package fleet
+
+import (
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
+)
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+const day = 24 * time.Hour
+
+func drive(id string, vitals pvmeta.Vitals) volume.Disk {
+	return volume.Disk{ID: id, Model: "M", Firmware: "1", Vitals: &vitals}
+}
+
+func pv(name string, state pvmeta.State, health volume.Health, disks ...volume.Disk) volume.Volume {
+	v := volume.Volume{Name: name, Node: "n1", Class: "fast", CapacityBytes: 10, State: state, Health: health, Disks: disks}
+	switch state {
+	case pvmeta.StateBound:
+		v.Claim = &volume.Claim{}
+	case volume.StateRetired:
+		v.Retired = &volume.Retired{}
+	}
+	return v
+}
+
+func record(health string, ids ...string) diskrecord.DiskRecord {
+	spec := diskrecord.Spec{Node: "n1", Health: diskrecord.Health{State: health}}
+	for _, id := range ids {
+		spec.Disks = append(spec.Disks, diskrecord.Disk{ID: id, Model: "M", Firmware: "1"})
+	}
+	return diskrecord.DiskRecord{Spec: spec}
+}
+
+func TestEachPVCountsOnce(t *testing.T) {
+	elsewhere, reserved := pv("a", pvmeta.StateUnverified, volume.Unknown), pv("b", pvmeta.StateOffered, volume.Healthy)
+	elsewhere.Node, reserved.ReservedFor = "n2", &volume.Claim{}
+	s := Summarise([]volume.Volume{
+		elsewhere, reserved, pv("c", pvmeta.StateOffered, volume.Healthy), pv("d", pvmeta.StateOffered, volume.Degraded),
+		pv("e", pvmeta.StateBound, volume.Healthy), pv("f", pvmeta.StateBound, volume.Missing), pv("g", pvmeta.StateWiping, volume.Healthy),
+		pv("h", volume.StateRetired, volume.Failed),
+	}, nil, now)
+	one, two := Amount{1, 10}, Amount{2, 20}
+	want := []Capacity{
+		{Class: "fast", Free: two, Bound: one, Unhealthy: two, Other: two},
+		{Class: "fast", Node: "n1", Free: one, Bound: one, Unhealthy: two, Other: two},
+		{Class: "fast", Node: "n2", Free: one},
+	}
+	if diff := cmp.Diff(want, append(s.Classes, s.Nodes...)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestEachDiskCountsOnceByItsOwnHealth(t *testing.T) {
+	var sound pvmeta.Vitals
+	failing := pvmeta.Vitals{Faults: []pvmeta.Fault{{State: "Failed"}}}
+	recovered := pvmeta.Vitals{Faults: []pvmeta.Fault{{State: "Failed", Until: now}}}
+	for name, c := range map[string]struct {
+		volumes []volume.Volume
+		records []diskrecord.DiskRecord
+		want    Model
+	}{
+		"two partitions": {
+			volumes: []volume.Volume{pv("a", pvmeta.StateBound, volume.Failed, drive("x", failing)), pv("b", pvmeta.StateTainted, volume.Failed, drive("x", failing))},
+			want:    Model{Disks: 1, Failed: 1},
+		},
+		"a mirror with one failed member": {
+			volumes: []volume.Volume{pv("a", pvmeta.StateBound, volume.Degraded, drive("x", failing), drive("y", recovered))},
+			want:    Model{Disks: 2, Failed: 1},
+		},
+		"retired, with its record": {
+			[]volume.Volume{pv("a", volume.StateRetired, volume.Failed, drive("x", failing))}, []diskrecord.DiskRecord{record("Failed", "x")},
+			Model{Disks: 1, Left: 1, Failed: 1},
+		},
+		"failed, and then pulled": {records: []diskrecord.DiskRecord{record("Failed", "x"), record("Missing", "x")}, want: Model{Disks: 1, Left: 1, Failed: 1}},
+		"gone, and back": {
+			[]volume.Volume{pv("a", pvmeta.StateOffered, volume.Healthy, drive("x", sound))}, []diskrecord.DiskRecord{record("Missing", "x")},
+			Model{Disks: 1},
+		},
+		"the record of a stripe": {records: []diskrecord.DiskRecord{record("Failed", "x", "y")}, want: Model{Disks: 2, Left: 2}},
+	} {
+		c.want.Model, c.want.Firmware = "M", "1"
+		if diff := cmp.Diff([]Model{c.want}, Summarise(c.volumes, c.records, now).Models); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}
+
+func TestOnlyDisksInServiceAreSlowOrWearingOut(t *testing.T) {
+	in := func(d time.Duration) pvmeta.Vitals { return pvmeta.Vitals{WearsOut: now.Add(d)} }
+	slowNow := pvmeta.Vitals{WearsOut: now.Add(-day), Faults: []pvmeta.Fault{{Code: SlowCode, Text: "t", Since: now}}}
+	s := Summarise([]volume.Volume{
+		pv("a", pvmeta.StateBound, volume.Healthy, drive("soon", in(89*day))),
+		pv("b", pvmeta.StateBound, volume.Healthy, drive("later", in(91*day))),
+		pv("c", pvmeta.StateBound, volume.Degraded, drive("slow", slowNow)),
+		pv("d", pvmeta.StateBound, volume.Degraded, drive("slow", slowNow)),
+		pv("e", volume.StateRetired, volume.Degraded, drive("retired", slowNow)),
+		pv("f", pvmeta.StateBound, volume.Healthy, drive("was slow", pvmeta.Vitals{Faults: []pvmeta.Fault{{Code: SlowCode, Until: now}}})),
+	}, nil, now)
+	slowDisk, soon := Place{Node: "n1", Disk: "slow", Model: "M", Volumes: []string{"c", "d"}}, Place{Node: "n1", Disk: "soon", Model: "M", Volumes: []string{"a"}}
+	if diff := cmp.Diff([]WearingDisk{{slowDisk, now.Add(-day)}, {soon, now.Add(89 * day)}}, s.WearingOut) + cmp.Diff([]SlowDisk{{slowDisk, now, "t"}}, s.Slow); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
