@@ -37,7 +37,7 @@ func TestAClassIsReadAsPeopleWriteIt(t *testing.T) {
 	}
 	want := map[string]*config.Class{"fast": {
 		Name: "fast", HostDir: "/mnt/fast", MountDir: "/disks", VolumeMode: corev1.PersistentVolumeFilesystem,
-		AccessMode: corev1.ReadWriteOnce, NamePattern: "*", ExistingData: config.Hold, RemoveAbsent: config.Approval,
+		AccessMode: corev1.ReadWriteOnce, NamePattern: "*", ExistingData: config.Hold, RemoveAbsent: config.Approval, DegradedDisks: config.Offer,
 	}}
 	for name, text := range map[string]string{
 		"plain":            fast,
