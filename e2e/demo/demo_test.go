@@ -105,10 +105,11 @@ func readAll(pattern, text string) (contents []string) {
 func TestDemoTellsItsStoryAndStaysUntilCtrlC(t *testing.T) {
 	r := makeDemo(t, "KEEP=1")
 	r.waitFor("Press Ctrl-C")
-	r.expectInOrder("Offered", "holds 33554432 bytes", "Bound", "Released", "finds 0 bytes", "safe to pull: 48Mi", "PullDisk", "Tainted(DiskFailed)", "is pulled", "96Mi")
+	r.expectInOrder("Offered", "holds 33554432 bytes", "Bound", "Released", "finds 0 bytes", "safe to pull: 48Mi", "PullDisk", "Tainted(DiskFailed)", "is pulled", "96Mi",
+		"StatefulSet node2/db", "db-1 is Ready", "safe to pull: 16Mi", "OUTCOME", "node2/data-db-1   Wiped")
 
 	hints := regexp.MustCompile(`(?s)export KUBECONFIG=.*list -o wide`).FindString(r.output())
-	if table := proc.Run(t, "sh", "-euc", hints); strings.Count(table, "local-pv-") != 3 {
+	if table := proc.Run(t, "sh", "-euc", hints); strings.Count(table, "\nnode1 ") != 3 {
 		t.Errorf("the printed commands show\n%s\nwant the recycled PV, the new one and the tainted one", table)
 	}
 	_ = r.end(r.ctrlC) // make reports the interrupt.
@@ -130,6 +131,8 @@ func TestDemoWithoutRootSaysWhatItLeftOut(t *testing.T) {
 	// The checkout may be closed to other users, so the demo gets a copy of what it needs.
 	dir := sandbox.Dir(t, "checkout")
 	scope.Must(t, os.WriteFile(filepath.Join(dir, "go.mod"), nil, 0o644))
+	const crd = "deploy/chart/files/diskrecords.yaml"
+	proc.Run(t, "install", "-D", filepath.Join(tools.Checkout(t), crd), filepath.Join(dir, crd))
 	plugin := tools.Build(t, "./cmd/kubectl-diskwarden", filepath.Join(dir, "kubectl-diskwarden"))
 	env := []string{"PATH=" + dir, "LAB_AGENT=" + filepath.Join(dir, "agent"), "LAB_PLUGIN=" + plugin}
 	proc.Run(t, "install", lab.AgentBinary(t), filepath.Join(dir, "agent"))

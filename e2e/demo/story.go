@@ -46,9 +46,40 @@ func (d *demo) withDisks() {
 	n.Until("the old disk is no longer listed", func() bool { return n.Object().Annotations["diskwarden.io/retired"] == "" })
 	d.list()
 
+	d.replaceUnderDatabase()
+
 	if noFaults != nil {
 		fmt.Printf("\nLeft out: a disk that fails (%v).\n", noFaults)
 	}
+}
+
+// replaceUnderDatabase has a node of its own, whose class leaves binding to the scheduler.
+func (d *demo) replaceUnderDatabase() {
+	d.step("On a second node, a StatefulSet runs three replicas under a disruption budget. A stand-in plays the kubelet.")
+	n := lab.NewNode(d.t, lab.WaitForFirstConsumer)
+	disks := map[string]*disk.Disk{}
+	for _, entry := range []string{"w", "x", "y", "z"} {
+		disks[entry] = n.Disk(entry, disk.Size(16*disk.MiB))
+	}
+	n.Start()
+	n.RunPods()
+	old := n.Database().WaitSettled()[1]
+	disks[old.Entry].Fill()
+	n.Until("the fourth disk is a spare", func() bool { return len(n.Offered()) == 1 })
+	d.list("--node", n.Name)
+
+	d.step("One command moves db-1 to the spare, wipes its old disk once, and says what to pull.")
+	d.kubectl("diskwarden", "replace", old.Name, "--yes")
+	if left := disks[old.Entry].Canaries(); left > 0 {
+		d.t.Fatalf("the old disk still holds %d bytes of the replica's data", left)
+	}
+
+	d.step("Each disk that has left service has a record, which outlives its node.")
+	n.Until("the record is delivered", func() bool {
+		waiting, _ := n.Metric("diskwarden_undelivered_records")
+		return waiting == 0
+	})
+	d.kubectl("diskwarden", "records")
 }
 
 // withMounts is what a user namespace allows. why says what is wrong with disks.
