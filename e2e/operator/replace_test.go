@@ -72,6 +72,12 @@ func (d *database) refuses(args string, texts ...string) string {
 	return said
 }
 
+func (d *database) waitHealthyReplicas(count string) {
+	d.Until("the budget counts "+count+" healthy pods", func() bool {
+		return d.Cluster.Kubectl(d.t, "get", "pdb/db", "-n", d.Name, "-o", "jsonpath={.status.currentHealthy}") == count
+	})
+}
+
 // expectMoved checks that db-1 alone has another volume, and the others their data.
 func (d *database) expectMoved() {
 	d.t.Helper()
@@ -94,14 +100,29 @@ func TestReplaceRefusesUntilItIsSafeAndThenWipesOnce(t *testing.T) {
 	spare := d.spare("spare")
 	d.PatchNode(`{"spec":{"taints":[{"key":"repair","effect":"NoSchedule"}]}}`)
 	d.refuses("", "no spare for db-1", "has the taint repair")
-	d.PatchNode(`{"spec":{"taints":null},"metadata":{"annotations":{"diskwarden.io/pause":"incident"}}}`)
+	d.PatchNode(`{"spec":{"taints":null,"unschedulable":true}}`)
+	d.refuses("", "no spare for db-1", "is cordoned")
+	d.PatchNode(`{"spec":{"unschedulable":false}}`)
+	// Under OnDelete a new template applies only to the next pod.
+	for spec, why := range map[string]string{
+		`{"nodeSelector":{"rack":"b"}}`: "node selector",
+		`{"affinity":{"podAntiAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":[
+			{"topologyKey":"kubernetes.io/hostname","labelSelector":{"matchLabels":{"app":"db"}}}]}}}`: "anti-affinity to db-0",
+	} {
+		template := func(spec string) {
+			d.Cluster.Kubectl(t, "patch", "sts/db", "-n", d.Name, "--type=merge", "-p",
+				`{"spec":{"updateStrategy":{"type":"OnDelete","rollingUpdate":null},"template":{"spec":`+spec+`}}}`)
+		}
+		template(spec)
+		d.refuses("", "no spare for db-1", why)
+		template(`{"nodeSelector":null,"affinity":null}`)
+	}
+	d.PatchNode(`{"metadata":{"annotations":{"diskwarden.io/pause":"incident"}}}`)
 	d.refuses("--force", "is paused (incident)")
 	d.PatchNode(`{"metadata":{"annotations":null}}`)
 
 	d.kubelet.SetReady("db-2", false)
-	d.Until("the budget knows", func() bool {
-		return d.Cluster.Kubectl(t, "get", "pdb/db", "-n", d.Name, "-o", "jsonpath={.status.currentHealthy}") == "2"
-	})
+	d.waitHealthyReplicas("2")
 	d.refuses("", "db-2 is not Ready")
 	if said := d.refuses("--force", "db-1 may not be evicted"); strings.Contains(said, "add --force") {
 		t.Error("--force is offered against a budget")
@@ -157,6 +178,26 @@ func TestReplaceCarriesOnWhereverItIsKilled(t *testing.T) {
 	expectCanaries(t, d.disks[1].Disk, 0)
 	if wipes, deletions := wipeCount(d.Node), through.Count(proxy.On(http.MethodDelete, "/pods/")); wipes != 1 || deletions != 0 {
 		t.Errorf("%d wipes and %d deletions of pods, want 1 and 0", wipes, deletions)
+	}
+}
+
+func TestReplaceLosesNoClaimToABudgetThatClosesAtTheLastMoment(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
+	d.spare("s0")
+	d.spare("s1")
+	before, through := d.fingerprint(), proxy.Start(t, d.Cluster.Config)
+	eviction := through.Hold(lab.MoveWrites()[1])
+	first := newShell(t, through.Config()).start("kubectl diskwarden replace --yes --patience=1s " + d.pvs[1].Name)
+	eviction.Wait()
+	d.sh.refused("replace --yes "+d.pvs[0].Name, "db-1 is being moved")
+
+	d.kubelet.SetReady("db-2", false)
+	d.waitHealthyReplicas("2")
+	eviction.Release()
+	first.fails("is not moved", "may not be evicted")
+	if after := d.fingerprint(); after != before {
+		t.Errorf("the refusal changed %s to %s", before, after)
 	}
 }
 
