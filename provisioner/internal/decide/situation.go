@@ -263,7 +263,7 @@ func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
 	case usage.Unconfirmed:
 		return cleaner.Whole, true
 	case usage.Clean, usage.Unverified:
-		return cleaner.Sample, s.PV == nil || len(s.shown) > 0 || state == usage.Clean && !s.Sampled
+		return cleaner.Sample, s.PV == nil || len(s.shown) > 0 || !s.Sampled && (state == usage.Clean || s.adoption == "")
 	default:
 		return cleaner.Sample, state == usage.Unchecked
 	}

@@ -3,8 +3,6 @@ package reconcile_test
 import (
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -70,10 +68,15 @@ func (j *judge) etcdRestored(s etcdSnapshot) {
 			again.lawful = old.lawful && !j.replayed[p.UID] || d.forgotten
 			j.orders[p.Spec.Local.Path] = &again
 		}
-		if approves(p, pvmeta.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || bindable(p) && d.forgotten {
+		if approves(p, pvmeta.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || bindable(p) && d.forgotten && !provenClean(p) {
 			d.accepted = true
 		}
 	}
+}
+
+// provenClean holds for a PV of the agent's own making that it offers as clean.
+func provenClean(p *pv) bool {
+	return pvmeta.StateOf(p) == pvmeta.StateOffered && p.Annotations[pvmeta.AnnAdopted] == ""
 }
 
 func (j *judge) copyMade(p *pv) {
@@ -108,5 +111,5 @@ func (j *judge) endsTenancy(p *pv) bool {
 // reservedForOwner holds for a PV that only a claim of its data's own name can bind.
 func (j *judge) reservedForOwner(p *pv) bool {
 	ref := p.Spec.ClaimRef
-	return ref != nil && p.Status.Phase != corev1.VolumeFailed && slices.ContainsFunc(j.node.diskOfPV(p).owners, func(owner claimUID) bool { return j.claimNames[owner] == ref.Name })
+	return ref != nil && slices.ContainsFunc(j.node.diskOfPV(p).owners, func(owner claimUID) bool { return j.claimNames[owner] == ref.Name })
 }
