@@ -647,11 +647,13 @@ spec:
     - message: the agent's token names no node; only the token of a pod may be used
       reason: Forbidden
       expression: variables.node != ''
+    # A PV that has lost provisioned-by may get it back, if it still has the node's label.
     - message: an agent may write only the local PVs of its own node
       reason: Forbidden
       expression: >-
         [oldObject, object].all(pv, pv == null || has(pv.spec.local) &&
           [string(pv.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue(''))].all(by,
+            by == '' && variables.updating && pv != object && 'diskwarden.io/node' in pv.metadata.?labels.orValue({}) ||
             by == variables.owner || by.startsWith(variables.owner) &&
             by.substring(size(variables.owner)).matches('^-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$')) &&
           pv.metadata.?annotations[?'diskwarden.io/node-name'].orValue(variables.node) == variables.node &&

@@ -42,11 +42,12 @@ type Cluster struct {
 	Kubeconfig string // File that holds Config.
 	Port       int    // The API server's, on 127.0.0.1.
 
-	dir        string
-	ca         *credential
-	apiCommand []string
-	api        *proc.Process
-	servers    map[tools.Tool]*proc.Process
+	dir                    string
+	ca                     *credential
+	etcdClients, etcdPeers string
+	apiCommand             []string
+	api                    *proc.Process
+	servers                map[tools.Tool]*proc.Process
 }
 
 // Start starts a control plane that lives until t ends. RBAC, the Node
@@ -59,17 +60,14 @@ func Start(t scope.T, apiServerFlags ...string) *Cluster {
 	c.Client = Connect(t, c.Config)
 	c.Kubeconfig = WriteKubeconfig(t, c.Config)
 
-	etcd := fmt.Sprintf("http://127.0.0.1:%d", proc.Port(t))
-	peer := fmt.Sprintf("http://127.0.0.1:%d", proc.Port(t))
-	c.run(t, tools.Etcd, "--data-dir="+filepath.Join(c.dir, "etcd"),
-		"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd,
-		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
+	c.etcdClients, c.etcdPeers = fmt.Sprintf("http://127.0.0.1:%d", proc.Port(t)), fmt.Sprintf("http://127.0.0.1:%d", proc.Port(t))
+	c.startEtcd(t)
 
 	serving := c.ca.server(t)
 	caFile := c.write(t, "ca.crt", c.ca.certPEM)
 	tokenKey := c.write(t, "tokens.key", newAuthority(t).keyPEM)
 	c.apiCommand = append([]string{
-		"--etcd-servers=" + etcd,
+		"--etcd-servers=" + c.etcdClients,
 		"--bind-address=127.0.0.1", fmt.Sprintf("--secure-port=%d", c.Port),
 		"--advertise-address=" + ServiceIP, "--service-cluster-ip-range=" + serviceRange, "--endpoint-reconciler-type=none",
 		"--tls-cert-file=" + c.write(t, "serving.crt", serving.certPEM),
@@ -85,17 +83,30 @@ func Start(t scope.T, apiServerFlags ...string) *Cluster {
 	}, apiServerFlags...)
 	t.Cleanup(c.StopAPIServer)
 	c.StartAPIServer(t)
+	c.startControllers(t)
+	return c
+}
 
+func (c *Cluster) etcdDir() string { return filepath.Join(c.dir, "etcd") }
+
+func (c *Cluster) startEtcd(t scope.T) {
+	t.Helper()
+	c.run(t, tools.Etcd, "--data-dir="+c.etcdDir(),
+		"--listen-client-urls="+c.etcdClients, "--advertise-client-urls="+c.etcdClients,
+		"--listen-peer-urls="+c.etcdPeers, "--initial-advertise-peer-urls="+c.etcdPeers, "--initial-cluster=default="+c.etcdPeers)
+}
+
+func (c *Cluster) startControllers(t scope.T) {
+	t.Helper()
 	client := []string{"--kubeconfig=" + c.Kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--kube-api-burst=1000"}
 	c.run(t, tools.Scheduler, client...)
 	c.run(t, tools.ControllerManager, append(client,
-		"--controllers="+strings.Join(controllers, ","), "--root-ca-file="+caFile, "--pvclaimbinder-sync-period=1s",
+		"--controllers="+strings.Join(controllers, ","), "--root-ca-file="+filepath.Join(c.dir, "ca.crt"), "--pvclaimbinder-sync-period=1s",
 		"--flex-volume-plugin-dir="+filepath.Join(c.dir, "flex"))...)
 	c.await(t, "the controller manager works", func() bool {
 		_, err := c.Client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(t.Context(), "default", metav1.GetOptions{})
 		return err == nil
 	})
-	return c
 }
 
 // StopAPIServer kills the API server. Stored objects stay. Use it only on a

@@ -8,6 +8,7 @@ type Tool string
 // The tools.
 const (
 	Etcd              Tool = "etcd"
+	Etcdctl           Tool = "etcdctl"
 	APIServer         Tool = "kube-apiserver"
 	ControllerManager Tool = "kube-controller-manager"
 	Scheduler         Tool = "kube-scheduler"
@@ -49,6 +50,7 @@ func catalog() map[Tool]pin {
 	}
 	prometheus := github("prometheus/prometheus", prometheusVersion, "prometheus",
 		"prometheus-"+prometheusVersion+"."+platform, "sha256sums.txt")
+	etcd := github("etcd-io/etcd", etcdVersion, "etcd", "etcd-v"+etcdVersion+"-"+platform, "SHA256SUMS")
 	promtool := prometheus
 	promtool.conda, promtool.debian = "", []string{"promtool", "prometheus"}
 	linter := github("golangci/golangci-lint", linterVersion, "golangci-lint",
@@ -57,7 +59,8 @@ func catalog() map[Tool]pin {
 	const helm = "https://get.helm.sh/helm-v" + helmVersion + "-" + platform + ".tar.gz"
 
 	return map[Tool]pin{
-		Etcd:              github("etcd-io/etcd", etcdVersion, "etcd", "etcd-v"+etcdVersion+"-"+platform, "SHA256SUMS"),
+		Etcd:              etcd,
+		Etcdctl:           etcd,
 		APIServer:         kubernetes(APIServer, "kubernetes-server"),
 		ControllerManager: kubernetes(ControllerManager, "kubernetes-server"),
 		Scheduler:         kubernetes(Scheduler, "kubernetes-server"),

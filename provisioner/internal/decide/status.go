@@ -140,6 +140,8 @@ func (s *situation) whyHeld() string {
 		return "a wipe was stopped part-way"
 	case !u.HoldsData():
 		return "it is not yet proven clean"
+	case s.Record.Tenant.Name != "":
+		return "it was used by the claim " + s.Record.Tenant.Name + " and has not been wiped since"
 	case s.disputed():
 		return "it may hold data, and the PV " + s.currentDispute().Reason.Explain()
 	case s.whyNotExistingData() != "":

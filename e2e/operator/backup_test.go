@@ -1,0 +1,104 @@
+package operator
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/e2e/internal/cluster"
+	"github.com/diskwarden/diskwarden/e2e/internal/disk"
+	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+)
+
+// followBackupGuide types the commands under a heading of docs/backup.md, and
+// gives all that they printed.
+func (s *shell) followBackupGuide(heading string) (said string) {
+	s.t.Helper()
+	for _, line := range commands(s.t, "docs/backup.md", heading) {
+		j := s.atTerminal(line)
+		if j.says(question) {
+			j.answer("yes")
+		}
+		said += j.succeeds()
+	}
+	return said
+}
+
+// One snapshot catches a volume at each point of its life. Each then goes to a
+// later tenant, whose data must be neither offered nor wiped after the restore.
+func TestRestoreOfEtcdByTheGuide(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t)
+	n := lab.NewNode(t, lab.On(c), lab.Direct)
+	disks, old := map[string]*disk.Disk{}, map[string]*lab.PV{}
+	for _, entry := range []string{"offered", "retained", "released", "bound", "steady"} {
+		disks[entry] = n.Disk(entry)
+	}
+	n.Start()
+	for entry := range disks {
+		old[entry] = n.WaitOffered(entry)
+	}
+	use := func(entry string, pv *lab.PV, name string) *lab.Claim {
+		claim := pv.Bind(lab.Named(name))
+		disks[entry].Fill()
+		pv.WaitStatus("Bound")
+		return claim
+	}
+	old["retained"].SetPolicy(corev1.PersistentVolumeReclaimRetain)
+	first, second, steady := use("released", old["released"], "first"), use("bound", old["bound"], "second"), use("steady", old["steady"], "steady")
+	n.Stop()
+	first.Release()
+	old["released"].WaitPhase(corev1.VolumeReleased)
+	snapshot := c.Snapshot(t)
+
+	n.Start()
+	second.Release()
+	for entry, pv := range map[string]*lab.PV{
+		"offered": old["offered"], "retained": old["retained"], "released": old["released"].WaitRecycled(), "bound": old["bound"].WaitRecycled(),
+	} {
+		use(entry, pv, "later-"+entry)
+	}
+	c.Restore(t, snapshot)
+
+	old["offered"].WaitTaint("HoldsData")
+	old["retained"].WaitTaint("HoldsData")
+	old["released"].WaitStatus("Its data is that of the claim " + n.Name + "/later-released")
+	second.WaitEvent("Warning HistoryDisputed")
+	sh := shellFor(t, n, nil)
+	said := sh.followBackupGuide("1. See what is held")
+	for _, entry := range []string{"offered", "retained", "released", "bound"} {
+		if !strings.Contains(said, old[entry].Name) {
+			t.Errorf("the guide does not lead to the volume %s", entry)
+		}
+	}
+	second.Release()
+	old["bound"].WaitStatus("its release is no order to wipe")
+
+	// The restore changed nothing for this one, and the agent hears of its release.
+	steady.Release()
+	old["steady"].WaitRecycled()
+	for entry, d := range disks {
+		if intact := d.Canaries() == d.Size(); intact == (entry == "steady") {
+			t.Fatalf("%s has %d bytes of its tenant", entry, d.Canaries())
+		}
+	}
+
+	sh.set("NAMESPACE", n.Name)
+	for _, entry := range []string{"offered", "released"} {
+		sh.set("PV", old[entry].Name)
+		sh.set("CLAIM", "later-"+entry)
+		sh.followBackupGuide("2. Give the data back")
+		old[entry].WaitStatus("Reserved with its data")
+		if got := n.Claim(lab.Named("later-" + entry)).WaitBound(); got.UID != old[entry].UID || disks[entry].Canaries() != disks[entry].Size() {
+			t.Errorf("the claim of %s got %s, with %d bytes of its data", entry, got.Name, disks[entry].Canaries())
+		}
+	}
+	for _, entry := range []string{"retained", "bound"} {
+		sh.set("PV", old[entry].Name)
+		sh.followBackupGuide("3. Or erase it")
+		if n.WaitOffered(entry); disks[entry].Canaries() > 0 {
+			t.Errorf("%s is offered with data", entry)
+		}
+	}
+}
