@@ -149,6 +149,17 @@ func TestHandMadePVKeepsItsVolume(t *testing.T) {
 		staysHeld(n, "a", d)
 	})
 
+	t.Run("made to take a volume over from ours", func(t *testing.T) {
+		n := newNode(t)
+		n.Disk("a")
+		n.Start()
+		ours := n.WaitOffered("a")
+		pv := handMade(n, n.Path("a"))
+		ours.Delete()
+		n.WaitLog("the PV " + pv.Name + ", which diskwarden did not make")
+		wantEqual(t, "the number of PVs", len(n.PVs()), 1)
+	})
+
 	t.Run("made for the device of a held volume", func(t *testing.T) {
 		n := newNode(t)
 		d := n.Disk("a")
@@ -157,7 +168,8 @@ func TestHandMadePVKeepsItsVolume(t *testing.T) {
 		ours := n.WaitTainted("a", "HoldsData")
 		pv := handMade(n, d.Device())
 		ours.Approve(lab.Wipe)
-		ours.WaitEvent("the PV " + pv.Name + ", which diskwarden did not make")
+		ours.WaitEvent("was refused")
+		ours.WaitStatus("the PV " + pv.Name + ", which diskwarden did not make")
 		keepsData(n, ours, d)
 	})
 }

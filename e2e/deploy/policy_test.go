@@ -161,6 +161,9 @@ func TestAgentWritesOnlyItsOwnVolumes(t *testing.T) {
 	reserved := admin.store("reserved", claimed("team", "data", ""))
 	displaced := admin.store("displaced", tainted, annotated(saved, reservation))
 	unconfigured := admin.store("unconfigured", func(pv *corev1.PersistentVolume) { pv.Spec.StorageClassName = "removed" })
+	disowned := without("pv.kubernetes.io/provisioned-by")
+	stripped := admin.store("stripped", disowned, func(pv *corev1.PersistentVolume) { pv.Labels["diskwarden.io/node"] = r.Name })
+	handMade := admin.store("hand-made", disowned, func(pv *corev1.PersistentVolume) { pv.Labels = nil })
 	owner := func(suffix string) edit {
 		return annotated("pv.kubernetes.io/provisioned-by", "local-volume-provisioner-"+r.Name+suffix)
 	}
@@ -185,6 +188,11 @@ func TestAgentWritesOnlyItsOwnVolumes(t *testing.T) {
 		{"create with another node's name", own, agent.creates(annotated("diskwarden.io/node-name", "elsewhere"))},
 		{"create with another node's label", own, agent.creates(func(pv *corev1.PersistentVolume) { pv.Labels["diskwarden.io/node"] = "elsewhere" })},
 		{"take over another node's", own, stranger.updates(free, as("elsewhere"))},
+		{"put provisioned-by back", allowed, agent.updates(stripped, as(r.Name))},
+		{"leave provisioned-by off", own, agent.updates(stripped, annotated("diskwarden.io/status", "x"))},
+		{"take provisioned-by off", own, agent.updates(free, disowned)},
+		{"take over a hand-made PV", own, agent.updates(handMade, as(r.Name))},
+		{"take over another node's that lost provisioned-by", own, stranger.updates(stripped, as("elsewhere"))},
 		{"give away its own", own, agent.updates(free, as("elsewhere"))},
 		{"delete another node's", own, stranger.deletes(free)},
 		{"create a hostPath", own, agent.creates(func(pv *corev1.PersistentVolume) {

@@ -91,7 +91,7 @@ func (s *situation) obstacle() string {
 	case s.outranked():
 		return "it overlaps " + s.outrankedBy.String()
 	case s.foreign():
-		return "the PV " + s.Neighbours.Foreign + ", which diskwarden did not make, leads to the same volume (delete one of the two)"
+		return "the PV " + s.Neighbours.Foreign[0] + ", which diskwarden did not make, leads to the same volume (delete one of the two)"
 	case s.protected.exists():
 		return "it overlaps " + s.protected.String()
 	case s.intent == nil && slices.Contains(s.Reverted.Keys, pvmeta.AnnWiping):

@@ -95,7 +95,7 @@ func overlapping(facts ...fact) fact {
 	}
 }
 
-func foreign(o *Observation) { o.Neighbours.Foreign = "by-hand" }
+func foreign(o *Observation) { o.Neighbours.Foreign = []string{"by-hand"} }
 
 func unsearched(o *Observation) { o.Search.Done = false }
 
@@ -249,7 +249,7 @@ var withoutPVCases = []rowCase{
 	when("a hand-made PV names its path", stranger, foreign, existingData(config.Wipe)).then("someone else's PV has it", Keep).saying("by-hand"),
 	when("new, and nobody has searched", stranger, unsearched).then("others' PVs not searched", Keep),
 	when("its PV vanished, and nobody has searched", noPV, unsearched, func(o *Observation) { o.Record.Usage = used }).then("others' PVs not searched", Keep),
-	when("recycled, which takes no search", noPV, unsearched, checkedAs(true)).then("new volume", Publish),
+	when("its offered PV was deleted, and nobody has searched", noPV, unsearched).then("others' PVs not searched", Keep),
 	when("the Node was renamed", func(o *Observation) { o.PV = nil }).then("its PV is another Node's", Keep).saying("its PV pv still exists"),
 	when("full state directory", noPV, func(o *Observation) { o.LedgerFault = "no space" }).then("ledger cannot be written", Keep).saying("no space"),
 	when("upstream's Job runs", noPV, func(o *Observation) { o.CleanupJob = "j" }).then("cleanup Job unfinished", Keep),

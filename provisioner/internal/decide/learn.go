@@ -41,7 +41,7 @@ func (s *situation) noteClaims() {
 	switch s.binding {
 	case pvmeta.Bound:
 		s.note(usage.Claimed)
-		r.Retired, r.PV.Stage = nil, ledger.Live
+		r.PV.Stage = ledger.Live
 	case pvmeta.Released:
 		s.note(usage.WasClaimed)
 	case pvmeta.Unbound:
@@ -53,6 +53,9 @@ func (s *situation) noteClaims() {
 		}
 		if s.settleDispute(); !s.disputed() {
 			r.Tenant = ledger.Tenant{UID: claim, Name: s.claimName()}
+		}
+		if s.bound() && !s.disputed() {
+			r.Retired = nil
 		}
 		r.PV.Claimed, r.PV.ReservedFor = true, ""
 	} else if len(s.shown) > 0 || s.behind() {
@@ -90,12 +93,16 @@ func (s *situation) noteUnseenClaims() {
 // agent has seen every version of it since the one in the ledger.
 func (s *situation) noteVersion() {
 	link, version, run := &s.Record.PV, s.PV.ResourceVersion, s.Run
+	lagging := run.To == "" || pvmeta.Before(run.To, version)
 	switch {
 	case link.Version == version:
 	case link.Version == "" && !s.Record.Usage.Clean(): // there is no proof to lose
-	case pvmeta.Before(version, link.Version), !run.Covers(link.Version), run.To == "" && !s.labelled():
+		if !s.labelled() {
+			return
+		}
+	case pvmeta.Before(version, link.Version), !run.Covers(link.Version), lagging && !s.labelled():
 		s.note(usage.Unwatched)
-	case run.To == "" || pvmeta.Before(run.To, version):
+	case lagging:
 		return // the watch has yet to bring the versions in between
 	}
 	link.AvailableSince, link.Version = s.availableSince(), version
@@ -118,7 +125,7 @@ func (s *situation) noteVolume() {
 // when it was set.
 func (s *situation) noteOtherUsers() {
 	r := &s.Record
-	if r.Foreign = s.Neighbours.Foreign; r.Foreign != "" && !s.bound() {
+	if r.Foreign = s.Neighbours.Foreign; len(r.Foreign) > 0 && !s.bound() {
 		s.note(usage.Exposed)
 	}
 	if s.binding == pvmeta.Unbound && (s.inUse() || s.shown.Has(pvmeta.InUse)) {
@@ -167,8 +174,8 @@ func (s *situation) noteAcceptance() {
 	// Whatever the two witnesses say, a claim may have its own data back.
 	case reservation != "" && reservation == r.Tenant.Name, s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
 		s.note(usage.Accept)
-		if r.PV.ReservedFor = reservation; !s.contradicted && s.recorded() {
-			r.Generation = s.stored.Generation // the PV stays as it is, so it need not hear of this
+		if r.PV.ReservedFor = reservation; reservation == "" && !s.contradicted && s.recorded() {
+			r.Generation = s.stored.Generation // it is open to all, in this generation as in the last
 		}
 	case r.Usage.NeverOffered() && s.existingData() == config.Publish:
 		s.note(usage.Accept)

@@ -38,7 +38,7 @@ type Observation struct {
 	Reverted Reverted
 	// OlderNode says that the PV dates from an earlier Node object.
 	OlderNode bool
-	// Claim is read only for a Released PV.
+	// Claim is read only for a PV that is Released or disputed, or has a new claim.
 	Claim Claim
 	// Class is nil if the configuration no longer covers the PV.
 	Class  *config.Class
@@ -70,12 +70,13 @@ type Reverted struct {
 
 // Search is the state of the search for PVs that others made on this node.
 type Search struct {
-	// Done says that one has ended that began after this path asked for it.
+	// Done says that one has ended that began after this path asked for it, or
+	// that none is needed, as the agent has just wiped and removed its last PV.
 	Done  bool
 	Error string
 }
 
-// Claim is what a live read says of the PVC that a Released PV names.
+// Claim is what a live read says of the PVC that a PV names.
 type Claim int
 
 // The answers.
@@ -84,7 +85,7 @@ const (
 	ClaimGone Claim = iota
 	// ClaimAsks is a new PVC of the same name that wants this PV by volumeName.
 	ClaimAsks
-	// ClaimHolds is the very PVC of the claimRef: the phase is out of date.
+	// ClaimHolds is the very PVC of the claimRef, whatever the PV's phase says.
 	ClaimHolds
 )
 

@@ -14,8 +14,8 @@ import (
 type Neighbours struct {
 	// PVs are the agent's other PVs that overlap the volume.
 	PVs []*corev1.PersistentVolume
-	// Foreign names a PV that someone else made, and whose path leads there.
-	Foreign string
+	// Foreign names the PVs that someone else made, and whose path leads there.
+	Foreign []string
 	// Records and Entries overlap a volume that has no PV. Entries has its own too.
 	Records []ledger.Record
 	Entries []Entry
@@ -102,8 +102,8 @@ func betterRight(o Observation) rival {
 
 // protectedData finds an overlapping PV whose data a wipe would destroy.
 func protectedData(n Neighbours) rival {
-	if n.Foreign != "" {
-		return rival{rivalPV, n.Foreign}
+	if len(n.Foreign) > 0 {
+		return rival{rivalPV, n.Foreign[0]}
 	}
 	for _, pv := range n.PVs {
 		binding := pvmeta.BindingOf(pv)

@@ -104,7 +104,7 @@ func (s *situation) unseen() bool        { return !s.here() || s.Class == nil }
 func (s *situation) unconfigured() bool  { return s.Class == nil }
 func (s *situation) retired() bool       { return s.Record.Retired != nil }
 func (s *situation) outranked() bool     { return s.outrankedBy.exists() }
-func (s *situation) foreign() bool       { return s.Neighbours.Foreign != "" }
+func (s *situation) foreign() bool       { return len(s.Neighbours.Foreign) > 0 }
 func (s *situation) jobUnfinished() bool { return s.CleanupJob != "" }
 func (s *situation) unprobed() bool      { return s.here() && !s.Verdict.Probed }
 func (s *situation) failed() bool        { return s.here() && s.Verdict.State == health.Failed }
@@ -116,12 +116,7 @@ func (s *situation) disowned() bool { return s.Record.PV.UID != "" }
 
 func (s *situation) inUse() bool { return s.here() && (len(s.Volume.Holders) > 0 || s.Content.Busy) }
 
-// newAndUnsearched spares the search only where one PV follows another that
-// the agent has just wiped and removed.
-func (s *situation) newAndUnsearched() bool {
-	u := s.stored.Usage
-	return !s.Search.Done && (!u.Clean() || u.NeverOffered()) && s.stored.PV.Stage != ledger.Creating
-}
+func (s *situation) unsearched() bool { return !s.Search.Done }
 
 // wipeUnsearched holds before each wipe that is not an ordinary release's.
 func (s *situation) wipeUnsearched() bool {

@@ -50,7 +50,7 @@ func leaveToRival(s *situation) Decision {
 }
 
 func leaveToForeign(s *situation) Decision {
-	return idle(s).saying("", "Not offered: the PV %s, which diskwarden did not make, leads to it; delete that PV to have the volume managed.", s.Neighbours.Foreign)
+	return idle(s).saying("", "Not offered: the PV %s, which diskwarden did not make, leads to it; delete that PV to have the volume managed.", s.Neighbours.Foreign[0])
 }
 
 func search(s *situation) Decision {

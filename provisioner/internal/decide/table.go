@@ -22,7 +22,7 @@ var withoutPV = []row{
 	{"its PV is another Node's", (*situation).disowned, awaitDisowned},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
 	{"cleanup Job unfinished", (*situation).jobUnfinished, awaitJob},
-	{"others' PVs not searched", (*situation).newAndUnsearched, search},
+	{"others' PVs not searched", (*situation).unsearched, search},
 	{"not probed yet", (*situation).unprobed, idle},
 	{"contents unknown", (*situation).needsSample, inspect},
 	{"new volume", always, publish},

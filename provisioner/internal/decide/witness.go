@@ -60,6 +60,8 @@ func (s *situation) createdByLedger() bool {
 // guardsRetired holds for the PV that uninstall makes for a retired volume.
 func (s *situation) guardsRetired() bool { return s.retired() && s.shown.Has(pvmeta.RetiredDisk) }
 
+func (s *situation) hasLineage() bool { return s.PV.Annotations[pvmeta.AnnLineage] != "" }
+
 func (s *situation) copied() bool { return s.lineage.UID != "" && s.lineage.UID != s.PV.UID }
 
 // behind says that the PV has not heard of the volume's latest generation. It
@@ -91,7 +93,7 @@ func (s *situation) disputeWithOwnPV() pvmeta.DisputeReason {
 		return pvmeta.Copied
 	case s.lineage.Generation > known.Generation:
 		return pvmeta.Unrecorded
-	case newClaim && s.behind() && !known.Usage.Clean():
+	case newClaim && s.behind() && !known.Usage.Clean() && !known.Usage.Is(usage.Unconfirmed):
 		return pvmeta.Rewound
 	case newClaim && s.claim() == known.Tenant.UID:
 		return pvmeta.Rewound // the ledger saw this claim leave
@@ -99,11 +101,16 @@ func (s *situation) disputeWithOwnPV() pvmeta.DisputeReason {
 		return pvmeta.Rewound // the ledger saw its wipe begin
 	case s.claimedOverTaint() && (newClaim || known.PV.Dispute.Reason == ""), newClaim && !known.PV.Claimed && !known.Usage.Bindable():
 		return pvmeta.ClaimedWhileTainted
+	// A record from before generations were counted does not name its claim.
+	case newClaim && known.Generation > 0 && (known.Usage.HoldsData() || known.Usage.Is(usage.Accepted)):
+		return pvmeta.ClaimReplaced
 	case s.binding != pvmeta.Unbound || !known.Usage.Bindable() || s.intent != nil:
+		return ""
+	case known.PV.ReservedFor != "" && known.PV.ReservedFor == pvmeta.ReservedFor(s.PV):
 		return ""
 	case s.behind() && (known.Usage.Is(usage.Accepted) || pvmeta.ShowsData(s.PV)):
 		return pvmeta.Rewound
-	case s.PV.Annotations[pvmeta.AnnLineage] == "" && s.shown.Has(pvmeta.HoldsData):
+	case !s.hasLineage() && s.shown.Has(pvmeta.HoldsData):
 		return pvmeta.Unrecorded // with no generations to compare, the taint is believed
 	default:
 		return ""
@@ -125,6 +132,8 @@ func (s *situation) disputeWithStranger() pvmeta.DisputeReason {
 	// What is left with a record is upstream's, made while diskwarden was away.
 	case s.recorded() && claimed && (s.claim() == known.Tenant.UID || s.released() && s.phaseIsAsOldAsPV()):
 		return pvmeta.Copied
+	case claimed && known.Tenant.Name != "":
+		return pvmeta.ClaimReplaced
 	default:
 		return ""
 	}
@@ -139,7 +148,9 @@ func (s *situation) phaseIsAsOldAsPV() bool {
 // volume. It never makes the volume look cleaner than the ledger has it.
 func (s *situation) believeStranger() {
 	r := &s.Record
-	r.Wipe, r.PV.AvailableSince, r.PV.Version = ledger.Wipe{}, s.availableSince(), s.PV.ResourceVersion
+	if r.Wipe, r.PV.AvailableSince = (ledger.Wipe{}), s.availableSince(); s.labelled() {
+		r.PV.Version = s.PV.ResourceVersion
+	}
 	switch {
 	case s.guardsRetired():
 	case (s.intent != nil || s.PV.Annotations[pvmeta.AnnPartlyWiped] != "") && !s.recorded():
@@ -170,6 +181,10 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 		}
 	}
 	r.PV.Dispute, r.PV.Claimed = dispute, false
+	// A PV that knows more than the ledger may have had other tenants.
+	if wentOn := s.lineage.Generation > s.stored.Generation || reason == pvmeta.Unrecorded && s.hasLineage(); wentOn && s.claim() != tenant.UID {
+		r.Tenant.Name = ""
+	}
 	if s.note(usage.Contradicted); pvmeta.ShowsData(s.PV) {
 		s.note(usage.WasClaimed)
 	}
@@ -178,10 +193,14 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 }
 
 // settleDispute ends a dispute once the volume is known to be clean, or the
-// binder has confirmed a claim that may have its data.
+// claim itself confirms that it has the PV. The phase alone does not, as a
+// manifest that is applied over a PV leaves that as it was.
 func (s *situation) settleDispute() {
 	dispute := &s.Record.PV.Dispute
-	confirmed := s.PV.Status.Phase == corev1.VolumeBound && s.claim() != "" && s.claim() != dispute.StaleClaim
+	confirmed := s.PV.Status.Phase == corev1.VolumeBound && s.Claim == ClaimHolds && s.claim() != dispute.StaleClaim
+	if s.bound() && s.claim() == dispute.StaleClaim {
+		s.Record.Tenant.Name = "" // its pod may write over what the later claim left
+	}
 	if confirmed || s.Record.Usage.Clean() {
 		*dispute = pvmeta.Dispute{}
 	}
@@ -208,7 +227,7 @@ func (s *situation) outdatedApprovals() bool {
 	case s.released() && !s.retained() && !s.disputed():
 		return false
 	default:
-		return s.retained() && pvmeta.StateOf(s.PV).Unclaimed() || s.recorded() && s.stored.PV.UID == s.PV.UID && s.PV.Annotations[pvmeta.AnnLineage] != "" && s.lineage.Generation != s.Record.Generation
+		return s.retained() && pvmeta.StateOf(s.PV).Unclaimed() || s.recorded() && s.stored.PV.UID == s.PV.UID && s.hasLineage() && s.lineage.Generation != s.Record.Generation
 	}
 }
 
@@ -223,10 +242,10 @@ func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
 	if s.keepsRecord() && s.LedgerFault == "" {
 		lineage.Generation = record.Generation
 		// A new PV is left to the binder, and gets its UID with the next write.
-		if isNew := s.lineage.UID == "" && s.PV.Annotations[pvmeta.AnnLineage] != "" && s.binding == pvmeta.Unbound && s.announceIn() > 0; !isNew {
+		if isNew := s.lineage.UID == "" && s.hasLineage() && s.binding == pvmeta.Unbound && s.announceIn() > 0; !isNew {
 			lineage.UID = s.PV.UID
 		}
-	} else if lineage == (pvmeta.Lineage{}) && s.PV.Annotations[pvmeta.AnnLineage] == "" {
+	} else if lineage == (pvmeta.Lineage{}) && !s.hasLineage() {
 		return nil
 	}
 	return &lineage

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -205,4 +206,16 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%s became %s", encode(record), encode(again))
 		}
 	})
+}
+
+func TestOnlyADisputedRecordKeepsAnOlderReleaseFromStarting(t *testing.T) {
+	record := Record{Usage: usage.New(), Generation: 3}
+	if text := encode(record); !bytes.Contains(text, []byte(`"format": 1`)) {
+		t.Errorf("an ordinary record is written as %s", text)
+	}
+	record.PV.Dispute.Reason = pvmeta.Copied
+	text := encode(record)
+	if read, err := decode[Record](text); err != nil || !read.Equal(record) || !bytes.Contains(text, []byte(`"format": 2`)) {
+		t.Errorf("a disputed record is written as %s, and read as %+v, %v", text, read, err)
+	}
 }

@@ -112,8 +112,8 @@ type Record struct {
 	Proven bool `json:"proven,omitempty"`
 	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
 	NewestPV int64 `json:"newestPV,omitempty"`
-	// Foreign names a PV that someone else made for the volume.
-	Foreign string `json:"foreign,omitempty"`
+	// Foreign names the PVs that someone else made for the volume.
+	Foreign []string `json:"foreign,omitempty"`
 	Cordon
 	// Root is a filesystem's root directory as the admin set it up.
 	Root    cleaner.RootState `json:"root,omitzero"`

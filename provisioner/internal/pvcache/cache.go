@@ -159,15 +159,18 @@ func (c *Cache) Ask(name string, read func() (*corev1.PersistentVolume, error)) 
 	return now, nil
 }
 
-// Labelled tells that the agent's own write took pv from one version, which
-// the watch could not see, straight to another.
-func (c *Cache) Labelled(uid types.UID, from, to string) {
+// WroteUnwatched tells that the agent's own write took a PV from one version,
+// which the watch could not see, straight to another.
+func (c *Cache) WroteUnwatched(uid types.UID, from, to string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if run, ok := c.runs[uid]; !ok {
-		c.runs[uid] = pvmeta.Run{From: from, To: to}
-	} else if run.From == to {
+	switch run := c.runs[uid]; {
+	case run.From == to: // the watch has brought the result already
 		c.runs[uid] = pvmeta.Run{From: from, To: run.To}
+	case run.To == from:
+		c.runs[uid] = pvmeta.Run{From: run.From, To: to}
+	default:
+		c.runs[uid] = pvmeta.Run{From: from, To: to}
 	}
 }
 

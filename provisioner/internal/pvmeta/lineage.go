@@ -58,6 +58,9 @@ const (
 	Rewound DisputeReason = "Rewound"
 	// Unrecorded is a PV that has been through things that the ledger lacks.
 	Unrecorded DisputeReason = "Unrecorded"
+	// ClaimReplaced is a PV whose claimRef names a claim that was never seen to
+	// have it, over the data of another.
+	ClaimReplaced DisputeReason = "ClaimReplaced"
 	// ClaimedWhileTainted is a PV whose taint was replaced with a claimRef.
 	ClaimedWhileTainted DisputeReason = "ClaimedWhileTainted"
 )
@@ -71,6 +74,8 @@ func (r DisputeReason) Explain() string {
 		return "had already ended and has come back, as after a restore of etcd"
 	case Rewound:
 		return "is older than what the node has recorded, as after a restore of etcd"
+	case ClaimReplaced:
+		return "names a claim that was never seen Bound to it, over data that was there before"
 	case ClaimedWhileTainted:
 		return "got its claimRef while it was tainted, and was never seen Bound"
 	default:

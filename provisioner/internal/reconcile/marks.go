@@ -62,8 +62,8 @@ func (s *step) update(ctx context.Context, pv *corev1.PersistentVolume) error {
 	old := s.seen.PV
 	var updated *corev1.PersistentVolume
 	_, err := s.PVs.Ask(pv.Name, func() (_ *corev1.PersistentVolume, err error) {
-		if updated, err = s.Cluster.UpdatePV(ctx, pv); err == nil && old.Labels[pvmeta.LabelNode] == "" && updated.Labels[pvmeta.LabelNode] != "" {
-			s.PVs.Labelled(pv.UID, old.ResourceVersion, updated.ResourceVersion)
+		if updated, err = s.Cluster.UpdatePV(ctx, pv); err == nil && old.Labels[pvmeta.LabelNode] == "" && pvmeta.BindingOf(old) == pvmeta.Unbound {
+			s.PVs.WroteUnwatched(pv.UID, old.ResourceVersion, updated.ResourceVersion)
 		}
 		return updated, err
 	})

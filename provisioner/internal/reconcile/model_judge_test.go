@@ -31,6 +31,8 @@ type judge struct {
 	copiedClaims map[types.UID]claimUID
 	confirmed    map[types.UID]bool
 	claimNames   map[claimUID]string
+	// everAccepted marks disks that the ledger may have as offered with their data.
+	everAccepted map[*disk]bool
 	// handMade is a PV that was there before the agent first saw its disk.
 	handMade *pv
 }
@@ -38,7 +40,7 @@ type judge struct {
 func newJudge(w *world) *judge {
 	return &judge{
 		world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}, everOrdered: map[string]*order{}, replayed: map[types.UID]bool{},
-		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{},
+		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{}, everAccepted: map[*disk]bool{},
 	}
 }
 

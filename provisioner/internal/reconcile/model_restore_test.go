@@ -110,9 +110,14 @@ func (w *world) replaceLedger(files map[string][]byte) {
 }
 
 // applyManifest creates the PV again, as kubectl does or, with the claim's UID
-// taken out, as Velero does. A PV that has the name is deleted by force.
+// taken out, as Velero does. A PV that has the name is deleted by force, or has
+// the manifest applied over it.
 func (w *world) applyManifest(manifest *pv) {
 	if old := w.api.pvs[manifest.Name]; old != nil {
+		if w.node.diskOfPV(old) == w.node.diskOfPV(manifest) && manifest.Annotations[pvmeta.AnnWiping] == "" && w.draw("in place", 2) == 1 {
+			w.applyOver(old, manifest)
+			return
+		}
 		w.api.edit(old, w.api.forceDelete)
 	}
 	p := manifest.DeepCopy()
@@ -125,6 +130,23 @@ func (w *world) applyManifest(manifest *pv) {
 	w.tally.copies++
 	w.judge.copyMade(p)
 	w.api.commit(p)
+}
+
+// applyOver keeps the PV's UID, its status, and the marks that the manifest lacks.
+func (w *world) applyOver(old, manifest *pv) {
+	w.api.edit(old, func(p *pv) {
+		if p.Labels == nil {
+			p.Labels = map[string]string{}
+		}
+		maps.Copy(p.Labels, manifest.Labels)
+		maps.Copy(p.Annotations, manifest.Annotations)
+		p.Spec.PersistentVolumeReclaimPolicy = manifest.Spec.PersistentVolumeReclaimPolicy
+		if claimed(manifest) {
+			p.Spec.ClaimRef = manifest.Spec.ClaimRef.DeepCopy()
+		}
+	})
+	w.tally.copies++
+	w.judge.manifestApplied(w.api.pvs[old.Name], manifest)
 }
 
 // localPV is a PV that the agent did not make.

@@ -14,14 +14,19 @@ import (
 // the PV shows.
 func (j *judge) agentTellsOf(p *pv) {
 	d := j.node.diskOfPV(p)
-	if d.hadPV = true; j.ledgerFails || j.shared(p) {
+	if d.hadPV = true; j.ledgerFails || j.sharedWithAnother(p) {
 		return
 	}
 	d.recorded = true
+	j.everAccepted[d] = j.everAccepted[d] || d.accepted
 	if claimed(p) && slices.Contains(d.owners, p.Spec.ClaimRef.UID) {
 		d.recordedClaim = p.Spec.ClaimRef.UID
 		d.onlyPVKnows = d.onlyPVKnows && d.data != d.recordedClaim
 	}
+}
+
+func (j *judge) sharedWithAnother(p *pv) bool {
+	return slices.ContainsFunc(j.api.all(), func(o *pv) bool { return o.UID != p.UID && j.node.diskOfPV(o) == j.node.diskOfPV(p) })
 }
 
 func (j *judge) ledgerRestored() {
@@ -68,7 +73,7 @@ func (j *judge) etcdRestored(s etcdSnapshot) {
 			again.lawful = old.lawful && !j.replayed[p.UID] || d.forgotten
 			j.orders[p.Spec.Local.Path] = &again
 		}
-		if approves(p, pvmeta.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || bindable(p) && d.forgotten && !provenClean(p) {
+		if approves(p, pvmeta.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || d.forgotten && (j.everAccepted[d] || bindable(p) && !provenClean(p)) {
 			d.accepted = true
 		}
 	}
@@ -88,6 +93,18 @@ func (j *judge) copyMade(p *pv) {
 	}
 	// With no record of a later tenant, a reservation is the admin's word.
 	d.accepted = d.accepted || d.forgotten && bindable(p) && p.Spec.ClaimRef != nil
+}
+
+func (j *judge) manifestApplied(p, manifest *pv) {
+	if p == nil {
+		return
+	}
+	d := j.node.diskOfPV(p)
+	d.restoredOver, d.forgotten = true, d.forgotten || d.onlyPVKnows
+	// Putting a living claim's own claimRef back binds it, as only the binder can tell.
+	if claimed(manifest) && j.bound(p) {
+		d.owners = append(d.owners, p.Spec.ClaimRef.UID)
+	}
 }
 
 // binderConfirms is the moment at which a claim really has the volume.

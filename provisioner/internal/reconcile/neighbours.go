@@ -19,7 +19,7 @@ func (s *step) neighbours() decide.Neighbours {
 	o, id := &s.seen, s.identity
 	n := decide.Neighbours{PVs: s.overlappingPVs()}
 	if names := s.foreignAt(s.view, s.path, id); len(names) > 0 {
-		n.Foreign = names[0]
+		n.Foreign = names
 	}
 	if o.PV == nil {
 		n.Records = s.Ledger.Overlapping(id)

@@ -140,9 +140,20 @@ func (r *Reconciler) predatesNode(pv *corev1.PersistentVolume) bool {
 	return pv.CreationTimestamp.Time.Before(n.Created)
 }
 
+// claimUnconfirmed holds for a Bound PV whose claim could settle a dispute.
+func (s *step) claimUnconfirmed() bool {
+	pv, link := s.seen.PV, s.seen.Record.PV
+	if pvmeta.BindingOf(pv) != pvmeta.Bound || pv.Status.Phase != corev1.VolumeBound {
+		return false
+	}
+	claim := pv.Spec.ClaimRef.UID
+	disputed := link.Dispute.Reason != "" || pvmeta.LineageOf(pv).Dispute.Reason != ""
+	return !s.identity.IsZero() && claim != link.Dispute.StaleClaim && (disputed || claim != link.Claim)
+}
+
 func (s *step) observeClaim(ctx context.Context) error {
 	pv := s.seen.PV
-	if !s.live() || pv == nil || pvmeta.BindingOf(pv) != pvmeta.Released {
+	if !s.live() || pv == nil || pvmeta.BindingOf(pv) != pvmeta.Released && !s.claimUnconfirmed() {
 		return nil
 	}
 	ref := pv.Spec.ClaimRef

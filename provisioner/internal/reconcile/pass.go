@@ -112,6 +112,9 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	if o.PV == nil {
 		return false
 	}
+	if s.claimUnconfirmed() {
+		return true
+	}
 	// These say how far the PV is known to be unclaimed, which an old version shows truly.
 	concluded := d.Record
 	concluded.PV.AvailableSince, concluded.PV.Version = o.Record.PV.AvailableSince, o.Record.PV.Version
@@ -212,6 +215,8 @@ func (s *step) awaitWhatIsAsked(d decide.Decision) {
 	}
 	if d.Search {
 		s.askForSearch(s.path)
+	} else if s.seen.PV != nil && d.Action == decide.Keep {
+		s.spendSearch(s.path) // whatever it was for is no longer due
 	}
 	if d.Rescan {
 		s.Rescan()

@@ -135,7 +135,7 @@ func (n *Node) Hostname() string { return n.Labels[corev1.LabelHostname] }
 
 // New makes a Reconciler. SetNode and SetView must come before the first pass.
 func New(o Options) *Reconciler {
-	r := &Reconciler{Options: o, others: others{asked: map[Path]int{}, foreign: map[string]foreignPV{}}}
+	r := &Reconciler{Options: o, others: others{asked: map[Path]int{}, served: map[Path]time.Time{}, foreign: map[string]foreignPV{}}}
 	r.PVs = pvcache.New(pvcache.Options{Now: o.Now, Identify: r.identify, Changed: r.pvChanged})
 	r.Schedule = schedule.New(schedule.Options{Now: o.Now, After: o.After, Go: o.Go, Wake: o.Enqueue})
 	return r

@@ -88,6 +88,7 @@ func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 	if d.Record.PV.UID == pv.UID {
 		_, err = s.Ledger.Put(d.Warrant.Ended(d.Record))
 	}
+	s.spareSearch(s.path, d.Warrant)
 	s.Log.Info("volume removed", "pv", pv.Name, "path", s.path, "row", d.Row)
 	s.PVs.Drop(pv)
 	s.RetiredChanged()

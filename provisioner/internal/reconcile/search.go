@@ -19,22 +19,25 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
-// searchLife is how long a path may act on the search that it asked for.
-const searchLife = 2 * time.Minute
+// searchLife is how long a path may act on the search that it asked for, while
+// the step that needed it keeps failing.
+const searchLife = 30 * time.Minute
 
 // others is what is known of the PVs that the watch cannot see. No selector
 // finds them by node, so a search pages through every unlabelled PV of the
 // cluster. It is made only when a path asks, and one serves all that have.
 type others struct {
 	mu sync.Mutex
-	// asked holds the number of the search that each path waits for.
-	asked          map[Path]int
-	begun, done    int
-	running        bool
-	doneAt, nextAt time.Time
-	failures       int
-	failure        string
-	foreign        map[string]foreignPV
+	// asked holds the number of the search that each path waits for, and served
+	// when one that it asked for ended.
+	asked    map[Path]int
+	served   map[Path]time.Time
+	begun    int
+	running  bool
+	nextAt   time.Time
+	failures int
+	failure  string
+	foreign  map[string]foreignPV
 }
 
 // foreignPV is a local PV of this node that is neither ours nor upstream's.
@@ -49,18 +52,31 @@ func (r *Reconciler) searchState(path Path) decide.Search {
 	o := &r.others
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	wanted, asked := o.asked[path]
-	return decide.Search{Done: asked && o.done >= wanted && r.Now().Sub(o.doneAt) < searchLife, Error: o.failure}
+	return decide.Search{Done: o.serves(path, r.Now()), Error: o.failure}
+}
+
+func (o *others) serves(path Path, now time.Time) bool {
+	at, served := o.served[path]
+	return served && now.Sub(at) < searchLife
+}
+
+// spareSearch lets a PV follow one that the agent has just wiped and removed.
+func (r *Reconciler) spareSearch(path Path, warrant decide.Warrant) {
+	if warrant.Ground() == decide.WipeVerified {
+		r.others.mu.Lock()
+		defer r.others.mu.Unlock()
+		r.others.served[path] = r.Now()
+	}
 }
 
 // askForSearch starts one, unless one runs or the last was too recent.
 func (r *Reconciler) askForSearch(path Path) {
 	o := &r.others
 	o.mu.Lock()
-	if wanted, asked := o.asked[path]; !asked || o.done >= wanted && r.Now().Sub(o.doneAt) >= searchLife {
+	if _, asked := o.asked[path]; !asked && !o.serves(path, r.Now()) {
 		o.asked[path] = o.begun + 1
 	}
-	start := !o.running && o.done < o.asked[path] && !r.Now().Before(o.nextAt)
+	start := !o.running && len(o.asked) > 0 && !r.Now().Before(o.nextAt)
 	o.running = o.running || start
 	o.mu.Unlock()
 	if start {
@@ -71,7 +87,7 @@ func (r *Reconciler) askForSearch(path Path) {
 func (r *Reconciler) spendSearch(path Path) {
 	r.others.mu.Lock()
 	defer r.others.mu.Unlock()
-	delete(r.others.asked, path)
+	delete(r.others.served, path)
 }
 
 // Search adopts upstream's PVs of this node, and notes those that others made.
@@ -109,10 +125,14 @@ func (r *Reconciler) search(ctx context.Context) error {
 		err = fmt.Errorf("cannot list the cluster's PVs: %w", err)
 		o.failures++
 		o.failure, o.nextAt = err.Error(), r.Now().Add(min(schedule.Backoff(o.failures)/2, time.Minute))
-	} else if o.done, o.doneAt, o.failures, o.failure = max(o.done, number), r.Now(), 0, ""; took > time.Second {
-		o.nextAt = o.doneAt.Add(4 * took) // a large cluster's API server is left some rest
+	} else if o.failures, o.failure = 0, ""; took > time.Second {
+		o.nextAt = r.Now().Add(4 * took) // a large cluster's API server is left some rest
 	}
-	for path := range o.asked {
+	for path, wanted := range o.asked {
+		if err == nil && wanted <= number {
+			o.served[path] = r.Now()
+			delete(o.asked, path)
+		}
 		r.Enqueue(path)
 	}
 	return err
@@ -179,13 +199,13 @@ func (r *Reconciler) confirmForeign(ctx context.Context, path Path) error {
 	}
 	names := r.foreignAt(v, path, id)
 	if !id.IsZero() {
-		names = append(names, r.Ledger.Lookup(id).Foreign)
+		names = append(names, r.Ledger.Lookup(id).Foreign...)
 	}
 	for _, name := range names {
 		r.others.mu.Lock()
 		fresh := r.Now().Sub(r.others.foreign[name].readAt) < decide.ForeignTick
 		r.others.mu.Unlock()
-		if name == "" || fresh {
+		if fresh {
 			continue
 		}
 		if _, err := r.Read(ctx, name); err != nil {

@@ -48,6 +48,7 @@ func (r *Reconciler) settleVanished(ctx context.Context, path Path) error {
 				continue // it is created again
 			}
 			settled = tried.warrant.Ended(record)
+			r.spareSearch(path, tried.warrant)
 		}
 		if _, err := r.Ledger.Put(settled); err != nil {
 			return err

@@ -46,7 +46,6 @@ func (r *Reconciler) Listed(pvs []*corev1.PersistentVolume) {
 	for _, pv := range r.PVs.All() {
 		r.notes.edit(pv.PV.UID, func(n *notes) { n.sampled = false })
 	}
-	r.attempts.keep(nil)
 	r.PVs.Listed(slices.DeleteFunc(pvs, r.disowns))
 }
 

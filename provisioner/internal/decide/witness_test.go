@@ -1,0 +1,166 @@
+package decide
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// claimedBy has the binder confirm a claim. One name can have many UIDs.
+func claimedBy(name string, uid types.UID) fact {
+	return func(o *Observation) {
+		o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: name, UID: uid}
+		o.PV.Status.Phase, o.Claim = corev1.VolumeBound, ClaimHolds
+	}
+}
+
+func claimDeleted(o *Observation) { o.PV.Status.Phase, o.Claim = corev1.VolumeReleased, ClaimGone }
+
+func keptFor(name string) fact {
+	return func(o *Observation) {
+		reopened(o)
+		o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: name}
+	}
+}
+
+// etcdUndoes lets things happen, and then puts the PV back as it was.
+func etcdUndoes(facts ...fact) fact {
+	return func(o *Observation) {
+		pv, claim := o.PV.DeepCopy(), o.Claim
+		for _, f := range facts {
+			f(o)
+		}
+		o.PV, o.Claim = pv, claim
+	}
+}
+
+// ledgerForgets lets things happen, and then puts the record back as it was.
+func ledgerForgets(facts ...fact) fact {
+	return func(o *Observation) {
+		record := o.Record
+		for _, f := range facts {
+			f(o)
+		}
+		o.Record = record
+	}
+}
+
+// replaced ends the PV behind the agent's back, and makes another like it.
+func replaced(o *Observation) {
+	o.Record = o.Record.Vanished()
+	o.PV.UID, o.PV.CreationTimestamp = o.PV.UID+"-next", metav1.NewTime(o.PV.CreationTimestamp.Add(time.Hour))
+}
+
+func unmarked(o *Observation) { o.PV.Labels, o.PV.Annotations = nil, map[string]string{} }
+
+func phaseBegan(o *Observation) { o.PV.Status.LastPhaseTransitionTime = &metav1.Time{Time: o.Now} }
+
+func before129(o *Observation) {
+	o.PV.Status.LastPhaseTransitionTime, o.Record.PV.AvailableSince, o.Record.PV.Version = nil, 0, "7"
+}
+
+func writtenTo(run pvmeta.Run) fact {
+	return func(o *Observation) { o.PV.ResourceVersion, o.Run = "9", run }
+}
+
+func TestTheMoreCautiousWitnessHolds(t *testing.T) {
+	a, b := claimedBy("a", "a-uid"), claimedBy("b", "b-uid")
+	then := func(facts ...fact) fact {
+		return func(o *Observation) {
+			for _, f := range facts {
+				f(o)
+			}
+		}
+	}
+	handedToB := then(keptFor("b"), seen, b, seen)
+	const doubt, ordinary = "released, in doubt", "released, policy Delete"
+	for _, c := range []rowCase{
+		when("etcd goes back to before a claim", etcdUndoes(a, seen)).then("tainted", Keep, pvmeta.HoldsData),
+		when("the same under Retain", retaining, etcdUndoes(a, seen)).then("tainted", Keep, pvmeta.HoldsData),
+		when("the same after a rescue that the agent found at its start", retaining, etcdUndoes(keptFor("a"), seen)).then("tainted", Keep, pvmeta.HoldsData),
+		when("etcd goes back to an old release", a, seen, claimDeleted, etcdUndoes(handedToB)).then(doubt, Keep).saying("claim ns/b"),
+		when("etcd goes back to a release that was rescued", a, seen, claimDeleted, etcdUndoes(keptFor("a"), seen)).then(doubt, Keep),
+		when("etcd goes back to an old claim", a, seen, etcdUndoes(handedToB)).then("bound", Keep).saying("check its data"),
+		when("which is then released", a, seen, etcdUndoes(handedToB), seen, claimDeleted).then(doubt, Keep),
+		when("and approved", a, seen, etcdUndoes(handedToB), seen, claimDeleted, seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("etcd goes back to before a wipe began", a, seen, etcdUndoes(claimDeleted, wiping), func(o *Observation) { o.Wipe.Running = false }).
+			then("bound", Keep).saying("check its data"),
+		when("etcd goes back within a tenancy", a, etcdUndoes(seen), claimDeleted).then(ordinary, Intend),
+		when("etcd brings back an approval", holdingData, with(pvmeta.ApproveReuse), etcdUndoes(seen, b, seen)).then("approval cannot apply", Keep, pvmeta.HoldsData),
+		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
+
+		when("the ledger forgets a user", ledgerForgets(mounted, seen), func(o *Observation) { o.Volume.Holders = nil; showing(pvmeta.HoldsData)(o) }, checkedAs(true)).
+			then("tainted", Keep, pvmeta.HoldsData),
+		when("the ledger forgets a claim that is Bound", ledgerForgets(a, seen), seen, claimDeleted).then(ordinary, Intend),
+		when("the ledger forgets a claim that is released", ledgerForgets(a, seen), claimDeleted).then(doubt, Keep),
+		when("the ledger is lost", a, seen, claimDeleted, unrecorded).then(ordinary, Intend),
+
+		when("a copy", a, seen, claimDeleted, replaced).then(doubt, Keep).saying("is a copy"),
+		when("a copy, with no ledger", a, seen, claimDeleted, replaced, unrecorded).then(doubt, Keep).saying("is a copy"),
+		when("a copy that is kept for its claim", a, seen, keptFor("a"), replaced).then("offered", Keep).saying("for the claim ns/a"),
+		when("a copy that is kept for an earlier claim", b, seen, keptFor("a"), replaced).then("tainted", Keep, pvmeta.HoldsData),
+		when("a copy that anyone could bind", retaining, a, seen, reopened, replaced).then("tainted", Keep, pvmeta.HoldsData),
+		when("a copy that a claim has had since", a, seen, claimDeleted, replaced, seen, claimedBy("a", "again"), seen, claimDeleted).then(ordinary, Intend),
+		when("a copy of upstream's PV, over a later tenant", b, seen, a, claimDeleted, replaced, unmarked, phaseBegan).then(doubt, Keep),
+		when("upstream's own PV, made while diskwarden was away", replaced, a, claimDeleted, unmarked, phaseBegan).then(ordinary, Intend),
+		when("an old claimRef is applied over a tenant", b, seen, a, claimDeleted).then(doubt, Keep),
+		when("and is seen before the phase changes", b, seen, claimedBy("b", "older"), func(o *Observation) { o.Claim = ClaimGone }, seen, claimDeleted).then(doubt, Keep),
+		when("a taint turns into a release", holdingData, seen, a, claimDeleted).then(doubt, Keep).saying("while it was tainted"),
+		when("a claim beats a taint", etcdUndoes(func(o *Observation) { o.Volume.Size *= 2 }, seen), a, seen, claimDeleted).then(ordinary, Intend),
+		when("a reservation is cleared", a, seen, keptFor("a"), seen, reopened).then("tainted", Keep, pvmeta.HoldsData),
+
+		when("before 1.29, untouched", before129).then("offered", Keep),
+		when("before 1.29, written to under the watch", before129, writtenTo(pvmeta.Run{From: "7", To: "9"})).then("offered", Keep),
+		when("before 1.29, written to unseen", before129, writtenTo(pvmeta.Run{From: "9", To: "9"})).then("contents to be checked", Inspect, pvmeta.HoldsData),
+		when("before 1.29, unverified and written to unseen", before129, writtenTo(pvmeta.Run{From: "9", To: "9"}),
+			func(o *Observation) { o.Record.Usage = o.Record.Usage.After(usage.Adopted) }).then("tainted", Keep, pvmeta.HoldsData),
+		when("before 1.29, wiped on approval after a tenancy", before129, annotated(pvmeta.AnnBoundByBinder, "yes")).then("offered", Keep),
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			d := Decide(observe(c.facts...))
+			if got := (outcome{d.Row, d.Action, d.Marks.Taints.String(), d.Retire}); got != c.want || !strings.Contains(d.Marks.Status, c.says) {
+				t.Errorf("got %+v and %q, want %+v and %q", got, d.Marks.Status, c.want, c.says)
+			}
+		})
+	}
+}
+
+func TestAnOlderLedgerNoLongerSaysWhoseTheDataIs(t *testing.T) {
+	o := observe(claimedBy("a", "a-uid"), seen, ledgerForgets(keptFor("b"), seen, claimedBy("b", "b-uid"), seen), claimDeleted)
+	if d := Decide(o); d.Record.Tenant.Name != "" || strings.Contains(d.Marks.Status, "ns/a") {
+		t.Errorf("the tenant is %+v, and the status %q", d.Record.Tenant, d.Marks.Status)
+	}
+}
+
+func TestARestoreDoesNotTakeARetiredDiskBack(t *testing.T) {
+	o := observe(claimedBy("a", "a-uid"), seen, etcdUndoes(claimDeleted, wiped, func(o *Observation) {
+		o.Record = o.Record.Removed(true)
+		o.Record.Retired = &pvmeta.Retired{}
+	}))
+	if d := Decide(o); d.Record.Retired == nil || d.Event.Reason != HistoryDisputed {
+		t.Errorf("retired: %v; the event: %+v", d.Record.Retired, d.Event)
+	}
+}
+
+func TestAnOfferIsWrittenOnceMoreAfterTwoSeconds(t *testing.T) {
+	o := observe(func(o *Observation) { o.Since = o.Now.Add(-time.Second) })
+	if d := Decide(o); d.Marks.OfferedAt != "" || d.Again != time.Second {
+		t.Errorf("after one second: the mark %q, and another pass in %s", d.Marks.OfferedAt, d.Again)
+	}
+	o.Now = o.Now.Add(time.Second)
+	mark := Decide(o).Marks.OfferedAt
+	o.PV.Annotations[pvmeta.AnnOfferedAt], o.Since = mark, o.Now
+	if d := Decide(o); mark == "" || d.Marks.OfferedAt != mark || d.Again != 0 {
+		t.Errorf("the mark %q became %q after a restart, with another pass in %s", mark, d.Marks.OfferedAt, d.Again)
+	}
+	if annotated(pvmeta.AnnCordon, "")(&o); Decide(o).Marks.OfferedAt != "" {
+		t.Error("a taint keeps the mark, so the next offer would not be written again")
+	}
+}

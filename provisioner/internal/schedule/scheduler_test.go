@@ -1,0 +1,91 @@
+package schedule
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+func disk(serial string) discovery.Identity {
+	return discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{Model: "m", Serial: serial}}}
+}
+
+// newScheduler runs one job at a time, on the clock of a synctest bubble.
+func newScheduler(t *testing.T) (*Scheduler, chan pvmeta.Path) {
+	woken := make(chan pvmeta.Path, 100)
+	s := New(Options{
+		Now: time.Now, After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
+		Go: func(job func(context.Context)) { go job(t.Context()) }, Wake: func(path pvmeta.Path) { woken <- path },
+	})
+	s.SetLimits(1, 0)
+	return s, woken
+}
+
+func endlessWipe(serial string) Wipe {
+	return Wipe{
+		Intent: pvmeta.Intent{ID: "id", PVUID: "uid"}, Volume: disk(serial), Confirmed: time.Now(), Blinded: func() {},
+		Run: func(ctx context.Context, _ Meter) error { <-ctx.Done(); return ctx.Err() },
+	}
+}
+
+func TestWipeStopsByItselfTwentySecondsAfterTheLastLiveRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, woken := newScheduler(t)
+		order := endlessWipe("A")
+		s.StartWipe("a", order)
+		time.Sleep(10 * time.Second)
+		order.Confirmed = time.Now()
+		time.Sleep(9 * time.Second) // the answer is slow, and says nothing of this time
+		s.ConfirmWipe("a", order)
+		<-woken
+		seen := s.WipeOf("a", "uid", &order.Intent, order.Volume)
+		if blind := time.Since(order.Confirmed); blind != 20*time.Second || seen.Running || seen.Error != "" {
+			t.Errorf("after %s the wipe is %+v", blind, seen)
+		}
+	})
+}
+
+func TestFullChecksAndWipesTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, woken := newScheduler(t)
+		check := func(serial string, depth cleaner.Depth) bool {
+			s.StartCheck(pvmeta.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (cleaner.Content, cleaner.RootState, error) {
+				<-ctx.Done()
+				return cleaner.Content{}, cleaner.RootState{}, ctx.Err()
+			}})
+			return s.CheckOf(pvmeta.Path(serial), disk(serial), 0).Running
+		}
+		if !check("A", cleaner.Whole) || check("B", cleaner.Whole) || !check("C", cleaner.Sample) {
+			t.Fatal("want one full check at a time, and any number of samples")
+		}
+		order := endlessWipe("D")
+		if s.StartWipe("D", order); s.WipeOf("D", "uid", &order.Intent, order.Volume).Queued == "" {
+			t.Fatal("a wipe did not wait for the check")
+		}
+		s.Await("D", order.Volume)
+		s.EndCheck("A")
+		for <-woken != "D" {
+		}
+		if s.StartWipe("D", order); check("B", cleaner.Whole) {
+			t.Fatal("a check did not wait for the wipe")
+		}
+	})
+}
+
+func TestHungJobGivesUpItsTurnButNotItsDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := newScheduler(t)
+		order := endlessWipe("A")
+		order.Run = func(context.Context, Meter) error { <-t.Context().Done(); return nil }
+		s.StartWipe("a", order)
+		time.Sleep(stallLimit)
+		if other, same := s.Queued("b", disk("B")), s.Queued("c", disk("A")); other != "" || same == "" {
+			t.Errorf("another disk waits for %q, and the same disk for %q", other, same)
+		}
+	})
+}
