@@ -12,7 +12,7 @@ import (
 // if the PV does not show that.
 func (v Volume) Owner() *Claim {
 	switch {
-	case v.claimInDoubt:
+	case v.ClaimInDoubt:
 		return nil
 	case v.Claim != nil && v.Claim.Released:
 		return v.Claim

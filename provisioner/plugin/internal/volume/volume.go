@@ -73,8 +73,8 @@ type Volume struct {
 	// Stale is why the agent's marks may be out of date.
 	Stale    string `json:"stale,omitempty"`
 	NodeGone bool   `json:"nodeGone,omitempty"`
-
-	claimInDoubt bool
+	// ClaimInDoubt says that the last claim need not be the one whose data this is.
+	ClaimInDoubt bool `json:"claimInDoubt,omitempty"`
 }
 
 // Disk is one physical disk below a volume.
@@ -160,7 +160,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	}
 	v.Paused, v.PartlyWiped = text(pv.Annotations[pvmeta.AnnPaused]), pv.Annotations[pvmeta.AnnPartlyWiped] != ""
 	if v.Claim != nil && v.Claim.Released {
-		v.WipeAt, v.claimInDoubt = pvmeta.WipeAt(pv), claimInDoubt(pv)
+		v.WipeAt, v.ClaimInDoubt = pvmeta.WipeAt(pv), claimInDoubt(pv)
 	}
 	// The claimRef is the truth even while the agent is down and its label old.
 	if v.Bound() {
