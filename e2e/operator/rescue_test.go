@@ -97,6 +97,25 @@ func TestAClearedReservationDoesNotOfferTheData(t *testing.T) {
 	expectForOwnerOnly(t, n, pv, d)
 }
 
+func TestWipingARescuedVolumeOffersItToAnyClaim(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, delayed)
+	d := n.Disk("a")
+	pv, claim := occupied(n, d)
+	sh := shellFor(t, n, pv)
+	claim.Release()
+	waitState(pv, "Waiting")
+	sh.ok("rescue $PV --yes")
+	settled(pv)
+	sh.ok("describe $PV", "Kept for:", "Reserved", "approve wipe")
+	sh.ok("approve wipe $PV --yes --wait", "is wiped")
+	waitState(pv, "Offered")
+	if !pv.Offered() {
+		t.Error("the clean volume is still reserved")
+	}
+	expectCanaries(t, d, 0)
+}
+
 func TestRescueOfAPVThatWasDeletedTooUnderAPause(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t, delayed)

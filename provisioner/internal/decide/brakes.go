@@ -115,6 +115,8 @@ func awaitDelay(s *situation) Decision {
 // showBrakes adds what the plugin needs to tell whether a rescue is in time.
 func (s *situation) showBrakes(d Decision) Decision {
 	d.Pausable = !s.paused() && s.pausable(d)
+	// A rescue is for the data, and ends with its wipe.
+	d.Marks.Unreserve = d.Record.PV.ReservedFor != "" && d.Record.Usage.Clean()
 	if d.Marks.Intent == nil && !s.bound() {
 		d.Marks.WipeAt, d.Marks.PartlyWiped = s.wipeAt(), d.Record.Usage.Is(usage.PartlyWiped)
 	}

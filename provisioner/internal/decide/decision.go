@@ -87,6 +87,8 @@ type Marks struct {
 	Paused      string
 	WipeAt      time.Time
 	PartlyWiped bool
+	// Unreserve drops the reservation that a taint has displaced.
+	Unreserve bool
 	// Spent lists approvals to take off: used, or refused.
 	Spent []pvmeta.Approval
 }

@@ -166,8 +166,9 @@ func (s *situation) noteAcceptance() {
 	}
 	// Behind a taint too, or lifting that would open the data to any claim.
 	if r.PV.ReservedFor != "" && r.PV.ReservedFor != s.reservation() {
-		s.note(usage.WasClaimed)
-		r.PV.ReservedFor = ""
+		if r.PV.ReservedFor = ""; r.Usage.Is(usage.Accepted) {
+			s.note(usage.WasClaimed)
+		}
 	}
 	switch {
 	case !r.Usage.Is(usage.Used):

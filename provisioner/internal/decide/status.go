@@ -158,7 +158,7 @@ func (s *situation) describeDisputedRelease(d Decision) Decision {
 	if tenant := s.Record.Tenant.Name; tenant != "" {
 		whose = " Its data is that of the claim " + tenant + "."
 	}
-	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release is no order to wipe.%s To give the data back, make spec.claimRef name that claim with no uid; to erase it, %s.",
+	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release is no order to wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
 		s.currentDispute().Reason.Explain(), whose, s.command(pvmeta.ApproveWipe))
 }
 

@@ -326,7 +326,7 @@ func awaitApproval(s *situation) Decision {
 	if s.disputed() {
 		d = s.describeDisputedRelease(d)
 	} else if ref := s.PV.Spec.ClaimRef; s.Claim == ClaimAsks {
-		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: a new claim %s/%s asks for it by name; to hand it over, remove spec.claimRef.uid, or to erase it, %s.",
+		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: a new claim %s/%s asks for it by name; to hand it over, use kubectl diskwarden rescue or remove spec.claimRef.uid, or to erase it, %s.",
 			ref.Namespace, ref.Name, s.command(pvmeta.ApproveWipe))
 		d.Again = slowTick
 	}

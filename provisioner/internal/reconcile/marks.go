@@ -117,6 +117,9 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	if pv.DeletionTimestamp == nil && !slices.Contains(pv.Finalizers, pvmeta.Finalizer) {
 		pv.Finalizers = append(pv.Finalizers, pvmeta.Finalizer)
 	}
+	if m.Unreserve {
+		delete(pv.Annotations, pvmeta.AnnSavedClaim)
+	}
 	pvmeta.SetTaints(pv, m.Taints)
 	pvmeta.SetLabel(pv, pvmeta.LabelNode, pvmeta.NodeLabel(node))
 	pvmeta.SetLabel(pv, pvmeta.LabelHealth, m.Health)
