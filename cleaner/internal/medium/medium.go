@@ -167,8 +167,9 @@ func (m Medium) Scrub(ctx context.Context, spans iter.Seq[Span]) error {
 	unit := int(max(m.Block, page))
 	return m.Read(ctx, spans, func(at int64, data []byte) error {
 		used := func(i int) bool { return i < len(data) && Pattern{}.Differs(data[i:min(i+unit, len(data))], 0) >= 0 }
-		for from, to := 0, 0; from < len(data); from = to + unit {
-			for to = from; used(to); {
+		for from := 0; from < len(data); {
+			to := from
+			for used(to) {
 				to += unit
 			}
 			run := data[from:min(to, len(data))]
@@ -176,6 +177,7 @@ func (m Medium) Scrub(ctx context.Context, spans iter.Seq[Span]) error {
 			if err := m.transfer("write", unix.Pwrite, run, at+int64(from)); err != nil {
 				return err
 			}
+			from = to + unit // the page at to is blank
 		}
 		return nil
 	})

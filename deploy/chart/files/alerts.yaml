@@ -170,7 +170,7 @@ groups:
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenwipestalled
 
       - alert: DiskwardenApprovalWaiting
-        expr: max by (node, pv, storage_class, attention) (diskwarden_volume_status{job="diskwarden", attention=~"ApproveWipe|ApproveRemoval"})
+        expr: max by (node, pv, storage_class, attention) (diskwarden_volume_status{job="diskwarden", attention=~"ApproveWipe|ApproveRemoval|ApproveRelink"})
         for: 1h
         labels:
           severity: info
