@@ -30,7 +30,7 @@ const (
 
 // One class of each kind: selected raw disks, a linked disk that kubelet
 // formats, and a mounted directory. The cleaner of the first is a custom one,
-// which needs the image's scripts.
+// which needs the image's scripts. The last class is for a database.
 const nodeValues = `
 image: ` + guest.AgentImage + `
 imagePullPolicy: Never
@@ -45,6 +45,7 @@ classes:
     blockCleanerCommand: [bash, -ec, ". /scripts/common.sh; validateBlockDevice; /scripts/dd_zero.sh"]
   - {name: formatted, hostDir: /mnt/formatted, fsType: ext4}
   - {name: mounted, hostDir: /mnt/mounted, mountDir: /discovery/mounted}
+  - {name: store, volumeMode: Block, devices: [{byID: ["*STORE*"]}]}
 `
 
 const statefulSet = `

@@ -46,6 +46,7 @@ func TestNode(t *testing.T) {
 			current.survivesReboot(t)
 		}},
 		{"kubelet runs a cleanup Job", func(t *testing.T) { current.isCleanedByJob(t) }},
+		{"a database heals by one command, and then unasked", n.healsTwice},
 		{"uninstall stops the agent and releases the PVs", n.uninstalls},
 	} {
 		finished := false
