@@ -36,6 +36,8 @@ type thinVolume struct {
 	unmapped, poolFree int64
 	// poolZeroes says that the pool zeroes a block before it hands it out.
 	poolZeroes bool
+	// origin is set if what is not mapped is read from an external origin.
+	origin bool
 }
 
 // describeMap gives the worst of a map's targets.
@@ -86,7 +88,7 @@ func describeTarget(d *discovery.BlockDevice, t Target, p Prober) layer {
 
 // describeThin takes a pool that it cannot read for one that is full and does not zero.
 func describeThin(d *discovery.BlockDevice, status Target, p Prober) layer {
-	thin := &thinVolume{unmapped: d.Size - status.number(0)*sectorSize}
+	thin := &thinVolume{unmapped: d.Size - status.number(0)*sectorSize, origin: len(d.Below) > 1}
 	for _, pool := range d.Below {
 		state, _ := p.Targets(pool, Status)
 		if len(state) != 1 || state[0].Type != "thin-pool" {
@@ -102,6 +104,9 @@ func describeThin(d *discovery.BlockDevice, status Target, p Prober) layer {
 	remains := "is a thin volume: its pool keeps the blocks that were discarded before the wipe, or that a snapshot shares"
 	if !thin.poolZeroes {
 		remains += ", and hands blocks out again without zeroing them"
+	}
+	if thin.origin {
+		remains += ", and its external origin is not written"
 	}
 	return layer{name: "a thin volume", remains: remains, thin: thin}
 }

@@ -79,11 +79,12 @@ func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
 }
 
 // sparse holds if only direct layers lead from d to thin volumes of pools that
-// zero each block before they hand it out.
+// zero each block before they hand it out. A block that is given back must then
+// read as zeros, and not as an external origin's.
 func sparse(d *discovery.BlockDevice, layers map[*discovery.BlockDevice]layer) bool {
 	l := layers[d]
 	if l.thin != nil {
-		return l.thin.poolZeroes
+		return l.thin.poolZeroes && !l.thin.origin
 	}
 	return l.direct && len(d.Below) > 0 && !slices.ContainsFunc(d.Below, func(b *discovery.BlockDevice) bool { return !sparse(b, layers) })
 }
@@ -153,14 +154,17 @@ func describeArray(d *discovery.BlockDevice) layer {
 	case "raid0", "linear":
 		return layer{direct: true}
 	case "raid1", "raid4", "raid5", "raid6", "raid10":
-		whole, journal := kernel.Attribute(dir, "degraded") == "0", false
+		var states []string
 		for _, member := range kernel.Children(dir) {
 			if strings.HasPrefix(member, "dev-") {
-				state := strings.Split(kernel.Attribute(dir, member+"/state"), ",")
-				whole, journal = whole && !slices.Contains(state, "faulty"), journal || slices.Contains(state, "journal")
+				states = append(states, strings.Split(kernel.Attribute(dir, member+"/state"), ",")...)
 			}
 		}
-		return redundant(level, whole, journal)
+		l := redundant(level, kernel.Attribute(dir, "degraded") == "0" && !slices.Contains(states, "faulty"), slices.Contains(states, "journal"))
+		if slices.Contains(states, "spare") {
+			l.remains = cmp.Or(l.remains, "has a spare, which is not written and may once have been a member")
+		}
+		return l
 	default:
 		return unknown(fmt.Sprintf("an md array of level %q", level))
 	}
