@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 	"unsafe"
 
@@ -98,7 +96,7 @@ func (h Host) sightDirectory(fd int, path string) sighting {
 	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
 	if err == nil {
 		seen.realPath = filepath.Join(parent, filepath.Base(path))
-		seen.mountID, err = h.mountIDOf(fd)
+		seen.mountID, err = kernel.MountID(h.Proc, fd)
 	}
 	if err == nil {
 		err = errors.Join(unix.Fstat(fd, &st), unix.Fstatfs(fd, &fs))
@@ -114,20 +112,6 @@ func (h Host) sightDirectory(fd int, path string) sighting {
 		seen.fsid = fmt.Sprintf("%08x%08x", uint32(fs.Fsid.Val[0]), uint32(fs.Fsid.Val[1]))
 	}
 	return seen
-}
-
-func (h Host) mountIDOf(fd int) (int, error) {
-	var stx unix.Statx_t
-	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stx) == nil && stx.Mask&unix.STATX_MNT_ID != 0 {
-		return int(stx.Mnt_id), nil
-	}
-	// Before Linux 5.8 only procfs tells.
-	for line := range strings.Lines(kernel.Attribute(h.Proc, "self/fdinfo/"+strconv.Itoa(fd))) {
-		if id, ok := strings.CutPrefix(line, "mnt_id:"); ok {
-			return strconv.Atoi(strings.TrimSpace(id))
-		}
-	}
-	return 0, errors.New("the kernel gives no mount ID")
 }
 
 // uuidIoctl is a request whose reply holds a filesystem's UUID.

@@ -8,6 +8,7 @@
 package kernel
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -50,4 +51,24 @@ func Children(dir ...string) []string {
 		names[i] = e.Name()
 	}
 	return names
+}
+
+// MountID gives the ID of the mount that fd is open on, as in mountinfo. It tells
+// apart bind mounts of one filesystem, which st_dev cannot.
+func MountID(proc string, fd int) (int, error) {
+	var stx unix.Statx_t
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stx) == nil && stx.Mask&unix.STATX_MNT_ID != 0 {
+		return int(stx.Mnt_id), nil
+	}
+	return mountIDFromProc(proc, fd)
+}
+
+// mountIDFromProc is the only way before Linux 5.8.
+func mountIDFromProc(proc string, fd int) (int, error) {
+	for line := range strings.Lines(Attribute(proc, "self/fdinfo/"+strconv.Itoa(fd))) {
+		if id, ok := strings.CutPrefix(line, "mnt_id:"); ok {
+			return strconv.Atoi(strings.TrimSpace(id))
+		}
+	}
+	return 0, errors.New("the kernel gives no mount ID")
 }

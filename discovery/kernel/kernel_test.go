@@ -3,6 +3,7 @@
 package kernel
 
 import (
+	"errors"
 	"os"
 	"testing"
 	"testing/synctest"
@@ -22,6 +23,22 @@ func TestAttributesAreReadAsTheKernelWritesThem(t *testing.T) {
 	}
 	if Attribute(dir, "missing") != "" || Attribute(dir, ".") != "" || len(Children(dir, "missing")) != 0 {
 		t.Error("what cannot be read is not empty")
+	}
+}
+
+func TestBothWaysToAMountIDAgree(t *testing.T) {
+	seen := map[int]bool{}
+	for _, path := range []string{"/", "/proc"} {
+		dir, err := os.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		id, err := MountID("/proc", int(dir.Fd()))
+		old, oldErr := mountIDFromProc("/proc", int(dir.Fd()))
+		if err := errors.Join(err, oldErr, dir.Close()); err != nil || id != old || seen[id] {
+			t.Errorf("%s is on mount %d, or %d by procfs: %v", path, id, old, err)
+		}
+		seen[id] = true
 	}
 }
 

@@ -3,13 +3,12 @@ package tree
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/inode"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 var errMounted = errors.New("another filesystem is mounted there; unmount it")
@@ -53,18 +52,13 @@ func newFence(root int) (fence, error) {
 	return f, nil
 }
 
-// mountID tells apart bind mounts of one filesystem, which st_dev cannot.
+// mountID is never empty.
 func mountID(fd int) (string, error) {
-	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
+	id, err := kernel.MountID("/proc", fd)
 	if err != nil {
 		return "", fmt.Errorf("cannot tell mounts apart: %w", err)
 	}
-	for line := range strings.Lines(string(info)) {
-		if strings.HasPrefix(line, "mnt_id:") {
-			return line, nil
-		}
-	}
-	return "", errors.New("cannot tell mounts apart: the kernel gives no mnt_id")
+	return strconv.Itoa(id), nil
 }
 
 func (f fence) open(dir int, name string, flags int) (int, error) {
