@@ -65,14 +65,19 @@ func (i Inspection) Run(ctx context.Context, v *discovery.Opened) (Content, erro
 	if err != nil {
 		return Content{}, fmt.Errorf("cannot inspect %s: %w", discovery.Printable(v.Volume().Path), err)
 	}
+	return i.weigh(v.Volume(), found), nil
+}
+
+// weigh sets what was read against the devices that it was read from.
+func (i Inspection) weigh(v discovery.Volume, found string) Content {
 	if found == "" {
-		if why := distrust(v.Volume(), i.Earlier); why != "" {
+		if why := distrust(v, i.Earlier); why != "" {
 			found = "that an earlier release's wipe may have left the data on the media, as " + why
 		}
-	} else if strings.HasPrefix(found, "data at byte") && slices.ContainsFunc(v.Volume().Stack, isEBS) {
+	} else if strings.HasPrefix(found, "data at byte") && slices.ContainsFunc(v.Stack, isEBS) {
 		found += ", which may be the noise that a new EBS volume can read as"
 	}
-	return Content{Clean: found == "", Found: found}, nil
+	return Content{Clean: found == "", Found: found}
 }
 
 func isEBS(d *discovery.BlockDevice) bool { return d.Disk.Model == "Amazon Elastic Block Store" }

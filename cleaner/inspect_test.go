@@ -1,9 +1,11 @@
 package cleaner
 
 import (
+	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/testdisk"
 )
 
@@ -63,4 +65,36 @@ func TestFilesystemIsCleanWithAnEmptyLostAndFoundOnly(t *testing.T) {
 			want(t, "finding after "+step[0], found(t, root, Sample), step[1])
 		}
 	})
+}
+
+func TestWhatIsReadIsWeighedAgainstTheDevices(t *testing.T) {
+	nvme := &discovery.BlockDevice{Name: "nvme0n1", Kind: discovery.KindDisk, Transport: discovery.TransportNVMe}
+	ebs := *nvme
+	ebs.Disk.Model = "Amazon Elastic Block Store"
+	cache := &discovery.BlockDevice{Name: "bcache0", Kind: discovery.KindCache}
+	for name, c := range map[string]struct {
+		device *discovery.BlockDevice
+		// read is what the device holds, and earlier the method of the first release's wipe.
+		read, earlier, ending string
+	}{
+		"noise on EBS":                {&ebs, "data at byte 0", "", "a new EBS volume can read as"},
+		"a filesystem on EBS":         {&ebs, "an XFS signature", "", "an XFS signature"},
+		"noise elsewhere":             {nvme, "data at byte 0", "", "data at byte 0"},
+		"a plain disk, discarded":     {nvme, "", "Discard", ""},
+		"a stack, never wiped":        {cache, "", "", ""},
+		"a stack, discarded":          {cache, "", "Discard", "bcache0 is a cache"},
+		"a stack, unmapped":           {cache, "", "Unmap", "bcache0 is a cache"},
+		"a stack, left to a cleaner":  {cache, "", "/bin/clean", "bcache0 is a cache"},
+		"a stack, written afterwards": {cache, "", "/bin/clean+Write", ""},
+		"a stack, overwritten":        {cache, "", "Overwrite", ""},
+	} {
+		var inspection Inspection
+		if c.earlier != "" {
+			inspection.Earlier = Report{Method: c.earlier, Level: LevelClear}
+		}
+		got := inspection.weigh(discovery.Volume{Stack: []*discovery.BlockDevice{c.device}}, c.read)
+		if !strings.HasSuffix(got.Found, c.ending) || got.Clean != (c.ending == "") {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
 }

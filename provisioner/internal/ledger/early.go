@@ -3,49 +3,68 @@ package ledger
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
-// earlyWipes holds the last wipe of each device that the first release wiped, and
-// that has not been wiped since. That release trusted a discard through any stack.
+// earlyWipes knows which devices were last wiped by the first release, which
+// trusted a discard through any stack.
 type earlyWipes struct {
 	mu     sync.Mutex
 	loaded bool
-	last   []WipeRecord
+	// last has each volume's last wipe, with a zero Report unless that release made it.
+	last []WipeRecord
+	// droppedBefore is set if some of that release's records are no longer kept.
+	droppedBefore time.Time
 }
 
-func without(records []WipeRecord, id discovery.Identity) []WipeRecord {
-	return slices.DeleteFunc(records, func(r WipeRecord) bool { return r.Identity.Matches(id) })
+func (e *earlyWipes) note(record WipeRecord) {
+	last := WipeRecord{Identity: record.Identity}
+	if !record.StackChecked {
+		last.Report = record.Report
+	}
+	e.last = append(slices.DeleteFunc(e.last, func(r WipeRecord) bool { return r.Identity.Matches(last.Identity) }), last)
 }
 
-func (e *earlyWipes) supersede(id discovery.Identity) {
+func (e *earlyWipes) add(record WipeRecord) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.last = without(e.last, id)
+	if e.loaded {
+		e.note(record)
+	}
+}
+
+func (e *earlyWipes) load(dir string) {
+	records, _ := ReadWipes(dir) // "diskwarden records" names those that cannot be read
+	for _, record := range records {
+		e.note(record)
+	}
+	if len(records) >= KeptWipes && !records[0].StackChecked {
+		e.droppedBefore = records[0].Finished
+	}
+	e.loaded = true
 }
 
 // UncheckedWipe gives the report of a device's last wipe, if that took no account
-// of the layers below it. Otherwise the report is zero.
+// of the layers below it. Otherwise the report is zero. A wipe whose record may
+// have been dropped is taken for a discard.
 func (l *Ledger) UncheckedWipe(id discovery.Identity) cleaner.Report {
 	if id.IsFilesystem() {
 		return cleaner.Report{}
 	}
-	e := &l.early
+	published, e := l.Lookup(id).NewestPV, &l.early
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.loaded {
-		records, _ := ReadWipes(l.dir) // "diskwarden records" names those that cannot be read
-		for _, record := range records {
-			if e.last = without(e.last, record.Identity); !record.StackChecked {
-				e.last = append(e.last, WipeRecord{Identity: record.Identity, Report: record.Report})
-			}
-		}
-		e.loaded = true
+		e.load(l.dir)
 	}
 	if i := slices.IndexFunc(e.last, func(r WipeRecord) bool { return r.Identity.Matches(id) }); i >= 0 {
 		return e.last[i].Report
+	}
+	if published != 0 && published <= e.droppedBefore.Unix() {
+		return cleaner.Report{Method: string(cleaner.MethodDiscard), Level: cleaner.LevelClear}
 	}
 	return cleaner.Report{}
 }

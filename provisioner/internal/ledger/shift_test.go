@@ -1,6 +1,9 @@
 package ledger
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -43,4 +46,39 @@ func TestADiskKeepsItsRecordsWhenItsWWIDChanges(t *testing.T) {
 		}
 		l = reopen(t, l)
 	}
+}
+
+func TestAWipeWhoseRecordWasDroppedIsTakenForADiscard(t *testing.T) {
+	const oldestKept = 1000
+	named := func(name string) discovery.Identity {
+		return discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa." + name}}}
+	}
+	l := open(t, t.TempDir(), WriteDurably)
+	for name, published := range map[string]int64{"idle": oldestKept - 1, "later": oldestKept + KeptWipes} {
+		_, err := l.Put(Record{ID: ID(name), Identity: named(name), Usage: usage.New().After(usage.Sampled), NewestPV: published})
+		must(t, err)
+	}
+	keep := func(i int) {
+		record := WipeRecord{Identity: named("busy"), Report: cleaner.Report{Method: "Write"}, Finished: time.Unix(int64(oldestKept+i), 0)}
+		must(t, os.WriteFile(filepath.Join(l.dir, wipesDir, fmt.Sprintf("0%04d.json", i)), encode(record), 0o600))
+	}
+	wantMethods := func(when, want string) {
+		t.Helper()
+		l = reopen(t, l)
+		var methods []string
+		for _, name := range []string{"idle", "later", "busy", "new"} {
+			methods = append(methods, l.UncheckedWipe(named(name)).Method)
+		}
+		if got := fmt.Sprintf("%q", methods); got != want {
+			t.Errorf("%s, the unchecked wipes are %s, want %s", when, got, want)
+		}
+	}
+	keep(0)
+	wantMethods("while no record was dropped", `["" "" "Write" ""]`)
+	for i := range KeptWipes {
+		keep(i)
+	}
+	wantMethods("once some were", `["Discard" "" "Write" ""]`)
+	must(t, l.AddWipe(WipeRecord{ID: "again", Identity: named("idle"), StackChecked: true, Finished: time.Unix(10*oldestKept, 0)}))
+	wantMethods("after another wipe", `["" "" "Write" ""]`)
 }

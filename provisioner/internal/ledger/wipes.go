@@ -49,7 +49,7 @@ func (l *Ledger) AddWipe(record WipeRecord) error {
 	if err := l.store(wipesDir, name, encode(record)); err != nil {
 		return err
 	}
-	l.early.supersede(record.Identity)
+	l.early.add(record)
 	paths, err := jsonFiles(filepath.Join(l.dir, wipesDir))
 	for _, path := range paths[:max(0, len(paths)-KeptWipes)] {
 		err = errors.Join(err, os.Remove(path))

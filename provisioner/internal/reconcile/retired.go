@@ -56,8 +56,8 @@ func (r *Reconciler) stillUsing(record ledger.Record) []string {
 	}
 	if remains := record.Retired.Remains; remains != "" {
 		users = append(users, "copies that its wipe may not have reached ("+remains+")")
-	} else if len(record.Identity.Below) > 0 && strings.HasSuffix(r.Ledger.UncheckedWipe(record.Identity).Method, string(cleaner.MethodDiscard)) {
-		users = append(users, "data that an earlier release only discarded (unretire it, and retire it again)")
+	} else if len(record.Identity.Below) > 0 && r.Ledger.UncheckedWipe(record.Identity) != (cleaner.Report{}) {
+		users = append(users, "data that an earlier release may have left in the layers below it (unretire it, and retire it again)")
 	}
 	live := func(id discovery.Identity) bool {
 		other := r.Ledger.Lookup(id)
