@@ -31,10 +31,12 @@ func ReadRoot(v *discovery.Opened) (RootState, error) {
 	}
 	defer tree.Close(dir)
 	state, err := rootdir.Read(dir)
-	if err == nil && expectsLostAndFound(*v.Volume().Mount) {
-		state.NoLostAndFound = errors.Is(unix.Fstatat(dir, tree.LostAndFound, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW), unix.ENOENT)
-	}
+	state.NoLostAndFound = err == nil && expectsLostAndFound(*v.Volume().Mount) && lacksLostAndFound(dir)
 	return state, err
+}
+
+func lacksLostAndFound(dir int) bool {
+	return errors.Is(unix.Fstatat(dir, tree.LostAndFound, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW), unix.ENOENT)
 }
 
 // expectsLostAndFound holds where mkfs makes one.
@@ -67,6 +69,8 @@ type filesystemWipe struct {
 }
 
 func (w *filesystemWipe) run(ctx context.Context) (err error) {
+	// With no record, one that is missing stays away: it stops some databases from starting.
+	noLostAndFound := w.plan.Root.NoLostAndFound || w.plan.Root == RootState{} && lacksLostAndFound(w.root)
 	w.begin(StepRemoving, 0, 0)
 	w.report.Files, err = tree.Empty(ctx, w.root, func(files int64) {
 		w.update(func(p *Progress) { p.Files = max(p.Files, files) })
@@ -87,7 +91,7 @@ func (w *filesystemWipe) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if expectsLostAndFound(w.mount) && !w.plan.Root.NoLostAndFound {
+	if expectsLostAndFound(w.mount) && !noLostAndFound {
 		// It was removed with the rest, since a tenant can hide things on it too.
 		if err := unix.Mkdirat(w.root, tree.LostAndFound, 0o700); err != nil {
 			return fmt.Errorf("cannot make a new %s: %w", tree.LostAndFound, err)

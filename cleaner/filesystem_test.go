@@ -182,6 +182,8 @@ func TestLostAndFoundThatTheAdminRemovedStaysAway(t *testing.T) {
 		want(t, "what follows a tenant who removed it", shell(t, root, "ls -A"), "lost+found\n")
 		tryWipe(t, root, Plan{Root: without}).succeeded(t)
 		want(t, "what follows a tenant who made one", shell(t, root, "ls -A"), "")
+		tryWipe(t, root, Plan{}).succeeded(t)
+		want(t, "what follows a wipe with no record", shell(t, root, "ls -A"), "")
 	})
 }
 

@@ -4,8 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
@@ -14,29 +18,39 @@ import (
 
 func TestTopDirectoryGoesBackToHowItWasClaimed(t *testing.T) {
 	n := newNode(t, lab.Filesystem)
-	n.MountedDisk("a")
+	n.MountedDisk("new")
+	n.MountedDisk("adopted")
+	old := upstreamPV(n, "adopted", n.Name, n.Object().UID)
+	old.Spec.VolumeMode = new(corev1.PersistentVolumeFilesystem)
+	n.CreatePV(old).WaitOffered()
+	n.WriteSecret("adopted")
+	const note = "user.note"
+	scope.Must(t, unix.Setxattr(n.Path("adopted"), note, []byte(disk.Canary), 0))
 	n.Start()
-	pv, top := n.WaitOffered("a"), n.Path("a")
-	scope.Must(t, os.Remove(top+"/lost+found"))
-	scope.Must(t, os.Chmod(top, 0o777))
-	n.Until("the ledger has the admin's mode", func() bool {
-		files, _ := filepath.Glob(n.StateDir + "/volumes/*.json")
-		if len(files) != 1 {
-			return false
-		}
-		text, _ := os.ReadFile(files[0])
-		return strings.Contains(string(text), fmt.Sprint(`"mode": `, 0o40777))
-	})
-	claim := pv.Bind()
-	scope.Must(t, os.Chmod(top, 0o700))
-	pv.WaitStatus("Bound")
-	claim.Release()
-	pv.WaitRecycled()
-	info, err := os.Stat(top)
-	scope.Must(t, err)
-	left, err := os.ReadDir(top)
-	scope.Must(t, err)
-	wantEqual(t, "the mode, and the number of entries", fmt.Sprint(info.Mode(), len(left)), "drwxrwxrwx 0")
+	for entry, mode := range map[string]os.FileMode{"new": 0o777, "adopted": 0o775} {
+		pv, top := n.WaitOffered(entry), n.Path(entry)
+		pv.Wait("is looked after", adopted)
+		scope.Must(t, os.Remove(top+"/lost+found"))
+		scope.Must(t, os.Chmod(top, mode))
+		n.Until("the ledger has the admin's mode", func() bool {
+			files, _ := filepath.Glob(n.StateDir + "/volumes/*.json")
+			return slices.ContainsFunc(files, func(file string) bool {
+				text, _ := os.ReadFile(file)
+				return strings.Contains(string(text), fmt.Sprint(`"mode": `, unix.S_IFDIR|uint32(mode)))
+			})
+		})
+		claim := pv.Bind()
+		scope.Must(t, os.Chmod(top, 0o700))
+		pv.WaitStatus("Bound")
+		claim.Release()
+		pv.WaitRecycled()
+		info, err := os.Stat(top)
+		scope.Must(t, err)
+		left, err := os.ReadDir(top)
+		scope.Must(t, err)
+		_, err = unix.Getxattr(top, note, nil)
+		wantEqual(t, entry+": the mode, the number of entries and the attribute", fmt.Sprint(info.Mode(), len(left), err), fmt.Sprint(os.ModeDir|mode, 0, unix.ENODATA))
+	}
 }
 
 func TestOnlyAnUnclaimedTmpfsIsOfferedAgainAfterABoot(t *testing.T) {

@@ -27,6 +27,7 @@ func (s *situation) learn() {
 		s.checkIntent()
 		s.timeRelease()
 	}
+	s.noteUnprovenRoot()
 	s.noteContent()
 	s.noteAcceptance()
 	if s.PV != nil {
@@ -131,6 +132,18 @@ func (s *situation) noteOtherUsers() {
 	if s.binding == pvmeta.Unbound && (s.inUse() || s.shown.Has(pvmeta.InUse)) {
 		s.note(usage.UsedByHost)
 		r.PV.Claimed = false
+	}
+}
+
+// noteUnprovenRoot leaves out extended attributes, which may be an earlier tenant's
+// data, and an fscrypt policy, whose key may have left with that tenant.
+func (s *situation) noteUnprovenRoot() {
+	if c := s.Content; s.unprovenRootUnread() && c.Done && c.Fresh {
+		if root := c.Root; !root.Encrypted {
+			root.Xattrs = s.Record.Root.Xattrs
+			s.Record.Root = root
+		}
+		s.checked = true
 	}
 }
 

@@ -278,7 +278,14 @@ func (s *situation) onOffer() bool {
 // and went while the agent was away, and that a restore of etcd then undid.
 func (s *situation) needsRecheck() bool {
 	_, wanted := s.checkDepth()
-	return wanted && !s.checked
+	return (wanted || s.unprovenRootUnread()) && !s.checked
+}
+
+// unprovenRootUnread holds for a directory that is offered as it was found, as an
+// adopted one is. Its owner and mode are taken for the admin's until it has had a claim.
+func (s *situation) unprovenRootUnread() bool {
+	return s.binding == pvmeta.Unbound && s.onOffer() && s.here() && s.Volume.Identity.IsFilesystem() &&
+		!s.Record.Usage.Clean() && s.Record.Tenant.UID == "" && !s.Record.PV.Claimed && !s.Sampled
 }
 
 // needsSample is the check that is quick enough to come before the PV. A

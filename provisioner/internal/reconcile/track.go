@@ -27,7 +27,7 @@ func (s *step) track() {
 func (s *step) trackTopDirectory() {
 	pv, changed := s.seen.PV, s.place.Volume.Changed
 	offered := s.seen.Volume.Sight == decide.Here && pvmeta.BindingOf(pv) == pvmeta.Unbound && len(pvmeta.TaintsOf(pv)) == 0
-	if offered && s.seen.Record.Usage.Clean() && !changed.Equal(s.notes.get(pv.UID).changed) {
+	if offered && s.seen.Record.Usage.Bindable() && !changed.Equal(s.notes.get(pv.UID).changed) {
 		s.notes.edit(pv.UID, func(n *notes) { n.changed, n.sampled = changed, false })
 		s.Schedule.EndCheck(s.path) // it began before the change
 		s.seen.Content = decide.Content{}
