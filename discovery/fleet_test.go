@@ -74,6 +74,21 @@ func TestDisksAreKnownAcrossBoots(t *testing.T) {
 	arrays := func(first, second, uuids string) boot { return func(n *tree) { n.arrays(first, second, uuids) } }
 	gce := func(machine, model string) boot { return func(n *tree) { n.gce(machine, model) } }
 	scsi := func(wwid, serial string) boot { return func(n *tree) { n.scsi("sda", 0, wwid, serial) } }
+	onGCE := func(machine string, disks boot) boot {
+		return func(n *tree) { n.write(n.Sys, "class/dmi/id/product_uuid", machine); disks(n) }
+	}
+	gceSCSI := func(n *tree) {
+		n.scsi("sda", 0, "t10.Google  EphemeralDisk   local-ssd-0", "local-ssd-0", "device/model", "EphemeralDisk")
+	}
+	gceWithEUI := func(n *tree) { n.drive("nvme0n1", 4, "nvme_card0", "nvme_card0", "01") }
+	drive := func(name string, slot int, model, serial string) boot {
+		return func(n *tree) { n.drive(name, slot, model, serial, "") }
+	}
+	const ebs, instanceStore = "Amazon Elastic Block Store", "Amazon EC2 NVMe Instance Storage"
+	// Azure's remote disks are the namespaces of one controller, with one serial number.
+	azure := func(nguid string) boot {
+		return func(n *tree) { n.nvme("nvme0n2", "SN: 00000", "nguid", nguid, "wwid", "eui."+nguid) }
+	}
 	for name, c := range map[string]struct {
 		before, after boot
 		// was is the volume's name before. is names the one device that matches it
@@ -99,6 +114,13 @@ func TestDisksAreKnownAcrossBoots(t *testing.T) {
 		"and with a controller for each":  {gce("vm-1", "nvme_card0"), gce("vm-2", "nvme_card0"), "nvme0n1", "", "", Absent},
 		"GCE, stored with no machine":     {gce("", "nvme_card"), gce("vm-1", "nvme_card"), "nvme0n1", "nvme0n1", "", Present},
 		"GCE moves a persistent disk":     {gce("vm-1", "nvme_card-pd"), gce("vm-2", "nvme_card-pd"), "nvme0n1", "nvme0n1", "", Present},
+		"a new GCE machine, on SCSI":      {onGCE("vm-1", gceSCSI), onGCE("vm-2", gceSCSI), "sda", "", "", Absent},
+		"a new GCE machine, same EUI":     {onGCE("vm-1", gceWithEUI), onGCE("vm-2", gceWithEUI), "nvme0n1", "", "", Absent},
+		"EBS is attached elsewhere":       {drive("nvme1n1", 27, ebs, "vol0a"), drive("nvme2n1", 28, ebs, "vol0a"), "nvme1n1", "nvme2n1", "", Present},
+		"another EBS volume in its slot":  {drive("nvme1n1", 27, ebs, "vol0a"), drive("nvme1n1", 27, ebs, "vol0b"), "nvme1n1", "", "", Absent},
+		"EC2 stops and starts":            {drive("nvme1n1", 31, instanceStore, "AWS1"), drive("nvme1n1", 31, instanceStore, "AWS2"), "nvme1n1", "", "", Absent},
+		"Azure reboots":                   {azure("a1"), azure("a1"), "nvme0n2", "nvme0n2", "", Present},
+		"another Azure disk at its LUN":   {azure("a1"), azure("a2"), "nvme0n2", "", "nvme0n2", Doubtful},
 		"arrays swap names":               {arrays("md126", "md127", "udev"), arrays("md127", "md126", "udev"), "md126", "md127", "", Present},
 		"and the kernel learns md/uuid":   {arrays("md126", "md127", "udev"), arrays("md127", "md126", "kernel"), "md126", "md127", "", Present},
 		"arrays stored with no label":     {arrays("md126", "md127", ""), arrays("md126", "md127", "udev"), "md126", "md126", "", Present},

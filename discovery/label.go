@@ -79,11 +79,10 @@ func (h Host) scopeCloudDisks(devices []*BlockDevice) {
 	})
 	for _, d := range devices {
 		switch id := &d.Disk; {
-		case id.Serial == "" || id.NGUID != "" || id.EUI != "" || scheme(id.WWID) == "uuid":
-		case id.Serial == "nvme_card-pd":
-			id.Weak = true
 		case gceLocalSSD.MatchString(id.Model + "/" + id.Serial):
 			id.Machine = machine()
+		case id.Serial == "nvme_card-pd" && id.NGUID == "" && id.EUI == "" && scheme(id.WWID) != "uuid":
+			id.Weak = true
 		}
 	}
 }

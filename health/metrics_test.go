@@ -57,6 +57,23 @@ diskwarden_disk_wear_ratio{DISK,member=""} 0.25
 	})
 }
 
+func TestLostDiskDoesNotHideTheOneThatHasItsIdentifier(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.disk("sda", "NEW")
+		n.set("sda", "device/wwid", "naa.1")
+		n.start(Idle, "sda")
+		old := n.volumeOn("sda").Identity
+		old.Disk.Serial = "OLD"
+		n.LostAs("old", old)
+		n.want("old", Missing, ReasonGone)
+		wantMetrics(t, n.Monitor, `
+# HELP diskwarden_disk_info Always 1. The device is the disk's latest kernel name.
+# TYPE diskwarden_disk_info gauge
+diskwarden_disk_info{device="sda",disk="wwid:naa.1",model="Fixture",serial="NEW"} 1
+`)
+	})
+}
+
 // wantMetrics compares those metrics that want names.
 func wantMetrics(t *testing.T, m *Monitor, want string) {
 	t.Helper()

@@ -46,7 +46,7 @@ func (m *Monitor) Vitals(disk discovery.DiskID) (Vitals, bool) {
 	if r == nil || !r.loaded || !r.id.Matches(disk) {
 		return Vitals{}, false
 	}
-	v := Vitals{Firmware: r.firmware(), ReadAt: policy.Stamp(r.goodSMART), }
+	v := Vitals{Firmware: r.firmware(), ReadAt: policy.Stamp(r.goodSMART)}
 	v.Faults = slices.DeleteFunc(slices.Clone(r.history.Faults), func(f Fault) bool { return strings.HasPrefix(f.Scope, filesystemScope) })
 	v.Ended = slices.DeleteFunc(slices.Clone(r.history.Ended), func(f EndedFault) bool { return strings.HasPrefix(f.Scope, filesystemScope) })
 	v.WearsOut, _ = policy.WearsOut(r.history.Wear, time.Now())

@@ -72,9 +72,9 @@ func (m *Monitor) LostAs(key string, id discovery.Identity) {
 	v := m.reg.volume(key)
 	if len(v.records) == 0 {
 		var records []*record
-		for _, region := range append([]discovery.Region{id.Region}, id.Below...) {
-			disk := region.Disk
-			if disk != (discovery.DiskID{}) && disk.DMUUID == "" && disk.MDUUID == "" {
+		for _, disk := range id.Hardware() {
+			// A disk that is here keeps a key that it has taken over, as a cloud's new local SSD does.
+			if r := m.reg.records[disk.Key()]; r == nil || len(r.targets) == 0 || r.id.Matches(disk) {
 				records = append(records, m.reg.recordOf(disk, true))
 			}
 		}
