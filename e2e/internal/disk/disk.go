@@ -14,6 +14,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -107,12 +108,16 @@ func (d *Disk) Plug() {
 	d.showPartitions()
 }
 
-// Reidentify gives a pulled, sound disk another identity, and keeps its data.
+// Reidentify gives a pulled, sound disk another identity, and keeps its data. A
+// second call gives it back the first one.
 func (d *Disk) Reidentify() {
 	d.t.Helper()
-	scope.Must(d.t, os.Rename(d.medium, d.medium+"-new"))
-	d.medium += "-new"
-	d.backing = d.medium
+	next, changed := strings.CutSuffix(d.medium, "-new")
+	if !changed {
+		next += "-new"
+	}
+	scope.Must(d.t, os.Rename(d.medium, next))
+	d.medium, d.backing = next, next
 }
 
 // SetReadOnly does what blockdev --setro does.

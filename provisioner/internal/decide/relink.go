@@ -27,6 +27,9 @@ type RelinkTarget struct {
 	Record ledger.Record
 	// PV names another PV that has it.
 	PV string
+	// Resembles names another PV whose lost volume it may be, if it does not look
+	// like this PV's.
+	Resembles string
 }
 
 func (s *situation) mayBeKnown() bool {
@@ -54,7 +57,7 @@ func leaveToLookalike(s *situation) Decision {
 // whyNoRelink lets an approval wait for the first look at the path.
 func (s *situation) whyNoRelink() string {
 	target, own := s.Relink.Record, s.Record.Identity
-	switch tenant := target.Tenant.Name; {
+	switch tenant := target.Tenant; {
 	case s.Class == nil:
 		return "its class is not in the configuration"
 	case s.Volume.Sight == NotYetSeen:
@@ -73,20 +76,26 @@ func (s *situation) whyNoRelink() string {
 		return "it overlaps " + s.outrankedBy.String()
 	case s.Relink.PV != "":
 		return "the PV " + s.Relink.PV + " has that volume; delete one of the two"
+	case s.Relink.Resembles != "":
+		return "that volume looks like the lost one of the PV " + s.Relink.Resembles + "; relink or remove that PV first"
 	case target.Retired != nil:
 		return "that volume is retired; take it back first"
-	case tenant != "" && tenant != s.Record.Tenant.Name:
-		return "that volume holds the data of the claim " + tenant
+	case tenant.Name != "" && tenant.Name != s.Record.Tenant.Name:
+		return "that volume holds the data of the claim " + tenant.Name
+	// A volume loses its tenant's name as soon as a claimed PV's path leads to it.
+	case tenant.Name == "" && tenant.UID != "" && tenant.UID != s.Record.Tenant.UID && target.Usage.HoldsData():
+		return "that volume may hold the data of another claim, whose UID is " + string(tenant.UID)
 	default:
 		return ""
 	}
 }
 
 func (s *situation) relinkApproved() bool {
-	return s.approves(pvmeta.ApproveRelink) && s.Volume.Sight != NotYetSeen && s.intent == nil && !s.Wipe.Running && s.LedgerFault == ""
+	return s.approves(pvmeta.ApproveRelink) && s.Volume.Sight != NotYetSeen && !s.Wipe.Running && s.LedgerFault == ""
 }
 
 // relink leaves the marks to the next pass, which finds the volume at its path.
+// That pass withdraws an intent to wipe, as the new record does not hold it.
 func relink(s *situation) Decision {
 	was := s.Record.Identity
 	s.Record = s.Relink.Record.Continuing(s.Record)

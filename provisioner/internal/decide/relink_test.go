@@ -69,8 +69,12 @@ func TestRelinkIsRefusedWhereItCouldHandOverAnothersData(t *testing.T) {
 		"the PV x has that volume":  func(o *Observation) { o.Relink.PV = "x" },
 		"is retired":                func(o *Observation) { o.Relink.Record.Retired = new(pvmeta.Retired) },
 		"the claim ns/other":        func(o *Observation) { o.Relink.Record.Tenant.Name = "ns/other" },
-		"a mounted directory":       func(o *Observation) { o.Relink.Record.Identity.Filesystem.Type = "xfs" },
-		"may be an old one":         func(o *Observation) { o.Record.PV = ledger.Link{} },
+		"lost one of the PV x":      func(o *Observation) { o.Relink.Resembles = "x" },
+		"whose UID is other-uid": func(o *Observation) {
+			o.Relink.Record = ledger.Record{Identity: flashed, Usage: used, Tenant: ledger.Tenant{UID: "other-uid", Name: "ns/other"}}.After(usage.Exposed)
+		},
+		"a mounted directory": func(o *Observation) { o.Relink.Record.Identity.Filesystem.Type = "xfs" },
+		"may be an old one":   func(o *Observation) { o.Record.PV = ledger.Link{} },
 	} {
 		d := Decide(observe(bound, seen, reflashed, with(pvmeta.ApproveRelink), obstacle))
 		if d.Action != Keep || len(d.Marks.Spent) != 1 || !strings.Contains(d.Event.Message, why) {
@@ -85,5 +89,18 @@ func TestRelinkedVolumeKeepsItsPVAndCountsAsUsed(t *testing.T) {
 	r := d.Record
 	if !d.Store || r.ID != "new" || !r.Identity.Equal(flashed) || r.PV.UID != o.PV.UID || !r.Usage.Is(usage.Used) || d.Marks.Lineage.Generation != r.Generation {
 		t.Errorf("the record is %+v, and the PV's lineage %+v", r, d.Marks.Lineage)
+	}
+}
+
+// A selector's link dangles once the identifiers have changed, which voids no intent.
+func TestRelinkInMidWipeStartsTheWipeAnew(t *testing.T) {
+	interrupted := func(o *Observation) { o.Wipe.Running, o.Volume.Sight = false, Nothing }
+	o := observe(released, wiping, reflashed, interrupted, with(pvmeta.ApproveRelink))
+	for _, want := range []Row{"approve-relink", "intent no longer holds", "released, policy Delete", "intent holds"} {
+		if d := Decide(o); d.Row != want {
+			t.Fatalf("the row is %q, want %q: %s", d.Row, want, d.Marks.Status)
+		}
+		seen(&o)
+		o.Volume = Volume{Sight: Here, Identity: flashed, Size: 1 << 30, Presence: discovery.Present}
 	}
 }

@@ -24,7 +24,7 @@ type Neighbours struct {
 	// UnseenPV names a claimed PV whose disk was never seen, and DamagedFile a
 	// record whose volume is unknown. Either may be this volume's.
 	UnseenPV, DamagedFile string
-	// Lookalike is looked for until the volume has had a PV and been offered.
+	// Lookalike is looked for while the volume is new to the node, or back on it with no PV.
 	Lookalike Lookalike
 }
 

@@ -17,7 +17,7 @@ import (
 // takes a walk over the whole node is gathered only where it can matter.
 func (s *step) neighbours() decide.Neighbours {
 	o, id := &s.seen, s.identity
-	n := decide.Neighbours{PVs: s.overlappingPVs()}
+	n := decide.Neighbours{PVs: s.overlappingPVs(), Lookalike: s.lookalike()}
 	if names := s.foreignAt(s.view, s.path, id); len(names) > 0 {
 		n.Foreign = names
 	}
@@ -28,9 +28,6 @@ func (s *step) neighbours() decide.Neighbours {
 			func(id discovery.Identity) bool { return s.Ledger.Lookup(id).Stored() })
 	} else if id.IsFilesystem() && o.PV.Annotations[pvmeta.AnnWiping] != "" && !o.Wipe.Running {
 		n.OnFilesystem = s.onSameFilesystem()
-	}
-	if o.PV == nil && o.Record.NewestPV == 0 || o.Record.Usage.NeverOffered() {
-		n.Lookalike = s.lookalike()
 	}
 	if o.Class != nil && o.Class.ExistingData != config.Hold && o.Record.Usage.NeverOffered() {
 		n.DamagedFile, n.UnseenPV = s.Ledger.Unclaimed(), s.unseenPV()

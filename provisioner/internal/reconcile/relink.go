@@ -10,15 +10,19 @@ import (
 
 // lookalike finds a volume that cannot be found, and that this one may be.
 func (s *step) lookalike() (found decide.Lookalike) {
-	lost := func(id discovery.Identity) bool { return s.view.Hardware.Find(id) != discovery.Present }
-	for _, other := range s.PVs.Lookalikes(s.identity) {
-		if lost(other.Identity) {
-			return decide.Lookalike{Identity: other.Identity, PV: other.PV.Name}
-		}
+	o := &s.seen
+	stranger := o.PV == nil && o.Record.NewestPV == 0 || o.Record.Usage.NeverOffered()
+	// A known volume may be back after a time under other identifiers, as when
+	// firmware is rolled back. One that is clean has not been away.
+	if stranger || o.PV == nil && !o.Record.Usage.Clean() {
+		found = s.lostPVLike(s.identity)
+	}
+	if !stranger || found.PV != "" {
+		return found
 	}
 	for _, record := range s.Ledger.Lookalikes(s.identity) {
 		switch {
-		case !lost(record.Identity):
+		case !s.lost(record.Identity):
 		case record.Retired != nil:
 			return decide.Lookalike{Identity: record.Identity, Retired: record.ID}
 		case !record.Usage.NeverOffered():
@@ -26,6 +30,18 @@ func (s *step) lookalike() (found decide.Lookalike) {
 		}
 	}
 	return found
+}
+
+func (s *step) lost(id discovery.Identity) bool { return s.view.Hardware.Find(id) != discovery.Present }
+
+// lostPVLike finds a PV whose volume cannot be found, and may be the one with that identity.
+func (s *step) lostPVLike(id discovery.Identity) decide.Lookalike {
+	for _, other := range s.PVs.Lookalikes(id) {
+		if s.lost(other.Identity) {
+			return decide.Lookalike{Identity: other.Identity, PV: other.PV.Name}
+		}
+	}
+	return decide.Lookalike{}
 }
 
 // relinkTarget is the volume at the PV's path. A selector's link may have gone
@@ -44,6 +60,9 @@ func (s *step) relinkTarget() decide.RelinkTarget {
 		return decide.RelinkTarget{}
 	}
 	target := decide.RelinkTarget{Record: s.Ledger.Lookup(id)}
+	if !id.MayOverlap(s.identity) {
+		target.Resembles = s.lostPVLike(id).PV
+	}
 	for _, other := range s.PVs.Overlapping(id) {
 		if other.PV.Name != s.seen.PV.Name {
 			target.PV = other.PV.Name
@@ -67,7 +86,9 @@ func (s *step) relink(ctx context.Context, d decide.Decision) error {
 	}
 	s.Rescan() // a selector's link follows the PV
 	if old := s.seen.Record; old.Stored() {
-		_, err := s.Ledger.Put(old.Vanished())
+		old = old.Vanished()
+		old.Tenant = ledger.Tenant{} // or a later claim could not follow the volume back to these identifiers
+		_, err := s.Ledger.Put(old)
 		return err
 	}
 	return nil
