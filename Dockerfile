@@ -14,12 +14,13 @@ RUN --mount=type=cache,target=/cache \
     go build -ldflags "-s -w -X main.version=${VERSION}" -o /out/diskwarden ./cmd/diskwarden
 
 FROM ${BASE_IMAGE}
-# bash, util-linux and e2fsprogs serve custom blockCleanerCommand scripts, and
-# smartctl reads disks behind RAID controllers. A base that has them all, such
-# as an in-house one, needs neither apt nor a network.
-RUN if ! { command -v bash && command -v blkdiscard && command -v mkfs.ext4 && command -v smartctl; } >/dev/null; then \
+# bash, util-linux and e2fsprogs serve custom blockCleanerCommand scripts, smartctl
+# reads disks behind RAID controllers, and the rest prepare disks. A base that has
+# them all, such as an in-house one, needs neither apt nor a network.
+RUN if ! (for tool in bash blkdiscard cryptsetup dmsetup mdadm mkfs.ext4 partx sfdisk smartctl; do command -v $tool || exit; done) >/dev/null; then \
         apt-get update && \
-        DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends bash e2fsprogs smartmontools util-linux && \
+        DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+            bash cryptsetup-bin dmsetup e2fsprogs fdisk mdadm smartmontools util-linux && \
         rm -rf /var/lib/apt/lists/*; \
     fi
 COPY --from=build /out/diskwarden /diskwarden
