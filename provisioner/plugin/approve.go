@@ -67,7 +67,7 @@ func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error 
 	group := &waitGroup{several: len(b.entries) > 1}
 	waits := map[*entry]*approvalWait{}
 	b.each(func(e *entry) error {
-		if e.Bound() {
+		if wholeNode && e.Bound() {
 			return p.retireOnRelease(ctx, e, r.Consent)
 		}
 		waits[e] = &approvalWait{Plugin: p, approval: r.Approval, asked: e.Volume, group: group}
