@@ -88,7 +88,8 @@ func (s *situation) departure(ground Ground, retire bool) Departure {
 	d := Departure{Reason: diskrecord.DiskGone, Clean: wiped || s.binding == pvmeta.Unbound && s.Record.Usage.Clean()}
 	d.Clean = d.Clean && !s.outranked()
 	switch {
-	case retire:
+	// The ledger's word stands, though the fault has passed or the wipe's order has lapsed since.
+	case retire || s.retired() && s.Record.Retired.PVUID == s.PV.UID:
 		d.Reason = diskrecord.Retired
 	case ground != AbsenceConfirmed && !s.absent():
 		return Departure{}

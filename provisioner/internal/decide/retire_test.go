@@ -18,6 +18,9 @@ var (
 
 func weakMethod(o *Observation) { o.Class.Wipe.Method = cleaner.MethodSignatures }
 
+// retiredByThisPV is the ledger once the agent has begun to remove the PV.
+func retiredByThisPV(o *Observation) { o.Record.Retired = &pvmeta.Retired{PVUID: o.PV.UID} }
+
 func stopped(o *Observation) { o.Wipe.Running = false }
 
 func init() {
@@ -65,6 +68,8 @@ func TestDeparture(t *testing.T) {
 		"retired on release":          {[]fact{released, onRelease, signed, wiped}, retired(by(pvmeta.CauseRetireOnRelease, "approver"))},
 		"retired in mid-wipe":         {[]fact{released, wiping, with(pvmeta.ApproveRetire), signed, seen, stopped, proven(true)}, retired(by(pvmeta.CauseRetire, "approver"))},
 		"retired, beside a left name": {[]fact{released, failed, signed, wiped}, retired(by(pvmeta.CauseReleased, ""))},
+		"retired, then recovered":     {[]fact{released, wiped, retiredByThisPV, deleted}, retired(by(pvmeta.CauseReleased, ""))},
+		"retired, then retained":      {[]fact{released, wiped, retiredByThisPV, deleted, retaining, seen}, Departure{diskrecord.Retired, false, by(pvmeta.CauseDeleted, "")}},
 		"gone clean":                  {[]fact{longGone}, gone(true, by(pvmeta.CauseAbsent, ""))},
 		"gone with data":              {[]fact{released, longGone, with(pvmeta.ApproveRemoval), signed}, gone(false, by(pvmeta.CauseRemoval, "approver"))},
 		"gone in mid-wipe":            {[]fact{released, wiping, stopped, longGone, ephemeral}, gone(false, by(pvmeta.CauseAbsent, ""))},
