@@ -27,6 +27,7 @@ var clusterWithNoAgentPods = lab.Shared(func(t scope.T) *cluster.Cluster {
 type healing struct {
 	*release
 	controller *lab.Node
+	kubelet    *lab.Kubelet
 	db         *lab.Database
 	pvs        []*lab.PV
 	disks      map[string]*disk.Disk
@@ -39,8 +40,7 @@ func newHealing(t *testing.T, after string, spares int, options ...lab.DatabaseO
 		h.disks[fmt.Sprint(i)] = n.Disk(fmt.Sprint(i), disk.Size(8*disk.MiB))
 	}
 	n.Start()
-	n.RunPods()
-	h.db = n.Database(options...)
+	h.kubelet, h.db = n.RunPods(), n.Database(options...)
 	h.pvs = h.db.WaitSettled()
 	for _, pv := range h.pvs {
 		h.disks[pv.Entry].Fill()
@@ -144,4 +144,39 @@ func TestControllerCallsOffAMoveWhenTheDiskIsBack(t *testing.T) {
 		now := h.db.Volume(0)
 		return now != nil && now.UID == h.pvs[0].UID
 	})
+}
+
+func TestControllerMovesTwoClaimsOfAReplicaThatBreakInTurn(t *testing.T) {
+	t.Parallel()
+	h := newHealing(t, "1s", 1, lab.WithLog, lab.SelfHealing, func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(1)) })
+	log := h.Cluster.Kubectl(t, "get", "pvc/log-db-0", "-n", h.Name, "-o", "jsonpath={.spec.volumeName}")
+	h.Cluster.Kubectl(t, "annotate", "storageclass", h.Name, "diskwarden.io/pause=incident")
+	h.controller.Start()
+	h.pull(0)
+	h.pvs[0].WaitEvent("AutoReplaceRefused")
+	// Each now has a time of its own at which it is checked again.
+	for entry, d := range h.disks {
+		if second := h.Find(entry); second.Name == log {
+			d.Pull()
+			second.WaitEvent("AutoReplaceRefused")
+		}
+	}
+	h.Cluster.Kubectl(t, "annotate", "storageclass", h.Name, "diskwarden.io/pause-")
+	h.waitMoved(0)
+	waitMetric(h.controller, 2, "diskwarden_auto_replace_moves_total")
+}
+
+// As under removeAbsent: Automatic.
+func TestControllerSeesAMoveThroughWhoseOldPVIsRemoved(t *testing.T) {
+	t.Parallel()
+	h := newHealing(t, "1s", 1, lab.SelfHealing)
+	h.kubelet.SetReady("db-1", false)
+	h.pull(1)
+	h.controller.Start()
+	h.pvs[1].WaitPhase(corev1.VolumeReleased)
+	h.pvs[1].Approve(lab.Removal)
+	h.pvs[1].WaitGone()
+	h.kubelet.SetReady("db-1", true)
+	h.waitMoved(1)
+	waitMetric(h.controller, 1, "diskwarden_auto_replace_moves_total")
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -52,12 +53,33 @@ type replaceCase struct {
 	state     replaceState
 	told      string
 	recheckAt time.Time
+	// due says that the move was ready to begin at the last look.
+	due bool
+	// begun is the PV with its mark, once the claim is deleted.
+	begun *corev1.PersistentVolume
+}
+
+func movedByUs(pv *corev1.PersistentVolume) bool {
+	move := pvmeta.MoveOf(pv)
+	return move != nil && move.By == pvmeta.MoverController
+}
+
+// candidates adds to the cache the PVs that have gone in mid-move, as they do
+// under removeAbsent: Automatic.
+func (r *replacer) candidates() []*corev1.PersistentVolume {
+	pvs := r.cachedPVs()
+	for uid, c := range r.cases {
+		if c.begun != nil && !slices.ContainsFunc(pvs, func(pv *corev1.PersistentVolume) bool { return pv.UID == uid }) {
+			pvs = append(pvs, c.begun)
+		}
+	}
+	return pvs
 }
 
 func (r *replacer) sweep(ctx context.Context) {
 	var due, open []*corev1.PersistentVolume
-	for _, pv := range r.cachedPVs() {
-		ours := pvmeta.MoveOf(pv) != nil && pvmeta.MoveOf(pv).By == pvmeta.MoverController
+	for _, pv := range r.candidates() {
+		ours := movedByUs(pv) || r.cases[pv.UID] != nil && r.cases[pv.UID].begun != nil
 		broken := pvmeta.BindingOf(pv) == pvmeta.Bound && pvmeta.Broken(pv)
 		if !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) || !ours && !broken {
 			continue
@@ -65,26 +87,31 @@ func (r *replacer) sweep(ctx context.Context) {
 		if open = append(open, pv); r.cases[pv.UID] == nil {
 			r.cases[pv.UID] = &replaceCase{}
 		}
+		c := r.cases[pv.UID]
 		r.attempt(ctx, pv, func(ctx context.Context) (err error) {
-			var begin bool
 			if ours {
-				begin, err = r.finish(ctx, pv)
+				c.due, err = r.finish(ctx, pv)
 			} else {
-				begin, err = r.consider(ctx, pv)
-			}
-			if begin {
-				due = append(due, pv)
+				c.due, err = r.consider(ctx, pv)
 			}
 			return err
 		})
+		// One that is postponed counts too, or two volumes of a replica could each be refused for the other for ever.
+		if since, _ := r.failures.of(pv); c.due && (ours || !since.IsZero() && time.Since(since) >= r.AutoReplace.After) {
+			due = append(due, pv)
+		}
 	}
 	r.beginAll(ctx, due)
 	r.publish(open)
 }
 
+func (r *replacer) awake(pv *corev1.PersistentVolume) bool {
+	return !time.Now().Before(r.cases[pv.UID].recheckAt)
+}
+
 // attempt bounds the work on one PV, and keeps an error from repeating at every tick.
 func (r *replacer) attempt(ctx context.Context, pv *corev1.PersistentVolume, work func(context.Context) error) {
-	if time.Now().Before(r.cases[pv.UID].recheckAt) {
+	if !r.awake(pv) {
 		return
 	}
 	limited, cancel := context.WithTimeout(ctx, actTimeout)
@@ -126,8 +153,14 @@ func (r *replacer) consider(ctx context.Context, pv *corev1.PersistentVolume) (b
 func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (begin bool, err error) {
 	// The cache may still show a mark that is gone.
 	live, err := r.client.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
-	if err != nil || live.UID != pv.UID || pvmeta.MoveOf(live) == nil {
+	c := r.cases[pv.UID]
+	if gone := apierrors.IsNotFound(err) || err == nil && live.UID != pv.UID; gone && c.begun != nil {
+		live = c.begun
+	} else if err != nil {
 		return false, unlessOutdated(err)
+	} else if gone || !movedByUs(live) {
+		c.begun = nil
+		return false, nil
 	}
 	progress, err := r.mover.Finish(ctx, *pvmeta.MoveOf(live))
 	switch {
@@ -136,9 +169,8 @@ func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (beg
 	case err != nil:
 		return false, err
 	case !progress.Done:
-		r.cases[pv.UID].state = stateMoving
-		if r.cases[pv.UID].told != progress.Status {
-			r.cases[pv.UID].told = progress.Status
+		if c.state, c.begun = stateMoving, live; c.told != progress.Status {
+			c.told = progress.Status
 			r.Log.Info("moving a replica", "pv", pv.Name, "status", progress.Status)
 		}
 		return false, nil
@@ -146,24 +178,28 @@ func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (beg
 	if err := r.mover.Unmark(ctx, pv); err != nil {
 		return false, err
 	}
+	c.begun = nil
 	r.metrics.replacements.done.WithLabelValues().Inc()
 	r.tell(pv, "", corev1.EventTypeNormal, "ReplicaMoved", "%s The old volume keeps its data. To erase it and free the disk: kubectl diskwarden replace %s", progress.Status, pv.Name)
 	return false, nil
 }
 
 func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume) {
-	if len(due) == 0 {
-		return
+	// The work on several volumes is due when that on any of them is.
+	attempt := func(pvs []*corev1.PersistentVolume, work func(context.Context) error) {
+		if i := slices.IndexFunc(pvs, r.awake); i >= 0 {
+			r.attempt(ctx, pvs[i], work)
+		}
 	}
 	var groups [][]*corev1.PersistentVolume
-	r.attempt(ctx, due[0], func(ctx context.Context) (err error) {
+	attempt(due, func(ctx context.Context) (err error) {
 		if groups, err = r.mover.Group(ctx, due); err != nil {
 			groups = nil
 		}
 		return err
 	})
 	for _, group := range groups {
-		r.attempt(ctx, group[0], func(ctx context.Context) error { return r.begin(ctx, group) })
+		attempt(group, func(ctx context.Context) error { return r.begin(ctx, group) })
 	}
 }
 
@@ -179,6 +215,9 @@ func (r *replacer) begin(ctx context.Context, pvs []*corev1.PersistentVolume) er
 		return nil
 	}
 	for i, m := range moves {
+		c := r.cases[pvs[i].UID]
+		c.due, c.recheckAt, c.begun = false, time.Time{}, pvs[i].DeepCopy()
+		pvmeta.SetJSON(c.begun, pvmeta.AnnMoving, &m)
 		r.tell(pvs[i], stateMoving, corev1.EventTypeWarning, "AutoReplaceBegun",
 			"The disk of the volume %s is %s, so the pod %s is evicted and this claim deleted. The volume has the policy Retain, and keeps its data.",
 			pvs[i].Name, pvmeta.HealthOf(pvs[i]), m.Replica.Pod)

@@ -114,7 +114,9 @@ func slim(object any) (any, error) {
 		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: o.Name, ResourceVersion: o.ResourceVersion, Labels: labels}}, nil
 	case *corev1.PersistentVolume:
 		o.ManagedFields = nil
-		maps.DeleteFunc(o.Labels, func(key, _ string) bool { return key != pvmeta.LabelNode && key != pvmeta.LabelHealth })
+		maps.DeleteFunc(o.Labels, func(key, _ string) bool {
+			return key != pvmeta.LabelNode && key != pvmeta.LabelHealth && key != pvmeta.LabelAttention
+		})
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
 			return key != pvmeta.AnnNodeName && key != pvmeta.AnnMoving && key != pvmeta.AnnFailure && (key != pvmeta.AnnDisks || !pvmeta.Broken(o))
 		})

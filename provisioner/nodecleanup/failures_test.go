@@ -72,3 +72,18 @@ func TestFailuresAreTogetherByDiskClassAndTime(t *testing.T) {
 		t.Errorf("%d failures, want 2", together)
 	}
 }
+
+func TestTheCacheKeepsWhatTellsABrokenDisk(t *testing.T) {
+	renamed := volumeOn("a", "d", pvmeta.Missing, "")
+	pvmeta.SetLabel(renamed, pvmeta.LabelAttention, string(pvmeta.NeedsRelinkApproval))
+	for pv, broken := range map[*corev1.PersistentVolume]bool{
+		renamed:                                false,
+		volumeOn("b", "d", pvmeta.Missing, ""): true,
+		volumeOn("c", "d", pvmeta.Failed, pvmeta.FailureObserved):  true,
+		volumeOn("d", "d", pvmeta.Failed, pvmeta.FailurePredicted): false,
+	} {
+		if _, err := slim(pv); err != nil || pvmeta.Broken(pv) != broken {
+			t.Errorf("in the cache %s is broken: %t, want %t (%v)", pv.Name, pvmeta.Broken(pv), broken, err)
+		}
+	}
+}

@@ -40,6 +40,15 @@ func SelfHealing(set *appsv1.StatefulSet) {
 	}
 }
 
+// WithLog gives each replica a second claim, log-db-N.
+func WithLog(set *appsv1.StatefulSet) {
+	log := set.Spec.VolumeClaimTemplates[0].DeepCopy()
+	log.Name = "log"
+	set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, *log)
+	container := &set.Spec.Template.Spec.Containers[0]
+	container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: "log", DevicePath: "/dev/log"})
+}
+
 // Database creates it, and does not wait. Its pods need a kubelet, or RunPods.
 func (c *Class) Database(options ...DatabaseOption) *Database {
 	c.t.Helper()
