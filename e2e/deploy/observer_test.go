@@ -54,6 +54,7 @@ func TestObserverChangesNothingAndItsPlanComesTrue(t *testing.T) {
 	if found := regexp.MustCompile(`verbs: .*(create|update|patch|delete)|kind: (StorageClass|Deployment|Validating|CustomResource)|provisioner-state`).FindString(manifest); found != "" {
 		t.Errorf("an observer's release has %q", found)
 	}
+	want(t, "its pods can be told from an agent's", strings.Contains(manifest, `diskwarden.io/observe-only: "true"`), true)
 
 	disks, pvs := map[string]*disk.Disk{}, map[string]*lab.PV{}
 	for _, entry := range []string{"released", "retained", "free", "dirty", "blank", "pulled"} {

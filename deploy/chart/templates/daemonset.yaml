@@ -61,6 +61,9 @@ spec:
     metadata:
       labels:
         {{- merge (include "diskwarden.selector" . | fromYaml) (dict "diskwarden.io/component" "agent") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- if $observes }}
+        diskwarden.io/observe-only: "true"
+        {{- end }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

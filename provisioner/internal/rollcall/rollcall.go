@@ -21,6 +21,8 @@ import (
 const (
 	// agentPods are those of the chart's DaemonSet. Its controller adds the second label.
 	agentPods = "diskwarden.io/component=agent,pod-template-generation"
+	// labelObserver is on the pods of a release that only observes, and so writes no marks.
+	labelObserver = "diskwarden.io/observe-only"
 	// lag is far more than an agent at work takes to notice a change of phase.
 	lag = time.Minute
 )
@@ -30,6 +32,8 @@ const (
 type Roll struct {
 	// ready has an entry for each node that has an agent's pod.
 	ready map[string]bool
+	// observed holds the nodes that have an observer's pod.
+	observed map[string]bool
 }
 
 // Call looks at the agent's pod of one node, or with "" of all.
@@ -48,9 +52,13 @@ func Call(ctx context.Context, client coreclient.PodsGetter, node string) (Roll,
 	if err != nil {
 		return Roll{}, fmt.Errorf("cannot list the agents' pods: %w", err)
 	}
-	roll := Roll{map[string]bool{}}
+	roll := Roll{map[string]bool{}, map[string]bool{}}
 	for _, pod := range list.Items {
-		roll.ready[pod.Spec.NodeName] = roll.ready[pod.Spec.NodeName] || Ready(&pod)
+		if pod.Labels[labelObserver] == "true" {
+			roll.observed[pod.Spec.NodeName] = true
+		} else {
+			roll.ready[pod.Spec.NodeName] = roll.ready[pod.Spec.NodeName] || Ready(&pod)
+		}
 	}
 	return roll, nil
 }
@@ -70,6 +78,8 @@ func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) s
 	switch {
 	case present && !ready:
 		return "the agent's pod on " + node + " is not Ready"
+	case !present && r.observed[node]:
+		return "diskwarden only observes on " + node
 	case !present && len(r.ready) > 0:
 		return "there is no agent's pod on " + node
 	case changed != nil && now.Sub(changed.Time) > lag && state != "" && (state == pvmeta.StateBound) != (pv.Status.Phase == corev1.VolumeBound):
