@@ -276,6 +276,56 @@ func TestReplaceMovesEveryReplicaOfADiskInTurn(t *testing.T) {
 	}
 }
 
+func TestReplaceStopsForAPauseAndOffersNothingOfItsDiskMeanwhile(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.WaitForFirstConsumer)
+	shared := disk.New(t)
+	parts := shared.Partition(3*disk.MiB, 3*disk.MiB, 3*disk.MiB, 3*disk.MiB)
+	n.Link("p0", parts[0])
+	n.Link("p1", parts[1])
+	n.Start()
+	kubelet := n.RunPods()
+	db := n.Database(func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(2)) })
+	old := db.WaitSettled()
+	n.Link("released", parts[2])
+	released := settled(n.WaitOffered("released"))
+	released.SetPolicy(corev1.PersistentVolumeReclaimRetain)
+	released.Bind().Release()
+	waitState(released, "Retained")
+	parts[3].Fill()
+	n.Link("held", parts[3])
+	held := settled(n.WaitTainted("held", "HoldsData"))
+	for _, entry := range []string{"s0", "s1"} {
+		n.Disk(entry)
+		settled(n.WaitOffered(entry)).WaitHealth("Healthy")
+	}
+
+	through := proxy.Start(t, n.Cluster.Config)
+	deletion := through.Hold(lab.MoveWrites()[2])
+	first := newShell(t, through.Config()).start("kubectl diskwarden replace --yes --patience=3s " + old[0].Name)
+	deletion.Wait()
+	kubelet.SetReady("db-0", false)
+	deletion.Release()
+	first.await("db-0 to be Ready")
+	released.SetPolicy(corev1.PersistentVolumeReclaimDelete)
+	held.Approve(lab.Wipe)
+	held.Wait("is wiped and kept back", func(pv *corev1.PersistentVolume) bool {
+		return pv.Labels["diskwarden.io/taint"] == "Cordoned" && pv.Annotations["diskwarden.io/wiping"] == ""
+	})
+	n.Until("the released volume is retired", func() bool { return strings.Contains(n.Object().Annotations["diskwarden.io/retired"], released.Name) })
+
+	n.PatchNode(`{"metadata":{"annotations":{"diskwarden.io/pause":"incident"}}}`)
+	kubelet.SetReady("db-0", true)
+	first.fails("db-0 is Ready", "is not moved")
+	sh := shellFor(t, n, old[0])
+	if db.WaitSettled()[1].UID != old[1].UID {
+		t.Fatal("a claim was deleted under the pause")
+	}
+	sh.ok("resume --node $NODE")
+	sh.ok("replace $PV --yes", "db-1 is Ready", "safe to pull")
+	expectCanaries(t, shared, 0)
+}
+
 // A second node has the only spare.
 func TestReplaceKnowsWhatKeepsAPodOffASpare(t *testing.T) {
 	t.Parallel()
@@ -284,13 +334,7 @@ func TestReplaceKnowsWhatKeepsAPodOffASpare(t *testing.T) {
 	n.Disk("b")
 	n.Start()
 	n.RunPods()
-	db := n.Database(func(set *appsv1.StatefulSet) {
-		log := set.Spec.VolumeClaimTemplates[0]
-		log.Name = "log"
-		set.Spec.Replicas, set.Spec.VolumeClaimTemplates = new(int32(1)), append(set.Spec.VolumeClaimTemplates, log)
-		container := &set.Spec.Template.Spec.Containers[0]
-		container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: "log", DevicePath: "/dev/log"})
-	})
+	db := n.Database(lab.WithLog, func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(1)) })
 	sh := shellFor(t, n, db.WaitSettled()[0])
 	other.Configure("storageClassMap", strings.Replace(other.ConfigEntry(), other.Name+":", n.Name+":", 1))
 	other.Disk("far")

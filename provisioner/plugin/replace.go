@@ -28,7 +28,8 @@ type Replace struct {
 	// UID, if set, must be the PV's.
 	UID types.UID
 	// Force goes on with no spare, a damaged or unready sibling, or an owner that
-	// will make no new claim. It never overrides a disruption budget.
+	// will make no new claim, as far as the preview has shown them. It never
+	// overrides a disruption budget.
 	Force bool
 	// KeepData retains and cordons the old volumes, and wipes nothing.
 	KeepData bool
@@ -74,8 +75,7 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 	if err != nil || request.DryRun {
 		return err
 	}
-	// Or a new claim could land on the very disk that it is to leave.
-	if err := r.cordon(ctx, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil {
+	if err := r.withhold(ctx, len(orders) > 0); err != nil {
 		return err
 	}
 	for _, order := range orders {
@@ -150,11 +150,16 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 		return nil, err
 	}
 	for _, pvs := range groups {
-		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, KeepData: r.request.KeepData, Force: r.request.Force, Approver: r.approver(ctx)})
+		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, KeepData: r.request.KeepData, Approver: r.approver(ctx)})
 	}
 	plans, err := r.mover.Check(ctx, orders...)
 	if err != nil {
 		return nil, fmt.Errorf("%w; nothing was changed", err)
+	}
+	for i, plan := range plans {
+		if r.request.Force {
+			orders[i] = plan.Force()
+		}
 	}
 	preview := render.Replacement(shown, plans, r.request.KeepData, r.request.Force)
 	if err := r.refusal(ctx, plans); err != nil {
@@ -212,8 +217,25 @@ func (r *replacement) pause(ctx context.Context) string {
 	return ""
 }
 
-func (r *replacement) cordon(ctx context.Context, chosen func(target) bool) error {
-	c := Cordon{Reason: "its disk is being replaced", Wait: true}
+// withhold keeps a new claim from landing on the very disk that it is to leave.
+// While replicas move, a taint may lift and a wipe may end.
+func (r *replacement) withhold(ctx context.Context, moving bool) error {
+	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil || !moving {
+		return err
+	}
+	for _, t := range r.volumes {
+		if r.request.KeepData || t.pv == nil || t.Bound() || t.Claim == nil && t.Wipe == nil || t.RetireOnRelease || t.Underway(Retire) {
+			continue
+		}
+		if _, err := r.annotate(ctx, t.pv, r.signed(ctx, pvmeta.AnnRetireOnRelease, t.UID, false), otherTenant); err != nil {
+			return err
+		}
+	}
+	return r.cordon(ctx, false, func(t target) bool { return t.pv.Spec.ClaimRef != nil && t.Claim == nil })
+}
+
+func (r *replacement) cordon(ctx context.Context, wait bool, chosen func(target) bool) error {
+	c := Cordon{Reason: "its disk is being replaced", Wait: wait}
 	for _, t := range r.volumes {
 		if t.pv != nil && !t.Cordoned && chosen(t) {
 			c.Volumes = append(c.Volumes, "pv/"+t.Name)
@@ -226,6 +248,13 @@ func (r *replacement) cordon(ctx context.Context, chosen func(target) bool) erro
 }
 
 func (r *replacement) move(ctx context.Context, order move.Order) error {
+	// The replica before this one may have taken hours.
+	order.Permit = func(*move.Plan) error {
+		if pause := r.pause(ctx); pause != "" {
+			return errors.New(pause)
+		}
+		return nil
+	}
 	// A budget learns a moment late that the last replica is Ready again, and a
 	// claim may be written just as it is deleted.
 	var moves []pvmeta.Move
@@ -283,7 +312,7 @@ func (r *replacement) finish(ctx context.Context, m pvmeta.Move, pv *corev1.Pers
 
 // keep ends a replacement that wipes nothing.
 func (r *replacement) keep(ctx context.Context) error {
-	if err := r.cordon(ctx, func(t target) bool { return t.pv.Spec.ClaimRef != nil }); err != nil {
+	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef != nil }); err != nil {
 		return err
 	}
 	r.console.say("No claim uses the disk now. It keeps its data, so do not give it away. To erase it and free it for pulling: " +

@@ -23,14 +23,31 @@ type Plan struct {
 	// Begun says that a claim has been deleted for this move. There is no way
 	// back then, so nothing is checked.
 	Begun bool
-	// Objections are what Order.Force overrides.
-	Objections []string
+	// Objections are what Force overrides.
+	Objections []Objection
 	// Veto is what nothing overrides: a disruption budget, or Order.Permit.
 	Veto string
 
 	order   Order
 	holders []*corev1.Pod
 }
+
+// Objection is one failed check.
+type Objection struct {
+	Text  string
+	about subject
+}
+
+// subject is what an objection is about. Its words may change from look to look.
+type subject string
+
+const (
+	aboutOwner  subject = "owner"
+	aboutSpare  subject = "spare"
+	aboutCopies subject = "copies"
+)
+
+func aboutPod(name string) subject { return subject("pod " + name) }
 
 // Volume is one PV that the replica gives up.
 type Volume struct {
@@ -52,8 +69,10 @@ type Sibling struct {
 // Refusal is a *Refusal, or nil if the move may go ahead.
 func (p *Plan) Refusal() error {
 	r := &Refusal{Forcible: p.Veto == ""}
-	if !p.order.Force {
-		r.Reasons = slices.Clone(p.Objections)
+	for _, o := range p.Objections {
+		if !slices.Contains(p.order.overridden, o.about) {
+			r.Reasons = append(r.Reasons, o.Text)
+		}
 	}
 	if p.Veto != "" {
 		r.Reasons = append(r.Reasons, p.Veto)
@@ -64,8 +83,31 @@ func (p *Plan) Refusal() error {
 	return r
 }
 
-func (p *Plan) object(format string, args ...any) {
-	p.Objections = append(p.Objections, fmt.Sprintf(format, args...))
+// Force overrides the plan's objections, and gives the order to Begin. That may
+// be hours later, so a replica that has come to harm meanwhile still stops it.
+func (p *Plan) Force() Order {
+	for _, o := range p.Objections {
+		p.order.overridden = append(p.order.overridden, o.about)
+	}
+	return p.order
+}
+
+func (p *Plan) object(about subject, format string, args ...any) {
+	p.Objections = append(p.Objections, Objection{fmt.Sprintf(format, args...), about})
+}
+
+// follow objects to what the plans before p will have done to its siblings.
+func (p *Plan) follow(earlier []*Plan) {
+	emptied := 0
+	for _, e := range earlier {
+		if e.Replica.UID == p.Replica.UID && !e.Begun && len(p.Siblings) > 0 && len(e.Volumes) > 0 && e.Volumes[0].Spare == nil {
+			emptied++
+			p.object(aboutPod(e.Replica.Pod), "the replica %s is moved before %s with no spare, so it will be down and without its data", e.Replica.Pod, p.Replica.Pod)
+		}
+	}
+	if emptied > 0 && emptied >= len(p.Siblings) && !p.order.KeepData {
+		p.object(aboutCopies, "no replica of the %s %s will be left with its data", p.Replica.Kind, p.Replica.Workload)
+	}
 }
 
 func (p *Plan) move(v Volume) pvmeta.Move {
@@ -98,8 +140,8 @@ func (m Mover) Group(ctx context.Context, pvs []*corev1.PersistentVolume) (group
 	return groups, c.err
 }
 
-// Check gives a plan for each order, and counts no spare twice. It has the API
-// server try each write, and stores nothing.
+// Check gives a plan for each order, to be carried out in turn, and counts no
+// spare twice. It has the API server try each write, and stores nothing.
 func (m Mover) Check(ctx context.Context, orders ...Order) (plans []*Plan, err error) {
 	c := m.look(ctx)
 	spares := spares{cluster: c}
@@ -111,6 +153,7 @@ func (m Mover) Check(ctx context.Context, orders ...Order) (plans []*Plan, err e
 		if c.err != nil {
 			return nil, c.err
 		}
+		plan.follow(plans)
 		if err := m.rehearse(ctx, plan); err != nil {
 			return nil, err
 		}
@@ -157,13 +200,13 @@ func (c *cluster) plan(o Order, spares *spares) *Plan {
 func (c *cluster) checkReplica(p *Plan, workloads []workload, spares *spares) {
 	for _, pod := range p.holders {
 		if pod.Name != p.Replica.Pod && !finished(pod) {
-			p.object("the pod %s uses a claim of %s too, and would lose it", pod.Name, p.Replica.Pod)
+			p.object(aboutPod(pod.Name), "the pod %s uses a claim of %s too, and would lose it", pod.Name, p.Replica.Pod)
 		}
 	}
 	c.findOtherVolumes(p, workloads[0])
 	for i, w := range workloads {
 		if w.doubt != "" {
-			p.object("nothing would make a new claim in place of %s/%s, as %s", p.Namespace, p.Volumes[i].PV.Spec.ClaimRef.Name, w.doubt)
+			p.object(aboutOwner, "nothing would make a new claim in place of %s/%s, as %s", p.Namespace, p.Volumes[i].PV.Spec.ClaimRef.Name, w.doubt)
 		}
 	}
 	if !slices.ContainsFunc(workloads, func(w workload) bool { return w.doubt != "" }) {
@@ -207,40 +250,45 @@ func (c *cluster) checkSiblings(p *Plan, w workload) {
 	for _, name := range w.podNames {
 		if name != w.Pod && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == name }) {
 			p.Siblings = append(p.Siblings, Sibling{Pod: name})
-			p.object("the replica %s has no running pod", name)
+			p.object(aboutPod(name), "the replica %s has no running pod", name)
 		}
 	}
 	switch {
 	case len(p.Siblings) < w.replicas-1:
-		p.object("the %s %s has only %d of its %d other replicas", w.Kind, w.Workload, len(p.Siblings), w.replicas-1)
+		p.object(aboutCopies, "the %s %s has only %d of its %d other replicas", w.Kind, w.Workload, len(p.Siblings), w.replicas-1)
 	case len(p.Siblings) == 0 && !p.order.KeepData:
-		p.object("%s is the only replica, so no other has its data", w.Pod)
+		p.object(aboutCopies, "%s is the only replica, so no other has its data", w.Pod)
 	}
 }
 
 func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
-	s := Sibling{Pod: pod.Name, Ready: rollcall.Ready(pod)}
+	s, about := Sibling{Pod: pod.Name, Ready: rollcall.Ready(pod)}, aboutPod(pod.Name)
 	if !s.Ready {
-		p.object("the replica %s is not Ready", pod.Name)
+		p.object(about, "the replica %s is not Ready", pod.Name)
 	}
 	for _, name := range ClaimsOf(pod) {
 		claim := c.claim(pod.Namespace, name)
 		if claim == nil || claim.DeletionTimestamp != nil {
-			p.object("the replica %s is losing its claim %s", pod.Name, name)
+			p.object(about, "the replica %s is losing its claim %s", pod.Name, name)
 			continue
 		}
 		pv := c.pv(claim.Spec.VolumeName)
+		if pv == nil && claim.Spec.VolumeName != "" {
+			p.object(about, "the replica %s has lost its volume %s", pod.Name, claim.Spec.VolumeName)
+		}
 		if pv == nil || pvmeta.NodeOf(pv) == "" {
 			continue
 		}
 		s.PVs = append(s.PVs, pv)
 		switch health := pvmeta.HealthOf(pv); {
 		case health == pvmeta.Failed || health == pvmeta.Missing:
-			p.object("the replica %s is on a disk that is %s (%s)", pod.Name, health, pv.Name)
+			p.object(about, "the replica %s is on a disk that is %s (%s)", pod.Name, health, pv.Name)
 		case pvmeta.MoveOf(pv) != nil:
-			p.object("the replica %s is being moved off %s; finish that, or remove its annotation %s", pod.Name, pv.Name, pvmeta.AnnMoving)
+			p.object(about, "the replica %s is being moved off %s; finish that, or remove its annotation %s", pod.Name, pv.Name, pvmeta.AnnMoving)
 		case c.silence(pv) != "":
-			p.object("the disk of the replica %s cannot be vouched for, as %s", pod.Name, c.silence(pv))
+			p.object(about, "the disk of the replica %s cannot be vouched for, as %s", pod.Name, c.silence(pv))
+		case health == pvmeta.Unknown:
+			p.object(about, "the disk of the replica %s cannot be vouched for, as the health of %s is Unknown", pod.Name, pv.Name)
 		}
 	}
 	return s

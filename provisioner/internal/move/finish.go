@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
 )
+
+// overdue is how long past its grace period a pod may take to end before that is told.
+const overdue = time.Minute
 
 // ErrNotBegun means that a move was marked, and its claim is not deleted.
 var ErrNotBegun = errors.New("the claim is not deleted")
@@ -53,6 +57,9 @@ func (m Mover) Finish(ctx context.Context, move pvmeta.Move) (Progress, error) {
 		}
 		if budget, err := m.evict(ctx, pod, nil); err != nil || budget != "" {
 			return waiting("the disruption budget: %s", budget), err
+		}
+		if end := pod.DeletionTimestamp; end != nil && time.Since(end.Time) > overdue {
+			return waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName), nil
 		}
 		return waiting("the pod %s to end", pod.Name), nil
 	}

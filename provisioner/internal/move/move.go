@@ -46,16 +46,17 @@ type Order struct {
 	// their release, in the name of Approver if that is set.
 	KeepData bool
 	Approver string
-	// Force overrides a Plan's Objections, and never its Veto.
-	Force bool
 	// Permit, if set, has the last word on a move that can still be called off.
 	Permit func(*Plan) error
+
+	// overridden is set by Plan.Force.
+	overridden []subject
 }
 
 // Refusal is why a move was not begun.
 type Refusal struct {
 	Reasons []string
-	// Forcible says that Order.Force would override every reason.
+	// Forcible says that Plan.Force would override every reason.
 	Forcible bool
 }
 
@@ -161,17 +162,41 @@ func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) 
 		if !sameTenancy(v.PV, now) {
 			return // which the next check refuses
 		}
-		text, _ := json.Marshal(plan.move(v)) // as can a Move
-		e.Metadata.Annotations[pvmeta.AnnMoving] = new(string(text))
-		if o.KeepData {
+		move, notes := plan.move(v), e.Metadata.Annotations
+		if earlier := pvmeta.MoveOf(now); earlier != nil {
+			move.Retires, move.Signs = earlier.Retires, earlier.Signs
+		}
+		switch {
+		case o.KeepData:
+			e.takeBack(&move)
 			e.Spec.Policy = corev1.PersistentVolumeReclaimRetain
-			return
+		case !pvmeta.RetiresOnRelease(now):
+			notes[pvmeta.AnnRetireOnRelease], move.Retires = new(string(now.UID)), true
+			e.sign(&move, o.Approver)
+		case now.Annotations[pvmeta.AnnApprovedBy] == "":
+			e.sign(&move, o.Approver)
 		}
-		e.Metadata.Annotations[pvmeta.AnnRetireOnRelease], e.Metadata.Annotations[pvmeta.AnnApprovedBy] = new(string(now.UID)), nil
-		if o.Approver != "" {
-			e.Metadata.Annotations[pvmeta.AnnApprovedBy] = &o.Approver
-		}
+		text, _ := json.Marshal(move) // as can a Move
+		notes[pvmeta.AnnMoving] = new(string(text))
 	})
+}
+
+// sign with no name takes off that of an earlier approver.
+func (e *edit) sign(move *pvmeta.Move, name string) {
+	if e.Metadata.Annotations[pvmeta.AnnApprovedBy], move.Signs = nil, name != ""; move.Signs {
+		e.Metadata.Annotations[pvmeta.AnnApprovedBy] = &name
+	}
+}
+
+// takeBack removes what the move has said of the volume's data.
+func (e *edit) takeBack(move *pvmeta.Move) {
+	if move.Retires {
+		e.Metadata.Annotations[pvmeta.AnnRetireOnRelease] = nil
+	}
+	if move.Signs {
+		e.Metadata.Annotations[pvmeta.AnnApprovedBy] = nil
+	}
+	move.Retires, move.Signs = false, false
 }
 
 // withdraw takes back a mark of the order's mover. The policy Retain stays, as
@@ -180,9 +205,7 @@ func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, o Orde
 	return m.write(ctx, pv, nil, func(now *corev1.PersistentVolume, e *edit) {
 		if move := pvmeta.MoveOf(now); move != nil && move.By == o.By && sameTenancy(pv, now) {
 			e.Metadata.Annotations[pvmeta.AnnMoving] = nil
-			if !o.KeepData {
-				e.Metadata.Annotations[pvmeta.AnnRetireOnRelease], e.Metadata.Annotations[pvmeta.AnnApprovedBy] = nil, nil
-			}
+			e.takeBack(move)
 		}
 	})
 }

@@ -68,7 +68,7 @@ func (s *spares) find(p *Plan, workloads []workload) {
 	if len(reasons) > 0 {
 		lack += " where its pod may run (" + strings.Join(reasons[:min(len(reasons), namedNodes)], "; ") + ")"
 	}
-	p.object("%s", lack)
+	p.object(aboutSpare, "%s", lack)
 }
 
 // free lists the PVs that may serve as spares, smallest first.

@@ -58,6 +58,10 @@ type Move struct {
 	// Spare is the free PV that the move counts on, so that no other does. The
 	// scheduler may choose another. It is empty if the move was forced with none.
 	Spare string `json:"spare,omitempty"`
+	// Retires and Signs say that the move has written AnnRetireOnRelease and
+	// AnnApprovedBy, so that it takes back nobody else's.
+	Retires bool `json:"retires,omitempty"`
+	Signs   bool `json:"signs,omitempty"`
 }
 
 // Replica is a pod, and the workload that will replace it and its claim. Where

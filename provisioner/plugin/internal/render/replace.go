@@ -2,7 +2,6 @@ package render
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -111,7 +110,7 @@ func (p *page) plan(plan *move.Plan, force bool) {
 	field("Its others", others...)
 	field("Siblings", siblings...)
 	if force {
-		field("Overridden", slices.Clone(plan.Objections)...)
+		field("Overridden", each(plan.Objections, func(o move.Objection) string { return o.Text })...)
 	}
 }
 
