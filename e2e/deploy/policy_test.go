@@ -46,7 +46,7 @@ func check(t *testing.T, rules []rule) {
 type edit func(*corev1.PersistentVolume)
 
 func annotated(key, value string) edit {
-	return func(pv *corev1.PersistentVolume) { pv.Annotations[key] = value }
+	return func(pv *corev1.PersistentVolume) { metav1.SetMetaDataAnnotation(&pv.ObjectMeta, key, value) }
 }
 
 func without(key string) edit {

@@ -165,7 +165,8 @@ func TestWaitShowsProgressAndOutlivesInterruptions(t *testing.T) {
 	if said := second.succeeds("under way already", "is wiped"); strings.Contains(said, "\r") {
 		t.Error("a log got a terminal's redrawing")
 	}
-	if writes := api.Writes(); writes != 1 {
+	// The question of who the user is goes by POST too.
+	if writes := api.Writes() - api.Count(proxy.On(http.MethodPost, "selfsubjectreviews")); writes != 1 {
 		t.Errorf("the plugin sent %d writes, want 1", writes)
 	}
 }

@@ -56,7 +56,7 @@ func TestAnObserverFeedsTheAlertsAndTheDashboard(t *testing.T) {
 	n := lab.NewNode(t)
 	n.Configure("observeOnly", "true")
 	monitor, d := scrape(t, n), n.FaultyDisk("a")
-	n.Disk("unpublished")
+	withSmartctl(t, n, "").report(n.Disk("unpublished"), wornReport)
 	n.Start()
 	// The other provisioner makes its PV only after the observer has started.
 	monitor.waitScraped(n, `state="Observed", health="Healthy"`)

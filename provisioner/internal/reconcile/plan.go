@@ -132,7 +132,7 @@ func (s *step) decideOnSample(ctx context.Context) decide.Decision {
 	if d.Action != decide.Inspect && d.Action != decide.Recheck || d.Depth != cleaner.Sample {
 		return d
 	}
-	content, _, err := s.Disks.Inspect(ctx, s.place.Volume, Inspection{Depth: cleaner.Sample, Shared: true})
+	content, _, err := s.Disks.Inspect(ctx, s.place.Volume, Inspection{Depth: cleaner.Sample, Shared: true, Earlier: s.Ledger.UncheckedWipe})
 	s.seen.Content = decide.Content{Done: err == nil, Fresh: true, Depth: cleaner.Sample, Content: content}
 	s.seen.Content.Error, s.seen.Sampled = errorText(err), err != nil
 	return decide.Decide(s.seen)
