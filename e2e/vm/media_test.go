@@ -124,6 +124,8 @@ func wipesReachTheMedia(t *testing.T, g *guest.Guest, d fleet) {
 		}
 	}
 	wantCanaries(t, d["LEFTHDD"], 4*disk.MiB)
+	pvs["left"].WaitStatus("copies may remain")
+	pvs["mirror"].WaitStatus("Proven clean")
 	if mapped := r.sh("dmsetup status sparse"); !strings.Contains(mapped, "thin 0 ") {
 		t.Errorf("the thin volume keeps blocks of its pool: %s", mapped)
 	}

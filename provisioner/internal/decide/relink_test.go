@@ -57,6 +57,7 @@ func init() {
 		}).then("offered", Keep),
 		when("read-only data, reused", holdingData, readOnly, with(pvmeta.ApproveReuse)).then("approve-reuse", Keep, pvmeta.HoldsData),
 		when("released, and read-only", released, readOnly).then("released, cannot be wiped now", Keep).saying("read-only"),
+		when("wiped above a cache", func(o *Observation) { o.Record.Proven, o.Record.Remains = true, "dm-0 is a cache" }).then("offered", Keep).saying("may remain below it (dm-0"),
 		when("wiped and read back", func(o *Observation) { o.Record.Proven = true }).then("offered", Keep).saying("Proven clean"),
 	)
 }

@@ -118,6 +118,9 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	}
 	switch s.Record.Usage.State() {
 	case usage.Clean:
+		if remains := s.Record.Remains; remains != "" {
+			return d.saying("", "Wiped and offered%s, though copies may remain below it (%s); nothing to do.", s.caveats(), remains)
+		}
 		if s.Record.Proven || s.Record.Identity.IsFilesystem() {
 			return d.saying("", "Proven clean and offered%s; nothing to do.", s.caveats())
 		}

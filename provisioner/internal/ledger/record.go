@@ -110,6 +110,8 @@ type Record struct {
 	Tenant     Tenant            `json:"tenant,omitzero"`
 	// Proven says that every byte of a clean device was read, and not only a sample.
 	Proven bool `json:"proven,omitempty"`
+	// Remains is where its last wipe may have left copies below the volume.
+	Remains string `json:"remains,omitempty"`
 	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
 	NewestPV int64 `json:"newestPV,omitempty"`
 	// Foreign names the PVs that someone else made for the volume.
@@ -201,6 +203,9 @@ func (r Record) using(next usage.Usage) Record {
 
 // Wiped is the record once its finished wipe has been taken as proof.
 func (r Record) Wiped() Record {
+	if r.Wipe.Done() {
+		r.Remains = r.Wipe.Proof.Remains()
+	}
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
 		r.Tenant.Name = ""
 		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
