@@ -30,7 +30,7 @@ func TestHealth(t *testing.T) {
 		pvs := r.offer(disks)
 		versions := map[string]string{}
 		for entry, pv := range pvs {
-			pv.WaitPhase("Available")
+			pv.WaitSettled()
 			versions[entry] = pv.Get().ResourceVersion
 		}
 		const probes = 200

@@ -75,10 +75,12 @@ func replayHost(t *testing.T, dir string) map[string]string {
 			for i, c := range policy.Compare(moments[at].samples) {
 				disk := moments[at].disks[i]
 				pace := paces[disk].After(c, limits.Thresholds.SlowFor)
-				if paces[disk], findings[disk] = pace, findings[disk]; pace.Slow() && findings[disk] == "" {
+				finding := findings[disk]
+				if pace.Slow() && finding == "" {
 					past, _ := policy.Judge(policy.Facts{Pace: &pace}, policy.Past{}, limits, time.Unix(int64(at), 0))
-					findings[disk] = past.Faults[0].Text
+					finding = past.Faults[0].Text
 				}
+				paces[disk], findings[disk] = pace, finding
 			}
 		}
 	}
