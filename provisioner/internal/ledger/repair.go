@@ -31,7 +31,7 @@ func (l *Ledger) Retry() {
 	const probe = "write-test"
 	defer l.lockFile(probe)()
 	path := filepath.Join(l.dir, sub, probe)
-	l.noteWrite(sub, l.write(path, nil))
+	_ = l.noteWrite(sub, l.write(path, nil))
 	_ = os.Remove(path) // nothing reads it
 }
 

@@ -165,7 +165,7 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 	if cfg.SetPVOwnerRef {
 		pv.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	}
-	d.Record.Cordon.PassTo(pv)
+	d.Record.PassTo(pv)
 	s.decorate(pv, d)
 	return pv, nil
 }
