@@ -48,6 +48,9 @@ type Inspection struct {
 	// Earlier is the device's last wipe, if that took no account of the layers
 	// below it. Zeros do not count where that wipe cannot be trusted.
 	Earlier Report
+	// Encrypted says that the volume reads as noise, but for the places of labels,
+	// which each new key zeroes. Only a Sample can then find it clean.
+	Encrypted bool
 }
 
 // Run inspects the volume.
@@ -88,7 +91,14 @@ func (i Inspection) device(ctx context.Context, fd int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	err = m.Expect(ctx, m.Union(m.Labels(), m.Spread(rand.Text(), samples)).All(), medium.Pattern{})
+	sample := m.Labels()
+	if !i.Encrypted {
+		sample = m.Union(sample, m.Spread(rand.Text(), samples))
+	}
+	err = m.Expect(ctx, sample.All(), medium.Pattern{})
+	if err == nil && i.Depth != Sample && i.Encrypted {
+		return "noise, which cannot be told from data", nil
+	}
 	if err == nil && i.Depth != Sample {
 		err = i.metered(m).Expect(ctx, m.Whole().All(), medium.Pattern{})
 	}

@@ -21,6 +21,9 @@ const (
 	LevelZeroed Level = "Zeroed"
 	// LevelClear means that the normal interface of each medium gives only zeros.
 	LevelClear Level = "Clear"
+	// LevelKeyDestroyed means that the data was only ever stored under a key that
+	// has been destroyed. The volume reads as noise.
+	LevelKeyDestroyed Level = "KeyDestroyed"
 	// LevelPurge adds that the drive reported a sanitize or cryptographic erase.
 	LevelPurge Level = "Purge"
 )
@@ -39,9 +42,10 @@ type Report struct {
 // Proof shows that a volume was wiped as its Report says. Only a finished Wipe
 // makes one whose Identity is not zero.
 type Proof struct {
-	report   Report
-	identity discovery.Identity
-	remains  string
+	report    Report
+	identity  discovery.Identity
+	remains   string
+	unchecked string
 }
 
 // Report tells what was done.
@@ -53,3 +57,6 @@ func (p Proof) Identity() discovery.Identity { return p.identity }
 // Remains says where copies of the data may have stayed below the volume, such
 // as in a snapshot or a cache. It is empty if the wipe reached every medium.
 func (p Proof) Remains() string { return p.remains }
+
+// Unchecked says which check a disk that did not answer kept from being made.
+func (p Proof) Unchecked() string { return p.unchecked }

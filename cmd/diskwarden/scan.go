@@ -46,8 +46,12 @@ func printSurvey(w io.Writer, survey provisioner.Survey) error {
 	section := func(title string, findings []provisioner.Finding) {
 		text.WriteString(title + "\tMODEL\tSERIAL\tSIZE\tCLASS\tWHY NOT\n")
 		for _, f := range findings {
+			class := f.Class
+			if f.Prepare != "" {
+				class += " (" + f.Prepare + ")"
+			}
 			fmt.Fprintf(&text, "%s\t%s\t%s\t%s\t%s\t%s\n", f.Name, cmp.Or(f.Model, "-"), cmp.Or(f.Serial, "-"),
-				resource.NewQuantity(f.Size&^(1<<20-1), resource.BinarySI), cmp.Or(f.Class, "-"), discovery.Printable(cmp.Or(strings.Join(f.Reasons, "; "), "-")))
+				resource.NewQuantity(f.Size&^(1<<20-1), resource.BinarySI), cmp.Or(class, "-"), discovery.Printable(cmp.Or(strings.Join(f.Reasons, "; "), "-")))
 		}
 	}
 	section("DEVICE", survey.Devices)

@@ -24,6 +24,7 @@ classes:
     # degradedDisks: Offer         # or Withhold
     # devices:                     # whole disks; hostDir is then optional
     #   - {transport: [nvme], minSize: 500Gi}
+    # prepare: {stripe: false, minDisks: 0, partitions: 0, encrypt: false}
     # storageClass: true           # or {reclaimPolicy, isDefaultClass, provisioner}
     # allowedTopologies: []        # a list, or a template that gives one
     # selector: []                 # other nodes that reach the same disks

@@ -5,6 +5,8 @@ classes:
     # EBS volumes are NVMe too, but have another model.
     devices:
       - model: ["Amazon EC2 NVMe Instance Storage"]
+    # All of a node's instance stores become one volume.
+    prepare: {stripe: true}
     removeAbsent: Automatic
     storageClass: true
 

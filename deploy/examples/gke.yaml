@@ -5,6 +5,8 @@ classes:
     fsType: ext4
     devices:
       - byID: ["google-local-nvme-ssd-*"]
+    # All of a node's local SSDs become one volume.
+    prepare: {stripe: true}
     removeAbsent: Automatic
     storageClass: true
 

@@ -21,7 +21,6 @@ import (
 	"github.com/diskwarden/diskwarden/e2e/internal/proc"
 	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
-	"github.com/diskwarden/diskwarden/e2e/internal/tools"
 )
 
 // replicated is a database of three replicas under a budget, on a real kubelet.
@@ -84,7 +83,7 @@ func (r *replicated) healsByCommand(t *testing.T) {
 	r.CriticalWarning(t, old, guest.ReliabilityDegraded)
 	r.volume(t, old, "is predicted to fail", func(pv *corev1.PersistentVolume) bool { return pv.Annotations["diskwarden.io/failure"] == "Predicted" })
 
-	plugin := tools.Build(t, "./cmd/kubectl-diskwarden", filepath.Join(t.TempDir(), "kubectl-diskwarden"))
+	plugin := lab.PluginBinary(t)
 	through := proxy.Start(t, r.Cluster.Config)
 	flags := []string{"--kubeconfig=" + cluster.WriteKubeconfig(t, through.Config()), "--patience=" + guest.Patience.String()}
 	args := append([]string{"replace", pv.Name, "--yes"}, flags...)

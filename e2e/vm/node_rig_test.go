@@ -28,16 +28,18 @@ const (
 	tenantBytes = 256 << 10
 )
 
-// One class of each kind: selected raw disks, a linked disk that kubelet
-// formats, and a mounted directory. The cleaner of the first is a custom one,
-// which needs the image's scripts. The last class is for a database.
-const nodeValues = `
+const agentValues = `
 image: ` + guest.AgentImage + `
 imagePullPolicy: Never
 health: {interval: 5s, smartInterval: 10s, timeout: 2m}
 resources: {requests: {cpu: 1}}
 livenessProbe: {timeoutSeconds: 30}
-readinessProbe: {periodSeconds: 5, timeoutSeconds: 30}
+readinessProbe: {periodSeconds: 5, timeoutSeconds: 30}`
+
+// One class of each kind: selected raw disks, a linked disk that kubelet
+// formats, and a mounted directory. The cleaner of the first is a custom one,
+// which needs the image's scripts. The last class is for a database.
+const nodeValues = agentValues + `
 classes:
   - name: raw
     volumeMode: Block
@@ -76,26 +78,31 @@ spec:
 // storageNode is a guest that has joined a cluster of its own.
 type storageNode struct {
 	*guest.Guest
+	values string
 	// first is smaller than second, so the scheduler prefers it.
 	first, second, formatted, mounted *guest.Disk
 	classes                           map[string]*lab.Class
 }
 
 func newStorageNode(t *testing.T) *storageNode {
-	n := &storageNode{
-		first: guest.NVMe("RAW1"), second: guest.NVMe("RAW2"), formatted: guest.SCSI("FORMATTED"), mounted: guest.SCSI("MOUNTED"),
-		classes: map[string]*lab.Class{},
-	}
-	n.first.Size, n.second.Size, n.formatted.Size, n.mounted.Size = 12*disk.MiB, 16*disk.MiB, 16*disk.MiB, 16*disk.MiB
-	c := cluster.Start(t)
-	n.Guest = guest.Boot(t, guest.Config{Cluster: c, Disks: []*guest.Disk{n.first, n.second, n.formatted, n.mounted}})
+	first, second, formatted, mounted := guest.NVMe("RAW1"), small(guest.NVMe("RAW2")), small(guest.SCSI("FORMATTED")), small(guest.SCSI("MOUNTED"))
+	first.Size = 12 * disk.MiB
+	n := joinedNode(t, nodeValues, first, second, formatted, mounted)
+	n.first, n.second, n.formatted, n.mounted = first, second, formatted, mounted
 	n.Run(t, fmt.Sprintf("mkdir -p /mnt/formatted /mnt/mounted/a; ln -s %s /mnt/formatted/a; mkfs.ext4 -q %s", n.formatted.Path(), n.mounted.Path()))
 	n.AtBoot(t, "mount "+n.mounted.Path()+" /mnt/mounted/a")
+	for name, dir := range map[string]string{"raw": "/var/lib/diskwarden/devices/raw", "formatted": "/mnt/formatted", "mounted": "/mnt/mounted"} {
+		n.classes[name] = lab.NewClass(t, name, dir, lab.On(n.Cluster), lab.WaitForFirstConsumer)
+	}
+	return n
+}
+
+// joinedNode has the agent's image, and is ready for the chart with these values.
+func joinedNode(t *testing.T, values string, disks ...*guest.Disk) *storageNode {
+	c := cluster.Start(t)
+	n := &storageNode{Guest: guest.Boot(t, guest.Config{Cluster: c, Disks: disks, CPUs: 2}), values: values, classes: map[string]*lab.Class{}}
 	n.Join(t)
 	n.ImportAgent(t)
-	for name, dir := range map[string]string{"raw": "/var/lib/diskwarden/devices/raw", "formatted": "/mnt/formatted", "mounted": "/mnt/mounted"} {
-		n.classes[name] = lab.NewClass(t, name, dir, lab.On(c), lab.WaitForFirstConsumer)
-	}
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, args := range []string{"get pods,pvc,jobs -A", "get events -A", "logs -n " + agentNamespace + " daemonset/diskwarden --tail=60"} {
@@ -110,7 +117,7 @@ func newStorageNode(t *testing.T) *storageNode {
 func (n *storageNode) install(t *testing.T, args ...string) {
 	t.Helper()
 	values := filepath.Join(t.TempDir(), "values.yaml")
-	scope.Must(t, os.WriteFile(values, []byte(nodeValues), 0o644))
+	scope.Must(t, os.WriteFile(values, []byte(n.values), 0o644))
 	n.Cluster.Helm(t, append([]string{
 		"upgrade", "--install", "diskwarden", filepath.Join(tools.Checkout(t), "deploy/chart"),
 		"--namespace", agentNamespace, "--create-namespace", "--values", values,

@@ -58,8 +58,11 @@ func (r *replacement) retire(ctx context.Context) error {
 // retireOne returns nil too for a volume that no agent can reach. conclude tells of that.
 func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVolume, group *waitGroup) error {
 	t, err := r.awaitRelease(ctx, shown)
-	if err != nil || t.pv == nil || t.NodeGone || t.Health == volume.Missing {
+	if err != nil || t.pv == nil || t.NodeGone {
 		return err
+	}
+	if t.Health == volume.Missing {
+		return r.awaitKeyErasure(ctx, t)
 	}
 	w := &approvalWait{Plugin: r.Plugin, approval: Retire, asked: t.Volume, group: group}
 	w.noteEarlierEvents(ctx)
@@ -76,6 +79,17 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 		}
 	}
 	return w.run(ctx, pv)
+}
+
+// awaitKeyErasure waits for the one wipe that a disk which is gone can still get.
+func (r *replacement) awaitKeyErasure(ctx context.Context, t target) error {
+	if !t.Prepared.Encrypt || t.Attention != "" || t.Claim == nil {
+		return nil
+	}
+	return r.poll(ctx, r.noAnswer(t.Node), func() (bool, error) {
+		pv, err := r.current(ctx, t.pv)
+		return pv == nil || pv.Labels[pvmeta.LabelAttention] != "", err
+	})
 }
 
 // awaitRelease waits until the agent has seen that no claim has the volume. The
@@ -134,6 +148,8 @@ func (r *replacement) conclude(ctx context.Context, failure error) error {
 		return failure
 	case len(missed)+len(left) > 0:
 		return fmt.Errorf("the agent has not reported %v as retired, so take the disk to hold data; see: %s", append(missed, names(left)...), r.shell.Plugin("list", "--node", node))
+	case len(retired) == 0 && r.volumes[0].Prepared.Encrypt:
+		r.console.say("The disk is gone from " + node + ", and so are its PVs. To see that its keys were destroyed: " + r.shell.Plugin("records", "--node", node))
 	case len(retired) == 0:
 		r.console.say("The disk is gone from " + node + ", and so are its PVs. To see what it took with it: " + r.shell.Plugin("records", "--node", node))
 	default:

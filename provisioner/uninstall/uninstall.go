@@ -41,9 +41,7 @@ type uninstaller struct {
 	dryRun []string
 }
 
-var reasons = pvmeta.Taints{
-	pvmeta.DiskMissing, pvmeta.DiskFailed, pvmeta.Unreachable, pvmeta.InUse, pvmeta.RetiredDisk, pvmeta.HoldsData, pvmeta.DiskDegraded, pvmeta.Cordoned,
-}
+var reasons = pvmeta.AllTaints()
 
 // Run returns an error unless the cluster is ready for another provisioner.
 func Run(ctx context.Context, o Options) (err error) {

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -120,8 +122,16 @@ func (u *uninstaller) handOver(ctx context.Context, pv *corev1.PersistentVolume)
 	}
 	if err == nil {
 		u.say("pv %s: %s", pv.Name, note)
+		u.warnIfPrepared(pv)
 	}
 	return err
+}
+
+func (u *uninstaller) warnIfPrepared(pv *corev1.PersistentVolume) {
+	if l := pvmeta.JSON[*layout.Layout](pv, pvmeta.AnnLayout); l != nil {
+		u.say("pv %s: WARNING: the agent prepared it as %s, and without the agent it will not come back after a reboot; open it by hand as docs/preparing.md says. "+
+			"Its raw disks are linked in %s too, so keep any other provisioner out of that directory.", pv.Name, l.Shape, discovery.Printable(l.Dir))
+	}
 }
 
 func (u *uninstaller) update(ctx context.Context, pv *corev1.PersistentVolume) error {

@@ -180,7 +180,7 @@ groups:
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenapprovalwaiting
 
       - alert: DiskwardenVolumeBlocked
-        expr: max by (node, pv, storage_class, attention) (diskwarden_volume_status{job="diskwarden", attention=~"RestorePath|FreeVolume|FixConfig"})
+        expr: max by (node, pv, storage_class, attention) (diskwarden_volume_status{job="diskwarden", attention=~"RestorePath|RestoreKey|FreeVolume|FixConfig"})
         for: 30m
         labels:
           severity: warning

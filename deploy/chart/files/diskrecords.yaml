@@ -78,6 +78,7 @@ spec:
                     bytesVerified: {type: integer, format: int64}
                     files: {type: integer, format: int64}
                     remains: {type: string}
+                    unchecked: {type: string}
                     began: {type: string, format: date-time}
                     finished: {type: string, format: date-time}
                 health:

@@ -19,6 +19,7 @@ type Agent struct {
 	*lab.Class
 
 	Args      []string // Change them before Start.
+	Env       []string // NAME=value.
 	ConfigDir string
 	StateDir  string
 
@@ -68,15 +69,20 @@ func (a *Agent) Link(entry, target string) {
 // Start starts the agent and does not wait. It does not survive a Reboot.
 func (a *Agent) Start() {
 	a.t.Helper()
-	words := []string{
-		"exec env", "MY_NODE_NAME=" + a.Name, "MY_NAMESPACE=" + a.Name, "KUBECONFIG=" + a.kubeconfig,
-		a.guest.Share(a.t, lab.AgentBinary(a.t)),
-	}
+	script := "exec " + a.program()
 	for _, arg := range a.Args {
-		words = append(words, Quote(arg))
+		script += " " + Quote(arg)
 	}
-	a.runs = append(a.runs, a.guest.Start(a.t, strings.Join(words, " ")))
+	a.runs = append(a.runs, a.guest.Start(a.t, script))
 	a.wanted = true
+}
+
+func (a *Agent) program() string {
+	words := []string{"env", "MY_NODE_NAME=" + a.Name, "MY_NAMESPACE=" + a.Name, "KUBECONFIG=" + a.kubeconfig}
+	for _, word := range append(a.Env, a.guest.Share(a.t, lab.AgentBinary(a.t))) {
+		words = append(words, Quote(word))
+	}
+	return strings.Join(words, " ")
 }
 
 func (a *Agent) checkAlive() {
@@ -97,7 +103,7 @@ func (a *Agent) Running() bool { return len(a.runs) > 0 && a.runs[len(a.runs)-1]
 // Command runs a subcommand of the agent's binary, such as "check -o json".
 func (a *Agent) Command(args string) (stdout string, status int) {
 	a.t.Helper()
-	return a.guest.Try(a.t, a.guest.Share(a.t, lab.AgentBinary(a.t))+" "+args)
+	return a.guest.Try(a.t, a.program()+" "+args)
 }
 
 // Stop sends SIGTERM, and expects the agent to exit with status 0.

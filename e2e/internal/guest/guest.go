@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,6 +35,8 @@ type Config struct {
 	// Cluster is the control plane that the guest can reach, if any. Bare agents
 	// can share lab.Cluster. A guest that will Join needs one from cluster.Start.
 	Cluster *cluster.Cluster
+	// CPUs is one unless it is set.
+	CPUs int
 }
 
 // Guest is a running virtual machine.
@@ -44,6 +47,7 @@ type Guest struct {
 	dir         string
 	image       string
 	kubeletPort int
+	cpus        int
 	disks       []*Disk // Those that QEMU knows, plugged in or not.
 	atBoot      []string
 	joined      bool
@@ -59,7 +63,7 @@ type Guest struct {
 func Boot(t scope.T, config Config) *Guest {
 	t.Helper()
 	proc.Need(t, "qemu-system-x86", qemu)
-	g := &Guest{Cluster: config.Cluster, owner: t, image: image(t), dir: sandbox.Dir(t, "guest"), kubeletPort: proc.Port(t)}
+	g := &Guest{Cluster: config.Cluster, cpus: config.CPUs, owner: t, image: image(t), dir: sandbox.Dir(t, "guest"), kubeletPort: proc.Port(t)}
 	scope.Must(t, os.Mkdir(g.file("share"), 0o755))
 	scope.Must(t, os.WriteFile(g.file("share/init"), []byte(initScript), 0o755))
 	g.Share(t, guestd(t))
@@ -151,8 +155,9 @@ func (g *Guest) machineArgs() []string {
 		// Only the cmd form gives each guest connection a host connection of its own.
 		network += fmt.Sprintf(",guestfwd=tcp:%s:443-cmd:%s nc 127.0.0.1 %d", cluster.ServiceIP, g.file("busybox"), g.Cluster.Port)
 	}
+	// One processor wastes no time on locks while the host runs another guest.
 	args := []string{
-		"-accel", "tcg,thread=multi", "-machine", "q35", "-cpu", "max", "-smp", "2", "-m", "2048",
+		"-accel", "tcg,thread=multi", "-machine", "q35", "-cpu", "max,la57=off", "-smp", strconv.Itoa(max(g.cpus, 1)), "-m", "2048",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(g.image, "vmlinuz"), "-initrd", filepath.Join(g.image, "initrd"),
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check net.ifnames=0",

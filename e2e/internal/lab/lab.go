@@ -129,6 +129,16 @@ func AgentBinary(t scope.T) string {
 	return sharedAgent(t)
 }
 
+// PluginBinary returns the path of the kubectl-diskwarden executable.
+func PluginBinary(t scope.T) string {
+	t.Helper()
+	return sharedPlugin(t)
+}
+
+var sharedPlugin = Shared(func(t scope.T) string {
+	return tools.Build(t, "./cmd/kubectl-diskwarden", filepath.Join(sandbox.Dir(t, "plugin"), "kubectl-diskwarden"))
+})
+
 var sharedCluster = Shared(func(t scope.T) *cluster.Cluster {
 	c := cluster.Start(t)
 	InstallCRD(t, c) // or releases that are installed at once would race to own it

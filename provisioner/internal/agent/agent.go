@@ -24,6 +24,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/jobs"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -69,6 +70,7 @@ type agent struct {
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
+	workshop   *prepare.Workshop
 	monitor    *health.Monitor
 	jobs       *jobs.Runner
 	pauses     *pauses
@@ -199,8 +201,19 @@ func (a *agent) await(ctx context.Context, steps ...func(context.Context) error)
 	}
 }
 
-func (a *agent) openLedger(context.Context) (err error) {
-	a.ledger, err = ledger.Open(a.StateDir, ledger.WriteDurably, a.Log)
+func (a *agent) openLedger(ctx context.Context) (err error) {
+	if a.ledger == nil {
+		if a.ledger, err = ledger.Open(a.StateDir, ledger.WriteDurably, a.Log); err != nil {
+			return err
+		}
+	}
+	return a.openWorkshop(ctx)
+}
+
+func (a *agent) openWorkshop(ctx context.Context) (err error) {
+	a.workshop, err = openWorkshop(a.host, prepare.Options{
+		Log: a.Log, Changed: a.rescan.raise, Go: func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
+	})
 	return err
 }
 
@@ -215,7 +228,7 @@ func (a *agent) assemble(ctx context.Context) {
 	a.pauses = newPauses(a.cluster.client, a.NodeName, func() { a.reconciler.EnqueueAll() })
 	a.cluster.recordAs(nodeOf(a.node.Load()).Owner(a.config.Load().UseNodeNameOnly), a.NodeName)
 	a.reconciler = reconcile.New(reconcile.Options{
-		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Pauses: a.pauses, Ledger: a.ledger, Metrics: a.metrics,
+		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.workshop, Pauses: a.pauses, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
 		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },

@@ -3,13 +3,15 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"sync"
-	"time"
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -63,7 +65,7 @@ func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 	// The exclusive open finds users that sysfs does not show. It is given up
 	// at once: reading every byte takes hours, and the PV may be bound meanwhile.
 	if !how.Shared {
-		claimed, err := patiently(ctx, func() (*discovery.Opened, error) { return d.host.Reopen(v, discovery.Examine) })
+		claimed, err := prepare.Patiently(ctx, func() (*discovery.Opened, error) { return d.host.Reopen(v, discovery.Examine) })
 		if err != nil {
 			return content, root, err
 		}
@@ -76,12 +78,12 @@ func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 		return content, root, err
 	}
 	root, rootErr := cleaner.ReadRoot(opened)
-	content, err = cleaner.Inspection{Depth: how.Depth, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier(v.Identity)}.Run(ctx, opened)
+	content, err = cleaner.Inspection{Depth: how.Depth, Encrypted: how.Encrypted, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier(v.Identity)}.Run(ctx, opened)
 	return content, root, errors.Join(err, rootErr, opened.Close())
 }
 
 func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error) {
-	opened, err := patiently(ctx, func() (*discovery.Opened, error) { return d.host.Open(v.Path, v.Identity, discovery.Erase) })
+	opened, err := prepare.Patiently(ctx, func() (*discovery.Opened, error) { return d.host.Open(v.Path, v.Identity, discovery.Erase) })
 	if err != nil {
 		return nil, err
 	}
@@ -92,33 +94,38 @@ func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 	return cleaner.Wipe(ctx, opened, plan)
 }
 
-// patiently outlasts the short claims that udev and the partition scan make.
-func patiently(ctx context.Context, open func() (*discovery.Opened, error)) (*discovery.Opened, error) {
-	for tries := 1; ; tries++ {
-		opened, err := open()
-		if !errors.Is(err, discovery.ErrInUse) || tries == 5 || ctx.Err() != nil {
-			return opened, err
-		}
-		sleep(ctx, 100*time.Millisecond)
-	}
-}
-
 // hardware is reconcile.Hardware on the real node.
 type hardware struct {
 	*discovery.Inventory
 	host discovery.Host
 	// candidates holds the node's devices by kernel name.
 	candidates func() map[string]discovery.Candidate
+	layouts    []layout.Standing
 }
 
-func newHardware(inventory *discovery.Inventory, host discovery.Host) hardware {
+func newHardware(inventory *discovery.Inventory, host discovery.Host, layouts []layout.Standing) hardware {
 	return hardware{inventory, host, sync.OnceValue(func() map[string]discovery.Candidate {
 		byName := map[string]discovery.Candidate{}
 		for _, c := range inventory.Candidates() {
 			byName[c.Device.Name] = c
 		}
 		return byName
-	})}
+	}), layouts}
+}
+
+func (h hardware) Layouts() []layout.Standing { return h.layouts }
+
+func (h hardware) CannotPrepare(shape layout.Shape) error {
+	if why := whyNotDurable(h.MountHolding(h.host.State)); why != "" && shape.Encrypt {
+		return fmt.Errorf("the state directory %s, where its key would be kept, %s; mount a hostPath on a disk there", h.host.State, why)
+	}
+	return prepare.Lacks(shape)
+}
+
+// openWorkshop keeps the links of open volumes in /dev, which a reboot empties.
+func openWorkshop(host discovery.Host, o prepare.Options) (*prepare.Workshop, error) {
+	o.Host, o.StateDir, o.LinkDir = host, host.State, host.Dev+"/diskwarden"
+	return prepare.Open(o)
 }
 
 func (h hardware) Deselected(entry discovery.Entry, class *config.Class) bool {
@@ -145,3 +152,5 @@ func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay           { return d
 func (unreadable) Deselected(discovery.Entry, *config.Class) bool     { return false }
 func (unreadable) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
 func (unreadable) HoldsSystem(*discovery.BlockDevice) bool            { return true }
+func (unreadable) Layouts() []layout.Standing                         { return nil }
+func (unreadable) CannotPrepare(layout.Shape) error                   { return nil }

@@ -56,7 +56,7 @@ func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) 
 	freeSince := map[string]time.Time{}
 	for _, c := range inventory.Candidates() {
 		class := selectingClass(view.Config, c)
-		if _, reached := view.EntryFor(c.Device.Identity()); l.restore(view, classes, c) || reached || class == nil || len(c.Unfit) > 0 {
+		if _, reached := view.EntryFor(c.Device.Identity()); l.restore(view, classes, c) || reached || class == nil || len(c.Unfit) > 0 || view.LayoutOn(c.Device.Identity()) != nil {
 			continue
 		}
 		since, seen := l.freeSince[c.LinkName()]
@@ -117,7 +117,7 @@ func (l *linker) link(c discovery.Candidate, class *config.Class) {
 // removeDeadLinks keeps the link of a PV, so that its disk may return.
 func (l *linker) removeDeadLinks(view *reconcile.View) {
 	for path, place := range view.Places {
-		if place.Class == nil || len(place.Class.Devices) == 0 || place.Usable() || len(l.reconciler.PVs.At(path)) > 0 {
+		if place.Class == nil || len(place.Class.Devices) == 0 || !place.Prepared.IsZero() || place.Usable() || len(l.reconciler.PVs.At(path)) > 0 {
 			continue
 		}
 		if err := discovery.RemoveDeadLink(filepath.Join(place.Class.MountDir, place.Name)); err != nil {

@@ -40,9 +40,11 @@ func (r readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	return r.next.RoundTrip(request)
 }
 
-func (a *agent) copyLedger(context.Context) (err error) {
-	a.ledger, err = ledger.Copy(a.StateDir, a.Log)
-	return err
+func (a *agent) copyLedger(ctx context.Context) (err error) {
+	if a.ledger, err = ledger.Copy(a.StateDir, a.Log); err != nil {
+		return err
+	}
+	return a.openWorkshop(ctx)
 }
 
 // findPVs reads the node's PVs once, whoever made them.
@@ -157,7 +159,7 @@ func withSelected(view *reconcile.View, snapshot discovery.Snapshot) map[string]
 	}
 	for _, c := range snapshot.Inventory.Candidates() {
 		class := selectingClass(view.Config, c)
-		if _, reached := view.EntryFor(c.Device.Identity()); class != nil && !reached && len(c.Unfit) == 0 {
+		if _, reached := view.EntryFor(c.Device.Identity()); class != nil && !reached && len(c.Unfit) == 0 && view.LayoutOn(c.Device.Identity()) == nil {
 			entry := discovery.Entry{Name: c.LinkName(), Volume: snapshot.Inventory.DeviceVolume(c.Device)}
 			listings[class.MountDir] = discovery.Listing{Entries: append(listings[class.MountDir].Entries, entry)}
 		}

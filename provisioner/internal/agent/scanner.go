@@ -6,6 +6,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -60,7 +62,7 @@ func (s *scanner) scan() (due time.Duration, err error) {
 		return 0, err
 	}
 	s.lamps.darkenEmpty(snapshot.Inventory)
-	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host), began)
+	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host, s.surveyLayouts(cfg, prepare.Scan{Inventory: snapshot.Inventory, Began: began}, linking)), began)
 	if s.observer != nil {
 		view = reconcile.NewView(cfg, withSelected(view, snapshot), view.Hardware, began)
 		defer s.observer.scanned.raise()
@@ -73,6 +75,23 @@ func (s *scanner) scan() (due time.Duration, err error) {
 		due = s.linker.maintain(view, snapshot.Inventory)
 	}
 	return due, nil
+}
+
+// surveyLayouts opens nothing until the node's PVs are known, since one of them
+// may say that a disk is now a tenant's.
+func (s *scanner) surveyLayouts(cfg *config.Config, scan prepare.Scan, tend bool) []layout.Standing {
+	for _, l := range s.reconciler.LayoutsOfPVs() {
+		s.workshop.Recall(l)
+	}
+	if !tend {
+		return s.workshop.Survey(scan, nil)
+	}
+	return s.workshop.Survey(scan, &prepare.Tending{Contested: s.reconciler.Contested, MountDir: func(l layout.Layout) string {
+		if class := reconcile.ClassOf(cfg, l); class != nil {
+			return class.MountDir
+		}
+		return ""
+	}})
 }
 
 func (s *scanner) run(ctx context.Context) {

@@ -3,13 +3,17 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -27,6 +31,8 @@ type Finding struct {
 	// PV would be tainted.
 	Class   string   `json:"class,omitempty"`
 	Reasons []string `json:"reasons,omitempty"`
+	// Prepare says what its class builds from it, or has built.
+	Prepare string `json:"prepare,omitempty"`
 }
 
 // Survey is everything on the node that could become a PV.
@@ -43,11 +49,16 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 		return Survey{}, err
 	}
 	host := localHost(stateDir)
+	workshop, err := openWorkshop(host, prepare.Options{Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return Survey{}, err
+	}
 	snapshot, err := host.NewScanner(func() {}).Scan(cfg.MountDirs())
 	if err != nil {
 		return Survey{}, err
 	}
-	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host), time.Now())
+	layouts := workshop.Survey(prepare.Scan{Inventory: snapshot.Inventory, Began: time.Now()}, nil)
+	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host, layouts), time.Now())
 	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: append(viewWarnings(view), directoryWarnings(view, snapshot.Inventory)...)}
 	for _, c := range snapshot.Inventory.Candidates() {
 		survey.Devices = append(survey.Devices, surveyDevice(view, snapshot.Inventory, c))
@@ -55,7 +66,34 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 	for _, path := range slices.Sorted(maps.Keys(view.Places)) {
 		survey.Entries = append(survey.Entries, surveyEntry(view, path))
 	}
+	foretellLayouts(view, snapshot, survey)
 	return survey, nil
+}
+
+// foretellLayouts takes every disk that a class would prepare for a clean one.
+func foretellLayouts(view *reconcile.View, snapshot discovery.Snapshot, survey Survey) {
+	selected := reconcile.NewView(view.Config, withSelected(view, snapshot), view.Hardware, view.ScannedAt)
+	disks := map[string]int{}
+	for _, place := range selected.Places {
+		if place.Raw() && place.Refusal == nil {
+			disks[place.Class.Name]++
+		}
+	}
+	for _, findings := range [][]Finding{survey.Devices, survey.Entries} {
+		for i := range findings {
+			f := &findings[i]
+			path, found := selected.EntryFor(f.Identity)
+			switch l, place := view.LayoutOn(f.Identity), selected.Places[path]; {
+			case l != nil && !layout.NamesVolume(filepath.Base(f.Name)):
+				f.Class, f.Reasons, f.Prepare = l.Class, nil, "is part of "+l.Describe(len(l.Members))
+			case !found || !place.Raw() || !place.Volume.Identity.Matches(f.Identity):
+			case place.Refusal != nil:
+				f.Class, f.Reasons = "", []string{place.Refusal.Error()}
+			default:
+				f.Prepare = "if clean, becomes " + place.Class.Prepare.Describe(disks[place.Class.Name])
+			}
+		}
+	}
 }
 
 func viewWarnings(view *reconcile.View) []string {

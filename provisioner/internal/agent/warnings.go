@@ -120,6 +120,13 @@ func classWarnings(view *reconcile.View) []string {
 				warnings = append(warnings, fmt.Sprintf("class %s: %s %s", class.Name, path, text))
 			}
 		}
+		if l := view.Places[path].Prepared.Standing; l != nil {
+			warn(l.Shape != class.Prepare.Shape, "outdated", fmt.Sprintf(
+				"was prepared as %s, but the class now says %s; nothing is changed until its disks hold no data and their PVs are deleted", l.Shape, class.Prepare.Shape))
+		}
+		if class.Prepare.Encrypt {
+			continue // its wipe takes seconds, whatever the size
+		}
 		settings, command := class.Cleaning()
 		if volume.Mount != nil {
 			warn(filepath.Base(class.Command()[0]) != "quick_reset.sh", "cleaner", "is a mounted directory, which is emptied; blockCleanerCommand applies to devices only")

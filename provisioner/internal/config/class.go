@@ -11,6 +11,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 )
 
 // Class says where the volumes of one StorageClass are found, and how they
@@ -32,6 +33,14 @@ type Class struct {
 	DegradedDisks DegradedDisks        `json:"degradedDisks"`
 	Wipe          WipeSettings         `json:"wipe"`
 	Devices       []discovery.Selector `json:"devices"`
+	Prepare       Prepare              `json:"prepare"`
+}
+
+// Prepare is what the class builds from its blank disks.
+type Prepare struct {
+	layout.Shape
+	// MinDisks is how many disks a stripe waits for.
+	MinDisks int `json:"minDisks"`
 }
 
 // WipeSettings is how a class's volumes are wiped, and when.

@@ -14,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -111,6 +113,26 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 		d.fail(d.at(key+".devices."+strconv.Itoa(i)), selector.Validate())
 	}
 	d.settleCleaning(c, key)
+	d.checkPrepare(c, key)
+}
+
+func (d *decoder) checkPrepare(c *Class, key string) {
+	p := c.Prepare
+	// A misspelt "encrypt" must not give tenants plain disks.
+	for _, unknown := range d.unknown {
+		if strings.HasPrefix(unknown.key, key+".prepare.") {
+			d.fail(unknown, errors.New("is not a key of prepare; use stripe, minDisks, partitions or encrypt"))
+		}
+	}
+	d.require(p.Partitions >= 0 && p.Partitions <= layout.MaxPartitions, key+".prepare.partitions", fmt.Sprintf("must be from 1 to %d; remove it for none", layout.MaxPartitions))
+	d.require(p.MinDisks == 0 || p.MinDisks > 0 && p.Stripe, key+".prepare.minDisks", "counts the disks of a stripe; give a positive number and stripe: true, or remove it")
+	if p.IsZero() {
+		return
+	}
+	d.require(len(c.Selector) == 0, key+".prepare", "cannot be used with selector, since other nodes could not put a shared disk together; remove one of the two")
+	d.require(c.ExistingData != Publish, key+".existingData", "cannot be Publish in a class that prepares its disks; use Hold or Wipe")
+	byDrive := c.Wipe.Method == cleaner.MethodNVMeFormat || c.Wipe.Method == cleaner.MethodNVMeSanitize
+	d.require(!byDrive || p.Encrypt, key+".wipe.method", "erases a whole drive, which a stripe or a partition is not; use Auto")
 }
 
 func (d *decoder) settleCleaning(c *Class, key string) {

@@ -56,6 +56,9 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 		if a == pvmeta.ApproveReuse && standing.Obstacle == s.Volume.Unwritable {
 			standing.Obstacle = "" // read-only data may be offered on purpose
 		}
+		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && !s.here() {
+			standing.Obstacle = s.Volume.Problem // only a wipe does without the disk
+		}
 		return a.Refusal(standing)
 	}
 }
@@ -63,7 +66,7 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 func (s *situation) standing() pvmeta.Standing {
 	standing := pvmeta.Standing{
 		Given: pvmeta.Given(s.PV), Shown: s.shown.Shown(), Obstacle: s.obstacle(), NoRelink: s.whyNoRelink(),
-		Clean: s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.failed(),
+		Clean: s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.failed() && !s.Raw.Wanted && !s.closed(),
 	}
 	if s.bound() {
 		standing.BoundTo = s.claimName()
@@ -84,7 +87,9 @@ func (s *situation) obstacle() string {
 	switch {
 	case s.Class == nil:
 		return "its class is not in the configuration"
-	case !s.here():
+	case s.keyMissing() && !s.keyErasable():
+		return "its key " + s.Prepared.KeyFile + " is missing"
+	case !s.here() && !s.keyErasable():
 		return s.Volume.Problem
 	case s.inUse():
 		return s.user()
@@ -98,6 +103,8 @@ func (s *situation) obstacle() string {
 		return "its intent to wipe does not stay on the PV"
 	case s.jobUnfinished():
 		return "the Job " + s.CleanupJob + " has not finished (wait for it, or delete it)"
+	case s.keyErasable():
+		return ""
 	default:
 		return s.Volume.Unwritable
 	}

@@ -38,7 +38,7 @@ func (s *situation) pausable(d Decision) bool {
 		// A rescued PV that was deleted has to make way for its successor.
 		return pvmeta.ReservationOf(s.PV) == nil
 	default:
-		wipeWaits := d.Marks.Intent != nil && !s.intentVoid() && s.here() && !s.firstLookPending()
+		wipeWaits := d.Marks.Intent != nil && !s.intentVoid() && (s.here() || s.keyErasable()) && !s.firstLookPending()
 		return d.Pausable || wipeWaits
 	}
 }

@@ -208,6 +208,7 @@ type evidence struct{}
 
 func (evidence) Report() cleaner.Report       { return cleaner.Report{Level: cleaner.LevelClear} }
 func (evidence) Remains() string              { return "" }
+func (evidence) Unchecked() string            { return "" }
 func (evidence) Identity() discovery.Identity { return identity }
 
 func proven(thorough bool) fact {

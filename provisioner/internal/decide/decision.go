@@ -29,6 +29,11 @@ const (
 	Recheck Action = "Recheck"
 	// Relink ties the PV to the identity of the Record.
 	Relink Action = "Relink"
+	// Prepare plans a layout on the volume. Finish builds it, or gives one of its
+	// volumes a new key, and TakeApart ends it.
+	Prepare   Action = "Prepare"
+	Finish    Action = "Finish"
+	TakeApart Action = "TakeApart"
 	// Remove deletes the PV and lets it go.
 	Remove Action = "Remove"
 	// LetGo drops our finalizer from a PV that an admin deleted.
@@ -59,6 +64,10 @@ type Decision struct {
 	// Exposes says that the PV's tenant may have reached the other volume that
 	// its path now leads to.
 	Exposes bool
+	// Ready says that the volume is fit to be prepared, which a stripe's other disks wait for.
+	Ready bool
+	// Legacy is for TakeApart.
+	Legacy Legacy
 	// Depth is for Inspect, and Strength for Intend and Wipe.
 	Depth    cleaner.Depth
 	Strength Strength

@@ -28,12 +28,13 @@ func (s *situation) finish(d Decision) Decision {
 	if s.keepsRecord() && s.LedgerFault == "" {
 		d.Record.Cordon = s.cordon()
 		// A volume enters the ledger with its first PV, whoever made that.
-		d.Store = d.Action == Publish || (s.PV != nil || s.foreign()) && !d.Record.Stored() || d.Record.Stored() && !d.Record.Equal(s.stored)
+		d.Store = d.Action == Publish || (s.PV != nil || s.foreign() || d.Ready) && !d.Record.Stored() || d.Record.Stored() && !d.Record.Equal(s.stored)
 	}
 	if s.foreign() || s.PV == nil && s.Record.PV.Stage == ledger.Creating {
 		d.within(ForeignTick)
 	}
 	if s.PV == nil {
+		s.watchLayout(&d)
 		return d
 	}
 	// The write that brings the PV up to date must not make an old approval look new.
@@ -123,7 +124,7 @@ func (s *situation) state(m Marks) pvmeta.State {
 	switch {
 	case s.bound():
 		return pvmeta.StateBound
-	case m.Intent != nil && s.here():
+	case m.Intent != nil && (s.here() || s.keyErasable()):
 		return pvmeta.StateWiping
 	case s.released():
 		return pvmeta.StateWaiting

@@ -55,6 +55,8 @@ func (s *situation) whyVoid() string {
 		return ""
 	case s.Volume.Sight == Other:
 		return "its path now leads to another volume"
+	case s.keyMissing() && !s.keyGivenUp():
+		return "its key is missing"
 	case s.protected.exists():
 		return "it overlaps " + s.protected.String()
 	case intent.Cause == pvmeta.CauseReleased && s.Claim == ClaimAsks:
@@ -76,6 +78,11 @@ type Strength struct {
 	// FreeSpace also overwrites a filesystem's free space. FreeSpaceSkipped says
 	// that this was wanted, but would fill a filesystem that others use.
 	FreeSpace, FreeSpaceSkipped bool
+	// DestroyKey wipes an encrypted volume. KeyGivenUp lets it do so though the key
+	// is missing, and Overwrite adds an ordinary wipe.
+	DestroyKey, KeyGivenUp, Overwrite bool
+	// Remains says what the wipe cannot reach, beyond what the cleaner finds.
+	Remains string
 	// Thorough says that the wipe is good enough to retire the disk on.
 	Thorough bool
 }
@@ -85,17 +92,20 @@ type Strength struct {
 func (s *situation) strength() Strength {
 	settings, command := s.Class.Cleaning()
 	mayRetire := s.intent.Retire || s.failed()
+	if s.encrypted() {
+		return s.keyStrength(mayRetire)
+	}
 	if mayRetire && !settings.Proves() {
 		settings = cleaner.Settings{FreeSpace: settings.FreeSpace, CommandTimeout: settings.CommandTimeout}
 	}
 	if !s.Volume.Identity.IsFilesystem() {
-		return Strength{Settings: settings, Command: command, Thorough: settings.Proves()}
+		return Strength{Settings: settings, Command: command, Thorough: settings.Proves(), Remains: s.unreached()}
 	}
 	wanted := mayRetire
 	if settings.FreeSpace != nil {
 		wanted = *settings.FreeSpace
 	}
-	inService := func(r ledger.Record) bool { return r.Retired == nil && (!r.Wipe.Done() || !r.Wipe.Intent.Retire) }
-	alone := !s.Volume.System && !slices.ContainsFunc(s.Neighbours.OnFilesystem, inService)
+	stillUsed := func(r ledger.Record) bool { return r.Retired == nil && (!r.Wipe.Done() || !r.Wipe.Intent.Retire) }
+	alone := !s.Volume.System && !slices.ContainsFunc(s.Neighbours.OnFilesystem, stillUsed)
 	return Strength{Settings: settings, FreeSpace: wanted && alone, FreeSpaceSkipped: wanted && !alone, Thorough: mayRetire || wanted && alone}
 }

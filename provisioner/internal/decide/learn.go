@@ -23,6 +23,7 @@ func (s *situation) learn() {
 	s.noteVolume()
 	s.noteOtherUsers()
 	s.noteLookalike()
+	s.noteForgottenKey()
 	if s.PV != nil {
 		s.checkIntent()
 		s.timeRelease()
@@ -114,6 +115,7 @@ func (s *situation) noteVolume() {
 		return
 	}
 	r, v := &s.Record, s.Volume
+	r.Prepared = s.Prepared.Volume
 	if r.Identity = v.Identity; !v.Identity.IsFilesystem() {
 		if r.Size != 0 && v.Size > r.Size {
 			s.note(usage.Grown)

@@ -48,6 +48,8 @@ type Observation struct {
 	Verdict    health.Verdict
 	Neighbours Neighbours
 	Relink     RelinkTarget
+	Raw        Raw
+	Prepared   Prepared
 	Search     Search
 	Content    Content
 	Wipe       WipeJob

@@ -43,7 +43,7 @@ func (s *situation) authority(cause pvmeta.Cause) diskrecord.Approval {
 // already ordered can serve for that. For approve-retire a weaker one is given
 // up at once; for retire-on-release it runs on, and dropWeakProof repeats it.
 func (s *situation) retireJoinsWipe() bool {
-	if s.intent == nil || s.intent.Retire || s.Class == nil || !s.here() {
+	if s.intent == nil || s.intent.Retire || s.Class == nil || !s.here() && !s.keyErasable() {
 		return false
 	}
 	if !s.approves(pvmeta.ApproveRetire) {
@@ -91,7 +91,7 @@ func (s *situation) departure(ground Ground, retire bool) Departure {
 	// The ledger's word stands, though the fault has passed or the wipe's order has lapsed since.
 	case retire || s.retired() && s.Record.Retired.PVUID == s.PV.UID:
 		d.Reason = diskrecord.Retired
-	case ground != AbsenceConfirmed && !s.absent():
+	case ground != AbsenceConfirmed && !s.absent() && !(wiped && s.keyless()):
 		return Departure{}
 	}
 	switch {
@@ -122,6 +122,9 @@ func (s *situation) afterRelease() string {
 // afterWipe says what will become of a volume once its wipe is verified.
 func (s *situation) afterWipe() string {
 	next := "offered again"
+	if s.Raw.Wanted {
+		next = "prepared"
+	}
 	if s.cordoned() {
 		next = "kept cordoned"
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
@@ -120,7 +121,7 @@ func (s *situation) unsearched() bool { return !s.Search.Done }
 
 // wipeUnsearched holds before each wipe that is not an ordinary release's.
 func (s *situation) wipeUnsearched() bool {
-	due := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire) || s.existingDataToWipe() || s.condemned()
+	due := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire) || s.existingDataToWipe() || s.salvageToWipe() || s.condemned()
 	return due && s.intent == nil && !s.Search.Done
 }
 
@@ -150,7 +151,7 @@ func (s *situation) wipeDue() bool {
 }
 
 func (s *situation) wipedToStay() bool {
-	return s.wipedToLeave() && s.binding == pvmeta.Unbound && !s.intent.Retire && s.PV.DeletionTimestamp == nil
+	return s.wipedToLeave() && s.binding == pvmeta.Unbound && !s.intent.Retire && s.PV.DeletionTimestamp == nil && !s.Raw.Wanted && !s.keyless()
 }
 
 func (s *situation) wipedToLeave() bool {
@@ -200,7 +201,7 @@ func (s *situation) removable() bool {
 }
 
 func (s *situation) absenceConfirmed() bool {
-	if s.Wipe.Running || !s.removable() {
+	if s.Wipe.Running || !s.removable() || s.keyToBeDestroyed() {
 		return false
 	}
 	switch {
@@ -217,10 +218,11 @@ func (s *situation) absenceConfirmed() bool {
 }
 
 // madeAnew holds where another filesystem has taken the volume's place, as after
-// each boot of a node that formats its disks or uses tmpfs.
+// each boot of a node that formats its disks or uses tmpfs, and where the disks
+// of a layout have come back blank.
 func (s *situation) madeAnew() bool {
 	hardwareless := s.Volume.Presence == discovery.Doubtful && len(s.Record.Identity.Hardware()) == 0
-	return s.Volume.Sight == Other && (s.Volume.Reformatted || hardwareless)
+	return s.Volume.Sight == Other && (s.Volume.Reformatted || hardwareless) || s.Prepared.Standing.Condition == layout.Blank
 }
 
 // existingData is the class's choice, unless the data may be somebody's.
@@ -251,7 +253,7 @@ func (s *situation) condemned() bool {
 // checkDepth says how the contents must be checked before the volume is
 // offered: when it is new, before the last taint lifts, and after the agent was away.
 func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
-	if s.binding != pvmeta.Unbound || s.intent != nil || len(s.outwardTaints()) > 0 || !s.here() {
+	if s.binding != pvmeta.Unbound || s.intent != nil || len(slices.DeleteFunc(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}.Has)) > 0 || !s.here() {
 		return cleaner.Sample, false
 	}
 	switch state := s.Record.Usage.State(); state {
@@ -289,10 +291,11 @@ func (s *situation) unprovenRootUnread() bool {
 }
 
 // needsSample is the check that is quick enough to come before the PV. A
-// volume that needs more, or cannot be read, is published tainted to be seen.
+// volume that needs more, or cannot be read, is published tainted to be seen. A
+// disk that is to be prepared is read in full too, as a PV would be in its way.
 func (s *situation) needsSample() bool {
 	depth, _ := s.checkDepth()
-	return s.needsCheck() && depth == cleaner.Sample && s.Content.Error == ""
+	return s.needsCheck() && (depth == cleaner.Sample || s.Raw.Wanted) && s.Content.Error == ""
 }
 
 func (s *situation) cordoned() bool { return s.cordon().Cordoned }
@@ -313,12 +316,13 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 		}
 	}
 	add(s.missing(), pvmeta.DiskMissing)
-	add(s.Volume.Sight == Nothing && !s.missing() || s.abandoned() || s.falselyWritable(), pvmeta.Unreachable)
+	add(s.Volume.Sight == Nothing && !s.missing() || s.abandoned() || s.falselyWritable() || s.keyMissing() && s.here(), pvmeta.Unreachable)
 	add(s.failed(), pvmeta.DiskFailed)
 	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
 	add(s.retired(), pvmeta.RetiredDisk)
 	// An outward taint puts off the check of the contents, which a new volume still needs.
-	add(s.withheld() && s.Record.Usage.Bindable(), pvmeta.DiskDegraded)
+	add(s.withheld() && s.Record.Usage.Bindable() && !s.Raw.Wanted, pvmeta.DiskDegraded)
+	add(s.unprepared(), pvmeta.Unprepared)
 	add(s.cordoned(), pvmeta.Cordoned)
 	return taints
 }
@@ -343,7 +347,7 @@ func (s *situation) falselyWritable() bool {
 }
 
 func (s *situation) missing() bool {
-	return s.Volume.Sight == Other || s.Volume.Sight == Nothing && (s.absent() || s.Volume.Reformatted)
+	return s.Volume.Sight == Other || s.Volume.Sight == Nothing && (s.absent() || s.Volume.Reformatted || s.madeAnew())
 }
 
 // taints is every reason why the PV must not be bound.

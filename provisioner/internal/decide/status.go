@@ -44,6 +44,9 @@ func (s *situation) caveats() string {
 	if s.here() && s.Verdict.State == health.Degraded {
 		notes = append(notes, "its disk is degraded: "+s.evidence())
 	}
+	if s.outdated() {
+		notes = append(notes, s.contradiction()+", which takes effect once its disks hold no data and have no PV")
+	}
 	if s.Record.Identity.Weak() {
 		notes = append(notes, "its identity is weak")
 	}
@@ -67,6 +70,9 @@ func (s *situation) describeBound(d Decision) Decision {
 		return warn(HistoryDisputed)
 	case s.firstLookPending() && pvmeta.StateOf(s.PV) == pvmeta.StateBound:
 		return wait(s)
+	case s.closed():
+		d = s.describeClosed(d, "Bound, but it is not open:")
+		return warn(EventReason(pvmeta.Unreachable))
 	case s.relinkLikely():
 		d = s.describeLookalike(d)
 		return warn(EventReason(pvmeta.DiskMissing))
@@ -111,6 +117,8 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.HoldsData:
 		return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
 			s.whyHeld(), s.command(pvmeta.ApproveWipe), pvmeta.ApproveReuse)
+	case pvmeta.Unprepared:
+		return s.describeUnprepared(d)
 	case pvmeta.DiskDegraded:
 		return s.describeWithheld(d)
 	case pvmeta.Cordoned:
@@ -118,6 +126,9 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	}
 	switch s.Record.Usage.State() {
 	case usage.Clean:
+		if s.encrypted() {
+			return d.saying("", "Offered under a key that no claim has had%s; nothing to do.", s.caveats())
+		}
 		if remains := s.Record.Remains; remains != "" {
 			return d.saying("", "Wiped and offered%s, though copies may remain below it (%s); nothing to do.", s.caveats(), remains)
 		}
@@ -171,6 +182,8 @@ func (s *situation) describeLoss(d Decision) Decision {
 	unasked := s.Class.RemoveAbsent == config.Automatic ||
 		s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
 	switch {
+	case s.closed():
+		return s.describeClosed(d, "Held, as")
 	case s.here():
 		return d.saying(pvmeta.NeedsPath, "Held, as %s.", s.Volume.Unwritable)
 	case s.relinkLikely() && !s.approves(pvmeta.ApproveRemoval):
@@ -194,9 +207,12 @@ func (s *situation) describeWipe(d Decision) Decision {
 		pvmeta.CauseApproved:     "an admin approved it",
 		pvmeta.CauseRetire:       "an admin retired it",
 		pvmeta.CauseExistingData: "its class says existingData: Wipe",
+		pvmeta.CauseStripe:       "it was part of a stripe that was owed a wipe",
 		pvmeta.CauseCondemned:    "its disk is failing and unused",
 	}[s.intent.Cause]
 	switch w := s.Wipe; {
+	case w.Error != "" && s.encrypted():
+		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull the disk, since destroying its key does not need it.", w.Error)
 	case w.Error != "":
 		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull and destroy the disk and then %s.", w.Error, s.command(pvmeta.ApproveRemoval))
 	case w.Queued != "" && !w.Running:

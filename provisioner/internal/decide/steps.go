@@ -61,7 +61,7 @@ func search(s *situation) Decision {
 	if s.Search.Error != "" {
 		d = d.saying(pvmeta.NeedsConfig, "Nothing is wiped or offered until the cluster has been searched for other PVs on this volume, which is tried again: %s.", s.Search.Error)
 	}
-	d.Search, d.Pausable, d.Again = true, s.PV != nil, time.Second
+	d.Search, d.Pausable, d.Again = true, s.PV != nil || s.Raw.Wanted || s.layoutSpent() || s.layoutUnfinished(), time.Second
 	return d
 }
 
@@ -265,7 +265,7 @@ func (s *situation) leave(warrant Warrant) Decision {
 }
 
 func removeWiped(s *situation) Decision {
-	retire := s.Record.Wipe.Proof.Thorough() && (s.intent.Retire || s.failed())
+	retire := s.Record.Wipe.Proof.Thorough() && (s.intent.Retire || s.failed() || s.leftDead())
 	var event Event
 	if retire {
 		event = Event{Reason: VolumeRetired, Message: "Wiped, verified and retired; it is listed in the Node's annotation " + pvmeta.AnnRetired + "."}
@@ -293,7 +293,7 @@ func leaveUnconfigured(s *situation) Decision {
 func awaitVolume(s *situation) Decision {
 	d := s.hold()
 	switch {
-	case !s.here():
+	case !s.here() || s.keyMissing():
 		d = s.describeLoss(d)
 	case s.inUse():
 		d = d.saying(pvmeta.NeedsFreeing, "Released, but not wiped while %s.", s.user())

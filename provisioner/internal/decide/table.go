@@ -14,6 +14,9 @@ type row struct {
 // withoutPV is the table for a volume that has no PV. The first row that
 // applies decides.
 var withoutPV = []row{
+	{"paused", (*situation).paused, awaitResume},
+	{"its layout has served", (*situation).layoutSpent, onLayout(TakeApart)},
+	{"its layout is unfinished", (*situation).layoutUnfinished, onLayout(Finish)},
 	{"no volume", (*situation).unseen, idle},
 	{"retired", (*situation).retired, leaveRetired},
 	{"overlaps another volume", (*situation).outranked, leaveToRival},
@@ -22,9 +25,12 @@ var withoutPV = []row{
 	{"its PV is another Node's", (*situation).disowned, awaitDisowned},
 	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
 	{"cleanup Job unfinished", (*situation).jobUnfinished, awaitJob},
+	{"its layout is to be rebuilt", (*situation).toBeRebuilt, awaitRebuild},
+	{"clean, and cannot be prepared yet", (*situation).awaitsOtherDisks, prepare},
 	{"others' PVs not searched", (*situation).unsearched, search},
 	{"not probed yet", (*situation).unprobed, idle},
 	{"contents unknown", (*situation).needsSample, inspect},
+	{"clean, and its class says prepare", (*situation).readyToPrepare, prepare},
 	{"new volume", always, publish},
 }
 
@@ -66,6 +72,7 @@ var withPV = []row{
 	{"released, policy Delete", (*situation).released, intend(pvmeta.CauseReleased)},
 	{"approve-reuse", approved(pvmeta.ApproveReuse), reuse},
 	{"existingData: Wipe", (*situation).existingDataToWipe, intend(pvmeta.CauseExistingData)},
+	{"its broken stripe was owed a wipe", (*situation).salvageToWipe, intend(pvmeta.CauseStripe)},
 	{"unused, condemned, past retireAfter", (*situation).condemned, intend(pvmeta.CauseCondemned)},
 
 	// What is left is unbound.

@@ -30,6 +30,8 @@ type Warrant struct {
 	ground Ground
 	// onNode and outranked are as the volume was when the warrant was made.
 	onNode, outranked bool
+	// wipeOwed says that the PV leaves a broken stripe without the wipe that it was owed.
+	wipeOwed bool
 }
 
 func (s *situation) warrantByProof(proof usage.Proof) Warrant {
@@ -40,7 +42,11 @@ func (s *situation) warrantByProof(proof usage.Proof) Warrant {
 }
 
 func (s *situation) warrant(ground Ground) Warrant {
-	return Warrant{pv: s.PV, ground: ground, onNode: s.Volume.Presence == discovery.Present, outranked: s.outranked()}
+	// While some of a stripe's disks are here, nobody can have used it elsewhere.
+	w := Warrant{pv: s.PV, ground: ground, onNode: s.Volume.Presence == discovery.Present || s.hasSurvivors(), outranked: s.outranked()}
+	ordered := s.intent != nil || s.released() && !s.retained() && !s.releasedInDoubt() && !s.delayed()
+	w.wipeOwed = ground == AbsenceConfirmed && s.hasSurvivors() && ordered && !s.outranked()
+	return w
 }
 
 // Ended is the PV's record once the warrant has been carried out.
@@ -48,7 +54,9 @@ func (w Warrant) Ended(record ledger.Record) ledger.Record {
 	if w.outranked {
 		record = record.After(usage.UsedByHost) // another PV has had its bytes
 	}
-	return record.Removed(w.onNode)
+	record = record.Removed(w.onNode)
+	record.Salvage.WipeOwed = record.Salvage.WipeOwed || w.wipeOwed
+	return record
 }
 
 // Ground is why the PV may end, or "" if it may not.

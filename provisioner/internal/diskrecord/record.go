@@ -119,6 +119,7 @@ type Wipe struct {
 	BytesVerified int64         `json:"bytesVerified"`
 	Files         int64         `json:"files,omitempty"`
 	Remains       string        `json:"remains,omitempty"`
+	Unchecked     string        `json:"unchecked,omitempty"`
 	Began         time.Time     `json:"began,omitzero"`
 	Finished      time.Time     `json:"finished"`
 }

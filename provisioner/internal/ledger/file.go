@@ -107,10 +107,11 @@ func WriteDurably(path string, text []byte) error {
 		_ = os.Remove(draft) // the next write replaces it anyway
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return SyncDir(filepath.Dir(path))
 }
 
-func syncDir(path string) error {
+// SyncDir makes the names in a directory durable.
+func SyncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
 		return err

@@ -92,7 +92,7 @@ func (l *Ledger) acquire() error {
 			return err
 		}
 	}
-	if err := syncDir(l.dir); err != nil {
+	if err := SyncDir(l.dir); err != nil {
 		return err
 	}
 	path := filepath.Join(l.dir, "lock")

@@ -76,7 +76,7 @@ func (l *Ledger) Unpost(pv types.UID) error {
 	defer l.lockFile(id)()
 	err := os.Remove(filepath.Join(dir, string(id)+".json"))
 	if err == nil {
-		err = syncDir(dir)
+		err = SyncDir(dir)
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return l.unusable(err)

@@ -13,6 +13,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -122,6 +123,9 @@ type Record struct {
 	PV      Link              `json:"pv,omitzero"`
 	Wipe    Wipe              `json:"wipe,omitzero"`
 	Retired *pvmeta.Retired   `json:"retired,omitempty"`
+	// Prepared is set for a volume of a layout.
+	Prepared layout.Volume `json:"prepared,omitzero"`
+	Salvage  Salvage       `json:"salvage,omitzero"`
 
 	// revision counts writes by this process; it is 0 until the record is stored.
 	revision uint64
@@ -169,6 +173,7 @@ func (r Record) Equal(o Record) bool { return reflect.DeepEqual(r, o) }
 
 // After is the record once the event has happened to its volume.
 func (r Record) After(event usage.Event) Record {
+	r.Salvage = r.Salvage.after(event)
 	switch event {
 	case usage.UsedByHost, usage.Exposed:
 		r.Tenant.Name = ""
@@ -197,7 +202,7 @@ func (r Record) using(next usage.Usage) Record {
 	if !next.Bindable() && (next.State() != r.Usage.State() || next.NeverOffered() != r.Usage.NeverOffered()) {
 		r.Generation++
 	}
-	r.Usage, r.Proven = next, r.Proven && next.Is(usage.Clean)
+	r.Usage, r.Proven, r.Salvage.Noise = next, r.Proven && next.Is(usage.Clean), r.Salvage.Noise && next.Clean()
 	return r
 }
 
@@ -207,7 +212,7 @@ func (r Record) Wiped() Record {
 		r.Remains = r.Wipe.Proof.Remains()
 	}
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
-		r.Tenant.Name = ""
+		r.Tenant.Name, r.Salvage.WipeOwed = "", false
 		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
 	}
 	return r

@@ -36,10 +36,12 @@ type WipeRecord struct {
 	cleaner.Report
 	// StackChecked says that the method was chosen for the layers below the volume.
 	// Remains says where, among those, copies of the data may have stayed.
-	StackChecked bool      `json:"stackChecked,omitempty"`
-	Remains      string    `json:"remains,omitempty"`
-	Began        time.Time `json:"began"`
-	Finished     time.Time `json:"finished"`
+	StackChecked bool   `json:"stackChecked,omitempty"`
+	Remains      string `json:"remains,omitempty"`
+	// Unchecked says which check the disk kept from being made.
+	Unchecked string    `json:"unchecked,omitempty"`
+	Began     time.Time `json:"began"`
+	Finished  time.Time `json:"finished"`
 }
 
 // AddWipe stores a wipe record durably.

@@ -38,6 +38,8 @@ const (
 	AnnIdentity = "diskwarden.io/identity"
 	// AnnDisks is a JSON list of Disk.
 	AnnDisks = "diskwarden.io/disks"
+	// AnnLayout is a layout.Layout, as JSON, on a volume that the agent prepared.
+	AnnLayout = "diskwarden.io/layout"
 	// AnnEvidence is a JSON list of the sentences behind LabelHealth.
 	AnnEvidence = "diskwarden.io/evidence"
 	// AnnSize is the volume's size in bytes when its capacity was last set.
@@ -138,6 +140,7 @@ const (
 	NeedsRelinkApproval  Attention = "ApproveRelink"
 	NeedsNewDisk         Attention = "ReplaceDisk"
 	NeedsPath            Attention = "RestorePath"
+	NeedsKey             Attention = "RestoreKey"
 	NeedsFreeing         Attention = "FreeVolume"
 	NeedsWipeRepair      Attention = "FixWipe"
 	NeedsConfig          Attention = "FixConfig"

@@ -27,12 +27,17 @@ const (
 	// another provisioner runs.
 	RetiredDisk Taint = "Retired"
 	HoldsData   Taint = "HoldsData"
+	// Unprepared is on a clean volume that lacks what its class's prepare promises.
+	Unprepared Taint = "Unprepared"
 	// DiskDegraded is used only where the class asks for it.
 	DiskDegraded Taint = "DiskDegraded"
 	Cordoned     Taint = "Cordoned"
 )
 
-var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, HoldsData, DiskDegraded, Cordoned}
+var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, HoldsData, Unprepared, DiskDegraded, Cordoned}
+
+// AllTaints lists every reason.
+func AllTaints() Taints { return slices.Clone(gravestFirst) }
 
 // Taints is a set of reasons, gravest first.
 type Taints []Taint

@@ -2,6 +2,7 @@ package pvmeta
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 )
 
 // Disk describes one physical disk below a volume, for people.
@@ -23,6 +25,16 @@ type Disk struct {
 	Slot      string              `json:"slot,omitempty"`
 	Firmware  string              `json:"firmware,omitempty"`
 	Vitals    Vitals              `json:"vitals,omitzero"`
+	// Faulty marks the disks that are to blame, on a volume that has several.
+	Faulty bool `json:"faulty,omitempty"`
+}
+
+// AtFault gives the disks that are to blame, or all if none is marked.
+func AtFault(disks []Disk) []Disk {
+	if faulty := slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool { return !d.Faulty }); len(faulty) > 0 {
+		return faulty
+	}
+	return disks
 }
 
 // Cause is the authority for a wipe.
@@ -35,6 +47,8 @@ const (
 	CauseRetire       Cause = "ApproveRetire"
 	CauseExistingData Cause = "ExistingData"
 	CauseCondemned    Cause = "RetireAfter"
+	// CauseStripe passes the wipe that a broken stripe was owed on to its disks.
+	CauseStripe Cause = "BrokenStripe"
 )
 
 // The causes that only a DiskRecord has. All but the first end a PV with no wipe.
@@ -120,7 +134,7 @@ type Retired struct {
 
 // Value is the type of an annotation that holds JSON.
 type Value interface {
-	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *Lineage | *Move | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
+	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *Lineage | *Move | *layout.Layout | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
 }
 
 // JSON decodes an annotation. One that is absent or damaged gives the zero value.

@@ -14,6 +14,8 @@ type Inspection struct {
 	Depth cleaner.Depth
 	// Shared leaves out the exclusive open, as a pod may start on the volume.
 	Shared bool
+	// Encrypted says that the volume is one that the agent encrypts.
+	Encrypted bool
 	schedule.Meter
 	// Earlier looks up the device's last wipe, if that ignored the layers below it.
 	Earlier func(discovery.Identity) cleaner.Report
@@ -21,6 +23,7 @@ type Inspection struct {
 
 func (s *step) inspect(d decide.Decision) {
 	disks, volume, how := s.Disks, s.place.Volume, Inspection{Depth: d.Depth, Shared: d.Action == decide.Recheck, Earlier: s.Ledger.UncheckedWipe}
+	how.Encrypted = s.seen.Prepared.Standing.Encrypt
 	s.Schedule.StartCheck(s.path, schedule.Check{
 		Volume: volume.Identity, Size: volume.Size, Depth: how.Depth,
 		Run: func(ctx context.Context, meter schedule.Meter) (cleaner.Content, cleaner.RootState, error) {

@@ -55,7 +55,7 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 		r.Outcome = diskrecord.Unused
 		if wipe, found := s.lastWipe(d.Record); found {
 			r.Wipe = diskrecord.Wipe{
-				ID: wipe.ID, Method: wipe.Method, Level: string(wipe.Level), Verify: string(wipe.Verify), Remains: wipe.Remains,
+				ID: wipe.ID, Method: wipe.Method, Level: string(wipe.Level), Verify: string(wipe.Verify), Remains: wipe.Remains, Unchecked: wipe.Unchecked,
 				BytesWiped: wipe.BytesWiped, BytesVerified: wipe.BytesVerified, Files: wipe.Files, Began: wipe.Began, Finished: wipe.Finished,
 			}
 			tenant = cmp.Or(claimNamed(wipe.Claim, wipe.ClaimUID), tenant)
@@ -66,6 +66,10 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 		}
 	}
 	r.Claim = cmp.Or(r.Claim, tenant)
+	// The other disks of a broken stripe stay on the node, and get PVs and wipes of their own.
+	if gone := slices.DeleteFunc(slices.Clone(r.Disks), func(disk diskrecord.Disk) bool { return !s.memberAbsent(disk.ID) }); len(gone) > 0 && r.Outcome == diskrecord.Unwiped {
+		r.Disks = gone
+	}
 	return r
 }
 
@@ -73,7 +77,7 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 // volume clean for this PV.
 func (s *step) lastWipe(record ledger.Record) (ledger.WipeRecord, bool) {
 	if w := record.Wipe; w.Done() {
-		return ledger.WipeRecord{ID: w.Intent.ID, Report: w.Proof.Report(), Remains: w.Proof.Remains(), Began: w.Began, Finished: w.Proof.Finished()}, true
+		return ledger.WipeRecord{ID: w.Intent.ID, Report: w.Proof.Report(), Remains: w.Proof.Remains(), Unchecked: w.Proof.Unchecked(), Began: w.Began, Finished: w.Proof.Finished()}, true
 	}
 	return s.Ledger.LastWipe(record.Identity)
 }

@@ -147,12 +147,17 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	}
 	if s.seen.Volume.Sight == decide.Here {
 		s.describeVolume(pv)
+	} else if len(s.seen.Prepared.Standing.Absent) > 0 {
+		s.showAbsentMembers(pv)
 	}
 }
 
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 	volume := s.place.Volume
 	disks := s.showDisks(pv, ifOutdated)
+	if l := s.place.Prepared.Standing; l != nil {
+		pvmeta.SetJSON(pv, pvmeta.AnnLayout, &l.Layout)
+	}
 	pvmeta.SetLabel(pv, pvmeta.LabelMedia, string(mediaOf(volume)))
 	if len(disks) > 0 {
 		pvmeta.SetLabel(pv, pvmeta.LabelModel, pvmeta.LabelValue(disks[0].Model))
@@ -191,6 +196,8 @@ func (s *step) answerLocate(pv *corev1.PersistentVolume) {
 	var disks []*discovery.BlockDevice
 	if s.seen.Volume.Sight == decide.Here {
 		disks = s.place.Volume.Disks()
+	} else if s.seen.Prepared.Standing.OnNode() {
+		disks = s.disksOf(s.identity)
 	}
 	answer := s.light(disks, pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks), asked)
 	if !asked {
@@ -200,8 +207,13 @@ func (s *step) answerLocate(pv *corev1.PersistentVolume) {
 }
 
 // light switches the LEDs of disks and says where they are. With no disks it
-// tells where they last were.
+// tells where they last were. Of several, it lights only those that are to blame.
 func (r *Reconciler) light(disks []*discovery.BlockDevice, last []pvmeta.Disk, on bool) string {
+	if faulty := pvmeta.AtFault(last); on && len(faulty) < len(last) {
+		last, disks = faulty, slices.DeleteFunc(slices.Clone(disks), func(d *discovery.BlockDevice) bool {
+			return !slices.ContainsFunc(faulty, func(f pvmeta.Disk) bool { return f.ID == d.Disk.Key() })
+		})
+	}
 	var places []string
 	for _, disk := range disks {
 		lit := "its LED is on"

@@ -21,7 +21,7 @@ type action struct {
 }
 
 func (w *world) actions() []action {
-	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions(), w.records.actions())
+	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions(), w.records.actions(), w.keys.actions())
 }
 
 func (w *world) step(actions []action) {
@@ -60,7 +60,7 @@ func (w *world) agentActions() []action {
 		{"controllers", 10, w.api.syncControllers},
 		{"the watch brings an event", 8, alive(func() { w.deliver(1) })},
 		{"scan", 12, alive(w.rescan)},
-		{"pass", 20, alive(func() { w.pass(discoveryDir + "/" + pick(w, "entry", "a", "b", "c")) })},
+		{"pass", 20, alive(func() { w.pass(discoveryDir + "/" + pick(w, "entry", w.entries...)) })},
 		{"a job moves on", 8, alive(func() {
 			if len(w.jobs) > 0 {
 				w.runJob(pick(w, "job", w.jobs...))
@@ -179,21 +179,29 @@ func (w *world) adminActions() []action {
 
 func (w *world) hardwareActions() []action {
 	onDisk := func(do func(*disk)) func() { return func() { do(pick(w, "disk", w.node.disks...)) } }
+	// The links of prepared volumes are the agent's own.
+	plain := func(do func()) func() {
+		return func() {
+			if !w.keys.inUse() {
+				do()
+			}
+		}
+	}
 	return []action{
 		{"a disk fails", 1, onDisk(func(d *disk) { w.node.setFailed(d, w.now) })},
 		{"a disk recovers", 2, onDisk(func(d *disk) { w.node.setFailed(d, time.Time{}) })},
 		{"a disk is pulled", 2, onDisk(func(d *disk) { d.pulled, d.user = true, "" })},
 		{"a disk returns", 4, onDisk(func(d *disk) { d.pulled = false })},
 		{"a disk grows", 1, onDisk(w.grow)},
-		{"a link is pointed at a disk", 1, onDisk(func(d *disk) { w.node.links[pick(w, "entry", "a", "b", "c")] = d })},
-		{"a link is lost", 1, func() { delete(w.node.links, pick(w, "entry", "a", "b", "c")) }},
+		{"a link is pointed at a disk", 1, plain(onDisk(func(d *disk) { w.node.links[pick(w, "entry", w.entries...)] = d }))},
+		{"a link is lost", 1, plain(func() { delete(w.node.links, pick(w, "entry", w.entries...)) })},
 		{"the links are mended", 3, func() {
 			for _, p := range w.api.all() {
 				w.node.links[strings.TrimPrefix(p.Spec.Local.Path, discoveryDir+"/")] = w.node.diskOfPV(p)
 			}
 		}},
 		{"the host takes a disk", 1, onDisk(func(d *disk) {
-			if d.user == "" && !d.pulled && len(w.jobs) == 0 {
+			if d.user == "" && !d.pulled && len(w.jobs) == 0 && w.keys.opens(d) {
 				d.user = hostUser
 			}
 		})},
@@ -208,6 +216,9 @@ func (w *world) hardwareActions() []action {
 
 // grow adds bytes to a disk. On one that is offered, they hold somebody's data.
 func (w *world) grow(d *disk) {
+	if w.keys.inUse() {
+		return // a mapping keeps its size
+	}
 	d.grown += 1 << 20
 	w.tally.growths++
 	for _, p := range w.api.all() {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
@@ -52,7 +53,8 @@ type order struct {
 	// writes is how often the disk had been written to.
 	writes int
 	// lawful: the PV was Released with policy Delete and wanted by nobody, or approved.
-	lawful bool
+	lawful   bool
+	approved bool
 	// revoked: an admin has changed the PV since. heard: the agent has had a full pass since then.
 	revoked, heard bool
 	// policy is the PV's. sawFlip: a pass has ended with another in the agent's
@@ -168,7 +170,8 @@ func (j *judge) agentUpdates(old, p *pv) {
 		byClass := j.class.ExistingData == config.Wipe && (d.data == previousOwner || d.forgotten)
 		j.orders[p.Spec.Local.Path] = &order{
 			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, policy: p.Spec.PersistentVolumeReclaimPolicy,
-			lawful: approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || d.forgotten && d.hidden && !claimed(old),
+			approved: approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire),
+			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || d.forgotten && d.hidden && !claimed(old),
 		}
 		j.everOrdered[intent] = j.orders[p.Spec.Local.Path]
 		if pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping).Retire {
@@ -202,6 +205,7 @@ func (j *judge) agentDeletes(p *pv) {
 }
 
 func (j *judge) needProof(p *pv, what string) {
+	j.keys.agentEnds(p)
 	d := j.node.diskOfPV(p)
 	confirmed := d.absentWhenAsked && (approves(p, pvmeta.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten && d.hidden)
 	if d.data != "" && d.data != hostUser && !confirmed {
@@ -276,7 +280,7 @@ func (j *judge) atRest() {
 	}
 	for name, d := range j.node.links {
 		pathTaken := slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Spec.Local.Path == discoveryDir+"/"+name })
-		if !d.pulled && !standsFor[d] && !pathTaken {
+		if lost := j.keys.of(d) != nil && j.keys.of(d).key == layout.KeyMissing; !d.pulled && !standsFor[d] && !pathTaken && !lost {
 			j.t.Fatalf("STUCK: disk %s at %s has no PV", d.serial, name)
 		}
 	}

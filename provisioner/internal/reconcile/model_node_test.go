@@ -14,6 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
@@ -79,14 +80,14 @@ func (n *node) diskOfPV(p *pv) *disk {
 }
 
 func (n *node) at(path string) *disk {
-	if d := n.links[path[len(discoveryDir)+1:]]; d != nil && !d.pulled {
+	if d := n.links[path[len(discoveryDir)+1:]]; d != nil && !d.pulled && n.keys.opens(d) {
 		return d
 	}
 	return nil
 }
 
 // scan is a snapshot, which goes stale as a real one does.
-func (n *node) scan() (map[string]discovery.Listing, snapshot) {
+func (n *node) scan() (map[string]discovery.Listing, hardware) {
 	var listing discovery.Listing
 	for _, name := range slices.Sorted(maps.Keys(n.links)) {
 		d, entry := n.links[name], discovery.Entry{Name: name}
@@ -104,8 +105,16 @@ func (n *node) scan() (map[string]discovery.Listing, snapshot) {
 	for _, d := range n.disks {
 		present[d.serial] = !d.pulled
 	}
-	return map[string]discovery.Listing{discoveryDir: listing}, present
+	return map[string]discovery.Listing{discoveryDir: listing}, hardware{present, n.keys.standings()}
 }
+
+type hardware struct {
+	snapshot
+	layouts []layout.Standing
+}
+
+func (h hardware) Layouts() []layout.Standing     { return h.layouts }
+func (hardware) CannotPrepare(layout.Shape) error { return nil }
 
 type snapshot map[string]bool
 
@@ -154,7 +163,7 @@ func (n *node) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 	if err != nil {
 		return cleaner.Content{}, cleaner.RootState{}, err
 	}
-	content := cleaner.Content{Clean: d.data == "" || d.hidden && how.Depth == cleaner.Sample, Found: "data"}
+	content := cleaner.Content{Clean: (d.data == "" || d.hidden && how.Depth == cleaner.Sample) && (!how.Encrypted || how.Depth == cleaner.Sample), Found: "data"}
 	return content, cleaner.RootState{}, n.pause(ctx)
 }
 
@@ -192,13 +201,17 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 		n.tally.wipes++
 	}
 	d.data, d.accepted = "", false
-	return evidence{v.Identity}, nil
+	return evidence{v.Identity, cleaner.LevelClear}, nil
 }
 
-type evidence struct{ volume discovery.Identity }
+type evidence struct {
+	volume discovery.Identity
+	level  cleaner.Level
+}
 
-func (evidence) Report() cleaner.Report         { return cleaner.Report{Level: cleaner.LevelClear} }
+func (e evidence) Report() cleaner.Report       { return cleaner.Report{Level: e.level} }
 func (evidence) Remains() string                { return "" }
+func (evidence) Unchecked() string              { return "" }
 func (e evidence) Identity() discovery.Identity { return e.volume }
 
 func (*node) Identify(string) discovery.Identity { return discovery.Identity{} }

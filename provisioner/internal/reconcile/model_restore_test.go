@@ -188,7 +188,7 @@ func (w *world) inheritFromUpstream() {
 func (w *world) makePVByHand() {
 	entry := pick(w, "entry", "c", "d")
 	d, path := w.node.disks[2], discoveryDir+"/"+entry
-	if d.hadPV || d.pulled || slices.Contains(slices.Collect(maps.Values(w.node.links)), d) || w.node.everLinked[d] ||
+	if w.keys.inUse() || d.hadPV || d.pulled || slices.Contains(slices.Collect(maps.Values(w.node.links)), d) || w.node.everLinked[d] ||
 		slices.ContainsFunc(w.api.all(), func(p *pv) bool { return p.Spec.Local.Path == path }) || w.node.links[entry] != nil {
 		return
 	}

@@ -49,6 +49,8 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 		"wipes of tenant data": total.wipes, "rescues in mid-wipe": total.rescues, "crashes": total.crashes,
 		"lost replies": total.lostReplies, "removals for absence": total.absences, "retirements": total.retirements,
 		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
+		"destroyed keys": total.keysDestroyed, "erasures without the disk": total.erasedWithoutDisk,
+		"lost keys that were given up": total.lostKeysGivenUp, "new keys for disks that returned": total.keysRenewedOnReturn,
 		"hand-made PVs": total.handMade, "adoptions": total.adoptions, "grown disks": total.growths, "writes during a job": total.racingWrites,
 	} {
 		if count == 0 && !t.Failed() {
@@ -61,6 +63,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 type tally struct {
 	brakeTally
 	recordTally
+	keyTally
 	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements    int
 	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites int
 }

@@ -38,6 +38,9 @@ type world struct {
 	judge   *judge
 	brakes  *brakes
 	records *records
+	keys    *keys
+	// entries are the names in the discovery directory that may come and go.
+	entries []string
 	class   *config.Class
 	// faulty is cleared for the end of a history, and while interfering.
 	faulty bool
@@ -89,13 +92,14 @@ func newWorld(t *rapid.T, total *tally) *world {
 	w.must(err)
 	w.class = w.config.Classes["fast"]
 	w.brakes = newBrakes(w)
-	w.records = newRecords(w)
+	w.records, w.entries = newRecords(w), []string{"a", "b", "c"}
+	w.keys = newKeys(w)
 	// Memory, where there is such a directory: a history writes hundreds of files.
 	if w.stateDir, err = os.MkdirTemp("/dev/shm", "model"); err != nil {
 		w.stateDir, err = os.MkdirTemp("", "model")
 	}
 	w.must(err)
-	if w.draw("upstream ran before", 4) == 3 {
+	if !w.keys.inUse() && w.draw("upstream ran before", 4) == 3 {
 		w.inheritFromUpstream()
 	}
 	w.start()
@@ -176,7 +180,7 @@ func (w *world) start() {
 	w.must(err)
 	w.queue, w.timers, w.node.tracked = map[string]bool{}, map[string]time.Time{}, map[string]*disk{}
 	self = reconcile.New(reconcile.Options{
-		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
+		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Layouts: w.keys, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
 		Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return w.now },
 		Enqueue: func(path reconcile.Path) { w.enqueue(string(path)) }, Go: w.spawn, RetiredChanged: func() {},
 		After: w.after, Rescan: func() {},
@@ -224,6 +228,9 @@ func (w *world) kill() {
 		j.stop()
 	}
 	w.jobs, w.faulty = nil, faulty
+	for _, v := range w.keys.vaults {
+		v.busy = false
+	}
 	w.must(book.Close())
 }
 
@@ -364,6 +371,7 @@ func (w *world) converge() {
 	w.t.Log(w.describe())
 	w.judge.atRest()
 	w.records.atRest()
+	w.keys.atRest()
 	writes := w.api.writes
 	wait()
 	w.agent.EnqueueAll()

@@ -29,6 +29,8 @@ type step struct {
 	seen   decide.Observation
 	// stored says that the decision's record has reached the ledger.
 	stored bool
+	// foreseeing is set for a plan, in which the short waits count as over.
+	foreseeing bool
 }
 
 func (s *step) live() bool { return !s.readAt.IsZero() }
@@ -44,10 +46,12 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	var intent *pvmeta.Intent
 	if pv.PV != nil {
 		o.Class, o.OlderNode = v.classOf(pv.PV), r.predatesNode(pv.PV)
-		o.Pause = r.Pauses.Known(pv.PV.Spec.StorageClassName)
 		uid, intent = pv.PV.UID, pvmeta.JSON[*pvmeta.Intent](pv.PV, pvmeta.AnnWiping)
 	} else if s.place.Refusal == nil {
 		o.Class = s.place.Class
+	}
+	if class := s.className(); class != "" {
+		o.Pause = r.Pauses.Known(class)
 	}
 	if o.Volume = s.sight(pv); o.Volume.Sight == decide.Here {
 		s.identity = o.Volume.Identity
@@ -59,6 +63,18 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 		o.Record = r.Ledger.Lookup(s.identity)
 	}
 	return s
+}
+
+// className is that of the StorageClass whose pause applies.
+func (s *step) className() string {
+	switch {
+	case s.seen.PV != nil:
+		return s.seen.PV.Spec.StorageClassName
+	case s.place.Class != nil:
+		return s.place.Class.Name
+	default:
+		return ""
+	}
 }
 
 // observe completes the observation.
@@ -75,6 +91,7 @@ func (s *step) observe(ctx context.Context) error {
 		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.standingSince, n.sampled, n.reverts.current(o.Now)
 		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
+	s.observePreparation()
 	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.searchState(s.path)
 	err := s.observeClaim(ctx)
 	o.CleanupJob = s.Jobs.Unfinished(s.jobKey())
@@ -105,9 +122,11 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	if pv.PV == nil {
 		return v
 	}
-	if v.Presence = s.view.Hardware.Find(pv.Identity); s.live() {
-		v.Presence = s.Disks.Find(pv.Identity)
+	find := s.view.Hardware.Find
+	if s.live() {
+		find = s.Disks.Find
 	}
+	v.Presence = s.view.presence(s.path, pv.Identity, find)
 	for _, elsewhere := range s.view.Places {
 		if elsewhere.Usable() && elsewhere.Volume.Identity.Matches(pv.Identity) && v.Presence == discovery.Doubtful {
 			v.Presence = discovery.Present // a filesystem with no hardware to find

@@ -193,6 +193,10 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 		if err := s.Health.Accept(string(s.path)); err != nil {
 			return err
 		}
+	case decide.Prepare:
+		return s.planLayout()
+	case decide.Finish, decide.TakeApart:
+		s.workOnLayout(d)
 	case decide.Wipe:
 		s.wipe(d)
 	case decide.Inspect, decide.Recheck:
@@ -215,8 +219,11 @@ func (s *step) awaitWhatIsAsked(d decide.Decision) {
 	}
 	if d.Search {
 		s.askForSearch(s.path)
-	} else if s.seen.PV != nil && d.Action == decide.Keep {
+	} else if d.Action == decide.Keep && (s.seen.PV != nil || d.Marks.Paused != "" && s.seen.Pause.Watched) {
 		s.spendSearch(s.path) // whatever it was for is no longer due
+	}
+	if d.Ready && s.stored {
+		s.enqueueRaw()
 	}
 	if d.Rescan {
 		s.Rescan()

@@ -23,7 +23,7 @@ func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.D
 	if !s.live() || !d.Pausable {
 		return d, nil
 	}
-	s.seen.Pause = s.Pauses.Read(ctx, s.seen.PV.Spec.StorageClassName, d.Action == decide.Intend)
+	s.seen.Pause = s.Pauses.Read(ctx, s.className(), d.Action == decide.Intend)
 	if !s.seen.Pause.Set() {
 		return d, nil
 	}

@@ -48,6 +48,9 @@ const (
 	StepWipe    Step = "Wipe"
 	StepRemove  Step = "Remove"
 	StepRetire  Step = "Retire"
+	// StepPrepare builds a layout, and StepTakeApart ends one.
+	StepPrepare   Step = "Prepare"
+	StepTakeApart Step = "TakeApart"
 )
 
 // PlannedWipe is a wipe that would start, or go on, with nobody's further word.
@@ -65,6 +68,7 @@ type PlannedWipe struct {
 func (r *Reconciler) Foresee(ctx context.Context, path Path) (forecasts []Forecast, err error) {
 	for _, pv := range r.atOrNone(path) {
 		s := r.locate(path, pv, r.Now())
+		s.foreseeing = true
 		if err := s.observe(ctx); err != nil {
 			return nil, err
 		}
@@ -90,6 +94,8 @@ func (s *step) forecast(ctx context.Context) Forecast {
 		f.Class = s.place.Class.Name
 	}
 	d := s.decideOnSample(ctx)
+	f.add(d.Action == decide.Prepare || d.Action == decide.Finish, StepPrepare)
+	f.add(d.Action == decide.TakeApart, StepTakeApart)
 	if d.Action == decide.Publish {
 		if err := s.pretendToPublish(ctx, d); err != nil {
 			f.Health, f.Row, f.Why = d.Marks.Health, d.Row, discovery.Printable("Not offered: "+err.Error()+".")
@@ -118,6 +124,8 @@ func (s *step) whyNoPV() string {
 		return discovery.Printable("Not offered: " + s.place.Refusal.Error() + ".")
 	case s.place.Name == "":
 		return "There is no entry at this path any more."
+	case s.place.Class == nil && s.place.Usable() && s.view.LayoutOn(s.place.Volume.Identity) != nil:
+		return "It has been prepared, and the volumes that were made from it have the PVs."
 	case s.place.Class == nil:
 		return "Not offered: no class's namePattern or selectors admit it."
 	default:
@@ -132,7 +140,7 @@ func (s *step) decideOnSample(ctx context.Context) decide.Decision {
 	if d.Action != decide.Inspect && d.Action != decide.Recheck || d.Depth != cleaner.Sample {
 		return d
 	}
-	content, _, err := s.Disks.Inspect(ctx, s.place.Volume, Inspection{Depth: cleaner.Sample, Shared: true, Earlier: s.Ledger.UncheckedWipe})
+	content, _, err := s.Disks.Inspect(ctx, s.place.Volume, Inspection{Depth: cleaner.Sample, Shared: true, Encrypted: s.seen.Prepared.Standing.Encrypt, Earlier: s.Ledger.UncheckedWipe})
 	s.seen.Content = decide.Content{Done: err == nil, Fresh: true, Depth: cleaner.Sample, Content: content}
 	s.seen.Content.Error, s.seen.Sampled = errorText(err), err != nil
 	return decide.Decide(s.seen)
@@ -188,7 +196,7 @@ func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
 	wipe := &PlannedWipe{Cause: pvmeta.CauseReleased}
 	owed := pvmeta.BindingOf(o.PV) == pvmeta.Released && o.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 	switch {
-	case o.Volume.Sight != decide.Here || o.Class == nil:
+	case o.Volume.Sight != decide.Here && !d.Strength.DestroyKey || o.Class == nil:
 		return nil
 	case d.Action == decide.Intend || d.Action == decide.Wipe:
 		wipe.Cause = d.Marks.Intent.Cause
@@ -204,6 +212,8 @@ func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
 		settings = d.Strength.Settings
 	}
 	switch cfg := s.view.Config; {
+	case o.Prepared.Key != "":
+		wipe.Method = "Destroy the key"
 	case s.identity.IsFilesystem():
 		wipe.Method = "Remove files"
 	case cfg.UseJobForCleaning:

@@ -84,6 +84,7 @@ type Options struct {
 	Disks   Disks
 	Health  Health
 	Jobs    Jobs
+	Layouts Layouts
 	Pauses  Pauses
 	Ledger  *ledger.Ledger
 	Metrics *metrics.Metrics
@@ -118,6 +119,7 @@ type Reconciler struct {
 	attempts   memory[Path, attempt]
 	// explained holds the last reason logged for a path that has no PV.
 	explained memory[Path, string]
+	rawSets   memory[string, rawSet]
 }
 
 // Node is the Node object, as far as PVs depend on it.
@@ -150,6 +152,7 @@ func (r *Reconciler) View() *View { return r.view.Load() }
 // SetView takes a new scan, and asks for a pass wherever it may matter.
 func (r *Reconciler) SetView(v *View) {
 	r.Schedule.SetLimits(v.Config.Wiping.Parallel, v.Config.Wiping.Bandwidth)
+	r.timeRawSets(v)
 	old := r.view.Swap(v)
 	if old == nil || old.Config != v.Config {
 		r.EnqueueAll()
@@ -157,7 +160,11 @@ func (r *Reconciler) SetView(v *View) {
 			return
 		}
 	}
-	for _, path := range v.changedSince(old) {
+	changed := v.changedSince(old)
+	if len(changed) > 0 {
+		r.enqueueRaw()
+	}
+	for _, path := range changed {
 		r.Enqueue(path)
 		r.enqueueOverlapping(old.Places[path].Volume.Identity)
 		r.enqueueOverlapping(v.Places[path].Volume.Identity)
@@ -165,7 +172,7 @@ func (r *Reconciler) SetView(v *View) {
 	for _, pv := range r.PVs.All() {
 		// The hardware of a volume that is not at its path can come and go unseen by any entry.
 		if place := v.Places[pvmeta.PathOf(pv.PV)]; !place.Usable() || !place.Volume.Identity.Matches(pv.Identity) {
-			r.timeAbsence(pv.PV.UID, v.Hardware.Find(pv.Identity))
+			r.timeAbsence(pv.PV.UID, v.presence(pvmeta.PathOf(pv.PV), pv.Identity, v.Hardware.Find))
 			r.Enqueue(pvmeta.PathOf(pv.PV))
 		} else {
 			r.timeAbsence(pv.PV.UID, discovery.Present)

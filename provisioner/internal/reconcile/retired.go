@@ -10,6 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
@@ -72,6 +73,10 @@ func (r *Reconciler) stillUsing(record ledger.Record) []string {
 	for path, place := range v.Places {
 		if id := place.Volume.Identity; place.Usable() && len(r.PVs.At(path)) == 0 && live(id) && !r.coveredByRetired(id) {
 			users = append(users, "the entry "+string(path))
+		} else if p := place.Prepared; !place.Usable() && !p.IsZero() && p.Layout == record.Prepared.Layout && len(r.PVs.At(path)) == 0 {
+			if other := r.recordsOf(p.Standing.Layout)[p.Number-1]; other.Retired == nil && !other.Usage.Clean() && p.key() != layout.KeyDestroyed {
+				users = append(users, "the closed volume "+string(path))
+			}
 		}
 	}
 	if slices.ContainsFunc(r.disksOf(record.Identity), v.Hardware.HoldsSystem) {
@@ -85,14 +90,19 @@ func (r *Reconciler) coveredByRetired(id discovery.Identity) bool {
 	return slices.ContainsFunc(r.Ledger.Overlapping(id), func(record ledger.Record) bool { return record.Retired != nil })
 }
 
-func (r *Reconciler) disksOf(id discovery.Identity) []*discovery.BlockDevice {
+// disksOf finds the disks of a closed volume too, through the entries of its members.
+func (r *Reconciler) disksOf(id discovery.Identity) (disks []*discovery.BlockDevice) {
 	v := r.View()
 	for _, path := range v.index.Overlapping(id) {
-		if volume := v.Places[path].Volume; volume.Identity.Matches(id) {
+		volume := v.Places[path].Volume
+		if volume.Identity.Matches(id) {
 			return volume.Disks()
 		}
+		if v.LayoutOn(volume.Identity) != nil {
+			disks = append(disks, volume.Disks()...)
+		}
 	}
-	return nil
+	return disks
 }
 
 // LightRetired switches the LEDs of a retired volume, and says where it is.

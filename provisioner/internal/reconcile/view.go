@@ -13,6 +13,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -25,6 +26,9 @@ type Hardware interface {
 	Deselected(entry discovery.Entry, class *config.Class) bool
 	// Lookalikes lists the whole disks that may be a volume under new identifiers.
 	Lookalikes(id discovery.Identity) []discovery.Identity
+	// Layouts lists what the agent has built, and CannotPrepare says why it cannot build a shape.
+	Layouts() []layout.Standing
+	CannotPrepare(layout.Shape) error
 }
 
 // Place is one entry of a discovery directory.
@@ -33,7 +37,8 @@ type Place struct {
 	// Class is the class that would publish it; nil if none admits it.
 	Class *config.Class
 	// Refusal is why Class cannot, if it cannot.
-	Refusal error
+	Refusal  error
+	Prepared Prepared
 }
 
 // Usable reports whether there is a volume at the place.
@@ -49,11 +54,12 @@ type View struct {
 	// Unlisted holds, by hostDir, why a directory could not be read.
 	Unlisted map[string]error
 	index    discovery.Index[Path]
+	layouts  []layout.Standing
 }
 
 // NewView assigns the entries of a scan to classes.
 func NewView(cfg *config.Config, listings map[string]discovery.Listing, hardware Hardware, scannedAt time.Time) *View {
-	v := &View{Config: cfg, ScannedAt: scannedAt, Hardware: hardware, Places: map[Path]Place{}, Unlisted: map[string]error{}}
+	v := &View{Config: cfg, ScannedAt: scannedAt, Hardware: hardware, Places: map[Path]Place{}, Unlisted: map[string]error{}, layouts: hardware.Layouts()}
 	for _, class := range cfg.SortedClasses() {
 		listing := listings[class.MountDir]
 		if listing.Err != nil {
@@ -77,6 +83,7 @@ func NewView(cfg *config.Config, listings map[string]discovery.Listing, hardware
 			}
 		}
 	}
+	v.placeLayouts()
 	return v
 }
 
@@ -105,8 +112,10 @@ func (v *View) classOf(pv *corev1.PersistentVolume) *config.Class {
 	if own := v.Config.Classes[pv.Spec.StorageClassName]; own != nil && own.HostDir == dir {
 		return own
 	}
-	if class := v.Places[path].Class; class != nil {
-		return class
+	if place := v.Places[path]; place.Class != nil {
+		return place.Class
+	} else if !place.Prepared.IsZero() {
+		return ClassOf(v.Config, place.Prepared.Standing.Layout)
 	}
 	for _, class := range v.Config.SortedClasses() {
 		if class.HostDir == dir && class.Takes(filepath.Base(string(path))) {
@@ -146,7 +155,7 @@ func (p Place) same(o Place) bool {
 	}
 	sameMount := (a.Mount == nil) == (b.Mount == nil) && (a.Mount == nil || a.Mount.ID == b.Mount.ID && slices.Equal(a.Mount.Options, b.Mount.Options))
 	return p.Name == o.Name && (p.Class == nil) == (o.Class == nil) && errorText(p.Err) == errorText(o.Err) && a.Identity.Equal(b.Identity) && a.Size == b.Size &&
-		slices.Equal(a.Holders, b.Holders) && slices.EqualFunc(a.Stack, b.Stack, sameDevice) && sameMount
+		slices.Equal(a.Holders, b.Holders) && slices.EqualFunc(a.Stack, b.Stack, sameDevice) && sameMount && p.Prepared.same(o.Prepared)
 }
 
 func errorText(err error) string {

@@ -37,6 +37,9 @@ func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []pvmeta.Dis
 			continue
 		}
 		vitals := vitalsOf(latest)
+		disk.Faulty = len(disks) > 1 && slices.ContainsFunc(vitals.Faults, func(f pvmeta.Fault) bool {
+			return f.Until.IsZero() && f.State == string(s.seen.Verdict.State)
+		})
 		// After a restart, a drive that sleeps or has died has told nothing yet.
 		if len(vitals.Drives) == 0 {
 			vitals.ReadAt, vitals.Drives = disk.Vitals.ReadAt, disk.Vitals.Drives
@@ -47,6 +50,21 @@ func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []pvmeta.Dis
 	}
 	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
 	return disks
+}
+
+// showAbsentMembers marks the disks that a stripe has lost.
+func (s *step) showAbsentMembers(pv *corev1.PersistentVolume) {
+	disks := pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)
+	for i := range disks {
+		disks[i].Faulty = len(disks) > 1 && s.memberAbsent(disks[i].ID)
+	}
+	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
+}
+
+func (s *step) memberAbsent(disk string) bool {
+	return slices.ContainsFunc(s.seen.Prepared.Standing.Absent, func(member discovery.Identity) bool {
+		return slices.ContainsFunc(member.Hardware(), func(id discovery.DiskID) bool { return id.Key() == disk })
+	})
 }
 
 func vitalsOf(v health.Vitals) pvmeta.Vitals {

@@ -78,6 +78,9 @@ func (r *Reconciler) pvChanged(pv pvcache.Known, gone bool) {
 	if v := r.View(); v != nil {
 		r.enqueueOverlapping(pv.Identity)
 		r.enqueueOverlapping(v.Places[path].Volume.Identity)
+		if v.Places[path].Raw() {
+			r.enqueueRaw()
+		}
 	}
 }
 

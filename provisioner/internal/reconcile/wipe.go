@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,8 +12,10 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
@@ -20,14 +23,14 @@ import (
 
 // wipeJob is this process's work on one intent.
 type wipeJob struct {
-	pv      *corev1.PersistentVolume
-	intent  pvmeta.Intent
-	record  ledger.ID
-	volume  discovery.Volume
-	disks   []pvmeta.Disk
-	reclaim metrics.Reclaim
-	// thorough says that the wipe is good enough to retire the disk on.
-	thorough bool
+	pv       *corev1.PersistentVolume
+	intent   pvmeta.Intent
+	record   ledger.ID
+	volume   discovery.Volume
+	disks    []pvmeta.Disk
+	reclaim  metrics.Reclaim
+	strength decide.Strength
+	prepared layout.Volume
 }
 
 // wipe lets a running wipe go on, or starts it. The live read has just shown
@@ -45,7 +48,10 @@ func (s *step) wipe(d decide.Decision) {
 	if !s.seen.Wipe.Running {
 		job := &wipeJob{
 			pv: pv, intent: order.Intent, record: d.Record.ID, volume: s.place.Volume, disks: s.view.describeDisks(s.place.Volume),
-			reclaim: s.reclaim(), thorough: d.Strength.Thorough,
+			reclaim: s.reclaim(), strength: d.Strength, prepared: s.seen.Prepared.Volume,
+		}
+		if s.seen.Volume.Sight != decide.Here { // only its key is within reach
+			job.volume, job.disks = discovery.Volume{Identity: s.identity}, pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)
 		}
 		plan := s.plan(job, d)
 		order.Run = func(ctx context.Context, meter schedule.Meter) error {
@@ -64,9 +70,9 @@ func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Pla
 	path := job.pv.Spec.Local.Path
 	r.Log.Info("wipe starting", "pv", job.pv.Name, "path", path, "identity", job.volume.Identity.String(), "approval", job.intent.Cause)
 	ended := r.Metrics.WipeStarted()
-	evidence, err := r.Disks.Wipe(ctx, job.volume, plan, func() error { return r.begin(ctx, job) })
+	evidence, err := r.erase(ctx, job, plan)
 	if err == nil {
-		err = r.finish(job, evidence)
+		err = r.finish(job, fallingShort{evidence, job.strength.Remains})
 	}
 	failed := err != nil && ctx.Err() == nil
 	if ended(err == nil, failed); failed {
@@ -74,6 +80,24 @@ func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Pla
 		r.Metrics.ReclaimFailed(job.reclaim)
 	}
 	return err
+}
+
+// fallingShort adds what the cleaner cannot know to what it found.
+type fallingShort struct {
+	usage.Evidence
+	remains string
+}
+
+func (e fallingShort) Remains() string { return cmp.Or(e.Evidence.Remains(), e.remains) }
+
+func (r *Reconciler) erase(ctx context.Context, job *wipeJob, plan cleaner.Plan) (usage.Evidence, error) {
+	begin := func() error { return r.begin(ctx, job) }
+	if !job.strength.DestroyKey {
+		return r.Disks.Wipe(ctx, job.volume, plan, begin)
+	}
+	return r.Layouts.Erase(ctx, prepare.Erasure{
+		Volume: job.prepared, Identity: job.volume.Identity, Plan: plan, Overwrite: job.strength.Overwrite, Approved: job.strength.KeyGivenUp, Begin: begin,
+	})
 }
 
 func (s *step) plan(job *wipeJob, d decide.Decision) cleaner.Plan {
@@ -89,7 +113,7 @@ func (s *step) plan(job *wipeJob, d decide.Decision) cleaner.Plan {
 		},
 	}
 	switch {
-	case job.volume.Mount != nil:
+	case job.volume.Mount != nil, job.strength.DestroyKey:
 	case cfg.UseJobForCleaning:
 		plan.External = r.Jobs.Cleaner(job.pv, job.intent.ID, s.seen.Class, cfg.JobTolerations)
 	case d.Strength.Command != nil:
@@ -129,7 +153,7 @@ func (r *Reconciler) begin(stop context.Context, job *wipeJob) error {
 
 // finish writes the auditor's record first: no PV leaves without one.
 func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
-	proof, err := usage.Prove(evidence, job.volume.Identity, job.thorough, r.Now())
+	proof, err := usage.Prove(evidence, job.volume.Identity, job.strength.Thorough, r.Now())
 	if err != nil {
 		return err
 	}
@@ -140,7 +164,7 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 	account := ledger.WipeRecord{
 		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: job.pv.Spec.Local.Path,
 		PV: job.pv.Name, PVUID: intent.PVUID, Claim: intent.Claim, ClaimUID: intent.ClaimUID, Approval: intent.Cause, Retire: intent.Retire,
-		Report: report, StackChecked: true, Remains: proof.Remains(), Began: wipe.Began, Finished: proof.Finished(),
+		Report: report, StackChecked: true, Remains: proof.Remains(), Unchecked: proof.Unchecked(), Began: wipe.Began, Finished: proof.Finished(),
 	}
 	if err := r.Ledger.AddWipe(account); err != nil {
 		return err
@@ -150,6 +174,9 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 	remains := proof.Remains()
 	if remains != "" {
 		remains = " Copies may remain: " + remains + "."
+	}
+	if proof.Unchecked() != "" {
+		remains += " Not checked: " + proof.Unchecked() + "."
 	}
 	r.Cluster.Event(job.pv, decide.Event{Reason: decide.VolumeWiped, Message: fmt.Sprintf(
 		"Wiped %s to level %s by %s in %s; verification %s, %d bytes read back, %d files removed; approval %s; record %s.%s",

@@ -2,6 +2,7 @@ package usage
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/diskwarden/diskwarden/cleaner"
@@ -13,6 +14,7 @@ type Evidence interface {
 	Report() cleaner.Report
 	Identity() discovery.Identity
 	Remains() string
+	Unchecked() string
 }
 
 // Proof is a finished wipe, in a form that the ledger can keep. It comes only
@@ -20,11 +22,12 @@ type Evidence interface {
 type Proof struct{ stored storedProof }
 
 type storedProof struct {
-	Report   cleaner.Report `json:"report"`
-	Finished time.Time      `json:"finished"`
-	Thorough bool           `json:"thorough,omitempty"`
-	Residue  bool           `json:"residue,omitempty"`
-	Remains  string         `json:"remains,omitempty"`
+	Report    cleaner.Report `json:"report"`
+	Finished  time.Time      `json:"finished"`
+	Thorough  bool           `json:"thorough,omitempty"`
+	Residue   bool           `json:"residue,omitempty"`
+	Remains   string         `json:"remains,omitempty"`
+	Unchecked string         `json:"unchecked,omitempty"`
 }
 
 // Prove accepts the cleaner's evidence if it is about the volume.
@@ -33,8 +36,8 @@ func Prove(evidence Evidence, volume discovery.Identity, thorough bool, finished
 		return Proof{}, discovery.ErrOtherVolume
 	}
 	report := evidence.Report()
-	residue := !volume.IsFilesystem() && report.Level != cleaner.LevelClear && report.Level != cleaner.LevelZeroed
-	return Proof{storedProof{Report: report, Finished: finished.UTC(), Thorough: thorough, Residue: residue, Remains: evidence.Remains()}}, nil
+	residue := !volume.IsFilesystem() && !slices.Contains([]cleaner.Level{cleaner.LevelClear, cleaner.LevelZeroed, cleaner.LevelKeyDestroyed}, report.Level)
+	return Proof{storedProof{Report: report, Finished: finished.UTC(), Thorough: thorough, Residue: residue, Remains: evidence.Remains(), Unchecked: evidence.Unchecked()}}, nil
 }
 
 // Valid is false for the zero Proof.
@@ -45,6 +48,9 @@ func (p Proof) Report() cleaner.Report { return p.stored.Report }
 
 // Remains says where copies of the data may have stayed below the volume.
 func (p Proof) Remains() string { return p.stored.Remains }
+
+// Unchecked says which check the disk kept from being made.
+func (p Proof) Unchecked() string { return p.stored.Unchecked }
 
 // Finished is when the wipe ended.
 func (p Proof) Finished() time.Time { return p.stored.Finished }

@@ -89,6 +89,7 @@ type evidence struct {
 
 func (e evidence) Report() cleaner.Report       { return cleaner.Report{Level: e.level} }
 func (evidence) Remains() string                { return "" }
+func (evidence) Unchecked() string              { return "" }
 func (e evidence) Identity() discovery.Identity { return e.volume }
 
 func TestAWipeIsVerifiedOnlyByTheCleanersProofOfThatVolume(t *testing.T) {

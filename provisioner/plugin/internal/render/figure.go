@@ -97,9 +97,12 @@ func Verdict(v volume.Volume) string {
 	if !v.Retired.SafeToPull {
 		return "Do not pull its disk yet: it also holds " + strings.Join(v.Retired.SharedWith, ", ") + "."
 	}
-	lines := make([]string, len(v.Disks))
-	for i, d := range v.Disks {
-		lines[i] = fmt.Sprintf("On %s, safe to pull: %s", v.Node, Disk(d))
+	var lines []string
+	for _, d := range v.DisksAtFault() {
+		lines = append(lines, fmt.Sprintf("On %s, safe to pull: %s", v.Node, Disk(d)))
+	}
+	if len(lines) < len(v.Disks) {
+		lines = append(lines, "The volume's other disks are wiped too, and may stay.")
 	}
 	return strings.Join(lines, "\n")
 }

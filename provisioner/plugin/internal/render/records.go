@@ -125,6 +125,7 @@ func RecordCSV(w io.Writer, records []diskrecord.DiskRecord, headers bool) error
 // levels says what each of the cleaner's levels means, and what it does not.
 var levels = map[string]string{
 	"Purge":                "the drive reported a sanitize or cryptographic erase",
+	"KeyDestroyed":         "the data was stored only under a key that has been destroyed; a copy of that key would defeat this",
 	"Clear":                "the volume reads as zeros; blocks that the drive has remapped are not reached",
 	"Zeroed":               "the volume reads as zeros, and a layer below it may keep copies of the data",
 	"FreeSpaceOverwritten": "the files were removed, and the filesystem's free blocks overwritten",
@@ -154,6 +155,9 @@ func Certificate(record diskrecord.DiskRecord) string {
 	}
 	field("Erased", fmt.Sprintf("%d bytes, %d files", s.Wipe.BytesWiped, s.Wipe.Files))
 	field("Read back", fmt.Sprintf("%d bytes (%s)", s.Wipe.BytesVerified, s.Wipe.Verify))
+	if s.Wipe.Unchecked != "" {
+		field("Not checked", s.Wipe.Unchecked)
+	}
 	field("Began", stamp(s.Wipe.Began))
 	field("Finished", stamp(s.Wipe.Finished))
 	field("Left", fmt.Sprintf("%s (%s)", stamp(s.LeftAt), s.Reason))

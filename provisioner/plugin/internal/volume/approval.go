@@ -46,7 +46,8 @@ func (v Volume) Refusal(a pvmeta.Approval) string {
 	if v.Attention == pvmeta.NeedsPath {
 		standing.NotGone = "its disk is not known to be gone. " + v.Status
 	}
-	if v.outOfReach() {
+	// An encrypted volume is wiped by destroying its key, which needs no disk.
+	if v.outOfReach() && (!v.Prepared.Encrypt || a == pvmeta.ApproveReuse || v.Attention == pvmeta.NeedsFreeing) {
 		standing.Obstacle = "the agent cannot work on it now. " + v.Status
 	}
 	return a.Refusal(standing)
@@ -74,7 +75,7 @@ func (v Volume) Concerns(a pvmeta.Approval) bool {
 
 func (v Volume) outOfReach() bool {
 	blocked := []pvmeta.Attention{pvmeta.NeedsPath, pvmeta.NeedsFreeing, pvmeta.NeedsConfig, pvmeta.NeedsRemovalApproval, pvmeta.NeedsRelinkApproval}
-	return v.Health == Missing || slices.Contains(blocked, v.Attention)
+	return v.Health == Missing || slices.Contains(blocked, v.Attention) && v.Taints.Shown() != pvmeta.Unprepared
 }
 
 // Consequence says what the approval will do to the volume.

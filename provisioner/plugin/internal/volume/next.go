@@ -66,6 +66,12 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{{Why: "On the node " + v.Node + ", do what the status says; the agent then carries on"}}
 	case v.Attention == pvmeta.NeedsRelinkApproval:
 		return []Step{approve("If the status names the same volume twice, tie the PV to its new identifiers", "relink")}
+	case v.Attention == pvmeta.NeedsKey && v.Bound():
+		return []Step{{Why: "On the node " + v.Node + ", put back the key file that the status names"}}
+	case v.Attention == pvmeta.NeedsKey:
+		return []Step{{Why: "On the node " + v.Node + ", put back the key file that the status names"}, approve("Or give up its data", "wipe")}
+	case v.Taints.Shown() == pvmeta.Unprepared:
+		return []Step{{"It holds no data; to have its disk prepared, delete the PVs on it", s.DeletePVs(v.Name)}}
 	case v.Attention == pvmeta.NeedsConfig:
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
 	case v.Bound() && v.Attention == pvmeta.NeedsNewDisk:

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -69,6 +70,9 @@ type Volume struct {
 	Wipe          *Wipe                                `json:"wipe,omitempty"`
 	Retired       *Retired                             `json:"retired,omitempty"`
 
+	// Prepared is what the agent built the volume from its disks with.
+	Prepared layout.Shape `json:"prepared,omitzero"`
+
 	RetireOnRelease bool `json:"retireOnRelease,omitempty"`
 	// Stale is why the agent's marks may be out of date.
 	Stale    string `json:"stale,omitempty"`
@@ -87,6 +91,16 @@ type Disk struct {
 	Slot      string         `json:"slot,omitempty"`
 	Firmware  string         `json:"firmware,omitempty"`
 	Vitals    *pvmeta.Vitals `json:"vitals,omitempty"`
+	// Faulty marks the disks that are to blame, on a volume that has several.
+	Faulty bool `json:"faulty,omitempty"`
+}
+
+// DisksAtFault gives the disks that are to blame, or all if none is marked.
+func (v Volume) DisksAtFault() []Disk {
+	if faulty := slices.DeleteFunc(slices.Clone(v.Disks), func(d Disk) bool { return !d.Faulty }); len(faulty) > 0 {
+		return faulty
+	}
+	return v.Disks
 }
 
 // Transport is how a disk is attached. A reader must expect new values.
@@ -144,6 +158,9 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		CordonReason: text(pv.Annotations[pvmeta.AnnCordon]), Located: text(pv.Annotations[pvmeta.AnnLocated]),
 		Disks: disksOf(pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)), Wipe: wipeOf(pv),
 	}
+	if l := pvmeta.JSON[*layout.Layout](pv, pvmeta.AnnLayout); l != nil {
+		v.Prepared = l.Shape
+	}
 	v.RetireOnRelease = pvmeta.RetiresOnRelease(pv)
 	_, v.Cordoned = pv.Annotations[pvmeta.AnnCordon]
 	if pv.Spec.Local != nil {
@@ -189,7 +206,7 @@ func disksOf(stored []pvmeta.Disk) []Disk {
 	disks := make([]Disk, len(stored))
 	for i, d := range stored {
 		disks[i] = Disk{ID: text(d.ID), Model: text(d.Model), Serial: text(d.Serial), SizeBytes: d.Size, Transport: Transport(text(d.Transport)), Slot: text(d.Slot)}
-		disks[i].Firmware, disks[i].Vitals = text(d.Firmware), vitalsOf(d.Vitals)
+		disks[i].Firmware, disks[i].Vitals, disks[i].Faulty = text(d.Firmware), vitalsOf(d.Vitals), d.Faulty
 	}
 	return disks
 }

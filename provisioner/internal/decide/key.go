@@ -1,0 +1,59 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// An encrypted volume is wiped by destroying its key. That takes the same intent
+// as any wipe, but not the disk.
+
+func (s *situation) encrypted() bool { return s.Prepared.Key != "" }
+
+func (s *situation) keyMissing() bool { return s.Prepared.Key == layout.KeyMissing }
+
+// keyless holds after a wipe whose disk could not take a new key.
+func (s *situation) keyless() bool { return s.Prepared.Key == layout.KeyDestroyed }
+
+// leftDead holds if that disk is still on the node, or may be.
+func (s *situation) leftDead() bool {
+	condition := s.Prepared.Standing.Condition
+	return s.keyless() && (condition == layout.Whole || condition == layout.Unsure)
+}
+
+// keyGivenUp says that an admin has approved the wipe, and so the loss of a key
+// that might yet turn up.
+func (s *situation) keyGivenUp() bool {
+	if s.intent != nil {
+		return s.intent.Cause == pvmeta.CauseApproved || s.intent.Cause == pvmeta.CauseRetire
+	}
+	given := pvmeta.Given(s.PV)
+	return slices.Contains(given, pvmeta.ApproveWipe) || slices.Contains(given, pvmeta.ApproveRetire)
+}
+
+// keyErasable holds where the volume can be wiped whether or not it is open. A
+// missing key proves nothing, so then the header on the disk has to be erased.
+func (s *situation) keyErasable() bool {
+	if s.PV == nil || !s.encrypted() || s.Class == nil || s.Volume.Sight == Other {
+		return false
+	}
+	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Standing.Condition == layout.Whole
+}
+
+// keyToBeDestroyed keeps a PV from leaving unwiped when its key could go with it.
+func (s *situation) keyToBeDestroyed() bool {
+	if !s.keyErasable() {
+		return false
+	}
+	waived := s.approves(pvmeta.ApproveRemoval) && (s.releasedInDoubt() || s.delayed())
+	return s.intent != nil || s.keyGivenUp() || s.released() && !s.retained() && !waived
+}
+
+// keyStrength overwrites the volume too, before a disk is retired that may hold
+// data from before its encryption.
+func (s *situation) keyStrength(mayRetire bool) Strength {
+	wasClean := s.Prepared.Standing.Ground != layout.Residue
+	return Strength{DestroyKey: true, KeyGivenUp: s.keyGivenUp(), Overwrite: mayRetire && !wasClean, Thorough: mayRetire || wasClean, Remains: s.unreached()}
+}

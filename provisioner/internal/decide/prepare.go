@@ -1,0 +1,265 @@
+package decide
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// This file has the rows that turn clean disks into a layout, and a layout that
+// has served back into disks. What lies between is an ordinary volume.
+
+// Raw is a disk whose class wants it prepared. It gets a PV only while it is not
+// fit for that, so that it can be held, wiped or retired like any other.
+type Raw struct {
+	Wanted bool
+	// Awaits is what keeps it from being prepared now. Settling says that this
+	// passes by itself within seconds.
+	Awaits   string
+	Settling bool
+	// Becomes says what would be built.
+	Becomes string
+}
+
+// Prepared is a volume of a layout. Its Volume is zero for any other.
+type Prepared struct {
+	layout.Volume
+	Standing layout.Standing
+	Key      layout.Key
+	KeyFile  string
+	// Wants is the shape that its class now asks for.
+	Wants layout.Shape
+	// The rest is filled in for a volume that has no PV. Records has those of the
+	// layout's volumes, in order, with a zero one where the ledger has none.
+	Records []ledger.Record
+	// PV names any PV on the layout's disks, and Rival one that is not the layout's.
+	PV, Rival string
+	// Successor says that a clean disk of the class waits for a stripe.
+	Successor bool
+}
+
+func (s *situation) prepared() bool { return !s.Prepared.IsZero() }
+
+func (s *situation) outdated() bool {
+	return s.prepared() && s.Prepared.Wants != s.Prepared.Standing.Shape
+}
+
+// unprepared holds for a volume that is less than its class promises. Data that
+// an admin hands back to its claim is left as it is.
+func (s *situation) unprepared() bool {
+	less := s.Raw.Wanted || s.prepared() && s.Prepared.Wants.Encrypt && !s.Prepared.Standing.Encrypt
+	return less && s.Record.Usage.Bindable() && !s.Record.Usage.Is(usage.Accepted)
+}
+
+func (s *situation) readyToPrepare() bool {
+	return s.Raw.Wanted && s.Record.Usage.Clean() && slices.Equal(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}) && s.Content.Error == ""
+}
+
+// awaitsOtherDisks spares a disk that may wait for weeks its samples and searches.
+func (s *situation) awaitsOtherDisks() bool {
+	return s.readyToPrepare() && s.recorded() && s.Raw.Awaits != "" && !s.Raw.Settling
+}
+
+// noteForgottenKey is for an encrypted volume that the ledger has no word of.
+// The agent notes each one that it makes, so this one may have had a tenant.
+func (s *situation) noteForgottenKey() {
+	if s.encrypted() && s.PV == nil && s.Record.Usage.NeverOffered() {
+		s.note(usage.WasClaimed)
+	}
+}
+
+// unreached says what no wipe of a prepared volume can reach.
+func (s *situation) unreached() string {
+	if l := s.Prepared.Standing; l.Ground == layout.Residue && (l.Stripe || l.Partitions > 0) {
+		return "its disks were not clean when they were prepared, and a few MiB of them belong to no volume"
+	}
+	return ""
+}
+
+func prepare(s *situation) Decision {
+	d := idle(s).saying("", "It is being prepared, as %s.", s.Raw.Becomes)
+	d.Action, d.Pausable, d.Ready, d.Checking = Prepare, true, true, true
+	if s.Raw.Awaits != "" {
+		d = d.saying("", "Not prepared yet: %s.", s.Raw.Awaits)
+		d.Action, d.Pausable, d.Checking = Keep, false, s.Raw.Settling
+	}
+	if s.Raw.Settling {
+		d.Again = time.Second
+	}
+	return d
+}
+
+// eachVolume reports whether something holds for every volume of the layout.
+func (s *situation) eachVolume(holds func(ledger.Record, layout.Key) bool) bool {
+	for i, record := range s.Prepared.Records {
+		if !holds(record, s.Prepared.Standing.Keys[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+func empty(r ledger.Record, key layout.Key) bool {
+	return key == layout.KeyDestroyed || r.Stored() && r.Usage.Clean()
+}
+
+func inService(r ledger.Record, _ layout.Key) bool { return r.Retired == nil }
+
+// Legacy is what a layout leaves on its disks.
+type Legacy struct {
+	// Empty says that none of its volumes holds data.
+	Empty bool
+	ledger.Salvage
+}
+
+// Erase reports whether nobody is to keep what the layout holds.
+func (l Legacy) Erase() bool { return l.Empty || l.WipeOwed }
+
+func (s *situation) legacy() Legacy {
+	l := s.Prepared.Standing
+	legacy := Legacy{Empty: l.Stage != layout.Built || s.eachVolume(empty)}
+	legacy.WipeOwed = !legacy.Empty && s.eachVolume(func(r ledger.Record, key layout.Key) bool { return empty(r, key) || r.Salvage.WipeOwed })
+	zeroed := func(r ledger.Record, _ layout.Key) bool { return r.Usage.Is(usage.Clean) }
+	legacy.Noise = legacy.Empty && l.Ground != layout.Residue && (l.Encrypt || l.Stage != layout.Built || s.eachVolume(zeroed))
+	if l.Stripe && l.Stage == layout.Built && l.Condition != layout.Whole {
+		legacy.StripeOf = len(l.Members)
+	}
+	return legacy
+}
+
+// toBeRebuilt holds for a layout that its class would now make otherwise, once
+// nothing is lost by that.
+func (s *situation) toBeRebuilt() bool {
+	l := s.Prepared.Standing
+	free := func(r ledger.Record, key layout.Key) bool { return empty(r, key) && r.Retired == nil && !r.Cordoned }
+	return s.outdated() && l.Condition == layout.Whole && (l.Stage != layout.Built || s.eachVolume(free))
+}
+
+// brokenIn is how long until a layout that can no longer be put together is
+// given up. A retired stripe stays until a disk comes to take the place of the
+// one that was pulled, as its node may be on the way out.
+func (s *situation) brokenIn() (left time.Duration, broken bool) {
+	switch l := s.Prepared.Standing; {
+	case l.Condition == layout.Whole || l.Condition == layout.Unsure || !l.OnNode():
+		return 0, false
+	case !s.eachVolume(inService):
+		return 0, l.Stripe && s.Prepared.Successor
+	case l.Condition == layout.Incomplete && !s.legacy().Erase():
+		return l.Since.Add(s.AbsenceGrace).Sub(s.Now), true
+	default:
+		return 0, true
+	}
+}
+
+// leadsLayout holds for the one volume whose passes see to the whole layout.
+func (s *situation) leadsLayout() bool { return s.prepared() && s.Prepared.Number == 1 }
+
+func (s *situation) layoutSpent() bool {
+	if !s.leadsLayout() {
+		return false
+	}
+	if s.Prepared.PV != "" {
+		return s.Prepared.Standing.Stage == layout.Planned
+	}
+	left, broken := s.brokenIn()
+	return broken && left <= 0 || s.toBeRebuilt()
+}
+
+func (s *situation) layoutUnfinished() bool {
+	p := s.Prepared
+	switch {
+	case !s.prepared() || p.Standing.Condition != layout.Whole || s.toBeRebuilt():
+		return false
+	case p.Standing.Stage != layout.Built:
+		return s.leadsLayout() && p.PV == ""
+	default:
+		own := p.Records[p.Number-1]
+		return p.Key == layout.KeyDestroyed && own.Retired == nil && own.PV == ledger.Link{} && p.Rival == ""
+	}
+}
+
+// onLayout has the guards of a wipe: a ledger that takes the result, a search for
+// other people's PVs, and the pause.
+func onLayout(action Action) func(*situation) Decision {
+	return func(s *situation) Decision {
+		d := idle(s)
+		switch {
+		case s.LedgerFault != "":
+			return awaitLedger(s)
+		case s.unsearched():
+			return search(s)
+		case !s.Prepared.Standing.Busy:
+			d.Action, d.Pausable, d.Legacy = action, true, s.legacy()
+		}
+		d.Again = pollTick
+		return d
+	}
+}
+
+func awaitResume(s *situation) Decision {
+	d := idle(s).saying("", "It is not prepared for now, as %s.", s.Pause.Why)
+	if d.Marks.Paused = s.Pause.Why; !s.Pause.Watched {
+		d.Again = pollTick
+	}
+	return d
+}
+
+func awaitRebuild(s *situation) Decision {
+	return idle(s).saying("", "Not offered: %s, and it is rebuilt as soon as the other PVs on its disks are deleted.", s.contradiction())
+}
+
+func (s *situation) contradiction() string {
+	return "it was prepared as " + s.Prepared.Standing.Shape.String() + ", but its class now says " + s.Prepared.Wants.String()
+}
+
+// watchLayout has the leading volume look again at what no event tells it of.
+func (s *situation) watchLayout(d *Decision) {
+	if l := s.Prepared.Standing; s.leadsLayout() && l.OnNode() && (l.Condition != layout.Whole || l.Stage != layout.Built || s.outdated()) {
+		d.within(pollTick)
+	}
+}
+
+// salvageToWipe holds for a disk of a broken stripe, until it has had the wipe
+// that the stripe was owed.
+func (s *situation) salvageToWipe() bool {
+	return s.Record.Salvage.WipeOwed && s.Record.Prepared.IsZero() && s.Record.Usage.HoldsData() &&
+		s.binding == pvmeta.Unbound && s.intent == nil && s.obstacle() == "" && !s.cordoned()
+}
+
+// hasSurvivors holds for a volume that is gone with one disk of its stripe, while others remain.
+func (s *situation) hasSurvivors() bool {
+	return s.prepared() && s.Prepared.Standing.Condition == layout.Incomplete && s.Prepared.Standing.OnNode()
+}
+
+func (s *situation) describeUnprepared(d Decision) Decision {
+	why := "it is a plain disk, and its class says prepare"
+	if s.prepared() {
+		why = s.contradiction()
+	}
+	return d.saying(pvmeta.NeedsConfig, "Held, as %s; to have it prepared, delete the PVs on its disk.", why)
+}
+
+// describeClosed is for a volume of a layout whose disks are on the node.
+func (s *situation) describeClosed(d Decision, opening string) Decision {
+	switch p := s.Prepared; {
+	case p.Key == layout.KeyMissing && s.bound() && s.here():
+		return d.saying(pvmeta.NeedsKey, "Bound, but its key %s is missing, so its data is lost at the next reboot; put the file back, or copy the data now.", p.KeyFile)
+	case p.Key == layout.KeyMissing && s.bound():
+		return d.saying(pvmeta.NeedsKey, "Bound, but it cannot be opened, as its key %s is missing; put the file back. It is never replaced unasked.", p.KeyFile)
+	case p.Key == layout.KeyMissing:
+		return d.saying(pvmeta.NeedsKey, "%s its key %s is missing; put the file back, or to give up its data, %s.", opening, p.KeyFile, s.command(pvmeta.ApproveWipe))
+	case p.Key == layout.KeyDestroyed && !s.bound():
+		return d.saying(pvmeta.NeedsWipeApproval, "%s a wipe that was stopped has destroyed its key; to give it a new one, %s.", opening, s.command(pvmeta.ApproveWipe))
+	default:
+		return d.saying(pvmeta.NeedsPath, "%s %s.", opening, cmp.Or(s.Volume.Problem, "it is closed"))
+	}
+}
+
+func (s *situation) closed() bool {
+	return s.prepared() && s.Prepared.Standing.Condition == layout.Whole && (s.Volume.Sight == Nothing || s.keyMissing())
+}

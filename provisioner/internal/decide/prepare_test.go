@@ -1,0 +1,146 @@
+package decide
+
+import (
+	"testing"
+	"time"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+func raw(o *Observation) { o.Raw = Raw{Wanted: true, Becomes: "one volume"} }
+
+func onPause(o *Observation) { o.Pause = Pause{Why: "it is paused"} }
+
+func builtAs(shape layout.Shape) fact {
+	return func(o *Observation) {
+		members := make([]discovery.Identity, 1, 2)
+		if shape.Stripe {
+			members = members[:2]
+		}
+		o.Prepared = Prepared{Volume: layout.Volume{Number: 1}, Wants: shape, KeyFile: "the.key", Records: []ledger.Record{o.Record}, Standing: layout.Standing{
+			Layout: layout.Layout{Shape: shape, Members: members, Ground: layout.Zeros}, Stage: layout.Built, Condition: layout.Whole, Keys: []layout.Key{""}, Since: epoch,
+		}}
+		if shape.Encrypt {
+			keyIs(layout.KeyKept)(o)
+		}
+	}
+}
+
+var (
+	encrypted = builtAs(layout.Shape{Encrypt: true})
+	striped   = builtAs(layout.Shape{Stripe: true})
+	closed    = seeing(Nothing, discovery.Present, 0)
+)
+
+func keyIs(key layout.Key) fact {
+	return func(o *Observation) { o.Prepared.Key, o.Prepared.Standing.Keys[0] = key, key }
+}
+
+func memberGone(o *Observation) {
+	longGone(o)
+	l := &o.Prepared.Standing
+	l.Condition, l.Absent = layout.Incomplete, l.Members[:1]
+}
+
+func building(o *Observation) { closed(o); o.Prepared.Standing.Stage = layout.Building }
+
+func itsRecord(edit func(*ledger.Record)) fact {
+	return func(o *Observation) { edit(&o.Prepared.Records[0]) }
+}
+
+func wanting(shape layout.Shape) fact { return func(o *Observation) { o.Prepared.Wants = shape } }
+
+var (
+	wasRetired = itsRecord(func(r *ledger.Record) { r.Retired = &pvmeta.Retired{} })
+	wasUsed    = itsRecord(func(r *ledger.Record) { r.Usage = used })
+)
+
+func init() {
+	withoutPVCases = append(withoutPVCases,
+		when("raw and clean", stranger, raw, checkedAs(true)).then("clean, and its class says prepare", Prepare),
+		when("raw, clean and paused", stranger, raw, checkedAs(true), onPause).then("paused", Keep),
+		when("raw, and its stripe is short", stranger, raw, checkedAs(true), func(o *Observation) { o.Raw.Awaits = "more disks" }).
+			then("clean, and its class says prepare", Keep).saying("more disks"),
+		when("raw, known clean, and its stripe is short", noPV, raw, unsearched, func(o *Observation) { o.Raw.Awaits = "more disks" }).
+			then("clean, and cannot be prepared yet", Keep).saying("more disks"),
+		when("encrypted, and unknown to the ledger", stranger, encrypted, checkedAs(true)).then("new volume", Publish, pvmeta.HoldsData),
+		when("raw, and nobody has searched", stranger, raw, checkedAs(true), unsearched).then("others' PVs not searched", Keep),
+		when("raw with a foreign header", stranger, raw, checkedAs(false)).then("new volume", Publish, pvmeta.HoldsData),
+		when("raw and failed", noPV, raw, failed).then("new volume", Publish, pvmeta.DiskFailed, pvmeta.Unprepared),
+		when("raw and unreadable", noPV, raw, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, pvmeta.HoldsData, pvmeta.Unprepared),
+		when("raw, with a gap in its proof", noPV, raw, func(o *Observation) { o.Record.Usage = clean.After(usage.Unwatched) }).
+			then("contents unknown", Inspect, pvmeta.HoldsData),
+		when("half built", noPV, encrypted, building).then("its layout is unfinished", Finish),
+		when("half built, and nobody has searched", noPV, encrypted, building, unsearched).then("its layout is unfinished", Keep),
+		when("half built and paused", noPV, encrypted, building, onPause).then("paused", Keep),
+		when("half built under a PV", noPV, encrypted, building, func(o *Observation) { o.Prepared.PV = "x" }).then("no volume", Keep),
+		when("back with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed)).then("its layout is unfinished", Finish),
+		when("retired with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed), wasRetired).then("no volume", Keep),
+		when("its key is lost", noPV, encrypted, closed, keyIs(layout.KeyMissing)).then("no volume", Keep),
+		when("a stripe has lost a disk", noPV, striped, memberGone).then("its layout has served", TakeApart),
+		when("a stripe with data has just lost a disk", noPV, striped, wasUsed, memberGone, func(o *Observation) { o.Prepared.Standing.Since = o.Now.Add(-time.Second) }).
+			then("no volume", Keep),
+		when("a broken stripe has another PV", noPV, striped, memberGone, func(o *Observation) { o.Prepared.PV = "x" }).then("no volume", Keep),
+		when("a retired stripe has lost a disk", noPV, striped, wasRetired, memberGone).then("no volume", Keep),
+		when("a retired stripe's successor has come", noPV, striped, wasRetired, memberGone, func(o *Observation) { o.Prepared.Successor = true }).
+			then("its layout has served", TakeApart),
+		when("its one disk is away", noPV, encrypted, memberGone).then("no volume", Keep),
+		when("empty, and the class has changed", noPV, striped, wanting(layout.Shape{})).then("its layout has served", TakeApart),
+		when("empty, the class has changed, and a neighbour has a PV", noPV, striped, wanting(layout.Shape{}), checkedAs(true), func(o *Observation) { o.Prepared.PV = "x" }).
+			then("its layout is to be rebuilt", Keep),
+		when("the class has changed under data", noPV, func(o *Observation) { o.Record.Usage = used }, striped, wanting(layout.Shape{})).
+			then("new volume", Publish, pvmeta.HoldsData),
+	)
+	withPVCases = append(withPVCases,
+		when("offered, and its class now says prepare", raw).then("tainted", Keep, pvmeta.Unprepared).saying("delete the PVs"),
+		when("plain, and its class now says encrypt", striped, wanting(layout.Shape{Encrypt: true})).then("tainted", Keep, pvmeta.Unprepared),
+		when("raw, and wiped on approval", raw, holdingData, with(pvmeta.ApproveWipe), wiped).then("wiped, released or retiring", Remove, pvmeta.HoldsData),
+		when("released with its disk gone", encrypted, released, memberGone, ephemeral).then("released, policy Delete", Intend),
+		when("released with its disk gone, and approved for removal", encrypted, released, memberGone, with(pvmeta.ApproveRemoval)).then("released, policy Delete", Intend),
+		when("retained with its disk gone", encrypted, released, retaining, memberGone).then("released, policy keeps the data", Keep),
+		when("erased on a dead disk", encrypted, released, wiped, closed, keyIs(layout.KeyDestroyed)).then("wiped, released or retiring", Remove).retiring(),
+		when("released without its key", encrypted, released, keyIs(layout.KeyMissing), ephemeral).then("released, cannot be wiped now", Keep).saying("the.key is missing"),
+		when("its key is lost after the intent", encrypted, released, intended, keyIs(layout.KeyMissing)).then("intent no longer holds", Keep),
+		when("released without its key, and approved", encrypted, released, closed, keyIs(layout.KeyMissing), with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("approved with neither key nor disk", encrypted, released, memberGone, keyIs(layout.KeyMissing), with(pvmeta.ApproveWipe)).then("approval cannot apply", Keep),
+		when("offered without its key", encrypted, keyIs(layout.KeyMissing)).then("tainted", Keep, pvmeta.Unreachable),
+		when("bound without its key", encrypted, bound, keyIs(layout.KeyMissing)).then("bound", Keep).saying("lost at the next reboot"),
+		when("a survivor of a stripe", holdingData, func(o *Observation) { o.Record.Salvage.WipeOwed = true }).then("its broken stripe was owed a wipe", Intend, pvmeta.HoldsData),
+		when("a survivor that was away", holdingData, func(o *Observation) {
+			o.Record.Salvage.WipeOwed = true
+			o.Record = o.Record.After(usage.Unwatched)
+		}).then("tainted", Keep, pvmeta.HoldsData),
+		when("a survivor that the host has used", holdingData, func(o *Observation) { o.Record.Salvage.WipeOwed = true }, showing(pvmeta.InUse)).then("tainted", Keep, pvmeta.HoldsData),
+	)
+}
+
+func TestOnlyAWipeThatWasOwedPassesToAStripesSurvivors(t *testing.T) {
+	for want, policy := range map[bool]fact{true: released, false: func(o *Observation) { released(o); retaining(o) }} {
+		d := Decide(observe(striped, policy, memberGone, ephemeral))
+		ended := d.Warrant.Ended(d.Record)
+		apart := Decide(observe(noPV, striped, memberGone, itsRecord(func(r *ledger.Record) { *r = ended })))
+		if apart.Action != TakeApart || apart.Legacy.Erase() != want || apart.Legacy.StripeOf != 2 {
+			t.Errorf("want an erasure %t, got %s with %+v", want, apart.Action, apart.Legacy)
+		}
+	}
+}
+
+func TestAKeyRetiresOnlyADiskThatBeganClean(t *testing.T) {
+	dirty := func(o *Observation) { o.Prepared.Standing.Ground = layout.Residue }
+	for name, c := range map[string]struct {
+		facts               []fact
+		overwrite, thorough bool
+	}{
+		"clean, retired": {[]fact{encrypted, with(pvmeta.ApproveRetire)}, false, true},
+		"dirty, retired": {[]fact{encrypted, dirty, with(pvmeta.ApproveRetire)}, true, true},
+		"dirty, reused":  {[]fact{encrypted, dirty, released}, false, false},
+	} {
+		if got := Decide(observe(c.facts...)).Strength; !got.DestroyKey || got.Overwrite != c.overwrite || got.Thorough != c.thorough {
+			t.Errorf("%s: the wipe is %+v", name, got)
+		}
+	}
+}

@@ -1,0 +1,200 @@
+package prepare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// Keeper is the ledger's part in building and taking apart. An error from it
+// stops the work.
+type Keeper interface {
+	// MayWrite is asked before each step that destroys.
+	MayWrite(context.Context) error
+	// Taking comes before the first write to a member.
+	Taking(member discovery.Identity) error
+	// Made tells of a new, empty volume. The evidence is nil for one that a sample will find clean.
+	Made(layout.Volume, discovery.Identity, usage.Evidence) error
+	// Freed tells what a member showed when its layout was taken apart. The evidence
+	// is nil unless our labels on it were erased.
+	Freed(member discovery.Identity, found layout.Condition, blanked usage.Evidence) error
+}
+
+// Finish builds a layout that is not built yet. In one that is, it gives the
+// volume a new key if the agent has destroyed its last. It returns at once.
+func (w *Workshop) Finish(v layout.Volume, keeper Keeper) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.start(w.sites[v.Layout], preparing, func(j *job, ctx context.Context) error {
+		if j.stage != layout.Built {
+			return j.build(ctx, keeper)
+		}
+		if j.keys.state(v) != layout.KeyDestroyed {
+			return nil
+		}
+		if err := keeper.MayWrite(ctx); err != nil {
+			return err
+		}
+		return j.encrypt(ctx, v, keeper)
+	})
+}
+
+// build can begin again after a crash at any step, as no tenant has had the
+// layout before it is Built.
+func (j *job) build(ctx context.Context, keeper Keeper) error {
+	d, err := j.look()
+	if err != nil {
+		return err
+	}
+	found, err := j.begin(ctx, d, keeper)
+	if err == nil && j.Stripe && d.base() == nil {
+		d, err = j.stripe(ctx, found, keeper)
+	}
+	if err == nil && j.Partitions > 0 {
+		d, err = j.partition(ctx, d, keeper)
+	}
+	for _, v := range j.Volumes() {
+		if err == nil {
+			err = keeper.MayWrite(ctx)
+		}
+		if err == nil {
+			err = j.makeVolume(ctx, d, v, keeper)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	j.Log.Info("disks prepared", "layout", j.ID, "class", j.Class, "made", j.Describe(len(j.Members)))
+	return j.reach(layout.Built)
+}
+
+// begin checks all that can be checked before the first write.
+func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Condition, error) {
+	if d.renamed {
+		return nil, errors.New("one of its disks is not found on the node")
+	}
+	found, err := j.readMembers(d)
+	if err == nil {
+		err = Lacks(j.Shape)
+	}
+	if err == nil && j.Encrypt {
+		err = checkKernel(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.Index(found, layout.Foreign); i >= 0 {
+		return nil, j.refuse(layout.Foreign, d.members[i])
+	}
+	// A luksFormat that was cut off leaves noise behind a blank label.
+	formatting := !j.Stripe && j.Partitions == 0 && j.keys.has(j.Volumes()[0], next)
+	for i, member := range d.members {
+		if found[i] != layout.Blank || formatting {
+			continue
+		}
+		if data, err := j.sample(ctx, member, discovery.Examine, j.Ground); err != nil {
+			return nil, err
+		} else if data != "" {
+			return nil, j.refuse(layout.Foreign, member)
+		}
+	}
+	if err := keeper.MayWrite(ctx); err != nil {
+		return nil, err
+	}
+	for _, member := range j.Members {
+		if err := keeper.Taking(member); err != nil {
+			return nil, err
+		}
+	}
+	return found, j.reach(layout.Building)
+}
+
+// stripe leaves blank disks blank if the kernel cannot run the array.
+func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keeper) (devices, error) {
+	return j.startArray(ctx, func(d devices) error {
+		if !slices.Contains(found, layout.Blank) {
+			return mdadm(ctx, "--assemble", j.Layout, d.members)
+		}
+		for _, member := range d.members {
+			if err := errors.Join(d.unused(member), keeper.MayWrite(ctx)); err != nil {
+				return err
+			}
+		}
+		err := createArray(ctx, j.Layout, d.members)
+		if err != nil {
+			for _, member := range d.members {
+				if condition, _ := j.read(member, arrayLabel(j.Layout)); condition == layout.Whole {
+					_ = run(ctx, "", "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) // the next try takes it either way
+				}
+			}
+		}
+		return err
+	})
+}
+
+func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices, error) {
+	base := d.base()
+	found, err := j.read(base, tableLabel(j.Layout, sectorSize(base)))
+	if err != nil {
+		return d, err
+	}
+	if found != layout.Whole || j.PartitionBytes == 0 {
+		// No partition reaches the end of a member, where md looks for superblocks too.
+		room := base.Size - int64(len(j.Members)-1)*layout.Alignment
+		j.PartitionBytes = j.PartitionSize(room)
+		if err := errors.Join(j.Fits(room), d.unused(base), keeper.MayWrite(ctx), j.reach(layout.Building)); err != nil {
+			return d, err
+		}
+		if err := j.holding([]*discovery.BlockDevice{base}, func() error { return writeTable(ctx, j.Layout, base) }); err != nil {
+			return d, err
+		}
+	}
+	return j.showPartitions(ctx, devicesOf(j.Layout, d.inventory))
+}
+
+func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper Keeper) (err error) {
+	carrier := d.carrier(v)
+	var proof usage.Evidence
+	switch {
+	case carrier == nil:
+		return fmt.Errorf("the kernel does not show partition %d", v.Number)
+	case j.Encrypt:
+		return j.encrypt(ctx, v, keeper)
+	case j.Ground != layout.Zeros:
+		if proof, err = j.blank(ctx, carrier); err != nil {
+			return err
+		}
+	}
+	return keeper.Made(v, carrier.Identity(), proof)
+}
+
+// encrypt gives a volume that holds nobody's data a new key.
+func (j *job) encrypt(ctx context.Context, v layout.Volume, keeper Keeper) error {
+	l := &lock{job: j, volume: v}
+	if err := l.discardKey(ctx); err != nil {
+		return err
+	}
+	if err := l.Renew(ctx); err != nil {
+		return err
+	}
+	d, err := j.look()
+	if err != nil {
+		return err
+	}
+	top := d.top(v)
+	if top == nil {
+		return errors.New("its mapping has gone")
+	}
+	if _, err = j.blank(ctx, top); err == nil {
+		err = keeper.Made(v, top.Identity(), nil)
+	}
+	if err != nil {
+		return err
+	}
+	return l.Commit()
+}

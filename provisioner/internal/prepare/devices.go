@@ -1,0 +1,194 @@
+package prepare
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+)
+
+// devices finds a layout's parts in one inventory. It reads no disk.
+type devices struct {
+	layout.Layout
+	inventory *discovery.Inventory
+	// members is in the layout's order, with nil for one that is not found.
+	members []*discovery.BlockDevice
+	// renamed says that a member is only thought to be one, under new identifiers.
+	renamed bool
+}
+
+func devicesOf(l layout.Layout, inventory *discovery.Inventory) devices {
+	d := devices{Layout: l, inventory: inventory}
+	for _, member := range l.Members {
+		found := d.only(func(b *discovery.BlockDevice) bool { return b.Identity().Matches(member) })
+		if found == nil && inventory.Find(member) == discovery.Doubtful {
+			found = d.only(func(b *discovery.BlockDevice) bool {
+				return len(b.Below) == 0 && !b.Disk.Weak && member.Partition == discovery.Extent{} && b.Identity().MayOverlap(member)
+			})
+			d.renamed = d.renamed || found != nil
+		}
+		d.members = append(d.members, found)
+	}
+	return d
+}
+
+// only gives the one device that fits, or nil if none does or several do.
+func (d devices) only(fits func(*discovery.BlockDevice) bool) (found *discovery.BlockDevice) {
+	for _, b := range d.inventory.Devices {
+		if fits(b) {
+			if found != nil {
+				return nil
+			}
+			found = b
+		}
+	}
+	return found
+}
+
+// lacking says which member is not found, if one is not.
+func (d devices) lacking() error {
+	if i := slices.Index(d.members, nil); i >= 0 {
+		return fmt.Errorf("its disk %s is not found on the node", d.Members[i])
+	}
+	return nil
+}
+
+// isOurArray holds for an array with the layout's UUID. Where the kernel tells
+// none, as of an array that is not running, it goes by the members.
+func (d devices) isOurArray(b *discovery.BlockDevice) bool {
+	if !d.Stripe || b.Kind != discovery.KindRAID {
+		return false
+	}
+	if name := cmp.Or(b.Disk.Label, "md:"+b.Disk.MDUUID); name != "md:" {
+		return name == "md:"+d.ID.String()
+	}
+	return len(b.Below) > 0 && !slices.ContainsFunc(b.Below, func(m *discovery.BlockDevice) bool { return !slices.Contains(d.members, m) })
+}
+
+// arrays lists the layout's arrays, also those that have lost a member.
+func (d devices) arrays() []*discovery.BlockDevice {
+	return slices.DeleteFunc(slices.Clone(d.inventory.Devices), func(b *discovery.BlockDevice) bool { return !d.isOurArray(b) })
+}
+
+// base is the running array with all of its members, or the layout's one disk.
+func (d devices) base() *discovery.BlockDevice {
+	switch {
+	case d.lacking() != nil:
+		return nil
+	case !d.Stripe:
+		return d.members[0]
+	}
+	return d.only(func(b *discovery.BlockDevice) bool {
+		return d.isOurArray(b) && b.Size > 0 && len(b.Below) == len(d.members) &&
+			!slices.ContainsFunc(d.members, func(m *discovery.BlockDevice) bool { return !slices.Contains(b.Below, m) })
+	})
+}
+
+// carrier is the device that holds a volume's bytes, below any encryption.
+func (d devices) carrier(v layout.Volume) *discovery.BlockDevice {
+	base := d.base()
+	if base == nil || d.Partitions == 0 {
+		return base
+	}
+	for _, above := range base.Above {
+		if above.Kind == discovery.KindPartition && above.Partition == d.Extent(v) {
+			return above
+		}
+	}
+	return nil
+}
+
+// mapping is a volume's dm-crypt device, even one whose disk has left.
+func (d devices) mapping(v layout.Volume) *discovery.BlockDevice {
+	name := mappingPrefix(v) + v.Name()
+	return d.only(func(b *discovery.BlockDevice) bool { return b.Kind == discovery.KindMapper && b.Disk.DMUUID == name })
+}
+
+// mappingPrefix begins the UUID that cryptsetup gives any mapping of the volume.
+func mappingPrefix(v layout.Volume) string {
+	id := v.UUID()
+	return fmt.Sprintf("CRYPT-LUKS2-%x-", id[:])
+}
+
+// keyUnused fails while anyone could go on reading the volume without its key file.
+func (d devices) keyUnused(v layout.Volume) error {
+	own, prefix := d.mapping(v), mappingPrefix(v)
+	for _, b := range d.inventory.Devices {
+		if b != own && strings.HasPrefix(b.Disk.DMUUID, prefix) {
+			return fmt.Errorf("%w: it has been opened by hand (dmsetup remove %s)", discovery.ErrInUse, b.Node)
+		}
+	}
+	if own == nil {
+		return nil
+	}
+	return d.unused(own)
+}
+
+// top is the device that a tenant gets, or nil if the volume is not put together.
+func (d devices) top(v layout.Volume) *discovery.BlockDevice {
+	carrier := d.carrier(v)
+	if carrier == nil || !d.Encrypt {
+		return carrier
+	}
+	if mapping := d.mapping(v); slices.Contains(carrier.Above, mapping) {
+		return mapping
+	}
+	return nil
+}
+
+// look takes a new inventory.
+func (j *job) look() (devices, error) {
+	inventory, err := j.Host.Inventory()
+	if err != nil {
+		return devices{}, err
+	}
+	return devicesOf(j.Layout, inventory), nil
+}
+
+func (j *job) open(d *discovery.BlockDevice, access discovery.Access) (*discovery.Opened, error) {
+	return j.Host.Open(d.Node, d.Identity(), access)
+}
+
+// holding runs use while each device is open and proven to be itself. The
+// kernel gives no other device its number meanwhile, so a program that opens it
+// by name gets the same one.
+func (j *job) holding(held []*discovery.BlockDevice, use func() error) error {
+	for _, d := range held {
+		opened, err := j.open(d, discovery.Peek)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = opened.Close() }() // it was only read
+	}
+	return use()
+}
+
+// unused fails if anything on the node has the device.
+func (d devices) unused(b *discovery.BlockDevice) error {
+	if holders := d.inventory.DeviceVolume(b).Holders; len(holders) > 0 {
+		return fmt.Errorf("%w: %s", discovery.ErrInUse, holders[0])
+	}
+	return nil
+}
+
+// claim opens a device for erasing. It outlasts udev, which probes each new one.
+func (j *job) claim(ctx context.Context, d *discovery.BlockDevice) (*discovery.Opened, error) {
+	return Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, discovery.Erase) })
+}
+
+// Patiently outlasts the short claims that udev and the partition scan make.
+func Patiently(ctx context.Context, open func() (*discovery.Opened, error)) (*discovery.Opened, error) {
+	for tries := 1; ; tries++ {
+		opened, err := open()
+		if !errors.Is(err, discovery.ErrInUse) || tries == 5 || ctx.Err() != nil {
+			return opened, err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}

@@ -1,0 +1,79 @@
+package prepare
+
+import (
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// TakeApart ends a layout that has no PV, and returns at once. With erase, which
+// is for one whose data nobody is to keep, it destroys the keys and our labels.
+// Without, it writes to no disk and keeps the keys, so an admin can open it by hand.
+func (w *Workshop) TakeApart(id uuid.UUID, erase bool, keeper Keeper) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.start(w.sites[id], takingApart, func(j *job, ctx context.Context) error { return j.takeApart(ctx, erase, keeper) })
+}
+
+func (j *job) takeApart(ctx context.Context, erase bool, keeper Keeper) error {
+	if j.stage == layout.Planned {
+		erase = false
+	} else if err := keeper.MayWrite(ctx); err != nil {
+		return err
+	}
+	d, err := j.closeAll(ctx)
+	for _, v := range j.Volumes() {
+		if err == nil && erase && j.Encrypt {
+			err = j.keys.discard(v)
+		}
+	}
+	for i, member := range d.members {
+		if err == nil && member != nil && member.Identity().Matches(j.Members[i]) {
+			err = j.free(ctx, d, member, erase, keeper)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	j.note(func(*site) {
+		if err = j.store.remove(j.ID); err == nil {
+			delete(j.sites, j.ID)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	j.Log.Info("layout taken apart", "layout", j.ID, "class", j.Class, "erased", erase)
+	for _, v := range j.Volumes() {
+		err = errors.Join(err, j.keys.forget(v))
+	}
+	return err
+}
+
+// free lets a member that does not answer go as it is, or it would hold up the rest.
+func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice, erase bool, keeper Keeper) error {
+	var proof usage.Evidence
+	found, _ := j.read(member, memberLabel(j.Layout, member))
+	switch {
+	case j.stage == layout.Planned && found == layout.Blank:
+		if data, _ := j.sample(ctx, member, discovery.Peek, j.Ground); data != "" {
+			found = layout.Foreign
+		}
+	case found == layout.Whole && erase:
+		if err := errors.Join(d.unused(member), keeper.MayWrite(ctx)); err != nil {
+			return err
+		}
+		if blanked, err := j.blank(ctx, member); err == nil {
+			proof = blanked
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return keeper.Freed(member.Identity(), found, proof)
+}

@@ -1,0 +1,167 @@
+package prepare
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// Erasure is an order to wipe an encrypted volume by destroying its key.
+type Erasure struct {
+	Volume   layout.Volume
+	Identity discovery.Identity
+	Plan     cleaner.Plan
+	// Overwrite also wipes the volume as Plan says, for what its disks held before.
+	Overwrite bool
+	// Approved lets a volume whose key is missing be wiped.
+	Approved bool
+	// Begin is called once the volume is found free, before anything is destroyed.
+	Begin func() error
+}
+
+// Erase returns once the key is destroyed. The volume then has a new one, unless
+// its disk does not answer.
+func (w *Workshop) Erase(ctx context.Context, e Erasure) (usage.Evidence, error) {
+	j, err := w.await(ctx, e.Volume.Layout)
+	if err != nil {
+		return nil, err
+	}
+	defer j.end()
+	l := &lock{job: j, volume: e.Volume, identity: e.Identity, missing: w.keys.state(e.Volume) == layout.KeyMissing}
+	if l.missing && !e.Approved {
+		return nil, fmt.Errorf("its key %s is missing", w.KeyFile(e.Volume))
+	}
+	d, err := j.look()
+	if err == nil {
+		err = Lacks(j.Shape)
+	}
+	if err == nil {
+		err = d.keyUnused(e.Volume)
+	}
+	if err != nil {
+		return nil, err
+	}
+	order := cleaner.KeyOrder{Volume: e.Identity, Lock: l, Begin: e.Begin, Overwrite: e.Overwrite}
+	if j.Ground == layout.Residue {
+		order.Remains = "its disks were not clean when encryption began, and what they held then was not overwritten"
+	}
+	return cleaner.DestroyKey(ctx, order, e.Plan)
+}
+
+// lock is cleaner.Lock for one volume.
+type lock struct {
+	*job
+	volume   layout.Volume
+	identity discovery.Identity
+	// missing says that the key's file was gone before the wipe.
+	missing bool
+}
+
+func (l *lock) Open(ctx context.Context) (*discovery.Opened, error) {
+	d, err := l.look()
+	if err != nil {
+		return nil, err
+	}
+	top := d.top(l.volume)
+	if top == nil {
+		return nil, fmt.Errorf("%w: %w", cleaner.ErrNoAnswer, cmp.Or(d.lacking(), errors.New("the volume is not open")))
+	}
+	return Patiently(ctx, func() (*discovery.Opened, error) { return l.Host.Open(top.Node, l.identity, discovery.Erase) })
+}
+
+func (l *lock) Destroy(ctx context.Context) error {
+	if !l.missing {
+		return l.discardKey(ctx)
+	}
+	// The key may exist elsewhere. Only erasing its slot in the header makes it useless.
+	d, err := l.carriers(ctx)
+	if err == nil {
+		err = l.close(ctx, d, l.volume)
+	}
+	if err == nil {
+		err = l.onCarrier(d, func(carrier *discovery.BlockDevice) error { return cryptsetup(ctx, "erase", carrier.Node) })
+	}
+	if err != nil {
+		return fmt.Errorf("its key is missing, so its LUKS header has to be erased: %w", err)
+	}
+	return l.keys.destroy(l.volume)
+}
+
+// discardKey closes the volume first, since an open mapping holds the key too.
+func (l *lock) discardKey(ctx context.Context) error {
+	d, err := l.look()
+	if err == nil {
+		err = l.close(ctx, d, l.volume)
+	}
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return err
+	}
+	return l.keys.destroy(l.volume)
+}
+
+// Renew stores the new key before the header that it opens.
+func (l *lock) Renew(ctx context.Context) error {
+	d, err := l.look()
+	if err == nil && d.carrier(l.volume) == nil && l.stage == layout.Built {
+		if err := l.checkMembers(ctx, d); err != nil {
+			return fmt.Errorf("%w: %w", cleaner.ErrNoAnswer, err)
+		}
+		d, err = l.carriers(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return l.onCarrier(d, func(carrier *discovery.BlockDevice) error {
+		key := l.keys.path(l.volume, next)
+		if err := errors.Join(l.keys.draft(l.volume), ctx.Err()); err != nil {
+			return err
+		}
+		if err := luksFormat(ctx, l.volume, carrier, key); err != nil {
+			if l.stage != layout.Built {
+				_ = removeDurably(key) // so that the next try samples the disk again
+			}
+			return err
+		}
+		return luksOpen(ctx, l.volume, carrier, key)
+	})
+}
+
+// onCarrier runs write only if the device below the volume is free, and is still
+// ours. luksFormat zeroes the old header first, so a crash can leave it blank.
+func (l *lock) onCarrier(d devices, write func(*discovery.BlockDevice) error) error {
+	carrier := d.carrier(l.volume)
+	if carrier == nil || d.renamed {
+		return fmt.Errorf("%w: its disk or partition is not found on the node", cleaner.ErrNoAnswer)
+	}
+	return l.holding([]*discovery.BlockDevice{carrier}, func() error {
+		found, err := l.read(carrier, luksLabel(l.volume))
+		if err != nil {
+			return fmt.Errorf("%w: %w", cleaner.ErrNoAnswer, err)
+		}
+		formatting := found == layout.Blank && l.keys.has(l.volume, next)
+		if found != layout.Whole && !formatting && l.stage == layout.Built {
+			return fmt.Errorf("%w: %s no longer has the volume's LUKS header", cleaner.ErrNoAnswer, carrier.Name)
+		}
+		if err := d.unused(carrier); err != nil {
+			return err
+		}
+		return write(carrier)
+	})
+}
+
+func (l *lock) Commit() error {
+	err := l.keys.commit(l.volume)
+	if err == nil {
+		l.note(func(s *site) { s.opened[l.volume], s.found = nil, "" })
+	}
+	return err
+}

@@ -1,0 +1,162 @@
+package prepare
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+)
+
+// headBytes holds the label of each layer, at either sector size. A label lies
+// outside what its layer hands on, so no tenant can write one.
+const headBytes = 8 << 10
+
+// label is a magic number and a UUID, at fixed offsets.
+type label struct {
+	magicAt, uuidAt int64
+	magic, uuid     []byte
+}
+
+func (l label) in(head []byte) bool {
+	return bytes.HasPrefix(head[l.magicAt:], l.magic) && bytes.HasPrefix(head[l.uuidAt:], l.uuid)
+}
+
+// arrayLabel is of struct mdp_superblock_1 (linux/raid/md_p.h), which version 1.2 keeps at 4 KiB.
+func arrayLabel(l layout.Layout) label {
+	return label{4096, 4096 + 16, []byte{0xfc, 0x4e, 0x2b, 0xa9}, l.ID[:]}
+}
+
+// tableLabel is of the GPT header in the second sector (UEFI 2.10, 5.3.2), whose
+// GUID has its first three fields in little-endian order.
+func tableLabel(l layout.Layout, sector int64) label {
+	guid := l.ID
+	for _, field := range [][]byte{guid[:4], guid[4:6], guid[6:8]} {
+		slices.Reverse(field)
+	}
+	at := min(sector, 4096)
+	return label{at, at + 56, []byte("EFI PART"), guid[:]}
+}
+
+// luksLabel is of the binary header (LUKS2 On-Disk Format Specification, 2.1).
+func luksLabel(v layout.Volume) label {
+	return label{0, 168, []byte("LUKS\xba\xbe"), []byte(v.UUID().String())}
+}
+
+// memberLabel is that of the lowest layer.
+func memberLabel(l layout.Layout, member *discovery.BlockDevice) label {
+	switch {
+	case l.Stripe:
+		return arrayLabel(l)
+	case l.Partitions > 0:
+		return tableLabel(l, sectorSize(member))
+	default:
+		return luksLabel(l.Volumes()[0])
+	}
+}
+
+// read tells whether a device has the label (Whole), is empty where labels are
+// kept (Blank), or has something else there (Foreign).
+func (j *job) read(d *discovery.BlockDevice, want label) (layout.Condition, error) {
+	opened, err := j.open(d, discovery.Peek)
+	if err != nil {
+		return layout.Unsure, err
+	}
+	defer func() { _ = opened.Close() }() // it was only read
+	// A direct read needs aligned memory.
+	head, err := unix.Mmap(-1, 0, headBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return layout.Unsure, err
+	}
+	defer func() { _ = unix.Munmap(head) }() // it fails only for memory that is not mapped
+	switch n, err := unix.Pread(opened.Fd(), head, 0); {
+	case err != nil:
+		return layout.Unsure, fmt.Errorf("cannot read %s: %w", d.Name, err)
+	case n < headBytes:
+		return layout.Unsure, fmt.Errorf("cannot read %s, which ends after %d bytes", d.Name, n)
+	case want.in(head):
+		return layout.Whole, nil
+	case bytes.Equal(head, make([]byte, headBytes)):
+		return layout.Blank, nil
+	default:
+		return layout.Foreign, nil
+	}
+}
+
+// sample gives what a sample of a member finds, or "". Where the layout did not
+// begin on zeros, only the places of labels can tell.
+func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.Ground) (string, error) {
+	opened, err := Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, access) })
+	if err != nil {
+		return "", err
+	}
+	content, err := cleaner.Inspection{Encrypted: ground != layout.Zeros}.Run(ctx, opened)
+	return content.Found, errors.Join(err, opened.Close())
+}
+
+// readMembers gives the condition of each member.
+func (j *job) readMembers(d devices) (found []layout.Condition, err error) {
+	if err := d.lacking(); err != nil {
+		return nil, err
+	}
+	for _, member := range d.members {
+		condition, err := j.read(member, memberLabel(j.Layout, member))
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, condition)
+	}
+	return found, nil
+}
+
+// refuse notes that the disks do not show the layout.
+func (j *job) refuse(found layout.Condition, member *discovery.BlockDevice) error {
+	j.note(func(s *site) { s.found = found })
+	if found == layout.Blank {
+		return errors.New("its disks are blank again")
+	}
+	return fmt.Errorf("the disk %s does not have the label that the agent gave it, so whatever it holds is left alone", member.Identity())
+}
+
+// checkMembers requires our label on every member.
+func (j *job) checkMembers(ctx context.Context, d devices) error {
+	found, err := j.readMembers(d)
+	if err != nil {
+		return err
+	}
+	other := slices.IndexFunc(found, func(c layout.Condition) bool { return c != layout.Whole })
+	switch {
+	case other < 0:
+		j.note(func(s *site) { s.found = "" })
+		return nil
+	case d.renamed:
+		return fmt.Errorf("one of its disks is not found on the node, and %s is not it", d.members[other].Identity())
+	}
+	for i, member := range d.members {
+		if found[i] != layout.Blank {
+			return j.refuse(layout.Foreign, d.members[other])
+		}
+		if data, err := j.sample(ctx, member, discovery.Peek, layout.Zeros); err != nil {
+			return err
+		} else if data != "" {
+			return j.refuse(layout.Foreign, member)
+		}
+	}
+	return j.refuse(layout.Blank, nil)
+}
+
+// blank erases the labels of whatever the device held.
+func (j *job) blank(ctx context.Context, d *discovery.BlockDevice) (cleaner.Proof, error) {
+	opened, err := j.claim(ctx, d)
+	if err != nil {
+		return cleaner.Proof{}, err
+	}
+	defer func() { _ = opened.Close() }() // the wipe has synced and read back what it wrote
+	return cleaner.Wipe(ctx, opened, cleaner.Plan{Settings: cleaner.Settings{Method: cleaner.MethodSignatures}})
+}

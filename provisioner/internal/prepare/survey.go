@@ -1,0 +1,233 @@
+package prepare
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+)
+
+// patience is how long work on a layout may keep its volumes from being reported as lost.
+const patience = time.Minute
+
+// Scan is one look at the node.
+type Scan struct {
+	Inventory *discovery.Inventory
+	Began     time.Time
+}
+
+// Tending is what keeping the layouts open needs to know.
+type Tending struct {
+	// MountDir gives a layout's Dir as this process sees it, or "".
+	MountDir func(layout.Layout) string
+	// Contested names a PV that has one of the layout's disks as a volume of its
+	// own. What is on that disk is then a tenant's, whatever it looks like.
+	Contested func(layout.Layout) string
+}
+
+// Survey says how each layout stands. With tending it also keeps the volumes'
+// links true, and begins to open what is closed.
+func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Standing) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if tending != nil {
+		for id := range w.displaced {
+			_ = w.store.remove(id) // it is tried again at the next scan
+		}
+	}
+	for _, s := range w.sorted() {
+		d := devicesOf(s.Layout, scan.Inventory)
+		standing := s.observe(d)
+		// An inventory from before the last job's end may show devices that are gone.
+		current := len(s.turn) == 0 && s.ended.Before(scan.Began)
+		for _, v := range s.Volumes() {
+			var key layout.Key
+			if s.Encrypt {
+				key = w.keys.state(v)
+			}
+			if key == layout.KeyKept && tending != nil && current {
+				_ = w.keys.tidy(v) // it is tried again at the next scan
+			}
+			fault := w.fault(s, d, v, key, current)
+			if tending != nil && s.Stage == layout.Built {
+				fault = w.tend(s, d, v, fault, current, tending)
+			}
+			standing.Keys, standing.Faults = append(standing.Keys, key), append(standing.Faults, fault)
+		}
+		if tending != nil {
+			_ = w.store.put(s.stored) // the ledger tells of a state directory that cannot be written
+			w.reopen(s, standing, tending)
+		}
+		standing.Busy = s.busy()
+		all = append(all, standing)
+	}
+	return all
+}
+
+// observe forgets what was found on the members once other devices stand for them.
+func (s *site) observe(d devices) layout.Standing {
+	standing := layout.Standing{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
+	var names string
+	for i, member := range d.members {
+		switch {
+		case member != nil:
+			names += member.Name + " "
+		case d.inventory.Find(s.Members[i]) == discovery.Absent:
+			standing.Absent = append(standing.Absent, s.Members[i])
+		}
+	}
+	if names != s.devices {
+		s.devices, s.found, s.failure, s.failures = names, "", nil, 0
+		clear(s.opened)
+	}
+	switch {
+	case len(standing.Absent) > 0:
+		standing.Condition = layout.Incomplete
+	case d.lacking() != nil || d.renamed:
+		standing.Condition = layout.Unsure
+	case s.found != "":
+		standing.Condition = s.found
+	}
+	if standing.Condition != s.condition {
+		s.condition, s.since = standing.Condition, time.Now()
+	}
+	standing.Since = s.since
+	return standing
+}
+
+// fault says why a volume is not open. It is discovery.ErrPending while that may
+// change in a moment.
+func (w *Workshop) fault(s *site, d devices, v layout.Volume, key layout.Key, current bool) error {
+	switch top := d.top(v); {
+	case s.Stage == layout.Built && top != nil && !d.renamed && w.target(v) == top.Node:
+		return nil
+	case d.lacking() != nil:
+		return d.lacking()
+	case !current && s.failure == nil && time.Since(s.began) > patience:
+		return fmt.Errorf("its disks have not answered for over %s", patience)
+	case !current && s.failure == nil:
+		return discovery.ErrPending
+	case s.Stage != layout.Built:
+		return cmp.Or(s.failure, discovery.ErrPending)
+	case key == layout.KeyMissing && s.found == "":
+		return fmt.Errorf("its key %s is missing", w.KeyFile(v))
+	case key == layout.KeyDestroyed:
+		return cmp.Or(s.failure, errors.New("its key has been destroyed"))
+	}
+	if err, tried := s.opened[v]; tried {
+		return cmp.Or(err, discovery.ErrPending)
+	}
+	return cmp.Or(s.failure, discovery.ErrPending)
+}
+
+// tend alone makes links, so none appears in the middle of a scan.
+func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, current bool, tending *Tending) error {
+	top := d.top(v)
+	switch opened, tried := s.opened[v]; {
+	case fault == nil:
+		if current {
+			delete(s.opened, v) // a job that opened a neighbour has found this one open
+		}
+	case !current:
+		return fault
+	case tried && opened == nil && top != nil:
+		delete(s.opened, v)
+		if err := link(targetFor(d, top), w.linkOf(v)); err != nil {
+			s.failure, s.failures, s.task = fmt.Errorf("cannot link it, so the node's /dev must be writable: %w", err), maxFailures, opening
+			return s.failure
+		}
+		w.Changed()
+		return discovery.ErrPending
+	default:
+		if opened == nil {
+			delete(s.opened, v)
+		}
+		if pv := tending.Contested(s.Layout); pv != "" {
+			fault = fmt.Errorf("it is not opened while the PV %s has one of its disks; delete one of the two PVs", pv)
+		}
+		return cmp.Or(w.unlink(v), fault)
+	}
+	dir := tending.MountDir(s.Layout)
+	entry := filepath.Join(dir, v.Name())
+	if target, _ := os.Readlink(entry); dir == "" || target == w.linkOf(v) {
+		return nil
+	}
+	if err := link(w.linkOf(v), entry); err != nil {
+		return fmt.Errorf("cannot link it, so the class's mountDir must be writable: %w", err)
+	}
+	w.Changed()
+	return discovery.ErrPending
+}
+
+// reopen starts the job that opens what is closed, or finds out why it cannot be.
+func (w *Workshop) reopen(s *site, standing layout.Standing, tending *Tending) {
+	if s.Stage != layout.Built || len(standing.Absent) > 0 || tending.Contested(s.Layout) != "" {
+		return
+	}
+	// With no key to try, the disks are still read once, as they may be blank.
+	unread := s.ended.Before(s.since) && s.found == ""
+	closed := func(v layout.Volume) bool {
+		key := standing.Keys[v.Number-1]
+		return w.target(v) == "" && (key == "" || key == layout.KeyKept || unread)
+	}
+	if slices.ContainsFunc(s.Volumes(), closed) && !s.awaitsLinks() {
+		w.start(s, opening, (*job).assemble)
+	}
+}
+
+// awaitsLinks holds between a job that has opened a volume and the scan that links it.
+func (s *site) awaitsLinks() bool {
+	for _, err := range s.opened {
+		if err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *Workshop) linkOf(v layout.Volume) string { return filepath.Join(w.LinkDir, v.Name()) }
+
+func (w *Workshop) target(v layout.Volume) string {
+	target, _ := filepath.EvalSymlinks(w.linkOf(v)) // a missing link has none
+	return target
+}
+
+// targetFor prefers udev's name for a partition of a disk, because a disk that is
+// plugged in while the agent is down can get another's kernel name.
+func targetFor(d devices, top *discovery.BlockDevice) string {
+	if !d.Stripe && !d.Encrypt {
+		for _, c := range d.inventory.Candidates() {
+			if c.Device == d.members[0] && len(c.Names) > 0 {
+				name := fmt.Sprintf("%s/disk/by-id/%s-part%d", filepath.Dir(top.Node), c.Names[0], (top.Partition.Start-layout.Alignment)/d.PartitionBytes+1)
+				if target, _ := filepath.EvalSymlinks(name); target == top.Node {
+					return name
+				}
+			}
+		}
+	}
+	return top.Node
+}
+
+func link(target, path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Symlink(target, path)
+}
+
+func (w *Workshop) unlink(v layout.Volume) error {
+	if err := os.Remove(w.linkOf(v)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

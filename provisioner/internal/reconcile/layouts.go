@@ -1,0 +1,140 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+)
+
+// This file is the View's part in preparing disks: a layout's volumes take the
+// place of its disks.
+
+// Prepared says which volume of which layout a place is. It is zero for any other.
+type Prepared struct {
+	layout.Volume
+	Standing *layout.Standing
+}
+
+func (p Prepared) key() layout.Key {
+	if p.IsZero() {
+		return ""
+	}
+	return p.Standing.Keys[p.Number-1]
+}
+
+func (p Prepared) same(o Prepared) bool {
+	return p.Volume == o.Volume && (p.IsZero() || p.key() == o.key() && p.Standing.Condition == o.Standing.Condition && p.Standing.Stage == o.Standing.Stage)
+}
+
+// Raw reports whether the place is a disk that its class wants prepared.
+func (p Place) Raw() bool {
+	return p.Class != nil && !p.Class.Prepare.IsZero() && p.Usable() && !layout.NamesVolume(p.Name)
+}
+
+// ClassOf gives the class that has a layout's directory, under its old name or a new one.
+func ClassOf(cfg *config.Config, l layout.Layout) *config.Class {
+	if own := cfg.Classes[l.Class]; own != nil && own.HostDir == l.Dir {
+		return own
+	}
+	for _, class := range cfg.SortedClasses() {
+		if class.HostDir == l.Dir {
+			return class
+		}
+	}
+	return nil
+}
+
+// LayoutOn gives the layout that has a part of the volume, or nil.
+func (v *View) LayoutOn(id discovery.Identity) *layout.Standing {
+	if i := slices.IndexFunc(v.layouts, func(l layout.Standing) bool { return l.Overlaps(id) }); i >= 0 {
+		return &v.layouts[i]
+	}
+	return nil
+}
+
+func (v *View) placeLayouts() {
+	for path, place := range v.Places {
+		switch {
+		case layout.NamesVolume(place.Name):
+			// Unless its layout is known, in which case it gets its class below.
+			place.Class, place.Refusal = nil, nil
+		case place.Usable() && v.LayoutOn(place.Volume.Identity) != nil:
+			place.Class, place.Refusal = nil, nil
+		case place.Raw() && place.Refusal == nil:
+			place.Refusal = v.cannotPrepare(place)
+		}
+		v.Places[path] = place
+	}
+	for i := range v.layouts {
+		l := &v.layouts[i]
+		class := ClassOf(v.Config, l.Layout)
+		if class == nil {
+			continue
+		}
+		for n, volume := range l.Volumes() {
+			path := Path(filepath.Join(l.Dir, volume.Name()))
+			entry := v.Places[path].Entry
+			if fault := l.Faults[n]; fault != nil {
+				entry = discovery.Entry{Name: volume.Name(), Err: fault}
+			} else if entry.Name == "" {
+				entry = discovery.Entry{Name: volume.Name(), Err: discovery.ErrPending}
+			}
+			place := Place{Entry: entry, Prepared: Prepared{volume, l}}
+			if l.OnNode() {
+				place.Class, place.Refusal = class, refusal(class, entry)
+			}
+			if v.Places[path] = place; !place.Usable() {
+				v.index.Delete(path)
+			}
+		}
+	}
+}
+
+func (v *View) cannotPrepare(place Place) error {
+	shape, volume := place.Class.Prepare.Shape, place.Volume
+	switch {
+	case volume.Mount != nil:
+		return fmt.Errorf("%s is a mounted directory, but class %s says prepare; link the device instead", volume.Path, place.Class.Name)
+	case volume.Identity.Weak():
+		return errors.New("it has no identifier of its own, so it could not be found again after a reboot; give it a serial number")
+	case shape.Partitions > 0 && !shape.Stripe && volume.Device != nil && volume.Device.Kind != discovery.KindDisk && volume.Device.Kind != discovery.KindRAID:
+		return fmt.Errorf("it is a %s device, on which the kernel shows no partitions; link a whole disk, or remove prepare.partitions", volume.Device.Kind)
+	default:
+		return v.Hardware.CannotPrepare(shape)
+	}
+}
+
+// rawPaths lists the disks of a class that are yet to be prepared, or with no class, those of all.
+func (v *View) rawPaths(class *config.Class) []Path {
+	var paths []Path
+	for path, place := range v.Places {
+		if place.Raw() && place.Refusal == nil && (class == nil || place.Class == class) {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+// presence is that of a PV's volume. A stripe is gone with any one of its disks,
+// whatever the kernel still shows of it.
+func (v *View) presence(path Path, id discovery.Identity, find func(discovery.Identity) discovery.Presence) discovery.Presence {
+	l := v.Places[path].Prepared.Standing
+	switch {
+	case l == nil:
+		return find(id)
+	case slices.ContainsFunc(l.Members, func(member discovery.Identity) bool { return find(member) == discovery.Absent }):
+		return discovery.Absent
+	case l.Condition == layout.Blank || l.Condition == layout.Foreign:
+		return discovery.Reshaped
+	case l.Condition == layout.Whole:
+		return discovery.Present // though it may be closed
+	default:
+		return discovery.Doubtful
+	}
+}

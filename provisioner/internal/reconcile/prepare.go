@@ -1,0 +1,233 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// Layouts is the part of prepare.Workshop that is used here. Only Erase waits for a disk.
+type Layouts interface {
+	Plan(layout.Layout) error
+	Finish(layout.Volume, prepare.Keeper)
+	TakeApart(id uuid.UUID, erase bool, keeper prepare.Keeper)
+	Erase(context.Context, prepare.Erasure) (usage.Evidence, error)
+	Key(layout.Volume) layout.Key
+	KeyFile(layout.Volume) string
+}
+
+// observePreparation comes after the wipe was observed, so that the key is as a
+// finished wipe has left it.
+func (s *step) observePreparation() {
+	o, prepared := &s.seen, s.place.Prepared
+	switch {
+	case o.PV == nil && s.place.Raw() && s.place.Refusal == nil:
+		o.Raw = s.gather().Raw
+	case prepared.IsZero():
+		o.Raw.Wanted = o.Class != nil && !o.Class.Prepare.IsZero() && o.Volume.Sight == decide.Here && !layout.NamesVolume(s.place.Name)
+	default:
+		l := *prepared.Standing
+		class := ClassOf(s.view.Config, l.Layout)
+		o.Prepared = decide.Prepared{Volume: prepared.Volume, Standing: l, Wants: class.Prepare.Shape}
+		if l.Encrypt && l.Stage == layout.Built {
+			o.Prepared.Key, o.Prepared.KeyFile = s.Layouts.Key(prepared.Volume), s.Layouts.KeyFile(prepared.Volume)
+		}
+		if o.PV == nil {
+			o.Prepared.Records = s.recordsOf(l.Layout)
+			o.Prepared.PV, o.Prepared.Rival = s.pvsOn(l.Layout)
+			o.Prepared.Successor = slices.ContainsFunc(s.view.rawPaths(class), func(path Path) bool {
+				record := s.Ledger.Lookup(s.view.Places[path].Volume.Identity)
+				return record.Retired == nil && s.whyUnfit(path, record) == ""
+			})
+		}
+	}
+}
+
+func (r *Reconciler) recordsOf(l layout.Layout) []ledger.Record {
+	records := make([]ledger.Record, l.Count())
+	for _, member := range l.Members {
+		for _, record := range r.Ledger.Overlapping(member) {
+			if v := record.Prepared; v.Layout == l.ID && v.Number >= 1 && v.Number <= len(records) {
+				records[v.Number-1] = record
+			}
+		}
+	}
+	return records
+}
+
+// pvsOn names a PV that has, or is about to have, a part of the layout's disks,
+// and one among them that is not a volume of the layout.
+func (r *Reconciler) pvsOn(l layout.Layout) (some, rival string) {
+	note := func(name string, path Path) {
+		if some = name; !slices.ContainsFunc(l.Volumes(), func(v layout.Volume) bool { return path == Path(filepath.Join(l.Dir, v.Name())) }) {
+			rival = name
+		}
+	}
+	for _, member := range l.Members {
+		for _, pv := range r.PVs.Overlapping(member) {
+			note(pv.PV.Name, pvmeta.PathOf(pv.PV))
+		}
+		for _, record := range r.Ledger.Overlapping(member) {
+			if record.PV.Path != "" {
+				note(record.PV.Name, Path(record.PV.Path))
+			}
+		}
+		// Kubelet goes by the path, and upstream's PV has nothing else.
+		for _, path := range r.View().index.Overlapping(member) {
+			for _, pv := range r.PVs.At(path) {
+				note(pv.PV.Name, path)
+			}
+		}
+		for _, name := range r.foreignAt(r.View(), "", member) {
+			note(name, "")
+		}
+	}
+	return some, rival
+}
+
+// Contested names a PV that has one of the layout's disks as a volume of its own.
+func (r *Reconciler) Contested(l layout.Layout) string {
+	for _, member := range l.Members {
+		for _, pv := range r.PVs.Overlapping(member) {
+			if pv.Identity.Matches(member) {
+				return pv.PV.Name
+			}
+		}
+	}
+	return ""
+}
+
+// LayoutsOfPVs lists the layouts that the node's PVs say they are part of.
+func (r *Reconciler) LayoutsOfPVs() (layouts []layout.Layout) {
+	for _, pv := range r.PVs.All() {
+		if l := pvmeta.JSON[*layout.Layout](pv.PV, pvmeta.AnnLayout); l != nil {
+			layouts = append(layouts, *l)
+		}
+	}
+	return layouts
+}
+
+func (s *step) workOnLayout(d decide.Decision) {
+	p := s.seen.Prepared
+	k := keeper{Reconciler: s.Reconciler, class: s.className(), layout: p.Standing, legacy: d.Legacy}
+	if d.Action == decide.TakeApart {
+		s.Layouts.TakeApart(p.Standing.ID, d.Legacy.Erase(), k)
+		return
+	}
+	if p.Standing.Stage == layout.Built {
+		k.only = s.path
+	}
+	s.Layouts.Finish(p.Volume, k)
+}
+
+// keeper is prepare.Keeper for one order.
+type keeper struct {
+	*Reconciler
+	class  string
+	layout layout.Standing
+	legacy decide.Legacy
+	// only is the path of the one volume that is worked on, if the rest may have PVs.
+	only Path
+}
+
+func (k keeper) MayWrite(ctx context.Context) error {
+	if pause := k.Pauses.Read(ctx, k.class, false); pause.Set() {
+		return errors.New(pause.Why)
+	}
+	return k.unclaimed()
+}
+
+func (k keeper) unclaimed() error {
+	pv, rival := k.pvsOn(k.layout.Layout)
+	if own := k.PVs.At(k.only); len(own) > 0 {
+		pv = own[0].PV.Name
+	} else if k.only != "" {
+		pv = rival
+	}
+	if pv != "" {
+		return fmt.Errorf("the PV %s is on its disks", pv)
+	}
+	return nil
+}
+
+// change keeps any PV from being published between the check and the write.
+func (k keeper) change(id discovery.Identity, edit func(ledger.Record) ledger.Record) error {
+	k.publishing.Lock()
+	defer k.publishing.Unlock()
+	record := k.Ledger.Lookup(id)
+	if record.PV != (ledger.Link{}) {
+		return fmt.Errorf("the PV %s is on its disks", record.PV.Name)
+	}
+	_, err := k.Ledger.Put(edit(record))
+	return err
+}
+
+func (k keeper) Taking(member discovery.Identity) error {
+	return k.change(member, func(r ledger.Record) ledger.Record { return r.After(usage.UsedByHost) })
+}
+
+func (k keeper) Made(v layout.Volume, id discovery.Identity, blanked usage.Evidence) error {
+	contents, err := k.contentsAfter(blanked, id, usage.New().After(usage.Offered))
+	if err != nil {
+		return err
+	}
+	return k.change(id, func(r ledger.Record) ledger.Record { return r.Anew(v, contents) })
+}
+
+// contentsAfter is the usage of a volume whose labels were erased, or otherwise
+// if there is no proof of that.
+func (k keeper) contentsAfter(blanked usage.Evidence, id discovery.Identity, otherwise usage.Usage) (usage.Usage, error) {
+	if blanked == nil {
+		return otherwise, nil
+	}
+	proof, err := usage.Prove(blanked, id, false, k.Now())
+	return otherwise.After(usage.WipeBegun).Verified(proof), err
+}
+
+func (k keeper) Freed(member discovery.Identity, found layout.Condition, blanked usage.Evidence) error {
+	if k.layout.Stage == layout.Planned && found != layout.Foreign {
+		return nil // nothing was written, so its record is still true
+	}
+	contents, salvage := usage.New().After(usage.UsedByHost), ledger.Salvage{StripeOf: k.legacy.StripeOf}
+	var err error
+	switch {
+	case found == layout.Foreign:
+	case k.legacy.WipeOwed:
+		salvage.WipeOwed = true
+	case found == layout.Blank:
+		contents = usage.New().After(usage.Unwatched)
+	case k.legacy.Empty:
+		contents, err = k.contentsAfter(blanked, member, contents)
+		salvage.Noise = k.legacy.Noise && contents.Clean()
+	}
+	if err != nil {
+		return err
+	}
+	// Its volumes are no more, and a retired one must not keep the disk from its next stripe.
+	for _, volume := range k.recordsOf(k.layout.Layout) {
+		if volume.Retired != nil {
+			volume.Retired = nil
+			if _, err := k.Ledger.Put(volume); err != nil {
+				return err
+			}
+		}
+	}
+	defer k.RetiredChanged()
+	return k.change(member, func(r ledger.Record) ledger.Record {
+		r = r.Anew(layout.Volume{}, contents)
+		r.Salvage = salvage
+		return r
+	})
+}
