@@ -42,8 +42,9 @@ func (n *storageNode) healsTwice(t *testing.T) {
 		n.Plug(t, d)
 	}
 	n.install(t, "--reuse-values", "--set=autoReplace.storageClassNames={store}", "--set=autoReplace.after=1s", "--set=nodeCleanup.replicas=0")
+	class := lab.NewClass(t, "store", "/var/lib/diskwarden/devices/store", lab.On(n.Cluster), lab.WaitForFirstConsumer)
 	n.offered(t, nil, r.disks...)
-	r.db = lab.NewClass(t, "store", "/var/lib/diskwarden/devices/store", lab.On(n.Cluster), lab.WaitForFirstConsumer).Database(lab.SelfHealing, func(set *appsv1.StatefulSet) {
+	r.db = class.Database(lab.SelfHealing, func(set *appsv1.StatefulSet) {
 		set.Spec.Template.Spec.Containers[0].Image, set.Spec.Template.Spec.TerminationGracePeriodSeconds = guest.BusyboxImage, new(int64(1))
 	})
 	r.settle(t)

@@ -46,15 +46,17 @@ func TestNode(t *testing.T) {
 			current.survivesReboot(t)
 		}},
 		{"kubelet runs a cleanup Job", func(t *testing.T) { current.isCleanedByJob(t) }},
-		{"a database heals by one command, and then unasked", n.healsTwice},
+		{"a database heals by one command and then unasked", n.healsTwice},
 		{"uninstall stops the agent and releases the PVs", n.uninstalls},
 	} {
-		finished := false
+		// A part that -run leaves out does not stop those after it.
+		stopped := false
 		t.Run(part.name, func(t *testing.T) {
+			stopped = true
 			part.run(t)
-			finished = true
+			stopped = false
 		})
-		if !finished {
+		if stopped {
 			return
 		}
 	}
@@ -143,8 +145,9 @@ func (x *tenant) isCleanedByJob(t *testing.T) {
 	for _, record := range records {
 		methods[record.PVUID] = record.Method
 	}
-	// A native method beside the Job's name would mean that the Job left data.
-	for d, want := range map[*guest.Disk]string{x.second: "Job bash", x.formatted: "Job /scripts/quick_reset.sh"} {
+	// A native method beside the Job's name would mean that the Job left data, except on the
+	// SCSI disk: that promises no zeros after a discard, so there the native wipe always follows.
+	for d, want := range map[*guest.Disk]string{x.second: "Job bash", x.formatted: "Job /scripts/quick_reset.sh+Unmap"} {
 		if got := methods[x.pvs[d]]; got != want {
 			t.Errorf("%s was wiped by %q, want %q", d.Serial, got, want)
 		}

@@ -114,7 +114,7 @@ func (r *Reconciler) search(ctx context.Context) error {
 		if !r.Owns(pv) {
 			r.noteForeign(pv.Name, pv)
 		} else if _, known := r.PVs.Get(pv.Name); !known {
-			r.Log.Info("adopting", "pv", pv.Name, "phase", pv.Status.Phase)
+			r.Log.Info("found a PV of this node that has no label yet", "pv", pv.Name, "phase", pv.Status.Phase)
 			r.PVs.Watched(pv.DeepCopy()) // a copy, or the whole page would stay in memory
 		}
 	})
