@@ -30,11 +30,16 @@ func mustParse(t *testing.T, key, text string) *config.Config {
 	return cfg
 }
 
-func TestAClassIsReadAsPeopleWriteIt(t *testing.T) {
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(fast)
+func utf16(t *testing.T, text string) string {
+	t.Helper()
+	encoded, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	if err != nil {
 		t.Fatal(err)
 	}
+	return encoded
+}
+
+func TestAClassIsReadAsPeopleWriteIt(t *testing.T) {
 	want := map[string]*config.Class{"fast": {
 		Name: "fast", HostDir: "/mnt/fast", MountDir: "/disks", VolumeMode: corev1.PersistentVolumeFilesystem,
 		AccessMode: corev1.ReadWriteOnce, NamePattern: "*", ExistingData: config.Hold, RemoveAbsent: config.Approval, DegradedDisks: config.Offer,
@@ -43,7 +48,7 @@ func TestAClassIsReadAsPeopleWriteIt(t *testing.T) {
 		"plain":            fast,
 		"CRLF":             strings.ReplaceAll(fast, "\n", "\r\n"),
 		"a BOM":            "\ufeff" + fast,
-		"UTF-16":           utf16,
+		"UTF-16":           utf16(t, fast),
 		"letter case":      "fast:\n  HOSTDIR: /mnt/fast\n  mountdir: /disks\n  volumeMode: filesystem\n",
 		"trailing slashes": "fast: {hostDir: /mnt/fast/, mountDir: /disks//}",
 		"JSON":             `{"fast": {"hostDir": "/mnt/fast", "mountDir": "/disks"}}`,
@@ -101,6 +106,7 @@ func TestAMistakeIsNamedWithItsLineAndFix(t *testing.T) {
 		{classes, fast + "  namePattern: '['\n", "namePattern (line 4)"},
 		{classes, fast + "  namePattern: *\n", "quote a value that starts with *"},
 		{classes, fast + "  fsType: “xfs”\n", "line 4 has a typographic quote"},
+		{classes, utf16(t, fast+"  fsType: “xfs”\n"), "line 4 has a typographic quote"},
 		{classes, fast + "\tfsType: xfs\n", "spaces, no tabs"},
 		{classes, fast + "  wipe:\n    method: Overwrite\n    passes: 1000\n", "wipe (line 6)"},
 		{classes, fast + "  existingData: Wipe\n  selector: [{matchFields: []}]\n", "existingData (line 4): cannot be used with selector"},
@@ -154,6 +160,27 @@ func TestAMergedKeyIsReplacedWhole(t *testing.T) {
 		class := mustParse(t, "storageClassMap", scratch+"secure: "+text).Classes["secure"]
 		if class.HostDir != "/a" || class.ExistingData != config.Hold || !class.Wipe.Proves() {
 			t.Errorf("%s was read as %+v", text, class)
+		}
+	}
+}
+
+// The YAML library, left to decode these, refuses them or gives other values.
+func TestLooseYAMLKeepsItsMeaning(t *testing.T) {
+	for text, want := range map[string]map[string]string{
+		"<<: {a: b}\n<<: {a: x, c: d}": {"a": "b", "c": "d"},
+		"<<:\na: b":                    {"a": "b"},
+		"<<: [[{a: b}]]":               {"a": "b"},
+		"1: own\n<<: {1: merged}":      {"1": "own"},
+		"null: x":                      {"null": "x"},
+		utf16(t, "a: b\n\x1a"):         {"a": "b"},
+	} {
+		if got := mustParse(t, "labelsForPV", text).LabelsForPV; !cmp.Equal(got, want) {
+			t.Errorf("%q was read as %v, want %v", text, got, want)
+		}
+	}
+	for _, text := range []string{"note: a\nnote: b\nparallel: 2", "x: &list [{parallel: 2}]\n<<: *list", "PARALLEL: 2\n<<: {parallel: 3}"} {
+		if got := mustParse(t, "wiping", text).Wiping.Parallel; got != 2 {
+			t.Errorf("%q gave parallel %d, want 2", text, got)
 		}
 	}
 }

@@ -15,7 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// maxValues stops aliases from blowing a small file up.
+// maxValues stops aliases from blowing a small file up. The library's budget
+// does not apply to a tree of nodes, which alone keeps the lines.
 const maxValues = 100_000
 
 // place is where a value stands: the dotted path from its file's key, and the
@@ -174,7 +175,9 @@ func (d *decoder) decodeMapping(n *yaml.Node, into reflect.Value, at place, give
 }
 
 // decodeMerges applies `<<: *anchor`. As in YAML, a key is taken whole from the
-// first mapping that has it.
+// first mapping that has it. The library's own merge cannot serve: it refuses a
+// second or an empty `<<`, and lets a merged key beat one that is a number or
+// is written in another letter case.
 func (d *decoder) decodeMerges(sources []*yaml.Node, into reflect.Value, at place, given map[string]bool) {
 	for _, source := range sources {
 		switch source = cmp.Or(source.Alias, source); {

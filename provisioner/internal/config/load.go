@@ -105,6 +105,7 @@ func Parse(files []File, stateDir string) (*Config, error) {
 
 // parseYAML gives nil for a file with nothing in it.
 func parseYAML(raw string) (*yaml.Node, error) {
+	// The parser reads UTF-16 by itself, but the checks below would not.
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), []byte(raw))
 	if err != nil {
 		return nil, fmt.Errorf("cannot decode the text; save it as UTF-8: %w", err)
