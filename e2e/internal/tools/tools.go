@@ -4,12 +4,12 @@
 // A tool is taken from the first of:
 //
 //  1. its variable, such as LAB_KUBE_APISERVER, or the folder in K8S_BIN
-//  2. PATH
-//  3. conda-forge, where micromamba, mamba or conda exists; for promtool, which
+//  2. conda-forge, where micromamba, mamba or conda exists; for promtool, which
 //     conda-forge lacks, Debian's package, unpacked and not installed
-//  4. its makers' release, checked against their checksum file
+//  3. its makers' release, checked against their checksum file
 //
-// LAB_RELEASES=1 leaves out the third.
+// LAB_RELEASES=1 leaves out the second. PATH is not searched, because another
+// build may lack what the tests need: Debian's prometheus cannot discover pods.
 package tools
 
 import (
@@ -92,9 +92,6 @@ func (s store) get(ctx context.Context, tool Tool) (string, error) {
 	if dir := os.Getenv("K8S_BIN"); dir != "" && exists(filepath.Join(dir, string(tool))) {
 		return filepath.Abs(filepath.Join(dir, string(tool)))
 	}
-	if path, err := exec.LookPath(string(tool)); err == nil {
-		return path, nil
-	}
 	path, err := s.install(ctx, tool, pin)
 	if err != nil && pin.goPackage != "" && ctx.Err() == nil {
 		var buildErr error
@@ -106,7 +103,7 @@ func (s store) get(ctx context.Context, tool Tool) (string, error) {
 		}
 	}
 	if err != nil {
-		return "", fmt.Errorf("cannot get %s %s; put it on PATH or name it in %s: %w", tool, pin.version, tool.variable(), err)
+		return "", fmt.Errorf("cannot get %s %s; name a copy of your own in %s: %w", tool, pin.version, tool.variable(), err)
 	}
 	return path, s.link(ctx, tool, path)
 }

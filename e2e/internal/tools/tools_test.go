@@ -96,10 +96,20 @@ func TestConcurrentCallersDownloadOnce(t *testing.T) {
 	}
 }
 
-func TestVariableThenPathComeBeforeADownload(t *testing.T) {
+func TestPinnedToolIsUsedWhateverIsOnPath(t *testing.T) {
+	s, _ := release(t, "widget", []byte(program), digest([]byte(program)))
+	scope.Must(t, os.WriteFile(filepath.Join(os.Getenv("PATH"), "widget"), []byte("#!/bin/sh\necho other\n"), 0o755))
+	path, err := s.get(t.Context(), widget)
+	if got, _ := os.ReadFile(path); err != nil || string(got) != program {
+		t.Errorf("got %q, %v, which holds %q", path, err, got)
+	}
+}
+
+func TestVariablesComeBeforeADownload(t *testing.T) {
 	s, downloads := release(t, "widget", nil, "")
-	onPath, named := filepath.Join(os.Getenv("PATH"), "widget"), filepath.Join(t.TempDir(), "mine")
-	for _, want := range []string{onPath, named} {
+	t.Setenv("K8S_BIN", t.TempDir())
+	inFolder, named := filepath.Join(os.Getenv("K8S_BIN"), "widget"), filepath.Join(t.TempDir(), "mine")
+	for _, want := range []string{inFolder, named} {
 		scope.Must(t, os.WriteFile(want, []byte(program), 0o755))
 		if got, err := s.get(t.Context(), widget); got != want || downloads.Load() != 0 {
 			t.Errorf("got %q, %v after %d downloads, want %q", got, err, downloads.Load(), want)
