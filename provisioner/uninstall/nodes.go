@@ -21,20 +21,15 @@ var lapsed = []string{pvmeta.AnnSearched, pvmeta.AnnUnretire}
 
 func (u *uninstaller) handOverNodes(ctx context.Context) error {
 	var errs []error
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := u.client.CoreV1().Nodes().List(ctx, options)
-		if err != nil {
-			return errors.Join(append(errs, fmt.Errorf("cannot list the Nodes: %w", err))...)
+	err := each(ctx, u.client.CoreV1().Nodes().List, func(node *corev1.Node) {
+		if err := u.handOverNode(ctx, node); err != nil {
+			errs = append(errs, fmt.Errorf("node %s: %w", node.Name, err))
 		}
-		for i := range page.Items {
-			if err := u.handOverNode(ctx, &page.Items[i]); err != nil {
-				errs = append(errs, fmt.Errorf("node %s: %w", page.Items[i].Name, err))
-			}
-		}
-		if options.Continue = page.Continue; page.Continue == "" {
-			return errors.Join(errs...)
-		}
+	})
+	if err != nil {
+		errs = append(errs, fmt.Errorf("cannot list the Nodes: %w", err))
 	}
+	return errors.Join(errs...)
 }
 
 // handOverNode leaves the list of retired volumes, for diskwarden's return.

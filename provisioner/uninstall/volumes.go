@@ -18,8 +18,6 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-const pageSize = 500
-
 type (
 	filter func(*corev1.PersistentVolume) bool
 	change func(context.Context, *corev1.PersistentVolume) error
@@ -28,20 +26,15 @@ type (
 // volumes names the PVs that match. The label is not asked for, since a PV
 // that has lost it still has the finalizer.
 func (u *uninstaller) volumes(ctx context.Context, match filter) (names []string, err error) {
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := u.client.CoreV1().PersistentVolumes().List(ctx, options)
-		if err != nil {
-			return nil, fmt.Errorf("cannot list the PVs: %w", err)
+	err = each(ctx, u.client.CoreV1().PersistentVolumes().List, func(pv *corev1.PersistentVolume) {
+		if match(pv) {
+			names = append(names, pv.Name)
 		}
-		for i := range page.Items {
-			if match(&page.Items[i]) {
-				names = append(names, page.Items[i].Name)
-			}
-		}
-		if options.Continue = page.Continue; page.Continue == "" {
-			return names, nil
-		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the PVs: %w", err)
 	}
+	return names, nil
 }
 
 // pending holds for a PV that an earlier run has not dealt with. The agent can
