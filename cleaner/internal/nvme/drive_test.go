@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,6 +39,9 @@ func (s sweeping) Admin(c nvmeadmin.Command) error {
 func TestFormatOfAllNamespacesOnADrive(t *testing.T) {
 	if *crowded == "" {
 		t.Skip("e2e/vm runs this in its guest")
+	}
+	if cmdline, err := os.ReadFile("/proc/cmdline"); err != nil || !slices.Contains(strings.Fields(string(cmdline)), "diskwarden_lab=guest") {
+		t.Fatal("this test opens real drives, so it runs only in the lab's guest; use make test-vm")
 	}
 	prepare := func(path string, fna byte) error {
 		device, err := os.Open(path)

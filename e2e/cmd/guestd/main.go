@@ -1,13 +1,16 @@
 // Command guestd runs inside the lab's QEMU guest, and runs the shell commands
-// that the host sends over a serial port. It is of no use on the host.
+// that the host sends over a serial port. It refuses to start anywhere else.
 package main
 
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -22,6 +25,9 @@ type server struct {
 }
 
 func main() {
+	if err := requireGuest("/proc/cmdline"); err != nil {
+		log.Fatal(err)
+	}
 	port, err := os.OpenFile("/dev/virtio-ports/"+wire.Port, os.O_RDWR, 0)
 	if err != nil {
 		log.Fatal(err)
@@ -39,6 +45,18 @@ func main() {
 			_ = syscall.Kill(-group.(int), syscall.Signal(request.Signal))
 		}
 	}
+}
+
+// requireGuest looks for the guest's mark in a file that holds the kernel's command line.
+func requireGuest(cmdline string) error {
+	text, err := os.ReadFile(cmdline)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether this is the lab's guest: %w", err)
+	}
+	if !slices.Contains(strings.Fields(string(text)), wire.Mark) {
+		return fmt.Errorf("guestd runs only in the lab's guest, and %s lacks %s; use make test-vm", cmdline, wire.Mark)
+	}
+	return nil
 }
 
 func (s *server) start(request wire.Request) {

@@ -160,7 +160,7 @@ func (g *Guest) machineArgs() []string {
 		"-accel", "tcg,thread=multi", "-machine", "q35", "-cpu", "max,la57=off", "-smp", strconv.Itoa(max(g.cpus, 1)), "-m", "2048",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(g.image, "vmlinuz"), "-initrd", filepath.Join(g.image, "initrd"),
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check net.ifnames=0",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check net.ifnames=0 " + wire.Mark,
 		"-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off", // Native PCIe hot-plug.
 		"-qmp", "unix:" + g.file("qmp"),
 		"-chardev", "socket,id=guestd,path=" + g.file("serial"),

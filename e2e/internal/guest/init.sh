@@ -1,5 +1,12 @@
 #!/bin/bash
 # The guest's process 1. It brings up what a storage node needs, without systemd.
+# Anywhere else it would mount over /run and take over the network. /proc is not there
+# yet, but the kernel hands process 1 the guest's mark from its command line as a variable.
+if [ "${diskwarden_lab-}" != guest ] || [ $$ != 1 ]; then
+	echo "init.sh runs only as process 1 of the lab's guest; use make test-vm" >&2
+	exit 1
+fi
+
 set -e
 export PATH=/usr/sbin:/usr/bin:/share HOME=/root
 

@@ -5,6 +5,10 @@ package wire
 // Port is the name of the serial port.
 const Port = "lab.guestd"
 
+// Mark is a word on the guest's kernel command line. Neither init.sh nor guestd
+// starts without it.
+const Mark = "diskwarden_lab=guest"
+
 // Request starts a job, or signals the process group of one.
 type Request struct {
 	Job    int
