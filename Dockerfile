@@ -10,8 +10,9 @@ ARG VERSION=dev
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/cache \
-    CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} \
-    go build -ldflags "-s -w -X main.version=${VERSION}" -o /out/diskwarden ./cmd/diskwarden
+    export CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} && \
+    go build -ldflags "-s -w -X main.version=${VERSION}" -o /out/diskwarden ./cmd/diskwarden && \
+    bash deploy/notices.sh ./cmd/diskwarden >/out/THIRD_PARTY_NOTICES
 
 FROM ${BASE_IMAGE}
 # bash, util-linux and e2fsprogs serve custom blockCleanerCommand scripts, smartctl
@@ -25,6 +26,7 @@ RUN if ! (for tool in bash blkdiscard cryptsetup dmsetup mdadm mkfs.ext4 partx s
     fi
 COPY --from=build /out/diskwarden /diskwarden
 COPY LICENSE /usr/share/doc/diskwarden/LICENSE
+COPY --from=build /out/THIRD_PARTY_NOTICES /usr/share/doc/diskwarden/
 # Manifests, Jobs and custom cleaners written for sig-storage-local-static-provisioner
 # name these paths. The program goes by the name that it is called under.
 COPY deploy/scripts/common.sh /scripts/

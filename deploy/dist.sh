@@ -17,6 +17,7 @@ archive() {
 	echo "building $1 for $2"
 	install -D -m 644 LICENSE "$dir/LICENSE"
 	CGO_ENABLED=0 GOOS=${2%_*} GOARCH=${2#*_} go build "${flags[@]}" -ldflags "-s -w -X main.version=$version" -o "$dir/" "./cmd/$1"
+	GOOS=${2%_*} GOARCH=${2#*_} deploy/notices.sh "./cmd/$1" >"$dir/THIRD_PARTY_NOTICES"
 	(cd "$dir" && tar --create --owner=0 --group=0 --numeric-owner --mtime="@$stamp" -- *) | gzip -n >"$stage/release/$1_${version#v}_$2.tar.gz"
 }
 
