@@ -2,8 +2,6 @@ package e2e_test
 
 import (
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -71,11 +69,7 @@ func TestPausedClassStopsAWipeThatLaterResumes(t *testing.T) {
 	n.Configure("wiping", "bandwidth: 2Mi\n")
 	pv, claim := tenant(n, d.Disk)
 	claim.Release()
-	n.Until("the wipe has a checkpoint", func() bool {
-		records, _ := filepath.Glob(filepath.Join(n.StateDir, "volumes", "*.json"))
-		text, _ := os.ReadFile(records[0])
-		return strings.Contains(string(text), `"offset"`)
-	})
+	n.Until("the wipe has a checkpoint", func() bool { return hasCheckpoint(t, n) })
 	resume := pause(t, n, "storageclass")
 	waitPaused(pv, "incident 7")
 	left := d.Canaries()

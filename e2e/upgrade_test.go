@@ -1,0 +1,116 @@
+package e2e_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/e2e/internal/disk"
+	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/scope"
+)
+
+// The released agent puts a volume into each state, and is stopped in the
+// middle of a wipe. Today's agent must keep every PV and all data that is owed
+// to someone, and take each volume on from where it was.
+func TestUpgradeFromTheFirstRelease(t *testing.T) {
+	n := newNode(t)
+	n.Binary = lab.ReleasedAgent(t)
+	disks, before, claims := map[string]*disk.Disk{}, map[string]*lab.PV{}, map[string]*lab.Claim{}
+	for _, entry := range []string{"offered", "bound", "deleted", "retained", "held", "accepted", "cordoned", "in-use", "missing", "retired", "released"} {
+		disks[entry] = n.Disk(entry, disk.Size(4*disk.MiB))
+	}
+	failed := n.FaultyDisk("failed", disk.Size(4*disk.MiB))
+	disks["failed"], disks["wiping"] = failed.Disk, n.FaultyDisk("wiping", disk.Size(256*disk.MiB)).Disk
+	disks["held"].Fill()
+	disks["accepted"].Fill()
+	n.Configure("health", "interval: 1s\nabsenceGrace: 1h\nretireAfter: 0s\n")
+	n.Configure("wiping", "bandwidth: 2Mi\n")
+	n.Start()
+	for entry := range disks {
+		if entry == "held" || entry == "accepted" {
+			before[entry] = n.WaitTainted(entry, "HoldsData")
+		} else {
+			before[entry] = n.WaitOffered(entry)
+		}
+	}
+	before["retained"].SetPolicy(corev1.PersistentVolumeReclaimRetain)
+	for _, entry := range []string{"bound", "deleted", "retained", "released", "wiping"} {
+		claims[entry] = before[entry].Bind()
+		disks[entry].Fill()
+		before[entry].WaitStatus("Bound")
+	}
+	before["deleted"].Delete()
+	claims["retained"].Release()
+	before["accepted"].Approve(lab.Reuse)
+	before["cordoned"].Annotate("diskwarden.io/cordon", "true")
+	before["retired"].Approve(lab.Retire)
+	unmap := disks["in-use"].MapAt(filepath.Join(t.TempDir(), "mapped"))
+	disks["missing"].Pull()
+	failed.Fail()
+	taints := map[string]string{"held": "HoldsData", "cordoned": "Cordoned", "in-use": "InUse", "missing": "DiskMissing", "failed": "DiskFailed"}
+	for entry, taint := range taints {
+		before[entry].WaitTaint(taint)
+	}
+	disks["in-use"].Fill()
+	before["accepted"].WaitOffered()
+	before["retained"].WaitStatus("Retain")
+	before["retired"].WaitGone()
+	claims["wiping"].Release()
+	n.Until("the wipe has a checkpoint", func() bool { return hasCheckpoint(t, n) })
+
+	n.Stop()
+	if left := disks["wiping"].Canaries(); left == 0 || intact(disks["wiping"]) {
+		t.Fatalf("the wipe is not under way: %d bytes are left", left)
+	}
+	claims["released"].Release()
+	n.Configure("wiping", "bandwidth: 0\n")
+	n.Binary = ""
+	n.Start()
+
+	before["wiping"].WaitEvent("WipeResumed")
+	recycled := func(entries ...string) {
+		for _, entry := range entries {
+			n.WaitOffered(entry)
+			wantClean(t, disks[entry])
+		}
+	}
+	recycled("wiping", "released")
+	n.Holds(lab.Settle, "every other volume is as it was", func() bool {
+		for entry, taint := range taints {
+			wantEqual(t, "the taint of "+entry, before[entry].Taint(), taint)
+		}
+		for _, entry := range []string{"bound", "deleted", "retained", "held", "accepted", "in-use"} {
+			wantEqual(t, "the survival of "+entry, before[entry].Exists() && intact(disks[entry]), true)
+		}
+		return before["offered"].Exists() && n.Find("retired") == nil &&
+			slices.Equal(n.Offered(), []string{"accepted", "offered", "released", "wiping"})
+	})
+	wantEqual(t, "the Node's listing of the retired volume",
+		strings.Contains(n.Object().Annotations["diskwarden.io/retired"], string(before["retired"].UID)), true)
+
+	claims["bound"].Release()
+	claims["deleted"].Release()
+	before["cordoned"].Unannotate("diskwarden.io/cordon")
+	disks["missing"].Plug()
+	unmap()
+	before["in-use"].WaitTaint("HoldsData")
+	for _, entry := range []string{"retained", "held", "in-use"} {
+		before[entry].Approve(lab.Wipe)
+	}
+	recycled("bound", "deleted", "cordoned", "missing", "retained", "held", "in-use")
+}
+
+// hasCheckpoint reports whether the ledger holds the progress of any wipe.
+func hasCheckpoint(t *testing.T, n *lab.Node) bool {
+	records, err := filepath.Glob(filepath.Join(n.StateDir, "volumes", "*.json"))
+	scope.Must(t, err)
+	return slices.ContainsFunc(records, func(record string) bool {
+		text, _ := os.ReadFile(record) // it may have gone since
+		return strings.Contains(string(text), `"offset"`)
+	})
+}
