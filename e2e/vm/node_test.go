@@ -86,6 +86,9 @@ func (n *storageNode) startsUnderPolicies(t *testing.T) {
 	if version := n.inAgent(t, "{ blkdiscard -V; mkfs.ext4 -V; smartctl -V; } &>/dev/null; /local-provisioner version"); !strings.Contains(version, guest.AgentTag) {
 		t.Errorf("the agent reports %q, want version %s", version, guest.AgentTag)
 	}
+	if notices := n.inAgent(t, "grep '^========' /usr/share/doc/diskwarden/THIRD_PARTY_NOTICES"); !strings.Contains(notices, "k8s.io/client-go") {
+		t.Errorf("the image's notices cover only:\n%s", notices)
+	}
 	if events := n.Cluster.Kubectl(t, "get", "events", "-A", "--field-selector=reason=StateDirectoryNotDurable", "-o", "name"); events != "" {
 		t.Errorf("the agent doubts its state directory: %s", events)
 	}
