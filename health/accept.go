@@ -17,11 +17,11 @@ func (m *Monitor) Accept(key string) error { return m.archive.accept(key) }
 func (a *archive) accept(key string) error {
 	a.saving.Lock()
 	defer a.saving.Unlock()
-	pardoned, err := a.draftPardon(key)
+	drafts, err := a.draftAcceptance(key)
 	if err != nil {
 		return err
 	}
-	for _, p := range pardoned {
+	for _, p := range drafts {
 		if a.store == nil {
 			break
 		}
@@ -33,12 +33,12 @@ func (a *archive) accept(key string) error {
 	a.reg.mu.Lock()
 	defer a.reg.mu.Unlock()
 	now := time.Now()
-	for _, p := range pardoned {
+	for _, p := range drafts {
 		r := p.record
 		r.saved, r.asked = p.history, time.Time{}
-		r.history = pardonAll(p.targets, r.history, a.reg.cfg, now)
+		r.history = acceptAll(p.targets, r.history, a.reg.cfg, now)
 		for _, t := range p.targets {
-			t.pardoned, t.read = now, time.Time{}
+			t.acceptedAt, t.read = now, time.Time{}
 			a.reg.hasten(t)
 		}
 		a.reg.spread(r)
@@ -53,7 +53,7 @@ type draft struct {
 	history History
 }
 
-func (a *archive) draftPardon(key string) ([]draft, error) {
+func (a *archive) draftAcceptance(key string) ([]draft, error) {
 	a.reg.mu.Lock()
 	defer a.reg.mu.Unlock()
 	v := a.reg.volumes[key]
@@ -67,15 +67,15 @@ func (a *archive) draftPardon(key string) ([]draft, error) {
 	for _, r := range v.records {
 		targets := slices.DeleteFunc(slices.Clone(v.targets), func(t *target) bool { return t.record != r })
 		if len(targets) > 0 {
-			drafts = append(drafts, draft{r, r.id, targets, pardonAll(targets, r.history, a.reg.cfg, time.Now())})
+			drafts = append(drafts, draft{r, r.id, targets, acceptAll(targets, r.history, a.reg.cfg, time.Now())})
 		}
 	}
 	return drafts, nil
 }
 
-func pardonAll(targets []*target, h History, cfg Config, now time.Time) History {
+func acceptAll(targets []*target, h History, cfg Config, now time.Time) History {
 	for _, t := range targets {
-		h = h.with(policy.Pardon(t.facts, h.past(), cfg.limits(), now))
+		h = h.with(policy.Accept(t.facts, h.past(), cfg.limits(), now))
 	}
 	return h
 }

@@ -200,8 +200,8 @@ func (s *scheduler) report(t *target, p plan, seen sighting) bool {
 		r.counted, r.ioErrors = true, seen.status.IOErrors
 	}
 	// Accept went by the last round's facts, and the cause may have ended since.
-	if !t.pardoned.IsZero() && !began.Before(t.pardoned) {
-		t.pardoned = time.Time{}
+	if !t.acceptedAt.IsZero() && !began.Before(t.acceptedAt) {
+		t.acceptedAt = time.Time{}
 		r.history = r.history.with(policy.Reprieve(*f, r.history.past(), s.reg.cfg.limits(), now))
 	}
 	ask := t.isDisk() && !seen.gone && r.smartDue(s.reg.cfg)

@@ -42,8 +42,8 @@ type target struct {
 	read       time.Time
 	attachment discovery.Attachment
 	suspect    discovery.Extent
-	// pardoned is when Accept was called, until a fresh round has followed.
-	pardoned   time.Time
+	// acceptedAt is when Accept was called, until a fresh round has followed.
+	acceptedAt time.Time
 	patrolling bool
 
 	answered bool

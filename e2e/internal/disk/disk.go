@@ -31,6 +31,7 @@ const (
 	GiB int64 = 1 << 30
 
 	DefaultSize = 32 * MiB
+	sectorSize  = 512
 )
 
 // Canary stands for a tenant's data. Its length divides a sector.
@@ -42,9 +43,6 @@ type Option func(*Disk)
 // Size sets the capacity. The medium is sparse, so a large disk costs nothing.
 func Size(bytes int64) Option { return func(d *Disk) { d.size = bytes } }
 
-// SectorSize sets the logical block size, which is 512 by default.
-func SectorSize(bytes uint32) Option { return func(d *Disk) { d.sectorSize = bytes } }
-
 // Disk is a medium that can be plugged in as a loop device.
 type Disk struct {
 	Extent // All of it.
@@ -53,7 +51,6 @@ type Disk struct {
 	dir        string
 	medium     string // The file that holds the bytes.
 	backing    string // What the loop device reads: medium, or a faulty view of it.
-	sectorSize uint32
 	partitions []*Extent
 
 	mu     sync.Mutex
@@ -82,7 +79,7 @@ func newMedium(t scope.T, options []Option) *Disk {
 	if err := Available(); err != nil {
 		scope.Skip(t, err.Error())
 	}
-	d := &Disk{t: t, dir: sandbox.Dir(t, "disk"), sectorSize: 512}
+	d := &Disk{t: t, dir: sandbox.Dir(t, "disk")}
 	d.Extent = Extent{disk: d, size: DefaultSize}
 	for _, option := range options {
 		option(d)
@@ -102,7 +99,7 @@ func (d *Disk) Plug() {
 		d.t.Fatalf("the disk is plugged in already")
 	}
 	var err error
-	d.device, err = testdisk.NewLoop(d.backing, int(d.sectorSize))
+	d.device, err = testdisk.NewLoop(d.backing, sectorSize)
 	scope.Must(d.t, err)
 	scope.Must(d.t, os.Symlink(d.device.Name(), d.Path()))
 	d.showPartitions()

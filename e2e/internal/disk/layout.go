@@ -37,8 +37,8 @@ func (d *Disk) Partition(sizes ...int64) []*Extent {
 	for i, size := range sizes {
 		entry := record[mbrEntries+i*mbrEntrySize:]
 		entry[4] = mbrLinuxType
-		binary.LittleEndian.PutUint32(entry[8:], uint32(offset/int64(d.sectorSize)))
-		binary.LittleEndian.PutUint32(entry[12:], uint32(size/int64(d.sectorSize)))
+		binary.LittleEndian.PutUint32(entry[8:], uint32(offset/sectorSize))
+		binary.LittleEndian.PutUint32(entry[12:], uint32(size/sectorSize))
 		d.partitions = append(d.partitions, &Extent{disk: d, suffix: fmt.Sprintf("p%d", i+1), offset: offset, size: size})
 		offset += size
 	}

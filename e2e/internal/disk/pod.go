@@ -19,7 +19,7 @@ func (d *Disk) MapAt(path string) (unmap func()) {
 	scope.Must(d.t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, 0o600)))
 	scope.Must(d.t, unix.Mount(d.Path(), path, "", unix.MS_BIND, ""))
 	d.t.Cleanup(func() { _ = unix.Unmount(path, unix.MNT_DETACH) })
-	mapping, err := testdisk.NewLoop(path, int(d.sectorSize))
+	mapping, err := testdisk.NewLoop(path, sectorSize)
 	scope.Must(d.t, err)
 	d.t.Cleanup(mapping.Release)
 	return func() {

@@ -45,7 +45,7 @@ func (g *Guest) NewAgent(t scope.T, options ...lab.Option) *Agent {
 		t: t, guest: g, address: fmt.Sprintf("127.0.0.1:%d", 8000+number),
 	}
 	a.Args = []string{"--config-dir=" + a.ConfigDir, "--state-dir=" + a.StateDir, "--listen-address=" + a.address}
-	a.Guard(a.checkAlive)
+	a.CheckInWaits(a.checkAlive)
 	lab.RegisterNode(t, g.Cluster, name)
 	g.Run(t, "mkdir -p "+a.Dir+" "+a.StateDir)
 	g.WriteKubeconfig(t, a.kubeconfig, g.Cluster.Config)

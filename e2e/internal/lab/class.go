@@ -163,9 +163,9 @@ func (c *Class) CreatePV(pv *corev1.PersistentVolume) *PV {
 	return c.handle(pv)
 }
 
-// Guard has check run at each step of every wait, to end one that has become
+// CheckInWaits has check run at each step of every wait, to end one that has become
 // pointless. Nodes use it to notice that their agent has died.
-func (c *Class) Guard(check func()) { c.check = check }
+func (c *Class) CheckInWaits(check func()) { c.check = check }
 
 // Until waits for cond. On a Node it fails at once if the agent dies.
 func (c *Class) Until(what string, cond func() bool) {

@@ -75,7 +75,7 @@ func NewNode(t scope.T, options ...Option) *Node {
 	n.Agent = newAgent(t, filepath.Join(root, "agent.log"), proc.Port(t))
 	n.Env = []string{"MY_NODE_NAME=" + name, "MY_NAMESPACE=" + name, "KUBECONFIG=" + cluster.WriteKubeconfig(t, identity)}
 	n.Args = append(n.Args, "--config-dir="+n.ConfigDir, "--state-dir="+n.StateDir, "--discovery-period=1s")
-	n.Guard(n.checkAlive)
+	n.CheckInWaits(n.checkAlive)
 	return n
 }
 

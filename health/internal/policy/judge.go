@@ -91,9 +91,9 @@ func (j *judgement) remember(f Facts) {
 	j.past.Faults = faults
 }
 
-// Pardon gives the past after an admin has accepted a target as it is. What
+// Accept gives the past after an admin has accepted a target as it is. What
 // still holds comes back with the next judgement.
-func Pardon(f Facts, h Past, cfg Limits, now time.Time) Past {
+func Accept(f Facts, h Past, cfg Limits, now time.Time) Past {
 	next := h.clone()
 	next.Faults = slices.DeleteFunc(next.Faults, f.owns)
 	accept := func(counter string, value int64) {

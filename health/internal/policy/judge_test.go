@@ -94,16 +94,16 @@ func TestCountersAreJudgedByTheirGrowth(t *testing.T) {
 	}
 }
 
-func TestPardonSetsANewBaseline(t *testing.T) {
+func TestAcceptingSetsANewBaseline(t *testing.T) {
 	cfg, damaged := defaults, said(hardDisk(counts{fact.Pending: 150}))
 	h, _ := Judge(damaged, Past{}, cfg, epoch)
 	before := h.clone()
-	pardoned := Pardon(damaged, h, cfg, epoch)
+	accepted := Accept(damaged, h, cfg, epoch)
 	if diff := cmp.Diff(before, h); diff != "" {
 		t.Errorf("the policy changed its input:\n%s", diff)
 	}
-	wantVerdict(t, VerdictOf(pardoned.Faults), Degraded, ReasonMediaCount)
-	h, _ = Judge(said(hardDisk(counts{fact.Pending: 152})), pardoned, cfg, epoch.Add(day))
+	wantVerdict(t, VerdictOf(accepted.Faults), Degraded, ReasonMediaCount)
+	h, _ = Judge(said(hardDisk(counts{fact.Pending: 152})), accepted, cfg, epoch.Add(day))
 	if text := wantVerdict(t, VerdictOf(h.Faults), Failed, ReasonMediaGrowth).Reasons[0].Text; text != "pending sectors grew from 150 to 152 since 2030-01-01" {
 		t.Errorf("the text is %q", text)
 	}
