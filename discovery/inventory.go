@@ -39,8 +39,8 @@ type Inventory struct {
 	vital []Mount
 	swaps map[string]bool
 	loops []loopBacking
-	// blind is why absence cannot be judged, if it cannot.
-	blind error
+	// devErr is why absence cannot be judged, if it cannot.
+	devErr error
 }
 
 // Inventory looks at the node now.
@@ -67,7 +67,7 @@ func (h Host) Inventory() (*Inventory, error) {
 	inv.swaps = h.readSwaps()
 	inv.loops = loopBackings(inv.Devices, &memory.loops)
 	if _, err := os.Stat(h.Dev + "/null"); err != nil {
-		inv.blind = fmt.Errorf("cannot see the node's devices; mount its /dev at %s: %w", h.Dev, err)
+		inv.devErr = fmt.Errorf("cannot see the node's devices; mount its /dev at %s: %w", h.Dev, err)
 	}
 	return inv, nil
 }

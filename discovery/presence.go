@@ -34,7 +34,7 @@ func (p Presence) String() string {
 
 // Find looks for a volume's hardware by identity, whatever its path.
 func (inv *Inventory) Find(id Identity) Presence {
-	if inv.blind != nil || id.IsZero() {
+	if inv.devErr != nil || id.IsZero() {
 		return Undecidable
 	}
 	if id.Disk == (DiskID{}) && len(id.Below) == 0 {

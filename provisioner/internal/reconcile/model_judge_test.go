@@ -217,7 +217,7 @@ func (j *judge) agentErases(d *disk, o *order) {
 	switch {
 	case o == nil || o.disk != d:
 		j.t.Fatalf("LOSS: disk %s is being erased with no intent for it on a PV", d.serial)
-	case j.now.Sub(j.api.lastRead[o.name]) > schedule.BlindLimit:
+	case j.now.Sub(j.api.lastRead[o.name]) > schedule.ConfirmationLifetime:
 		j.t.Fatalf("LOSS: disk %s is being erased, though its PV has not been read since %s", d.serial, j.api.lastRead[o.name])
 	// An admin who hands the PV to a claim in mid-wipe races with the wipe.
 	case d.data != "" && !o.lawful && (!o.revoked || d.writes == o.writes):

@@ -44,8 +44,8 @@ func TestWipeStopsByItselfTwentySecondsAfterTheLastLiveRead(t *testing.T) {
 		s.ConfirmWipe("a", order)
 		<-woken
 		seen := s.WipeOf("a", "uid", &order.Intent, order.Volume)
-		if blind := time.Since(order.Confirmed); blind != 20*time.Second || seen.Running || seen.Error != "" {
-			t.Errorf("after %s the wipe is %+v", blind, seen)
+		if unconfirmed := time.Since(order.Confirmed); unconfirmed != 20*time.Second || seen.Running || seen.Error != "" {
+			t.Errorf("after %s the wipe is %+v", unconfirmed, seen)
 		}
 	})
 }

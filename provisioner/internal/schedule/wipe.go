@@ -13,9 +13,9 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// BlindLimit is how long a wipe goes on after a live read last showed its
+// ConfirmationLifetime is how long a wipe goes on after a live read last showed its
 // intent. Past it, a rescue could be going unseen.
-const BlindLimit = 20 * time.Second
+const ConfirmationLifetime = 20 * time.Second
 
 // Wipe is an order to wipe one volume.
 type Wipe struct {
@@ -36,7 +36,7 @@ type wipe struct {
 	disarm func() bool
 }
 
-// ConfirmWipe lets the wipe at the path go on for another BlindLimit, and
+// ConfirmWipe lets the wipe at the path go on for another ConfirmationLifetime, and
 // reports whether one is running.
 func (s *Scheduler) ConfirmWipe(path pvmeta.Path, order Wipe) bool {
 	s.mu.Lock()
@@ -55,7 +55,7 @@ func (s *Scheduler) ConfirmWipe(path pvmeta.Path, order Wipe) bool {
 // arm gives the wipe a timer of its own, so that neither a request that hangs
 // nor a full work queue can keep it running.
 func (s *Scheduler) arm(w *wipe, order Wipe) {
-	w.disarm = s.After(order.Confirmed.Add(BlindLimit).Sub(s.Now()), func() {
+	w.disarm = s.After(order.Confirmed.Add(ConfirmationLifetime).Sub(s.Now()), func() {
 		s.mu.Lock()
 		running := w.running
 		w.cancel()
