@@ -1,5 +1,6 @@
 // Package soak_test churns volumes through the real agent while the agent, the
-// API server and the disks keep failing.
+// API server and the disks keep failing, etcd is restored, and an admin pauses
+// the node, rescues volumes and replaces disks.
 package soak_test
 
 import (
@@ -21,9 +22,13 @@ import (
 func TestMain(m *testing.M) { lab.Main(m) }
 
 type tally struct {
-	Cycles, Leaks, Losses, Stuck                        int
-	Rescues, Kills, APIRestarts, DiskFaults, AdminSteps int
+	Cycles, Leaks, Losses, Stuck                               int
+	Kills, APIRestarts, Restores, DiskFaults                   int
+	Pauses, Delays, Rescues, Retains, Replacements, AdminSteps int
 }
+
+// patience is how long a volume may take to get where it should be.
+const patience = 3 * scope.Patience
 
 type soak struct {
 	*lab.Node
@@ -31,18 +36,25 @@ type soak struct {
 	agents  []*lab.Agent
 	volumes []*volume
 	tally
+
+	paused         bool
+	pauseChangesAt time.Time
+	// willRestore is set between a snapshot and its restore, when no disk is swapped.
+	willRestore bool
 }
 
-// TestSoak is a short one unless SOAK gives a duration, as make soak does.
+// TestSoak is a short one unless SOAK gives a duration, as make soak does. The
+// short one restores no etcd, which alone would take as long as the rest.
 func TestSoak(t *testing.T) {
-	length, count := 20*time.Second, 10
-	if text := os.Getenv("SOAK"); text != "" {
+	length, count := 14*time.Second, 10
+	text, long := os.Getenv("SOAK"), os.Getenv("SOAK") != ""
+	if long {
 		var err error
 		length, err = time.ParseDuration(text)
 		scope.Must(t, err)
 		count = 50
 	}
-	n := lab.NewNode(t, lab.On(cluster.Start(t)), lab.Direct, lab.Filesystem)
+	n := lab.NewNode(t, lab.On(cluster.Start(t)), lab.Direct, lab.Filesystem, lab.With("wipe: {delay: "+wipeDelay.String()+"}"))
 	n.Configure("health", "interval: 1s\ntimeout: 2s\nquietPeriod: 2s\nretireAfter: 0s\n")
 	s := &soak{Node: n, t: t, agents: []*lab.Agent{n.Agent, n.SecondAgent()}}
 	for i := range count {
@@ -53,10 +65,18 @@ func TestSoak(t *testing.T) {
 	}
 
 	// A process that is killed cannot grow, so the second half spares it.
-	s.churn(length/2, s.killAgent, s.killAgent, s.killAgent, s.harmDisk, s.harmDisk, s.restartAPIServer)
+	early := []func(){s.killAgent, s.killAgent, s.killAgent, s.harmDisk, s.harmDisk, s.restartAPIServer}
+	late := []func(){s.harmDisk, s.harmDisk, s.harmDisk, s.harmDisk, s.restartAPIServer}
+	if long {
+		early, late = append(early, s.restoreEtcd), append(late, s.restoreEtcd)
+	}
+	s.churn(length/2, early...)
+	if long {
+		s.restoreEtcd()
+	}
 	s.churn(length/10, s.harmDisk)
 	before := s.drain()
-	s.churn(length*2/5, s.harmDisk, s.harmDisk, s.harmDisk, s.harmDisk, s.restartAPIServer)
+	s.churn(length*2/5, late...)
 	after := s.drain()
 
 	t.Logf("%+v", s.tally)
@@ -64,19 +84,24 @@ func TestSoak(t *testing.T) {
 	if s.Leaks+s.Losses+s.Stuck > 0 || s.Cycles < count {
 		t.Errorf("want no leak, loss or stuck PV, and at least %d cycles", count)
 	}
+	if long && min(s.Pauses, s.Delays, s.Rescues, s.Replacements) == 0 {
+		t.Error("want at least one pause, delay, rescue and replacement; give SOAK more time")
+	}
 	if after.Goroutines > before.Goroutines+10 || after.Descriptors > before.Descriptors+5 || after.ResidentMiB > before.ResidentMiB+15 {
 		t.Error("the agent has grown")
 	}
 }
 
-// churn keeps tenants and an admin busy, and does one harm every few seconds.
+// churn keeps tenants and an admin busy, and does one harm every few seconds:
+// the first of the list, and then any.
 func (s *soak) churn(length time.Duration, harms ...func()) {
-	next := time.Now()
-	for end := next.Add(length); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+	next, harm := time.Now().Add(min(length/3, 5*time.Second)), harms[0]
+	for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		s.pauseNowAndThen()
 		s.turn(true)
 		if time.Now().After(next) {
-			harms[rand.N(len(harms))]()
-			next = time.Now().Add(rand.N(10 * time.Second))
+			harm()
+			next, harm = time.Now().Add(rand.N(10*time.Second)), harms[rand.N(len(harms))]
 		}
 	}
 }
@@ -127,11 +152,21 @@ type footprint struct{ Goroutines, Descriptors, ResidentMiB int }
 // drain ends the faults and the claims. Every volume must then be offered again.
 func (s *soak) drain() footprint {
 	s.healAll()
+	s.resume()
 	waiting := len(s.volumes)
-	for end := time.Now().Add(3 * scope.Patience); waiting > 0 && time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+	for end := time.Now().Add(patience); waiting > 0 && time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
 		waiting = len(s.volumes) - s.turn(false)
 	}
-	s.Stuck += waiting
+	if s.Stuck += waiting; waiting > 0 {
+		for _, v := range s.volumes {
+			if pv := s.Find(v.entry); pv == nil {
+				s.t.Logf("%s is stuck in stage %d with no PV", v.entry, v.stage)
+			} else if v.stage != vacant || !pv.Offered() {
+				s.t.Logf("%s is stuck in stage %d: %s", v.entry, v.stage, pv.Status())
+			}
+		}
+		s.t.Fatalf("%d volumes are stuck: %+v", waiting, s.tally)
+	}
 	s.Until("an agent is at work", func() bool { return s.active() >= 0 })
 	agent := s.agents[s.active()]
 	// The least of many samples leaves out the probes that come and go.
