@@ -35,12 +35,21 @@ func (d fleet) of(serials ...string) (disks []*guest.Disk) {
 
 func TestEncrypt(t *testing.T) {
 	t.Parallel()
-	d, disks := scsiFleet("DEAD PULLED LOST FOREIGN PLAIN DIRTY SMALL HUGE")
+	d, disks := scsiFleet("DEAD PULLED LOST FOREIGN PLAIN DIRTY CRASH SMALL HUGE")
 	d["SMALL"].Size, d["HUGE"].Size = 16<<30, sixteenTiB
 	g := bootWith(t, disks...)
 	t.Run("a dead or pulled disk is erased, and stays unreadable", func(t *testing.T) { erasesWithoutTheDisk(t, g, d["DEAD"], d["PULLED"]) })
 	t.Run("a lost key never leads to a new format", func(t *testing.T) { holdsWithoutTheKey(t, g, d["LOST"]) })
 	t.Run("only clean disks with no PV are taken", func(t *testing.T) { takesOnlyCleanDisks(t, g, d) })
+	t.Run("a wipe is finished after a crash at each step", func(t *testing.T) {
+		r := preparing(t, g, "{encrypt: true}", d.of("CRASH"))
+		r.stalling()
+		r.Start()
+		pv := r.prepared(1)[0]
+		r.killAt(r.moveIn(pv).Release, "after-close", "before-format", "after-format", "after-open")
+		r.wantReadable(pv.WaitRecycled(), 0)
+		r.wantRecords(wipeRecord{Method: "DestroyKey", Level: "KeyDestroyed", Verify: "Sampled", Approval: "Released", BytesVerified: 63 * 4096})
+	})
 	t.Run("a wipe writes as little to 16 TiB as to 16 GiB", func(t *testing.T) {
 		r := preparing(t, g, "{encrypt: true}", d.of("SMALL", "HUGE"))
 		r.Start()

@@ -46,8 +46,11 @@ spec:
 
 // The agent runs from the chart and the image, and so do mdadm, sfdisk and cryptsetup.
 func TestPodOnEncryptStripePartition(t *testing.T) {
-	t.Parallel()
-	d, disks := scsiFleet("CRYPT STRIPE1 STRIPE2 SPLIT ALL1 ALL2")
+	d, disks := scsiFleet("ALL1 ALL2")
+	for _, serial := range strings.Fields("CRYPT STRIPE1 STRIPE2 SPLIT") {
+		d[serial] = small(guest.NVMe(serial))
+		disks = append(disks, d[serial])
+	}
 	n := joinedNode(t, preparedValues, disks...)
 	n.Run(t, fmt.Sprintf("mkdir -p /mnt/combined; ln -s %s %s /mnt/combined", d["ALL1"].Path(), d["ALL2"].Path()))
 	manifest := preparedTenant
@@ -55,7 +58,7 @@ func TestPodOnEncryptStripePartition(t *testing.T) {
 		lab.NewClass(t, class, "/unused", lab.On(n.Cluster), lab.WaitForFirstConsumer)
 		manifest += fmt.Sprintf("    - {metadata: {name: %[1]s}, spec: {storageClassName: %[1]s, volumeMode: %s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}\n", class, mode)
 	}
-	n.install(t)
+	n.install(t, "--set=health.interval=30s,health.smartInterval=10m,nodeCleanup.replicas=0")
 	volumes := func(state string) (uids []string) {
 		pvs, err := n.Cluster.Client.CoreV1().PersistentVolumes().List(t.Context(), metav1.ListOptions{LabelSelector: "diskwarden.io/state=" + state})
 		scope.Must(t, err)

@@ -24,7 +24,7 @@ const written = 3
 // preparing makes an agent whose class prepares the linked disks.
 func preparing(t *testing.T, g *guest.Guest, prepare string, disks []*guest.Disk, options ...lab.Option) rig {
 	t.Helper()
-	r := newRig(t, g, "interval: 3s\nabsenceGrace: 1s\nquietPeriod: 3s\n", options...)
+	r := newRig(t, g, "interval: 5s\nabsenceGrace: 1s\nquietPeriod: 3s\n", options...)
 	r.says(prepare)
 	r.linkDisks(disks...)
 	return r
@@ -120,41 +120,34 @@ func (r rig) departure(pv *lab.PV) (record diskRecord) {
 	return record
 }
 
-// stalling has the agent's tools hang once before each kind of call, and once
-// after it, so that the agent can be killed there.
+// stalling lets a test have the agent's tools hang before or after a call.
 func (r rig) stalling() {
 	r.t.Helper()
 	dir := r.StateDir + "/../stalls"
 	r.g.WriteFile(r.t, dir+"/shim", `#!/bin/bash
-tool=${0##*/} step=${0##*/}
-for word; do case $word in luksFormat | open | remove | --create | --assemble) step=$tool$word; break ;; esac; done
-case "$step $*" in cryptsetupopen*.next*) step=$step-new ;; esac
-stall() { if [ ! -e ${0%/*}/$1.done ]; then : >${0%/*}/$1.done; echo $1 >${0%/*}/stalled; exec sleep 600; fi; }
-case $step in cryptsetupluksFormat | dmsetupremove) stall before-$step ;; esac
-PATH=/usr/sbin:/usr/bin $tool "$@" || exit
+case "$*" in
+*luksFormat*) step=format ;; *open*.next*) step=open ;; remove*) step=close ;; --create*) step=array ;; *) step=${0##*/} ;;
+esac
+stall() { if [ -e ${0%/*}/$1 ]; then rm ${0%/*}/$1; exec sleep 600; fi; }
+stall before-$step
+PATH=/usr/sbin:/usr/bin ${0##*/} "$@" || exit
 stall after-$step
 `)
 	r.sh("cd %s; chmod +x shim; for tool in cryptsetup dmsetup mdadm sfdisk; do ln -s shim $tool; done", dir)
 	r.Env = append(r.Env, "PATH="+dir+":/usr/sbin:/usr/bin")
 }
 
-// killAtEachStall does so until done holds, and gives the steps that it was killed at.
-func (r rig) killAtEachStall(what string, done func() bool) (steps []string) {
+// killAt runs begin, and then kills the agent at each of the steps in turn.
+func (r rig) killAt(begin func(), steps ...string) {
 	r.t.Helper()
-	dir := r.StateDir + "/../stalls"
-	for step := "go"; step != ""; {
-		r.Until(what, func() bool {
-			step = r.sh("if [ -s %[1]s/stalled ]; then cat %[1]s/stalled; rm %[1]s/stalled; fi", dir)
-			return step != "" || done()
-		})
-		if step != "" {
-			r.Kill()
-			r.Start()
-			steps = append(steps, step)
-		}
+	for _, step := range steps {
+		r.sh("touch %s/../stalls/%s", r.StateDir, step)
+		begin()
+		r.g.Until(r.t, fmt.Sprintf("test ! -e %s/../stalls/%s", r.StateDir, step))
+		r.Kill()
+		begin = r.Start
 	}
-	r.sh("rm -f %s/*.done", dir)
-	return steps
+	r.Start()
 }
 
 // plugin runs kubectl diskwarden on the host, and gives all that it printed.

@@ -64,7 +64,7 @@ func (j *job) startArray(ctx context.Context, start func(devices) error) (device
 		err = d.lacking()
 	}
 	if err == nil {
-		err = j.holding(d.members, func() error { return start(d) })
+		err = holding(d.members, func() error { return start(d) })
 	}
 	if err != nil {
 		return d, err
@@ -77,7 +77,7 @@ func (j *job) startArray(ctx context.Context, start func(devices) error) (device
 
 func (j *job) showPartitions(ctx context.Context, d devices) (devices, error) {
 	base := d.base()
-	if found, err := j.read(base, tableLabel(j.Layout, sectorSize(base))); err != nil {
+	if found, err := readLabel(base, tableLabel(j.Layout, sectorSize(base))); err != nil {
 		return d, err
 	} else if found != layout.Whole {
 		return d, j.refuse(layout.Foreign, base)
@@ -105,7 +105,7 @@ func (j *job) unlock(ctx context.Context, d devices, v layout.Volume) error {
 	case d.top(v) != nil:
 		return nil
 	}
-	if found, err := j.read(carrier, luksLabel(v)); err != nil {
+	if found, err := readLabel(carrier, luksLabel(v)); err != nil {
 		return err
 	} else if found != layout.Whole {
 		return fmt.Errorf("%s does not have the volume's LUKS header, so whatever it holds is left alone", carrier.Name)
@@ -113,7 +113,7 @@ func (j *job) unlock(ctx context.Context, d devices, v layout.Volume) error {
 	if err := j.close(ctx, d, v); err != nil {
 		return err
 	}
-	return j.holding([]*discovery.BlockDevice{carrier}, func() error {
+	return holding([]*discovery.BlockDevice{carrier}, func() error {
 		if err := luksOpen(ctx, v, carrier, j.keys.path(v, kept)); err != nil {
 			return fmt.Errorf("%w; check that %s is this tenancy's key, and that the node's kernel has the module dm-crypt", err, j.keys.path(v, kept))
 		}

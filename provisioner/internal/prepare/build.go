@@ -40,7 +40,11 @@ func (w *Workshop) Finish(v layout.Volume, keeper Keeper) {
 		if err := keeper.MayWrite(ctx); err != nil {
 			return err
 		}
-		return j.encrypt(ctx, v, keeper)
+		d, err := j.look()
+		if err != nil {
+			return err
+		}
+		return j.encrypt(ctx, d, v, keeper)
 	})
 }
 
@@ -128,7 +132,7 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 		err := createArray(ctx, j.Layout, d.members)
 		if err != nil {
 			for _, member := range d.members {
-				if condition, _ := j.read(member, arrayLabel(j.Layout)); condition == layout.Whole {
+				if condition, _ := readLabel(member, arrayLabel(j.Layout)); condition == layout.Whole {
 					_ = run(ctx, "", "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) // the next try takes it either way
 				}
 			}
@@ -139,7 +143,7 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 
 func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices, error) {
 	base := d.base()
-	found, err := j.read(base, tableLabel(j.Layout, sectorSize(base)))
+	found, err := readLabel(base, tableLabel(j.Layout, sectorSize(base)))
 	if err != nil {
 		return d, err
 	}
@@ -150,7 +154,7 @@ func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices,
 		if err := errors.Join(j.Fits(room), d.unused(base), keeper.MayWrite(ctx), j.reach(layout.Building)); err != nil {
 			return d, err
 		}
-		if err := j.holding([]*discovery.BlockDevice{base}, func() error { return writeTable(ctx, j.Layout, base) }); err != nil {
+		if err := holding([]*discovery.BlockDevice{base}, func() error { return writeTable(ctx, j.Layout, base) }); err != nil {
 			return d, err
 		}
 	}
@@ -164,7 +168,7 @@ func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper
 	case carrier == nil:
 		return fmt.Errorf("the kernel does not show partition %d", v.Number)
 	case j.Encrypt:
-		return j.encrypt(ctx, v, keeper)
+		return j.encrypt(ctx, d, v, keeper)
 	case j.Ground != layout.Zeros:
 		if proof, err = j.blank(ctx, carrier); err != nil {
 			return err
@@ -174,23 +178,20 @@ func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper
 }
 
 // encrypt gives a volume that holds nobody's data a new key.
-func (j *job) encrypt(ctx context.Context, v layout.Volume, keeper Keeper) error {
-	l := &lock{job: j, volume: v}
+func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume, keeper Keeper) error {
+	l := &lock{job: j, volume: v, devices: d}
 	if err := l.discardKey(ctx); err != nil {
 		return err
 	}
 	if err := l.Renew(ctx); err != nil {
 		return err
 	}
-	d, err := j.look()
-	if err != nil {
-		return err
-	}
-	top := d.top(v)
+	top := l.devices.top(v)
 	if top == nil {
 		return errors.New("its mapping has gone")
 	}
-	if _, err = j.blank(ctx, top); err == nil {
+	_, err := j.blank(ctx, top)
+	if err == nil {
 		err = keeper.Made(v, top.Identity(), nil)
 	}
 	if err != nil {

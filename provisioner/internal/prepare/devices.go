@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
@@ -155,12 +158,28 @@ func (j *job) open(d *discovery.BlockDevice, access discovery.Access) (*discover
 	return j.Host.Open(d.Node, d.Identity(), access)
 }
 
+// peek opens a device for direct reads, and proves that it is the one that was found.
+func peek(d *discovery.BlockDevice) (*os.File, error) {
+	attachment, err := discovery.Attachment{Device: d}.Confirm()
+	if err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(d.Node, os.O_RDONLY|unix.O_DIRECT, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := attachment.Verify(int(f.Fd())); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
 // holding runs use while each device is open and proven to be itself. The
 // kernel gives no other device its number meanwhile, so a program that opens it
 // by name gets the same one.
-func (j *job) holding(held []*discovery.BlockDevice, use func() error) error {
+func holding(held []*discovery.BlockDevice, use func() error) error {
 	for _, d := range held {
-		opened, err := j.open(d, discovery.Peek)
+		opened, err := peek(d)
 		if err != nil {
 			return err
 		}

@@ -58,7 +58,7 @@ func (j *job) takeApart(ctx context.Context, erase bool, keeper Keeper) error {
 // free lets a member that does not answer go as it is, or it would hold up the rest.
 func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice, erase bool, keeper Keeper) error {
 	var proof usage.Evidence
-	found, _ := j.read(member, memberLabel(j.Layout, member))
+	found, _ := readLabel(member, memberLabel(j.Layout, member))
 	switch {
 	case j.stage == layout.Planned && found == layout.Blank:
 		if data, _ := j.sample(ctx, member, discovery.Peek, j.Ground); data != "" {

@@ -47,6 +47,7 @@ func (w *Workshop) Erase(ctx context.Context, e Erasure) (usage.Evidence, error)
 	if err != nil {
 		return nil, err
 	}
+	l.devices = d
 	order := cleaner.KeyOrder{Volume: e.Identity, Lock: l, Begin: e.Begin, Overwrite: e.Overwrite}
 	if j.Ground == layout.Residue {
 		order.Remains = "its disks were not clean when encryption began, and what they held then was not overwritten"
@@ -61,13 +62,12 @@ type lock struct {
 	identity discovery.Identity
 	// missing says that the key's file was gone before the wipe.
 	missing bool
+	// devices is as the last step has left them.
+	devices devices
 }
 
 func (l *lock) Open(ctx context.Context) (*discovery.Opened, error) {
-	d, err := l.look()
-	if err != nil {
-		return nil, err
-	}
+	d := l.devices
 	top := d.top(l.volume)
 	if top == nil {
 		return nil, fmt.Errorf("%w: %w", cleaner.ErrNoAnswer, cmp.Or(d.lacking(), errors.New("the volume is not open")))
@@ -85,6 +85,9 @@ func (l *lock) Destroy(ctx context.Context) error {
 		err = l.close(ctx, d, l.volume)
 	}
 	if err == nil {
+		d, err = l.look()
+	}
+	if err == nil {
 		err = l.onCarrier(d, func(carrier *discovery.BlockDevice) error { return cryptsetup(ctx, "erase", carrier.Node) })
 	}
 	if err != nil {
@@ -95,14 +98,7 @@ func (l *lock) Destroy(ctx context.Context) error {
 
 // discardKey closes the volume first, since an open mapping holds the key too.
 func (l *lock) discardKey(ctx context.Context) error {
-	d, err := l.look()
-	if err == nil {
-		err = l.close(ctx, d, l.volume)
-	}
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
+	if err := errors.Join(l.close(ctx, l.devices, l.volume), ctx.Err()); err != nil {
 		return err
 	}
 	return l.keys.destroy(l.volume)
@@ -120,7 +116,7 @@ func (l *lock) Renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return l.onCarrier(d, func(carrier *discovery.BlockDevice) error {
+	err = l.onCarrier(d, func(carrier *discovery.BlockDevice) error {
 		key := l.keys.path(l.volume, next)
 		if err := errors.Join(l.keys.draft(l.volume), ctx.Err()); err != nil {
 			return err
@@ -133,6 +129,10 @@ func (l *lock) Renew(ctx context.Context) error {
 		}
 		return luksOpen(ctx, l.volume, carrier, key)
 	})
+	if err == nil {
+		l.devices, err = l.look()
+	}
+	return err
 }
 
 // onCarrier runs write only if the device below the volume is free, and is still
@@ -142,8 +142,8 @@ func (l *lock) onCarrier(d devices, write func(*discovery.BlockDevice) error) er
 	if carrier == nil || d.renamed {
 		return fmt.Errorf("%w: its disk or partition is not found on the node", cleaner.ErrNoAnswer)
 	}
-	return l.holding([]*discovery.BlockDevice{carrier}, func() error {
-		found, err := l.read(carrier, luksLabel(l.volume))
+	return holding([]*discovery.BlockDevice{carrier}, func() error {
+		found, err := readLabel(carrier, luksLabel(l.volume))
 		if err != nil {
 			return fmt.Errorf("%w: %w", cleaner.ErrNoAnswer, err)
 		}

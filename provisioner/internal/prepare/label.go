@@ -61,10 +61,10 @@ func memberLabel(l layout.Layout, member *discovery.BlockDevice) label {
 	}
 }
 
-// read tells whether a device has the label (Whole), is empty where labels are
+// readLabel tells whether a device has the label (Whole), is empty where labels are
 // kept (Blank), or has something else there (Foreign).
-func (j *job) read(d *discovery.BlockDevice, want label) (layout.Condition, error) {
-	opened, err := j.open(d, discovery.Peek)
+func readLabel(d *discovery.BlockDevice, want label) (layout.Condition, error) {
+	opened, err := peek(d)
 	if err != nil {
 		return layout.Unsure, err
 	}
@@ -75,7 +75,7 @@ func (j *job) read(d *discovery.BlockDevice, want label) (layout.Condition, erro
 		return layout.Unsure, err
 	}
 	defer func() { _ = unix.Munmap(head) }() // it fails only for memory that is not mapped
-	switch n, err := unix.Pread(opened.Fd(), head, 0); {
+	switch n, err := unix.Pread(int(opened.Fd()), head, 0); {
 	case err != nil:
 		return layout.Unsure, fmt.Errorf("cannot read %s: %w", d.Name, err)
 	case n < headBytes:
@@ -106,7 +106,7 @@ func (j *job) readMembers(d devices) (found []layout.Condition, err error) {
 		return nil, err
 	}
 	for _, member := range d.members {
-		condition, err := j.read(member, memberLabel(j.Layout, member))
+		condition, err := readLabel(member, memberLabel(j.Layout, member))
 		if err != nil {
 			return nil, err
 		}
