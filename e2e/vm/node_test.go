@@ -21,6 +21,7 @@ import (
 // kubelet from the chart, under its own service account and policies. Each part
 // begins where the last one ended.
 func TestNode(t *testing.T) {
+	t.Parallel()
 	n := newStorageNode(t)
 	var current *tenant
 	for _, part := range []struct {

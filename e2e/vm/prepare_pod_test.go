@@ -46,6 +46,7 @@ spec:
 
 // The agent runs from the chart and the image, and so do mdadm, sfdisk and cryptsetup.
 func TestPodOnEncryptStripePartition(t *testing.T) {
+	t.Parallel()
 	d, disks := scsiFleet("ALL1 ALL2")
 	for _, serial := range strings.Fields("CRYPT STRIPE1 STRIPE2 SPLIT") {
 		d[serial] = small(guest.NVMe(serial))
