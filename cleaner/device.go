@@ -50,8 +50,9 @@ func wipeDevice(ctx context.Context, j *job) (Report, error) {
 	return w.report, nil
 }
 
-// measure follows the descriptor across a loan, and refuses a device whose
-// size has changed: part of it would be neither wiped nor read.
+// measure takes up the volume's descriptor, which changes when the volume is lent to
+// an External. It refuses a device whose size has changed: part of it would be neither
+// wiped nor read.
 func (w *deviceWipe) measure() error {
 	m, err := medium.OfDevice(w.volume.Fd())
 	if err != nil {
@@ -116,7 +117,7 @@ func (w *deviceWipe) eraseSignatures(ctx context.Context) error {
 	labels := w.medium.Labels()
 	var readBack medium.Spans
 	if w.plan.Settings.Verify != VerifyNone {
-		// Whatever was asked for, the record must not suggest a full read.
+		// Only the labels are read back, so the record says Sampled even under verify: Full.
 		readBack, w.report.Verify = labels, VerifySampled
 	}
 	w.begin(StepErasing, 0, labels.Bytes()+readBack.Bytes())

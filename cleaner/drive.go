@@ -64,7 +64,8 @@ func (w *deviceWipe) runErase(ctx context.Context, erase nvme.Erase) error {
 	if err := planted.plant(ctx); err != nil {
 		return err
 	}
-	// Even with no verification: an erased drive need not read as zeros.
+	// The markers' pages are read back even under verify: None, because an erased drive
+	// need not read as zeros.
 	readBack := w.medium.Union(w.toVerify(s.Verify), planted.spans)
 	total := size + readBack.Bytes()
 	if err := erase.Run(ctx, func(fraction float64) { w.begin(StepErasing, int64(fraction*float64(size)), total) }); err != nil {

@@ -28,7 +28,8 @@ func (w *deviceWipe) runExternal(ctx context.Context) (enough bool, err error) {
 	s, name := w.plan.Settings, w.plan.External.Name()
 	w.used = append(w.used, name)
 	if s.Verify == VerifySampled {
-		// Samples check work that is known to have covered the whole device.
+		// A sample is enough only after an erase that is known to have covered the whole
+		// device, and that is not known of an External.
 		s.Verify = VerifyFull
 	}
 	if !w.state.ExternalDone {

@@ -69,7 +69,8 @@ type filesystemWipe struct {
 }
 
 func (w *filesystemWipe) run(ctx context.Context) (err error) {
-	// With no record, one that is missing stays away: it stops some databases from starting.
+	// If the top directory was never recorded, a lost+found that is missing now is not
+	// made again, because it stops some databases from starting.
 	noLostAndFound := w.plan.Root.NoLostAndFound || w.plan.Root == RootState{} && lacksLostAndFound(w.root)
 	w.begin(StepRemoving, 0, 0)
 	w.report.Files, err = tree.Empty(ctx, w.root, func(files int64) {
@@ -78,7 +79,8 @@ func (w *filesystemWipe) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// Before anything is created, so that it inherits nothing of the tenant's.
+	// The top directory is restored before anything is created in it, so that nothing
+	// inherits the tenant's attributes.
 	changed, err := rootdir.Restore(w.root, w.plan.Root, rootdir.Kind{Whole: w.mount.Root == "/", Memory: w.mount.Type == "tmpfs"})
 	if err != nil {
 		return err
@@ -92,7 +94,8 @@ func (w *filesystemWipe) run(ctx context.Context) (err error) {
 		}
 	}
 	if expectsLostAndFound(w.mount) && !noLostAndFound {
-		// It was removed with the rest, since a tenant can hide things on it too.
+		// The old lost+found was removed with the rest, since a tenant can hide data there
+		// too.
 		if err := unix.Mkdirat(w.root, tree.LostAndFound, 0o700); err != nil {
 			return fmt.Errorf("cannot make a new %s: %w", tree.LostAndFound, err)
 		}

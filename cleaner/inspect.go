@@ -71,7 +71,9 @@ func (i Inspection) Run(ctx context.Context, v *discovery.Opened) (Content, erro
 	return i.weigh(v.Volume(), found), nil
 }
 
-// weigh sets what was read against the devices that it was read from.
+// weigh turns what was found into a Content. Zeros do not count after an earlier wipe
+// that the stack makes untrustworthy, and data on EBS gets a hint that it may be
+// noise.
 func (i Inspection) weigh(v discovery.Volume, found string) Content {
 	if found == "" {
 		if why := distrust(v, i.Earlier); why != "" {

@@ -64,7 +64,8 @@ func (w *deviceWipe) attempt(ctx context.Context, p primitive) error {
 	}
 	s, size := w.plan.Settings, w.medium.Size
 	last := s.totalPasses() - 1
-	// This process does not zero these bytes, and anyone may have written there.
+	// skipped counts the bytes that an earlier attempt zeroed. Anyone may have written
+	// there since, so they have to be read back.
 	var skipped int64
 	if w.state.Pass == last {
 		skipped = w.state.Offset

@@ -77,8 +77,9 @@ func (inv *Inventory) steadyName(d *BlockDevice, names []string) string {
 	if name := ending(fmt.Sprintf("_%s_%d", id.Serial, id.Namespace)); name != "" {
 		return name
 	}
-	// An older udev leaves the namespace out. Its name is the lesser risk only on a
-	// drive with one namespace, beside a like drive whose EUI the kernel has dropped.
+	// An older udev leaves the namespace out of this name. Such a name is safer than the
+	// EUI's only on a drive with one namespace, beside a like drive whose EUI the kernel
+	// has dropped.
 	var sibling, dropped bool
 	for _, o := range inv.Devices {
 		if o != d && o.Kind == KindDisk && o.Disk.Model == id.Model {

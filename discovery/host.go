@@ -12,7 +12,8 @@ import (
 // them at fixture trees.
 type Host struct {
 	Sys, Proc, Dev string
-	// State is the agent's own directory, if it has one. No volume holds it and is free.
+	// State is the agent's own directory, if it has one. A volume that holds it counts as
+	// in use.
 	State string
 
 	// memory is shared by the copies of a Host. Without one, each inventory asks anew.

@@ -70,9 +70,9 @@ func arrayUUID(words, metadata string) string {
 // Compute Engine, on NVMe or SCSI.
 var gceLocalSSD = regexp.MustCompile(`^(nvme_card\d*/nvme_card\d*|EphemeralDisk/local-ssd-\d+)$`)
 
-// scopeCloudDisks deals with disks that have the same identifiers in every
-// virtual machine. A local one ends with its machine, so that is part of who it
-// is. A persistent one moves between machines, so nothing says who it is.
+// scopeCloudDisks deals with disks that have the same identifiers in every virtual
+// machine. A local disk ends with its machine, so the machine's UUID becomes part of
+// its identity. A persistent disk moves between machines, so its identity is weak.
 func (h Host) scopeCloudDisks(devices []*BlockDevice) {
 	machine := sync.OnceValue(func() string {
 		return meaningful(strings.ToLower(kernel.Attribute(h.Sys, "class/dmi/id/product_uuid")))

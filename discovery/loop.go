@@ -93,7 +93,8 @@ func (inv *Inventory) loopsIn(dir int, m Mount) (holders []Holder) {
 	return holders
 }
 
-// isAt follows no link, or a tenant could pass off another file as its own.
+// isAt reports whether the backing file is at that path below dir. It follows no link,
+// or a tenant could pass off another file as its own.
 func (b loopBacking) isAt(dir int, names []string) bool {
 	for _, name := range names {
 		next, err := unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)

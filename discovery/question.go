@@ -31,8 +31,9 @@ type reply[A any] struct {
 type question[A any] struct {
 	*kernel.Call[reply[A]]
 	about topic
-	// standIn is the late question before this one. Without it, a device that is
-	// always slow would never be heard. It needs questions.mu.
+	// standIn is the previous question, whose answer came too late and is used in this
+	// one's place. Without it, a device that is always slow would never have an answer. It
+	// needs questions.mu.
 	standIn *question[A]
 }
 

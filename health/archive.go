@@ -69,7 +69,8 @@ func (a *archive) keepSaving(ctx context.Context) {
 	}
 }
 
-// noteProgress marks what was not worth a write of its own.
+// noteProgress marks for saving the records whose patrol position or error count has
+// moved. Those changes alone do not cause a write.
 func (a *archive) noteProgress() {
 	a.reg.mu.Lock()
 	defer a.reg.mu.Unlock()

@@ -60,7 +60,8 @@ func Check(ctx context.Context, host discovery.Host, cfg Config, paths []string)
 		<-stopped
 	}()
 
-	// No verdict is taken before all are in: until then a prediction may be capped.
+	// The verdicts are read only once every volume has been probed, because until then a
+	// prediction may be capped.
 	for _, v := range volumes {
 		for !m.Verdict(v.Path).Probed {
 			select {

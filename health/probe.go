@@ -105,7 +105,7 @@ func (pr *prober) device(ctx context.Context, p plan, state *probeState) sightin
 		}
 		pr.kernelLog(p, &seen, state)
 	}
-	// Bad news counts only if the name meant this disk throughout.
+	// An error counts only if the kernel name belonged to this disk throughout the round.
 	if (seen.readErr != nil || seen.kernel != policy.KernelNews{}) && !a.Holds() || errors.Is(seen.readErr, discovery.ErrOtherVolume) {
 		*state = probeState{}
 		return sighting{gone: true}

@@ -39,7 +39,8 @@ func (pr *prober) kernelLog(p plan, seen *sighting, state *probeState) {
 		if r.Kind != kmsg.Timeout && r.Kind != kmsg.Denied {
 			seen.kernelErrors++
 		}
-		// The log's clock drifts, so it is asked only about the backlog.
+		// The log's clock drifts, so a record's age is used only while catching up on old
+		// records.
 		var age time.Duration
 		if !state.caughtUp {
 			age = r.Age()

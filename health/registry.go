@@ -161,7 +161,8 @@ func (reg *registry) hold(v *volume, records []*record) {
 	v.records = records
 }
 
-// discard keeps a record that is not saved yet: the store's copy is stale.
+// discard drops a record that nothing uses. It keeps one that is not saved yet, as the
+// store's copy would be stale.
 func (reg *registry) discard(r *record) {
 	if _, dirty := reg.dirty[r]; !dirty && r.holders == 0 && len(r.targets) == 0 && reg.records[r.id.Key()] == r {
 		delete(reg.records, r.id.Key())

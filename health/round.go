@@ -177,7 +177,8 @@ func (s *scheduler) report(t *target, p plan, seen sighting) bool {
 	}
 	f.Gone, f.Hung, f.Stalled, f.Standby = seen.gone, seen.suspended, seen.stalled, seen.standby
 	f.Status, f.Kernel, f.Filesystem = seen.status, seen.kernel, seen.filesystem
-	// With no reads, an old error would be taken for news in every round.
+	// While no reads are made, the last read's error is dropped, or it would count as a
+	// new one in every round.
 	if seen.gone || p.erasing || errors.Is(f.ReadErr, errBehindWipe) {
 		f.ReadErr = nil
 	}
@@ -199,7 +200,8 @@ func (s *scheduler) report(t *target, p plan, seen sighting) bool {
 	if seen.status.Counted {
 		r.counted, r.ioErrors = true, seen.status.IOErrors
 	}
-	// Accept went by the last round's facts, and the cause may have ended since.
+	// Accept rested on the facts of the round before it. The first fresh round ends the
+	// faults whose cause has passed since.
 	if !t.acceptedAt.IsZero() && !began.Before(t.acceptedAt) {
 		t.acceptedAt = time.Time{}
 		r.history = r.history.with(policy.Reprieve(*f, r.history.past(), s.reg.cfg.limits(), now))

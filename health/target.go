@@ -32,7 +32,7 @@ type target struct {
 	users  map[*volume]struct{}
 	uses   [Wiping + 1]int
 	// idleSince and wipedUntil are when the last claim and the last wipe ended.
-	// erasedUntil is when the last wipe ended that erases holds for.
+	// erasedUntil is the end of the last wipe that may have been a Format or Sanitize.
 	idleSince, wipedUntil, erasedUntil time.Time
 
 	// began is set while a round is in flight. That round owns probe.

@@ -73,7 +73,8 @@ func (m *Monitor) LostAs(key string, id discovery.Identity) {
 	if len(v.records) == 0 {
 		var records []*record
 		for _, disk := range id.Hardware() {
-			// A disk that is here keeps a key that it has taken over, as a cloud's new local SSD does.
+			// If another disk on the node now has the same key, as a cloud's new local SSD does,
+			// the record stays with that disk.
 			if r := m.reg.records[disk.Key()]; r == nil || len(r.targets) == 0 || r.id.Matches(disk) {
 				records = append(records, m.reg.recordOf(disk, true))
 			}

@@ -31,7 +31,8 @@ const (
 	actTimeout = time.Minute
 )
 
-// controller finds candidates in its caches. Only live reads condemn them.
+// controller finds candidates in its caches. It acts on one only after live reads
+// confirm it.
 type controller struct {
 	Options
 	client     kubernetes.Interface

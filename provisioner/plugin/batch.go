@@ -99,8 +99,9 @@ func (b *batch) each(step func(*entry) error) {
 	}
 }
 
-// together is each for steps that wait. One after the other, a watch would begin
-// when the API server has forgotten the versions that it needs.
+// together is like each, but runs the steps at once, for steps that wait. If they ran
+// in turn, a later watch could begin when the API server has forgotten the versions
+// that it needs.
 func (b *batch) together(step func(*entry) error) {
 	var steps sync.WaitGroup
 	for _, e := range b.entries {

@@ -122,7 +122,8 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 }
 
 func (w *approvalWait) lookAtPending(s sight) error {
-	// A removal stays on the PV for the absence grace, and the agent only drops its call.
+	// A removal stays on the PV for the absence grace, and meanwhile the agent only takes
+	// off its call for attention.
 	if w.approval == Removal && s.Attention == "" {
 		w.tell(s.Status)
 	} else if s.silent {

@@ -15,8 +15,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
-// callRoll knows of no pod if the user may not see the agents' pods, which
-// leaves the other signs of silence.
+// callRoll looks for the agents' pods. If the user may not see them, it finds none,
+// and only the other signs of a silent agent apply.
 func (p *Plugin) callRoll(ctx context.Context, node string) rollcall.Roll {
 	roll, _ := rollcall.Call(ctx, p.cluster.CoreV1(), node)
 	return roll

@@ -19,9 +19,9 @@ const (
 	jobSelector   = "diskwarden.io/wipe"
 )
 
-// stopAgents comes first, or they would put back all that is taken off. The
-// DaemonSet is deleted, not patched: helm rollback makes it anew, but would
-// keep a patch.
+// stopAgents has to run first, or the agents would put back all that uninstall takes
+// off the PVs. The DaemonSet is deleted, not patched: helm rollback makes it anew, but
+// would keep a patch.
 func (u *uninstaller) stopAgents(ctx context.Context) error {
 	if err := retry.RetryOnConflict(retry.DefaultBackoff, func() error { return u.deleteDaemonSets(ctx) }); err != nil {
 		return fmt.Errorf("cannot delete the agents' DaemonSet: %w", err)

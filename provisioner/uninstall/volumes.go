@@ -46,7 +46,8 @@ func (u *uninstaller) pending(pv *corev1.PersistentVolume) bool {
 	return slices.ContainsFunc(pvmeta.TaintsOf(pv), u.liftFor(pv).Has)
 }
 
-// liftFor leaves a spare tainted, or it would be one no more. Its successor is lifted.
+// liftFor leaves a spare PV tainted, since it would otherwise not be recognised as a
+// spare. The taints are lifted on its successor.
 func (u *uninstaller) liftFor(pv *corev1.PersistentVolume) pvmeta.Taints {
 	if isSpare(pv) {
 		return nil

@@ -67,7 +67,8 @@ func ChangeFlags(fd int, mask, want Flags) error {
 	if err != nil || flags&mask == want&mask {
 		return err
 	}
-	// The number says long and the kernel uses an int; FUSE believes the number.
+	// The ioctl's number declares a long, though the kernel reads an int. FUSE copies the
+	// declared size, so the buffer has room for a long.
 	return ioctl(fd, unix.FS_IOC_SETFLAGS, &[2]Flags{flags&^mask | want&mask})
 }
 

@@ -37,10 +37,10 @@ type sanitizeStatus struct {
 	dword10  uint32
 }
 
-// Sanitize prepares a Sanitize: a block erase if the drive has it, since that
-// does not rest on how keys were kept, else a crypto erase, else an overwrite.
-// It first sees out one that an earlier process began, as until then the drive
-// takes no reads or writes.
+// Sanitize prepares a Sanitize: a block erase if the drive has it, since that does not
+// rest on how keys were kept, else a crypto erase, else an overwrite. It first waits
+// for any sanitize that an earlier process began, as until then the drive takes no
+// reads or writes.
 func Sanitize(ctx context.Context, t Transport, poll time.Duration) (Erase, error) {
 	d, err := identify(t)
 	if err != nil {
@@ -93,8 +93,8 @@ func (e Erase) await(ctx context.Context, progress func(float64)) (sanitizeStatu
 	}
 }
 
-// awaitSuccess cannot tell success from that of an identical earlier command.
-// The caller's markers can.
+// awaitSuccess waits until the log reports success. That report could be of an
+// identical earlier command, so the caller also checks its markers.
 func (e Erase) awaitSuccess(ctx context.Context, progress func(float64)) error {
 	switch status, err := e.await(ctx, progress); {
 	case err != nil:

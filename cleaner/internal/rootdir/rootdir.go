@@ -115,7 +115,8 @@ func Restore(dir int, want State, kind Kind) (changed string, err error) {
 func (s State) access() string { return fmt.Sprintf("%d:%d %04o", s.UID, s.GID, s.Mode&0o7777) }
 
 func restore(dir int, want State) error {
-	// An admin's lock is not put back: the volume could not be finished, or used.
+	// The flags immutable and append-only are not restored, even if an admin set them.
+	// They would keep the wipe from finishing and the next tenant from writing.
 	const locks, xLocks = inode.Immutable | inode.AppendOnly, 0x8 | 0x10
 	if err := inode.ChangeFlags(dir, inode.Settable, inode.Flags(want.Flags)&^locks); err != nil {
 		return fmt.Errorf("flags: %w", err)

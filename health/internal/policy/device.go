@@ -35,8 +35,8 @@ func (j *judgement) judgeReads(f Facts) {
 }
 
 func (j *judgement) judgeLinks(f Facts) {
-	// A controller that is being removed is a lost path once it has gone, and that
-	// ends as soon as it is back.
+	// A controller that is being removed is ignored here. Once it has gone it counts as a
+	// lost path, and that fault ends as soon as it is back.
 	links := slices.DeleteFunc(slices.Clone(f.Status.Links), func(l fact.Link) bool { return strings.HasPrefix(l.State, "deleting") })
 	switch down := slices.IndexFunc(links, func(l fact.Link) bool { return !l.Up() }); {
 	case down < 0:
@@ -57,7 +57,8 @@ func (j *judgement) judgeLayer(f Facts) {
 			j.find(f.Scope, "", ReasonPathLost, Degraded, Current, fmt.Sprintf("%d of %d paths are left", paths, most))
 		}
 	}
-	// The read probe could take days to reach what was on it.
+	// A member that is gone fails the map at once, as the read probe could take days to
+	// reach the part that was on it.
 	if gone := f.Status.Gone; len(gone) > 0 {
 		j.find(f.Scope, "", ReasonMemberGone, Failed, Current, fmt.Sprintf("it is built on %s, which is gone", strings.Join(gone, " and ")))
 	}

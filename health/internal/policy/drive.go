@@ -202,10 +202,11 @@ func (d driveJudgement) judgeLinkCounter(counter fact.Counter, noun string) {
 	}
 }
 
-// baseline gives the value that growth is measured from. It follows a counter
-// down, and catches up once in each window unless the growth has reached hold.
-// Lost data is never found again, so a fall in that count waits for the window:
-// smartctl leaves a page out of its sum if it cannot read it.
+// baseline gives the value that growth is measured from. It follows a counter down,
+// and catches up once in each window unless the growth has reached hold. The count of
+// uncorrectable errors cannot really fall, so its baseline follows a fall only at the
+// end of the window. It can seem to fall when smartctl fails to read one of the pages
+// that it adds up.
 func (d driveJudgement) baseline(counter fact.Counter, value, hold int64) Baseline {
 	key, window := d.member.counterKey(counter), d.cfg.Thresholds.GrowthWindow
 	base, seen := d.past.Baselines[key]

@@ -81,7 +81,7 @@ func (p *Past) noteEnded(earlier []Fault, now time.Time) {
 		if drop >= 0 {
 			ended.Since, ended.Times = p.Ended[drop].Since, p.Ended[drop].Times+1
 		} else if len(p.Ended) >= maxEnded {
-			// A warning makes room before a failure does.
+			// The list is full: drop the oldest warning, or with none, the oldest failure.
 			drop = max(0, slices.IndexFunc(p.Ended, func(e EndedFault) bool { return e.State != Failed }))
 		}
 		if drop >= 0 {

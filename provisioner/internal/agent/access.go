@@ -43,7 +43,7 @@ func (a *agent) checkAccess(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	needs := a.needs()
-	// The agent can do without these two.
+	// The two permissions that are added below are optional.
 	required := len(needs)
 	for _, verb := range []string{"list", "watch"} {
 		needs = append(needs, authv1.ResourceAttributes{Resource: "storageclasses", Group: "storage.k8s.io", Verb: verb})

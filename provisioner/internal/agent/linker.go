@@ -91,7 +91,8 @@ func (l *linker) restore(view *reconcile.View, classes []*config.Class, c discov
 		if link == "" || !pv.Identity.Matches(id) {
 			continue
 		}
-		// A sound link is changed only for NVMe, where it may lead through an EUI.
+		// A link that still leads to its disk is mended only for NVMe, where it may go through
+		// a name made of an EUI, which can vanish or move.
 		if !view.Places[pvmeta.PathOf(pv.PV)].Volume.Identity.Matches(id) || c.Device.Transport == discovery.TransportNVMe && !id.Weak() {
 			if changed, err := c.Mend(link); err != nil {
 				l.Log.Error("cannot mend the link of a selected device; the class's mountDir must be writable", "link", link, "error", err)

@@ -95,7 +95,8 @@ func (p *pauses) Read(ctx context.Context, class string, fresh bool) decide.Paus
 	_ = both.Wait() // each error is told with its object
 	for i, read := range reads {
 		if read.err != nil {
-			// The error's own words may differ from try to try, and each would be a write.
+			// The error's text is left out. It may differ from try to try, and each change of the
+			// status would be a write to the PV.
 			return decide.Pause{Why: fmt.Sprintf("the %s %s cannot be read%s, so it counts as paused", objects[i].Kind, objects[i].Name, statusReason(read.err))}
 		}
 		if read.why != "" {

@@ -49,7 +49,7 @@ func (a *agent) followConfig(ctx context.Context, current []config.File) error {
 		if err == nil && slices.Equal(files, current) {
 			continue
 		}
-		// Files that are being written read differently twice.
+		// If a second read differs, the files are still being written.
 		if again, _ := config.Read(a.ConfigDir); !slices.Equal(files, again) {
 			continue
 		}

@@ -35,13 +35,14 @@ func (a *agent) pass(ctx context.Context, path reconcile.Path) {
 		a.queue.AddAfter(path, again)
 	}
 	if err == nil {
-		// Beginning a check again is no sign that the step after it will work.
+		// The back-off is kept while a content check runs, since starting a check again is no
+		// sign that the step after it will work.
 		if !a.reconciler.Schedule.Checking(path) {
 			a.queue.Forget(path)
 		}
 		return
 	}
-	// The first try and then every 64th, about ten minutes apart, are logged.
+	// The first three tries and then every 64th, about ten minutes apart, are logged.
 	if ctx.Err() == nil && !reconcile.Outdated(err) && (a.queue.NumRequeues(path) < 3 || a.queue.NumRequeues(path)%64 == 0) {
 		a.Log.Error("volume has to wait", "path", path, "error", err)
 	}

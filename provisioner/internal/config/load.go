@@ -112,7 +112,8 @@ func parseYAML(raw string) (*yaml.Node, error) {
 	}
 	text = bytes.TrimSuffix(text, []byte{0x1a}) // the end-of-file mark of old Windows tools
 	for i, line := range strings.Split(string(text), "\n") {
-		// It passes for a space, and silently makes a key into another word.
+		// These characters look like a space, a plain quote or nothing, and would silently
+		// turn a key into another word.
 		if code, _, _ := strings.Cut(line, "#"); strings.ContainsAny(code, "\u00a0\u200b\ufeff“”‘’") {
 			return nil, fmt.Errorf("line %d has a typographic quote or an invisible character; type the line again in plain text", i+1)
 		}

@@ -94,7 +94,8 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	d.fail(d.at(key+".degradedDisks"), choose(&c.DegradedDisks, Offer, Withhold))
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")
-	// The key may have been meant to spare a disk.
+	// An unknown key may be a misspelt one that was meant to exclude a disk, so nothing is
+	// wiped or published unasked.
 	if unknown, has := d.unknownIn[key]; has && c.ExistingData != Hold {
 		d.warn(d.at(key+".existingData"), fmt.Sprintf("counts as Hold until the unknown key %s is mended or removed", unknown))
 		c.ExistingData = Hold

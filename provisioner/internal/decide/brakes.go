@@ -71,8 +71,9 @@ func (s *situation) rescueAdvice() string {
 	return "To undo the release, run: kubectl diskwarden rescue " + s.PV.Name
 }
 
-// owedDelay holds for a release that orders a wipe, in a class that has a delay.
-// The claim of a replica that is moved off a retiring disk was no mistake to delete.
+// owedDelay holds for a release that orders a wipe, in a class that has a delay. There
+// is no delay when a replica is moved off a retiring disk, since its claim was deleted
+// on purpose.
 func (s *situation) owedDelay() bool {
 	owed := s.released() && s.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 	return owed && s.Class != nil && s.Class.Wipe.Delay > 0 && (!s.retiresOnRelease() || pvmeta.MoveOf(s.PV) == nil)
@@ -115,7 +116,8 @@ func awaitDelay(s *situation) Decision {
 // showBrakes adds what the plugin needs to tell whether a rescue is in time.
 func (s *situation) showBrakes(d Decision) Decision {
 	d.Pausable = !s.paused() && s.pausable(d)
-	// A rescue is for the data, and ends with its wipe.
+	// A rescue reserves the volume for the sake of its data, so the reservation ends once
+	// the volume is clean.
 	d.Marks.Unreserve = d.Record.PV.ReservedFor != "" && d.Record.Usage.Clean()
 	if d.Marks.Intent == nil && !s.bound() {
 		d.Marks.WipeAt, d.Marks.PartlyWiped = s.wipeAt(), d.Record.Usage.Is(usage.PartlyWiped)

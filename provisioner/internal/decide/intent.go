@@ -25,7 +25,7 @@ func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
 	return intent
 }
 
-// checkIntent drops the ledger's wipe unless the PV vouches for it.
+// checkIntent drops the ledger's wipe unless the PV holds the same intent.
 func (s *situation) checkIntent() {
 	if s.void = s.whyVoid(); s.intent == nil || s.void != "" {
 		s.Record.Wipe = ledger.Wipe{}
@@ -87,8 +87,8 @@ type Strength struct {
 	Thorough bool
 }
 
-// strength is the class's choice, raised where the disk may be retired. One
-// that is still Failed after the wipe is, whatever the intent says.
+// strength is the class's choice, raised where the disk may be retired. A disk that is
+// still Failed after the wipe is retired, whatever the intent says.
 func (s *situation) strength() Strength {
 	settings, command := s.Class.Cleaning()
 	mayRetire := s.intent.Retire || s.failed()

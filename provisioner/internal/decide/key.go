@@ -7,8 +7,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// An encrypted volume is wiped by destroying its key. That takes the same intent
-// as any wipe, but not the disk.
+// An encrypted volume is wiped by destroying its key. That takes the same intent as
+// any wipe, but works even if the disk is dead or gone.
 
 func (s *situation) encrypted() bool { return s.Prepared.Key != "" }
 
@@ -17,7 +17,8 @@ func (s *situation) keyMissing() bool { return s.Prepared.Key == layout.KeyMissi
 // keyless holds after a wipe whose disk could not take a new key.
 func (s *situation) keyless() bool { return s.Prepared.Key == layout.KeyDestroyed }
 
-// leftDead holds if that disk is still on the node, or may be.
+// leftDead holds if a disk that could not take a new key is still on the node, or may
+// be.
 func (s *situation) leftDead() bool {
 	condition := s.Prepared.Standing.Condition
 	return s.keyless() && (condition == layout.Whole || condition == layout.Unsure)
@@ -42,7 +43,8 @@ func (s *situation) keyErasable() bool {
 	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Standing.Condition == layout.Whole
 }
 
-// keyToBeDestroyed keeps a PV from leaving unwiped when its key could go with it.
+// keyToBeDestroyed reports whether a wipe is due that only needs to destroy the key.
+// The PV of an absent disk then gets that wipe, and is not removed unwiped.
 func (s *situation) keyToBeDestroyed() bool {
 	if !s.keyErasable() {
 		return false

@@ -10,8 +10,9 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// learn turns what was observed into events of the usage table, before any row
-// is tried. What makes a volume less safe comes first, and what may free it last.
+// learn turns what was observed into events of the usage table, before any row is
+// tried. Events that make a volume less safe to offer come first, and those that may
+// make it bindable come last.
 func (s *situation) learn() {
 	if !s.keepsRecord() {
 		return
@@ -61,7 +62,8 @@ func (s *situation) noteClaims() {
 		}
 		r.PV.Claimed, r.PV.ReservedFor = true, ""
 	} else if len(s.shown) > 0 || s.behind() {
-		// Nobody has re-opened a PV that is tainted, or that never heard of its claim.
+		// A PV that is tainted, or that is a version from before its claim, does not count as
+		// re-opened by an admin.
 		r.PV.Claimed = false
 	}
 	r.PV.Claim = claim
@@ -91,8 +93,9 @@ func (s *situation) noteUnseenClaims() {
 	}
 }
 
-// noteVersion is the proof for a PV with no time of its phase to go by: the
-// agent has seen every version of it since the one in the ledger.
+// noteVersion is for a PV whose phase time cannot prove that it had no claim. The
+// proof is then that the agent has seen every version of it since the one in the
+// ledger.
 func (s *situation) noteVersion() {
 	link, version, run := &s.Record.PV, s.PV.ResourceVersion, s.Run
 	lagging := run.To == "" || pvmeta.Before(run.To, version)
@@ -124,8 +127,9 @@ func (s *situation) noteVolume() {
 	}
 }
 
-// noteOtherUsers goes by the taint too, in case the ledger could not be written
-// when it was set.
+// noteOtherUsers records that a foreign PV or the host uses the volume. An InUse taint
+// counts as such a use too, in case the ledger could not be written when the taint was
+// set.
 func (s *situation) noteOtherUsers() {
 	r := &s.Record
 	if r.Foreign = s.Neighbours.Foreign; len(r.Foreign) > 0 && !s.bound() {
@@ -137,8 +141,9 @@ func (s *situation) noteOtherUsers() {
 	}
 }
 
-// noteUnprovenRoot leaves out extended attributes, which may be an earlier tenant's
-// data, and an fscrypt policy, whose key may have left with that tenant.
+// noteUnprovenRoot records the top directory of a volume that is offered as it was
+// found. It leaves out extended attributes, which may be an earlier tenant's data, and
+// an fscrypt policy, whose key may have left with that tenant.
 func (s *situation) noteUnprovenRoot() {
 	if c := s.Content; s.unprovenRootUnread() && c.Done && c.Fresh {
 		if root := c.Root; !root.Encrypted {
@@ -179,7 +184,9 @@ func (s *situation) noteAcceptance() {
 	if s.PV != nil {
 		reservation = pvmeta.ReservedFor(s.PV)
 	}
-	// Behind a taint too, or lifting that would open the data to any claim.
+	// Data that was accepted for one claim counts as used again once that reservation
+	// changes. This applies to a tainted PV too, since lifting the taint would otherwise
+	// open the data to any claim.
 	if r.PV.ReservedFor != "" && r.PV.ReservedFor != s.reservation() {
 		if r.PV.ReservedFor = ""; r.Usage.Is(usage.Accepted) {
 			s.note(usage.WasClaimed)
@@ -187,7 +194,7 @@ func (s *situation) noteAcceptance() {
 	}
 	switch {
 	case !r.Usage.Is(usage.Used):
-	// Whatever the two witnesses say, a claim may have its own data back.
+	// Even if the PV and the ledger disagree, a claim may have its own data back.
 	case reservation != "" && reservation == r.Tenant.Name, s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
 		s.note(usage.Accept)
 		if r.PV.ReservedFor = reservation; reservation == "" && !s.contradicted && s.recorded() {

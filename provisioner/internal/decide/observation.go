@@ -27,7 +27,8 @@ type Observation struct {
 	Path pvmeta.Path
 	// PV is nil if the volume has none.
 	PV *corev1.PersistentVolume
-	// Run is what the watch has shown of the PV without a claim or a gap.
+	// Run is the range of the PV's versions that the watch has shown with no gap, and with
+	// no claim on any of them.
 	Run pvmeta.Run
 	// Since is when this process first saw the PV in its present phase, and
 	// tainted or not as it is now.
@@ -72,7 +73,7 @@ type Reverted struct {
 
 // Search is the state of the search for PVs that others made on this node.
 type Search struct {
-	// Done says that one has ended that began after this path asked for it, or
+	// Done says that a search has finished which began after this path asked for one, or
 	// that none is needed, as the agent has just wiped and removed its last PV.
 	Done  bool
 	Error string

@@ -11,8 +11,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// This file has the rows that turn clean disks into a layout, and a layout that
-// has served back into disks. What lies between is an ordinary volume.
+// This file has the rows that turn clean disks into a layout, and that take a layout
+// apart again. In between, its volumes are handled like any others.
 
 // Raw is a disk whose class wants it prepared. It gets a PV only while it is not
 // fit for that, so that it can be held, wiped or retired like any other.
@@ -49,8 +49,9 @@ func (s *situation) outdated() bool {
 	return s.prepared() && s.Prepared.Wants != s.Prepared.Standing.Shape
 }
 
-// unprepared holds for a volume that is less than its class promises. Data that
-// an admin hands back to its claim is left as it is.
+// unprepared holds for a plain disk in a class that says prepare, and for an
+// unencrypted volume in one that says encrypt. Data that an admin hands back to its
+// claim is left as it is.
 func (s *situation) unprepared() bool {
 	less := s.Raw.Wanted || s.prepared() && s.Prepared.Wants.Encrypt && !s.Prepared.Standing.Encrypt
 	return less && s.Record.Usage.Bindable() && !s.Record.Usage.Is(usage.Accepted)
@@ -60,13 +61,14 @@ func (s *situation) readyToPrepare() bool {
 	return s.Raw.Wanted && s.Record.Usage.Clean() && slices.Equal(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}) && s.Content.Error == ""
 }
 
-// awaitsOtherDisks spares a disk that may wait for weeks its samples and searches.
+// awaitsOtherDisks holds for a clean disk that cannot be prepared yet. It may wait for
+// weeks, so it is not sampled or searched for meanwhile.
 func (s *situation) awaitsOtherDisks() bool {
 	return s.readyToPrepare() && s.recorded() && s.Raw.Awaits != "" && !s.Raw.Settling
 }
 
-// noteForgottenKey is for an encrypted volume that the ledger has no word of.
-// The agent notes each one that it makes, so this one may have had a tenant.
+// noteForgottenKey is for an encrypted volume that the ledger has no record of. The
+// agent notes each one that it makes, so this one may have had a tenant.
 func (s *situation) noteForgottenKey() {
 	if s.encrypted() && s.PV == nil && s.Record.Usage.NeverOffered() {
 		s.note(usage.WasClaimed)
@@ -140,9 +142,9 @@ func (s *situation) toBeRebuilt() bool {
 	return s.outdated() && l.Condition == layout.Whole && (l.Stage != layout.Built || s.eachVolume(free))
 }
 
-// brokenIn is how long until a layout that can no longer be put together is
-// given up. A retired stripe stays until a disk comes to take the place of the
-// one that was pulled, as its node may be on the way out.
+// brokenIn is how long until a layout that can no longer be put together is given up.
+// A retired stripe stays until a disk comes to take the place of the one that was
+// pulled, as an admin may be decommissioning its node.
 func (s *situation) brokenIn() (left time.Duration, broken bool) {
 	switch l := s.Prepared.Standing; {
 	case l.Condition == layout.Whole || l.Condition == layout.Unsure || !l.OnNode():
@@ -217,7 +219,8 @@ func (s *situation) contradiction() string {
 	return "it was prepared as " + s.Prepared.Standing.Shape.String() + ", but its class now says " + s.Prepared.Wants.String()
 }
 
-// watchLayout has the leading volume look again at what no event tells it of.
+// watchLayout makes the leading volume poll a layout that is broken, unfinished or
+// outdated, since no event tells when that changes.
 func (s *situation) watchLayout(d *Decision) {
 	if l := s.Prepared.Standing; s.leadsLayout() && l.OnNode() && (l.Condition != layout.Whole || l.Stage != layout.Built || s.outdated()) {
 		d.within(pollTick)

@@ -11,7 +11,7 @@ import (
 
 // A firmware update, another controller or a cloned disk can give a volume new
 // identifiers. Only an admin can say that it is the same one. Until then the old
-// volume is not absent, and the new one is not new.
+// volume does not count as absent, and the other one gets no PV.
 
 // Lookalike is a known volume that cannot be found, and that a new one may be.
 type Lookalike struct {
@@ -54,7 +54,8 @@ func leaveToLookalike(s *situation) Decision {
 	return d
 }
 
-// whyNoRelink lets an approval wait for the first look at the path.
+// whyNoRelink says why approve-relink cannot apply, or "". Before the first look at
+// the path it gives "", so that the approval waits and is not refused.
 func (s *situation) whyNoRelink() string {
 	target, own := s.Relink.Record, s.Record.Identity
 	switch tenant := target.Tenant; {
@@ -82,7 +83,8 @@ func (s *situation) whyNoRelink() string {
 		return "that volume is retired; take it back first"
 	case tenant.Name != "" && tenant.Name != s.Record.Tenant.Name:
 		return "that volume holds the data of the claim " + tenant.Name
-	// A volume loses its tenant's name as soon as a claimed PV's path leads to it.
+	// The ledger forgets the name of a volume's tenant once a claimed PV's path leads to
+	// that volume, so only the UID is left to compare.
 	case tenant.Name == "" && tenant.UID != "" && tenant.UID != s.Record.Tenant.UID && target.Usage.HoldsData():
 		return "that volume may hold the data of another claim, whose UID is " + string(tenant.UID)
 	default:

@@ -57,8 +57,9 @@ func newSituation(o Observation) *situation {
 	return s
 }
 
-// adopt doubts a PV that is already Released when its volume is first
-// identified, unless that is at once and under the Node that made it.
+// adopt says how the PV was adopted. One that is already Released when its volume is
+// first identified is AdoptedLate, and so waits for an approval. The exception is one
+// whose volume is found at the first look, under the Node object that made the PV.
 func (s *situation) adopt() pvmeta.Adoption {
 	known := pvmeta.Adoption(s.PV.Annotations[pvmeta.AnnAdopted])
 	_, identified := s.PV.Annotations[pvmeta.AnnIdentity]
@@ -79,7 +80,8 @@ func (s *situation) adopt() pvmeta.Adoption {
 	}
 }
 
-// keepsRecord is false for a PV whose volume is unknown, or is another's.
+// keepsRecord reports whether the ledger's record is this PV's to update. It is not if
+// the volume is unknown, or another PV or entry has a better right to it.
 func (s *situation) keepsRecord() bool { return !s.Record.Identity.IsZero() && !s.outranked() }
 
 func (s *situation) labelled() bool { return s.PV.Labels[pvmeta.LabelNode] != "" }
@@ -112,7 +114,8 @@ func (s *situation) failed() bool        { return s.here() && s.Verdict.State ==
 func (s *situation) intentVoid() bool    { return s.void != "" }
 func (s *situation) tainted() bool       { return len(s.taints()) > 0 }
 
-// disowned: the volume's last PV is not gone, but this agent may not manage it.
+// disowned reports whether the volume's last PV still exists, though this agent may
+// not manage it.
 func (s *situation) disowned() bool { return s.Record.PV.UID != "" }
 
 func (s *situation) inUse() bool { return s.here() && (len(s.Volume.Holders) > 0 || s.Content.Busy) }
@@ -136,12 +139,14 @@ func (s *situation) firstLookPending() bool {
 	return !s.wipeRunning() && (s.Class != nil && s.Volume.Sight == NotYetSeen || s.unprobed())
 }
 
-// ledgerBroken leaves a PV that is rightly offered as it is.
+// ledgerBroken reports whether a ledger that cannot be written holds this volume up. A
+// PV that is offered, and needs no change, stays on offer.
 func (s *situation) ledgerBroken() bool {
 	return s.LedgerFault != "" && (s.PV == nil || s.released() || len(s.shown) > 0 || s.tainted() || s.hasApproval() || s.PV.DeletionTimestamp != nil)
 }
 
-// wipeRunning gives way to an approve-retire that needs a stricter wipe.
+// wipeRunning is false while an approve-retire is pending, so that a later row can
+// order the stricter wipe that retirement needs.
 func (s *situation) wipeRunning() bool {
 	return s.Wipe.Running && s.intent != nil && !s.approves(pvmeta.ApproveRetire)
 }
@@ -166,13 +171,15 @@ func (s *situation) releasedInDoubt() bool {
 	return s.released() && (s.Claim == ClaimAsks || s.adoption == pvmeta.AdoptedLate || s.disputed())
 }
 
-// releasedBlocked passes over a retained volume that is simply there.
+// releasedBlocked reports whether something keeps a Released volume from being wiped.
+// A retained one is due no wipe, so it counts only if it is not at its path.
 func (s *situation) releasedBlocked() bool {
 	return s.released() && s.obstacle() != "" && (!s.retained() || !s.here())
 }
 
-// freeToGo: a Released PV with policy Delete is owed a wipe, and so is any PV
-// whose wipe was approved. One that lacks our finalizer is not ours to hold.
+// freeToGo reports whether a deleted PV may go without a wipe. A Released PV with
+// policy Delete is owed a wipe, and so is any PV whose wipe was approved. One that
+// lacks our finalizer is not ours to hold.
 func (s *situation) freeToGo() bool {
 	owed := s.released() && !s.retained() || s.intent != nil || s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire)
 	return s.PV.DeletionTimestamp != nil && !s.Wipe.Running && (!owed || !slices.Contains(s.PV.Finalizers, pvmeta.Finalizer))
@@ -185,8 +192,8 @@ func (s *situation) absenceLeft() time.Duration {
 
 func (s *situation) absent() bool { return !s.here() && s.Volume.Presence == discovery.Absent }
 
-// removable says that the volume is gone for all that the node can tell, so
-// that an admin's word may confirm it.
+// removable reports whether the volume is gone as far as the node can tell, so that
+// approve-removal can apply.
 func (s *situation) removable() bool {
 	switch v := s.Volume; {
 	case s.here():
@@ -271,13 +278,15 @@ func (s *situation) needsCheck() bool {
 	return wanted && !s.checked && !s.onOffer()
 }
 
-// onOffer holds for a PV that is bindable, and that the ledger has no quarrel with.
+// onOffer holds for a PV that is bindable, and whose volume the ledger also takes to
+// be bindable.
 func (s *situation) onOffer() bool {
 	return s.PV != nil && len(s.shown) == 0 && s.Record.Usage.Bindable()
 }
 
-// needsRecheck is for a tenancy that neither witness knows of: one that came
-// and went while the agent was away, and that a restore of etcd then undid.
+// needsRecheck asks for a sample of an offered volume. The sample looks for a tenant
+// that neither the PV nor the ledger knows of: one that came and went while the agent
+// was away, and that a restore of etcd then undid.
 func (s *situation) needsRecheck() bool {
 	_, wanted := s.checkDepth()
 	return (wanted || s.unprovenRootUnread()) && !s.checked
@@ -290,9 +299,10 @@ func (s *situation) unprovenRootUnread() bool {
 		!s.Record.Usage.Clean() && s.Record.Tenant.UID == "" && !s.Record.PV.Claimed && !s.Sampled
 }
 
-// needsSample is the check that is quick enough to come before the PV. A
-// volume that needs more, or cannot be read, is published tainted to be seen. A
-// disk that is to be prepared is read in full too, as a PV would be in its way.
+// needsSample reports whether to check the contents before the PV is made. That is
+// done only for a sample, which is quick. A volume that needs a full read, or cannot
+// be read, is published tainted so that admins can see it. A disk that is to be
+// prepared gets even a full read first, as a PV would block its preparation.
 func (s *situation) needsSample() bool {
 	depth, _ := s.checkDepth()
 	return s.needsCheck() && (depth == cleaner.Sample || s.Raw.Wanted) && s.Content.Error == ""
@@ -332,8 +342,8 @@ func (s *situation) abandoned() bool {
 	return s.PV != nil && s.Class == nil && !s.Record.Identity.IsZero()
 }
 
-// falselyWritable holds for a volume that a claim could neither write nor have
-// wiped. Data that is offered on purpose stays on offer.
+// falselyWritable holds for a volume whose PV promises write access, though neither a
+// claim nor a wipe could write to it. Data that is offered on purpose stays on offer.
 func (s *situation) falselyWritable() bool {
 	if s.Volume.Unwritable == "" || s.Class == nil || s.failed() {
 		return false

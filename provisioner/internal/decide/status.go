@@ -38,7 +38,8 @@ func (s *situation) evidence() string {
 	return s.Verdict.Reasons[0].Text
 }
 
-// caveats are what is true of the disk, but stops nothing.
+// caveats are remarks on the disk that belong in the status, but do not block the
+// volume.
 func (s *situation) caveats() string {
 	var notes []string
 	if s.here() && s.Verdict.State == health.Degraded {

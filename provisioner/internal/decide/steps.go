@@ -30,7 +30,8 @@ const (
 	RemovalPatience = 3 * time.Second
 )
 
-// hold is the decision that lifts nothing and says what stands.
+// hold is the decision to take no action. It keeps the intent and every taint, and
+// adds the taints that now apply.
 func (s *situation) hold() Decision {
 	d := Decision{Action: Keep, Record: s.Record, Marks: Marks{Intent: s.intent}}
 	if s.binding == pvmeta.Unbound {
@@ -152,8 +153,8 @@ func report(s *situation) Decision {
 	return d
 }
 
-// withdraw leaves the intent on the PV until the last write has ended, since
-// the admission policy lets the PV be bound again as soon as it is gone.
+// withdraw leaves the intent on the PV until the last write has ended, since the
+// admission policy lets the PV be bound again as soon as the intent is gone.
 func withdraw(s *situation) Decision {
 	d, stopped := s.hold(), "is being stopped"
 	switch {
@@ -344,7 +345,8 @@ func reuse(s *situation) Decision {
 		return d
 	}
 	d.Record = d.Record.After(usage.Accept)
-	// For one claim alone it is the end of a rescue, which no pause holds up.
+	// On a reserved PV the approval completes a rescue, and a pause does not hold up
+	// rescues.
 	d.Record.PV.ReservedFor, d.Pausable = s.reservation(), s.reservation() == ""
 	d.Event = Event{Reason: ApprovalUsed, Message: "approve-reuse: the volume is offered with whatever it holds."}
 	return d

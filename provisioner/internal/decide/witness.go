@@ -11,8 +11,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// The PV and the ledger each tell a volume's history, and either can be put
-// back to an earlier day. This file finds where they disagree.
+// The PV and the ledger each tell a volume's history, and either can be restored from
+// a backup. This file finds where they disagree.
 
 // promptBinder is the longest that the binder takes to give a new PV its phase.
 const promptBinder = 2 * time.Second
@@ -48,10 +48,11 @@ func (s *situation) compareWitnesses() {
 	}
 }
 
-// recorded is false for a volume of which the PV is the only witness.
+// recorded reports whether the ledger had a record of the volume.
 func (s *situation) recorded() bool { return s.stored.Stored() }
 
-// createdByLedger holds for the PV that the ledger was written ahead of.
+// createdByLedger reports whether this is the PV that the agent noted in the ledger
+// just before creating it, and whose UID the ledger does not have yet.
 func (s *situation) createdByLedger() bool {
 	link := s.stored.PV
 	return link.Stage == ledger.Creating && link.Name == s.PV.Name && s.labelled() && !s.copied() && s.lineage.Generation == s.stored.Generation
@@ -129,7 +130,8 @@ func (s *situation) disputeWithStranger() pvmeta.DisputeReason {
 		return pvmeta.ClaimedWhileTainted
 	case s.labelled() && (s.recorded() || claimed && s.lineage.UID == ""):
 		return pvmeta.Unrecorded
-	// What is left with a record is upstream's, made while diskwarden was away.
+	// From here on, a PV whose volume has a record was made by upstream while diskwarden
+	// was uninstalled.
 	case s.recorded() && claimed && (s.claim() == known.Tenant.UID || s.released() && s.phaseIsAsOldAsPV()):
 		return pvmeta.Copied
 	case claimed && known.Tenant.Name != "":
@@ -139,7 +141,8 @@ func (s *situation) disputeWithStranger() pvmeta.DisputeReason {
 	}
 }
 
-// phaseIsAsOldAsPV also holds where the API server does not tell.
+// phaseIsAsOldAsPV reports whether the PV has had its present phase since it was
+// created. It is also true if the API server gives no time for the phase.
 func (s *situation) phaseIsAsOldAsPV() bool {
 	return time.Unix(s.phaseSince(), 0).Sub(s.PV.CreationTimestamp.Time) <= promptBinder
 }
@@ -181,7 +184,8 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 		}
 	}
 	r.PV.Dispute, r.PV.Claimed = dispute, false
-	// A PV that knows more than the ledger may have had other tenants.
+	// If the PV is ahead of the ledger, the volume may have had tenants that the ledger
+	// missed, so the tenant's name is forgotten.
 	if wentOn := s.lineage.Generation > s.stored.Generation || reason == pvmeta.Unrecorded && s.hasLineage(); wentOn && s.claim() != tenant.UID {
 		r.Tenant.Name = ""
 	}
@@ -192,9 +196,9 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 	r.Generation = max(r.Generation, s.lineage.Generation+1)
 }
 
-// settleDispute ends a dispute once the volume is known to be clean, or the
-// claim itself confirms that it has the PV. The phase alone does not, as a
-// manifest that is applied over a PV leaves that as it was.
+// settleDispute ends a dispute once the volume is known to be clean, or the claim
+// itself confirms that it has the PV. The phase Bound is not enough, because applying
+// a manifest over a PV changes its claimRef but not its phase.
 func (s *situation) settleDispute() {
 	dispute := &s.Record.PV.Dispute
 	confirmed := s.PV.Status.Phase == corev1.VolumeBound && s.Claim == ClaimHolds && s.claim() != dispute.StaleClaim
@@ -216,8 +220,8 @@ func (s *situation) currentDispute() pvmeta.Dispute {
 	return s.lineage.Dispute
 }
 
-// outdatedApprovals says that the volume may have gained data since the PV's
-// approvals were given. A release that orders a wipe anyway leaves them good.
+// outdatedApprovals says that the volume may have gained data since the PV's approvals
+// were given. They stay valid after a release that orders a wipe anyway.
 func (s *situation) outdatedApprovals() bool {
 	switch {
 	case !s.keepsRecord():
@@ -241,7 +245,8 @@ func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
 	lineage.Dispute = s.currentDispute()
 	if s.keepsRecord() && s.LedgerFault == "" {
 		lineage.Generation = record.Generation
-		// A new PV is left to the binder, and gets its UID with the next write.
+		// A new PV is not written just to add its UID, as that would race with the binder. The
+		// UID goes in with the next write.
 		if isNew := s.lineage.UID == "" && s.hasLineage() && s.binding == pvmeta.Unbound && s.announceIn() > 0; !isNew {
 			lineage.UID = s.PV.UID
 		}

@@ -123,7 +123,7 @@ func (l *Ledger) unusable(err error) error {
 	if errors.Is(err, ErrLocked) {
 		return fmt.Errorf("cannot use the state directory %s: %w", l.dir, err)
 	}
-	// The bare cause keeps the sentence the same from file to file.
+	// Only the errno is quoted, so that the message is the same whichever file failed.
 	var errno unix.Errno
 	if errors.As(err, &errno) {
 		err = errno
@@ -208,7 +208,8 @@ func (l *Ledger) Lookup(id discovery.Identity) Record {
 		if other.Identity.Matches(id) {
 			matching = append(matching, other)
 		}
-		// An empty filesystem speaks for itself. A sample of a device does not.
+		// A device that overlaps a volume which is not clean counts as used, since a sample
+		// could miss the data. A filesystem need not, as a listing shows whether it is empty.
 		if !other.Usage.Clean() && !id.IsFilesystem() {
 			guess.Usage = guess.Usage.After(usage.WasClaimed)
 		}

@@ -182,7 +182,8 @@ func (r Record) After(event usage.Event) Record {
 	case usage.Claimed, usage.UsedByHost, usage.Contradicted:
 		r.Wipe = Wipe{}
 	case usage.Exposed, usage.Grown:
-		// What the wipe has done so far no longer speaks for every byte.
+		// The volume may have gained data or bytes, so the wipe's progress and proof no longer
+		// cover all of it.
 		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
 	case usage.WipeBegun:
 		r.Usage, r.Proven = r.Usage.After(event), false

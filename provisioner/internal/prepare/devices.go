@@ -201,7 +201,8 @@ func (j *job) claim(ctx context.Context, d *discovery.BlockDevice) (*discovery.O
 	return Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, discovery.Erase) })
 }
 
-// Patiently outlasts the short claims that udev and the partition scan make.
+// Patiently retries an open that finds the device in use, since udev and the partition
+// scan hold a device for a moment.
 func Patiently(ctx context.Context, open func() (*discovery.Opened, error)) (*discovery.Opened, error) {
 	for tries := 1; ; tries++ {
 		opened, err := open()

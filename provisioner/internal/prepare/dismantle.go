@@ -55,7 +55,8 @@ func (j *job) takeApart(ctx context.Context, erase bool, keeper Keeper) error {
 	return err
 }
 
-// free lets a member that does not answer go as it is, or it would hold up the rest.
+// free releases one member of the layout. A member that does not answer is released as
+// it is, so that it does not hold up the rest.
 func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice, erase bool, keeper Keeper) error {
 	var proof usage.Evidence
 	found, _ := readLabel(member, memberLabel(j.Layout, member))

@@ -116,8 +116,8 @@ func (k *keyring) commit(v layout.Volume) error {
 	return k.tidy(v)
 }
 
-// tidy removes what says that a kept key was destroyed. Otherwise the loss of
-// that key would pass for its destruction.
+// tidy removes the file that marks the key as destroyed, once the volume has a key
+// again. Otherwise a later loss of that key would look like its destruction.
 func (k *keyring) tidy(v layout.Volume) error {
 	if err := shred(k.path(v, destroyed)); err != nil {
 		return err

@@ -71,7 +71,8 @@ func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Standing) {
 	return all
 }
 
-// observe forgets what was found on the members once other devices stand for them.
+// observe says how the layout stands. It forgets what was last found on the members if
+// they are now other kernel devices.
 func (s *site) observe(d devices) layout.Standing {
 	standing := layout.Standing{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
 	var names string

@@ -158,7 +158,8 @@ func (s *site) resting() bool {
 	return s.failures > 0 && time.Since(s.ended) < min(time.Second<<min(s.failures, maxFailures), time.Minute)
 }
 
-// busy leaves out the rest after a failure to open, which an order may be about to mend.
+// busy reports whether a job runs or is backing off. The back-off after a failed open
+// does not count, since another job may mend the cause.
 func (s *site) busy() bool { return len(s.turn) > 0 || s.resting() && s.task != opening }
 
 // start runs work beside the caller, unless the layout is busy. The caller holds w.mu.

@@ -66,7 +66,8 @@ func BelongsTo(pv *corev1.PersistentVolume, node, hostname string) bool {
 	if pv.Spec.Local == nil || !named || rest != "" && !uidSuffix.MatchString(rest) {
 		return false
 	}
-	// One node's name can be another's name and UID, so a second witness is needed.
+	// One node's name can equal another's name followed by its UID, so the node-name
+	// annotation or the hostname has to agree too.
 	if ours, ok := pv.Annotations[AnnNodeName]; ok {
 		return ours == node
 	}

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// A taint is a claimRef with no UID whose name, for its underscore, no PVC can
-// have. The PV stays Available, and no binding path takes it.
+// A taint is a claimRef with no UID and a name that no PVC can have, because it
+// contains an underscore. The PV stays Available, and no binding path takes it.
 const (
 	TaintNamespace = "diskwarden"
 	taintPrefix    = "tainted_"

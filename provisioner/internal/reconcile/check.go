@@ -33,14 +33,15 @@ func (s *step) inspect(d decide.Decision) {
 	})
 }
 
-// spendCheck ends a check that the decision does not wait for, and drops a
-// result that it has used: that proves nothing later. Of two PVs at one path,
-// the check belongs to the one that has the volume. A result is kept while the
-// step that rests on it is tried again, or each try would read the disk.
+// spendCheck ends a check that the decision does not wait for, and drops a result that
+// it has used, since an old result proves nothing. Of two PVs at one path, the check
+// belongs to the one that has the volume. A result is kept while the step that rests
+// on it is tried again, or each try would read the disk.
 func (s *step) spendCheck(d decide.Decision, again bool) {
 	o := &s.seen
 	bystander := len(s.PVs.At(s.path)) > 1 && (o.Volume.Sight != decide.Here || o.Class == nil || decide.Outranked(*o))
-	// Once the ledger has a full read, it must not close a later gap.
+	// The result of a full read is dropped once the ledger has it, or it could be taken to
+	// close a later gap in the proof.
 	stillNeeded := again && o.Content.Done && (o.Content.Depth == cleaner.Sample || d.Store && !s.stored)
 	if !d.Checking && !bystander && !stillNeeded {
 		s.Schedule.EndCheck(s.path)

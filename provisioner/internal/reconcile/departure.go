@@ -59,7 +59,7 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 				BytesWiped: wipe.BytesWiped, BytesVerified: wipe.BytesVerified, Files: wipe.Files, Began: wipe.Began, Finished: wipe.Finished,
 			}
 			tenant = cmp.Or(claimNamed(wipe.Claim, wipe.ClaimUID), tenant)
-			// Such a wipe makes a volume fit for the next claim only by the admin's choice. The data is still there.
+			// The method Signatures leaves the data on the disk, so the outcome is Unwiped.
 			if r.Outcome = diskrecord.Wiped; wipe.Level == cleaner.LevelSignatures {
 				r.Outcome = diskrecord.Unwiped
 			}

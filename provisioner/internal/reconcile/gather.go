@@ -29,7 +29,8 @@ type gathering struct {
 	decide.Raw
 }
 
-// gather counts the step's own disk as fit, which its decision sees to.
+// gather finds the disks that would make a layout with the step's own. It assumes that
+// this one is fit, since the decision table checks that.
 func (s *step) gather() gathering {
 	class := s.place.Class
 	g := gathering{paths: []Path{s.path}, Raw: decide.Raw{Wanted: true}}

@@ -61,7 +61,7 @@ func (v *View) placeLayouts() {
 	for path, place := range v.Places {
 		switch {
 		case layout.NamesVolume(place.Name):
-			// Unless its layout is known, in which case it gets its class below.
+			// A prepared volume gets a class only if its layout is known, in the loop below.
 			place.Class, place.Refusal = nil, nil
 		case place.Usable() && v.LayoutOn(place.Volume.Identity) != nil:
 			place.Class, place.Refusal = nil, nil

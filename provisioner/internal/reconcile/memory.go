@@ -17,11 +17,11 @@ import (
 type notes struct {
 	// absentSince is the start of an unbroken absence of its hardware.
 	absentSince time.Time
-	// standing has been as it is since standingSince.
+	// standingSince is when standing last changed.
 	standing      standing
 	standingSince time.Time
 	sampled       bool
-	// changed is when its top directory had last changed, as far as sampled knows.
+	// changed is the ctime of its top directory that sampled applies to.
 	changed time.Time
 	// exposed is the other volume that its path led to while it was Released.
 	exposed discovery.Identity

@@ -79,7 +79,8 @@ func (s *step) unseenPV() string {
 // Kubelet goes by the path, so the tenant may have written there.
 func (s *step) noteExposure() error {
 	pv, id := s.seen.PV, s.place.Volume.Identity
-	// No pod starts on a Released PV, so a later proof of the volume may stand.
+	// No pod starts on a Released PV, so its exposure is recorded only once. A later proof
+	// that the volume is clean then stays valid.
 	released := pvmeta.BindingOf(pv) == pvmeta.Released
 	if released && s.notes.get(pv.UID).exposed.Matches(id) {
 		return nil

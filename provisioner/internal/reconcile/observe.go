@@ -57,7 +57,8 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 		s.identity = o.Volume.Identity
 		o.Content = r.Schedule.CheckOf(path, s.identity, o.Volume.Size)
 	}
-	// The wipe comes first: once it has ended, the ledger has its result.
+	// The wipe is looked at before the ledger, so that a wipe which is seen to have ended
+	// has its result in the record.
 	o.Wipe = r.Schedule.WipeOf(path, uid, intent, s.identity)
 	if !s.identity.IsZero() {
 		o.Record = r.Ledger.Lookup(s.identity)

@@ -63,7 +63,8 @@ func (r *Reconciler) takeStep(ctx context.Context, path Path, pv pvcache.Known) 
 	if err != nil {
 		return 0, err
 	}
-	// The PV is the only trace of an exposure, so it stays until that is noted.
+	// Only this PV shows that its tenant may have reached another volume, so no action is
+	// taken on it until the ledger has recorded that.
 	var noteErr error
 	if d.Exposes {
 		if noteErr = s.noteExposure(); noteErr != nil && d.Action != decide.Keep {
@@ -102,8 +103,9 @@ func (s *step) settleJob(ctx context.Context) error {
 	return err
 }
 
-// needsLiveRead holds for whatever a conditional write to the PV does not cover
-// by itself: actions, what the ledger concludes, and the state of a claim, Job or pause.
+// needsLiveRead reports whether the decision must be made again on a live read. A
+// conditional write protects only changes to the PV itself. It does not protect
+// actions, changes to the ledger, or decisions that rest on a claim, Job or pause.
 func (s *step) needsLiveRead(d decide.Decision) bool {
 	o := s.seen
 	if d.Action != decide.Keep && d.Action != decide.Recheck || o.CleanupJob != "" {
@@ -115,7 +117,8 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	if s.claimUnconfirmed() {
 		return true
 	}
-	// These say how far the PV is known to be unclaimed, which an old version shows truly.
+	// These two fields only say up to when the PV is known to have been unclaimed. A
+	// cached version is good enough for that, so they need no live read.
 	concluded := d.Record
 	concluded.PV.AvailableSince, concluded.PV.Version = o.Record.PV.AvailableSince, o.Record.PV.Version
 	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || pvmeta.BindingOf(o.PV) == pvmeta.Released) && s.marked(d) != nil

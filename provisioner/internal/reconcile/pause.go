@@ -17,8 +17,9 @@ type Pauses interface {
 	Read(ctx context.Context, class string, fresh bool) decide.Pause
 }
 
-// confirmUnpaused lets no step that a pause would stop rest on a watch: the
-// pause and the release come by different ones, in either order.
+// confirmUnpaused reads the pause from the API server before any step that a pause
+// would stop. The watches are not enough, because the pause and the release come by
+// different ones, in either order.
 func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.Decision, error) {
 	if !s.live() || !d.Pausable {
 		return d, nil

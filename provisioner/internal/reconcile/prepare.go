@@ -84,7 +84,8 @@ func (r *Reconciler) pvsOn(l layout.Layout) (some, rival string) {
 				note(record.PV.Name, Path(record.PV.Path))
 			}
 		}
-		// Kubelet goes by the path, and upstream's PV has nothing else.
+		// PVs are also matched by path, since kubelet mounts by path and upstream's PVs have
+		// no identity.
 		for _, path := range r.View().index.Overlapping(member) {
 			for _, pv := range r.PVs.At(path) {
 				note(pv.PV.Name, path)
@@ -215,7 +216,8 @@ func (k keeper) Freed(member discovery.Identity, found layout.Condition, blanked
 	if err != nil {
 		return err
 	}
-	// Its volumes are no more, and a retired one must not keep the disk from its next stripe.
+	// The layout's volumes no longer exist, so a retired one must not keep the disk from
+	// its next stripe.
 	for _, volume := range k.recordsOf(k.layout.Layout) {
 		if volume.Retired != nil {
 			volume.Retired = nil

@@ -24,7 +24,8 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 	case pv.DeletionTimestamp == nil:
 		return s.delete(ctx, d)
 	case slices.Contains(pv.Finalizers, pvmeta.ProtectFinalizer):
-		// It normally goes within milliseconds, and a write of ours would only get in its way.
+		// Kubernetes' finalizer normally goes within milliseconds, and a write of ours would
+		// only get in its way.
 		if s.seen.Now.Sub(pv.DeletionTimestamp.Time) < decide.RemovalPatience && d.Marks.Taints.Shown() == pvmeta.TaintsOf(pv).Shown() {
 			return nil
 		}

@@ -23,13 +23,13 @@ import (
 // the step that needed it keeps failing.
 const searchLife = 30 * time.Minute
 
-// others is what is known of the PVs that the watch cannot see. No selector
-// finds them by node, so a search pages through every unlabelled PV of the
-// cluster. It is made only when a path asks, and one serves all that have.
+// others is what is known of the PVs that the watch cannot see. No selector finds them
+// by node, so a search pages through every unlabelled PV of the cluster. It is made
+// only when a path asks, and one search serves all the paths that have asked.
 type others struct {
 	mu sync.Mutex
-	// asked holds the number of the search that each path waits for, and served
-	// when one that it asked for ended.
+	// asked holds the number of the search that each path waits for. served holds the time
+	// at which a path's search ended.
 	asked    map[Path]int
 	served   map[Path]time.Time
 	begun    int
@@ -60,7 +60,8 @@ func (o *others) serves(path Path, now time.Time) bool {
 	return served && now.Sub(at) < searchLife
 }
 
-// spareSearch lets a PV follow one that the agent has just wiped and removed.
+// spareSearch lets a path get its next PV without a search, if the agent has just
+// wiped and removed its last one.
 func (r *Reconciler) spareSearch(path Path, warrant decide.Warrant) {
 	if warrant.Ground() == decide.WipeVerified {
 		r.others.mu.Lock()
@@ -69,7 +70,7 @@ func (r *Reconciler) spareSearch(path Path, warrant decide.Warrant) {
 	}
 }
 
-// askForSearch starts one, unless one runs or the last was too recent.
+// askForSearch starts a search, unless one is running or the last was too recent.
 func (r *Reconciler) askForSearch(path Path) {
 	o := &r.others
 	o.mu.Lock()

@@ -44,7 +44,8 @@ func (s *step) wipe(d decide.Decision) {
 	if r.Schedule.ConfirmWipe(path, order) {
 		return
 	}
-	// One that has ended since it was observed may have its result in the ledger.
+	// If a wipe was running when the pass began, it has ended since and its result may be
+	// in the ledger. The next pass decides whether another is needed.
 	if !s.seen.Wipe.Running {
 		job := &wipeJob{
 			pv: pv, intent: order.Intent, record: d.Record.ID, volume: s.place.Volume, disks: s.view.describeDisks(s.place.Volume),
@@ -82,7 +83,8 @@ func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Pla
 	return err
 }
 
-// fallingShort adds what the cleaner cannot know to what it found.
+// fallingShort adds to the cleaner's evidence a place where data may remain that the
+// cleaner cannot know of.
 type fallingShort struct {
 	usage.Evidence
 	remains string
