@@ -216,7 +216,7 @@ func awaitRebuild(s *situation) Decision {
 }
 
 func (s *situation) contradiction() string {
-	return "it was prepared as " + s.Prepared.Standing.Shape.String() + ", but its class now says " + s.Prepared.Wants.String()
+	return "it was prepared as " + s.Prepared.Standing.String() + ", but its class now says " + s.Prepared.Wants.String()
 }
 
 // watchLayout makes the leading volume poll a layout that is broken, unfinished or

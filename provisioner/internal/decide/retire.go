@@ -91,7 +91,7 @@ func (s *situation) departure(ground Ground, retire bool) Departure {
 	// The ledger's word stands, though the fault has passed or the wipe's order has lapsed since.
 	case retire || s.retired() && s.Record.Retired.PVUID == s.PV.UID:
 		d.Reason = diskrecord.Retired
-	case ground != AbsenceConfirmed && !s.absent() && !(wiped && s.keyless()):
+	case ground != AbsenceConfirmed && !s.absent() && (!wiped || !s.keyless()):
 		return Departure{}
 	}
 	switch {
