@@ -184,3 +184,12 @@ func TestPauseWorksWithNoWatchOnClasses(t *testing.T) {
 	n.Cluster.Kubectl(t, "annotate", "storageclass", n.Name, "diskwarden.io/pause-")
 	pv.WaitRecycled()
 }
+
+func TestPlanListsAWipeBeforeItsStorageClassExists(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.With("existingData: Wipe"))
+	n.Disk("dirty").Fill()
+	n.Cluster.Kubectl(t, "delete", "storageclass", n.Name)
+	wantPlan(t, n, map[string]string{"dirty": "[Publish Taint Wipe]"})
+	want(t, "the plan names what is missing", strings.Contains(plan(t, n), "Once the StorageClass"), true)
+}

@@ -61,7 +61,7 @@ func awaitPause(s *situation) Decision {
 	if s.released() && !s.Record.Usage.Is(usage.PartlyWiped) {
 		rescue = " " + s.rescueAdvice()
 	}
-	d = d.saying("", "It is neither wiped nor removed for now, and approvals wait, as %s. It goes on once that has ended.%s", s.Pause.Why, rescue)
+	d = d.saying("", "It is neither wiped nor removed for now, and approvals wait, as %s. The agent carries on when the pause ends.%s", s.Pause.Why, rescue)
 	d.Marks.Paused, d.Event = s.Pause.Why, Event{Reason: WipePaused, Message: d.Marks.Status}
 	d.within(s.delayLeft())
 	return d

@@ -45,7 +45,7 @@ func (s *situation) noteLookalike() {
 
 func leaveToLookalike(s *situation) Decision {
 	known := s.Neighbours.Lookalike
-	d := idle(s).saying("", "Not offered: it may be the volume of the PV %s under new identifiers; if it is, make that PV's path lead to it and annotate the PV %s, or else %s.",
+	d := idle(s).saying("", "Not offered: it may be the volume of the PV %s under new identifiers; if it is, make that PV's path lead to it and annotate that PV %s; if it is not, annotate it %s.",
 		known.PV, pvmeta.ApproveRelink, pvmeta.ApproveRemoval)
 	if known.PV == "" {
 		d = d.saying("", "Not offered: it may be the retired volume %s under new identifiers; pull it, or take it back by annotating the Node %s=%[1]s.", known.Retired, pvmeta.AnnUnretire)

@@ -84,7 +84,7 @@ func (s *situation) describeBound(d Decision) Decision {
 		d = d.saying(pvmeta.NeedsPath, "Bound, but unreachable (%s); restore %s.", s.Volume.Problem, s.path())
 		return warn(EventReason(pvmeta.Unreachable))
 	case s.failed():
-		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If the claim is only deleted, %s.", s.evidence(), move, s.afterRelease())
+		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If you just delete the claim instead, %s.", s.evidence(), move, s.afterRelease())
 		return warn(EventReason(pvmeta.DiskFailed))
 	case s.here() && s.Verdict.State == health.Degraded:
 		d = d.saying("", "Bound%s; plan to replace the disk.", s.caveats())
@@ -198,7 +198,7 @@ func (s *situation) describeLoss(d Decision) Decision {
 	case s.Volume.Presence == discovery.Present:
 		return d.saying(pvmeta.NeedsPath, "Its disk is on the node, but not at its path (%s); make %s lead to %s again.", problem, s.path(), s.Record.Identity)
 	default:
-		return d.saying(pvmeta.NeedsPath, "Its volume cannot be reached (%s); mend that, and it carries on.", problem)
+		return d.saying(pvmeta.NeedsPath, "Its volume cannot be reached (%s); the agent carries on once that is mended.", problem)
 	}
 }
 

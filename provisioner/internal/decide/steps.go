@@ -111,7 +111,7 @@ func inspect(s *situation) Decision {
 		return d.saying(pvmeta.NeedsWipeApproval, "Not proven clean, as its contents cannot be checked (%s); the check is repeated, or %s.", s.Content.Error, s.command(pvmeta.ApproveWipe))
 	}
 	if d.Depth == cleaner.Whole {
-		return d.saying("", "Its contents are being checked in full, as there is a gap in the proof that it is clean; it is offered if they are.")
+		return d.saying("", "Its contents are being checked in full, as someone may have written to it unseen; it is offered if they are clean.")
 	}
 	return d.saying("", "Its contents are being checked; it is offered if they are clean.")
 }
@@ -323,7 +323,7 @@ func retain(s *situation) Decision {
 
 func awaitApproval(s *situation) Decision {
 	d := s.hold().saying(pvmeta.NeedsWipeApproval,
-		"Not wiped: it was released before diskwarden knew its disk, which may have another use by now; to erase it, %s.", s.command(pvmeta.ApproveWipe))
+		"Not wiped: it was released before diskwarden first saw its disk, and the disk may hold other data by now; to erase it, %s.", s.command(pvmeta.ApproveWipe))
 	if s.disputed() {
 		d = s.describeDisputedRelease(d)
 	} else if ref := s.PV.Spec.ClaimRef; s.Claim == ClaimAsks {

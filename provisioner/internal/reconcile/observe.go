@@ -31,6 +31,8 @@ type step struct {
 	stored bool
 	// foreseeing is set for a plan, in which the short waits count as over.
 	foreseeing bool
+	// classMissing says that a plan has had to assume its StorageClass.
+	classMissing bool
 }
 
 func (s *step) live() bool { return !s.readAt.IsZero() }

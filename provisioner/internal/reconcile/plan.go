@@ -9,6 +9,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/diskwarden/diskwarden/cleaner"
@@ -109,6 +111,9 @@ func (s *step) forecast(ctx context.Context) Forecast {
 	if f.Health, f.Row, f.Why = d.Marks.Health, d.Row, cmp.Or(d.Marks.Status, s.whyNoPV()); o.PV != nil {
 		s.foreseePV(ctx, &f, d)
 	}
+	if s.classMissing {
+		f.Why = "Once the StorageClass " + f.Class + " has been created: " + f.Why
+	}
 	return f
 }
 
@@ -151,8 +156,11 @@ func (s *step) decideOnSample(ctx context.Context) decide.Decision {
 func (s *step) pretendToPublish(ctx context.Context, d decide.Decision) error {
 	o := &s.seen
 	class, err := s.Cluster.GetClass(ctx, o.Class.Name)
-	if err != nil {
-		return fmt.Errorf("cannot read the StorageClass %s; create it if it does not exist: %w", o.Class.Name, err)
+	if apierrors.IsNotFound(err) {
+		// An observer's chart makes none, but an agent's may, and its wipes must not go unlisted.
+		class, s.classMissing = &storagev1.StorageClass{}, true
+	} else if err != nil {
+		return fmt.Errorf("cannot read the StorageClass %s: %w", o.Class.Name, err)
 	}
 	pv, err := s.newPV(class, d)
 	if err != nil {
