@@ -134,7 +134,7 @@ func TestDemoWithoutRootSaysWhatItLeftOut(t *testing.T) {
 	const crd = "deploy/chart/files/diskrecords.yaml"
 	proc.Run(t, "install", "-D", filepath.Join(tools.Checkout(t), crd), filepath.Join(dir, crd))
 	plugin := tools.Build(t, "./cmd/kubectl-diskwarden", filepath.Join(dir, "kubectl-diskwarden"))
-	env := []string{"PATH=" + dir, "LAB_AGENT=" + filepath.Join(dir, "agent"), "LAB_PLUGIN=" + plugin}
+	env := []string{"PATH=" + dir, "K8S_BIN=" + dir, "LAB_AGENT=" + filepath.Join(dir, "agent"), "LAB_PLUGIN=" + plugin}
 	proc.Run(t, "install", lab.AgentBinary(t), filepath.Join(dir, "agent"))
 	for _, tool := range []tools.Tool{tools.Etcd, tools.APIServer, tools.ControllerManager, tools.Scheduler, tools.Kubectl} {
 		proc.Run(t, "install", tools.Path(t, tool), filepath.Join(dir, string(tool)))

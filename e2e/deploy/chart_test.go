@@ -69,7 +69,7 @@ func TestPlainManifestsAreCurrentAndApply(t *testing.T) {
 func TestExamplesAreAcceptedByTheAPIServerAndTheAgent(t *testing.T) {
 	t.Parallel()
 	examples, _ := filepath.Glob(inCheckout(t, "deploy/examples/*.yaml"))
-	want(t, "examples", len(examples), 5)
+	want(t, "examples", len(examples), 6)
 	for _, example := range append(examples, inCheckout(t, "deploy/chart/values.yaml")) {
 		rendered := render(t, read(t, example), "--set=fullnameOverride=example")
 		apply := lab.Cluster(t).Command(t, tools.Kubectl, "apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", "-")

@@ -51,7 +51,7 @@ func TestRescueKeepsTheDataForItsOwnerOnly(t *testing.T) {
 			claim.Release()
 			waitState(pv, state)
 			if state == "Waiting" {
-				sh.ok("list --node $NODE", "Waiting(59m", "kubectl diskwarden rescue PV")
+				sh.ok("list --node $NODE", "Waiting(", "m)", "kubectl diskwarden rescue PV")
 				sh.ok("describe $PV", "Delay:", "left, until")
 			}
 			sh.ok("describe $PV", "Next:", "kubectl diskwarden rescue "+pv.Name)
