@@ -124,7 +124,7 @@ func TestAdoption(t *testing.T) {
 		n.Start()
 		pv.WaitRecycled()
 		wantClean(t, recent)
-		doubtful.WaitStatus("may have another use")
+		doubtful.WaitStatus("may hold other data by now")
 		keepsData(n, doubtful, old)
 		doubtful.Approve(lab.Wipe)
 		doubtful.WaitRecycled()
