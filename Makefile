@@ -59,10 +59,10 @@ test-e2e: ## Run the agent against a real control plane and loop devices
 test-vm: ## Run the agent in a QEMU guest with emulated NVMe, SATA and SCSI disks
 	go test -count=1 -timeout 35m -tags vm $(TESTFLAGS) ./e2e/vm/...
 
-soak: ## Run a million model steps, the real agent under faults for 10 minutes, and two long guest tests
+soak: ## Run a million model steps, the real agent under faults for 10 minutes, and every guest test
 	MODEL_STEPS=1000000 go test -count=1 -timeout 30m -v -run Promises ./provisioner/internal/reconcile
 	SOAK=10m go test -count=1 -timeout 30m -v ./e2e/soak
-	go test -count=1 -timeout 30m -tags vm -run 'TestHarness|TestPodOn' ./e2e/vm
+	$(MAKE) test-vm
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	go test -list '^Fuzz' $(UNIT_PACKAGES) | awk '/^Fuzz/ { names[++n] = $$1 } /^ok/ { while (n) print $$2, names[n--] }' | \
