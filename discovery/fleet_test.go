@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -240,4 +241,16 @@ func TestOddMountHidesNoOther(t *testing.T) {
 	inv := n.look()
 	want(t, "the mount after them", inv.MountHolding("/k/pods/x").ID, 5)
 	want(t, "pods are seen", inv.SeesPods(), true)
+}
+
+// A name of udev's gives the UUID in the kernel's form, or none.
+func FuzzArrayUUID(f *testing.F) {
+	f.Add("00000001:11112222:33334444:55556666", "1.2")
+	f.Add("00000001:11112222:33334444:55556666", "0.90")
+	form := regexp.MustCompile(`^([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})?$`)
+	f.Fuzz(func(t *testing.T, words, metadata string) {
+		if uuid := arrayUUID(words, metadata); !form.MatchString(uuid) {
+			t.Errorf("%q is read as %q", words, uuid)
+		}
+	})
 }

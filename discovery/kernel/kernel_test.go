@@ -5,6 +5,7 @@ package kernel
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,4 +80,35 @@ func TestEndOfASCSICommand(t *testing.T) {
 	if _, sense, err := (&sgHeader{status: 2, senseWritten: 200}).reply(data, room); err != nil || len(sense) != len(room) {
 		t.Errorf("a check condition gave %v, %v", sense, err)
 	}
+}
+
+// A command passes for a success only with the status GOOD from a sound adapter.
+func FuzzSCSIReply(f *testing.F) {
+	f.Add(uint8(0), uint8(0), uint16(0), uint16(0), int32(3), []byte{1, 2, 3, 4})
+	f.Add(uint8(2), uint8(200), uint16(0), uint16(8), int32(-5), []byte{})
+	f.Fuzz(func(t *testing.T, status, senseWritten uint8, host, driver uint16, residue int32, buffer []byte) {
+		h := sgHeader{status: status, senseWritten: senseWritten, hostStatus: host, driverStatus: driver, residue: residue}
+		data, sense, err := h.reply(buffer, make([]byte, 64))
+		if succeeded := err == nil && len(sense) == 0; succeeded && (host != 0 || status&0x7e != 0) || len(data) > len(buffer) {
+			t.Errorf("%+v gives %d of %d bytes, the sense %v and the error %v", h, len(data), len(buffer), sense, err)
+		}
+	})
+}
+
+func FuzzKernelFile(f *testing.F) {
+	f.Add("pos:\t0\nmnt_id:\t25\n")
+	f.Add("0x1f\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		proc := t.TempDir()
+		dir := proc + "/self/fdinfo"
+		if err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(dir+"/3", []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if id, err := mountIDFromProc(proc, 3); err == nil && !strings.Contains(text, "mnt_id:") {
+			t.Errorf("%q is read as the mount ID %d", text, id)
+		}
+		if n := Number(dir, "3"); n != 0 && !strings.ContainsAny(text, "0123456789") {
+			t.Errorf("%q is read as the number %d", text, n)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package medium
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -59,4 +60,18 @@ func TestScrubZeroesEverythingInSmallPiecesToo(t *testing.T) {
 	if data, _ := os.ReadFile(file.Name()); !bytes.Equal(data, make([]byte, size)) {
 		t.Errorf("of %d bytes, byte %d is not zero", len(data), bytes.IndexByte(data, 1))
 	}
+}
+
+// Whatever the limit's file holds, a request has a size that every device takes.
+func FuzzMemoryLimit(f *testing.F) {
+	f.Add("max\n")
+	f.Add("7")
+	f.Fuzz(func(t *testing.T, limit string) {
+		root := t.TempDir()
+		testdisk.Must(t, errors.Join(os.Mkdir(root+"/7", 0o700), os.Symlink("7", root+"/self"),
+			os.WriteFile(root+"/7/cgroup", []byte("0::/\n"), 0o600), os.WriteFile(root+"/memory.max", []byte(limit), 0o600)))
+		if piece := pieceSize(budgetUnder(root, root), 1); piece < leastPiece || Chunk%piece != 0 {
+			t.Errorf("the limit %q gives requests of %d bytes", limit, piece)
+		}
+	})
 }

@@ -144,3 +144,20 @@ func TestCancelledEraseIsNotSent(t *testing.T) {
 	}
 	check(t, drive, err, "", "canceled")
 }
+
+// Whatever the firmware answers, a command that reaches another namespace is refused.
+func FuzzIdentify(f *testing.F) {
+	f.Add(uint16(0xa), uint8(3), uint8(0), uint32(2), uint32(1), uint32(0), "\x00\x00\x01")
+	f.Add(uint16(2), uint8(1), uint8(2), uint32(1), uint32(1), uint32(2), "\xff\xff\x02")
+	f.Fuzz(func(t *testing.T, oacs uint16, fna, cmic uint8, sanicap, first, second uint32, log string) {
+		list := []uint32{first, second}
+		d := &scripted{controller: controller{Oacs: oacs, Fna: fna, Cmic: cmic, Sanicap: sanicap}, active: list, allocated: list, logs: []string{log}}
+		alone := first == 1 && second <= 1
+		if _, err := Format(d); err == nil && fna&3 != 0 && !alone {
+			t.Errorf("a Format with FNA %#x is allowed beside the namespaces %v", fna, list)
+		}
+		if _, err := Sanitize(t.Context(), d, 0); err == nil && !alone {
+			t.Errorf("a Sanitize is allowed beside the namespaces %v", list)
+		}
+	})
+}

@@ -193,19 +193,29 @@ func known(t *testing.T, state usage.State) usage.Usage {
 func FuzzDecode(f *testing.F) {
 	f.Add(encode(Record{ID: "id", Identity: partition, Usage: usage.New(), Retired: &pvmeta.Retired{}, Wipe: Wipe{Attempts: 1}}))
 	f.Add([]byte(`{"format": 3}`))
+	f.Add(encode(diskRecord{Disk: diskID}))
+	f.Add(encode(WipeRecord{Identity: partition}))
+	f.Add(encode(outgoing{}))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		record, err := decode[Record](text)
-		if err != nil {
-			if !errors.Is(err, errDamaged) && !errors.Is(err, ErrNewerFormat) {
-				t.Errorf("an error of no known kind: %v", err)
-			}
-			return
-		}
-		again, err := decode[Record](encode(record))
-		if must(t, err); string(encode(again)) != string(encode(record)) {
-			t.Errorf("%s became %s", encode(record), encode(again))
-		}
+		refusedOrKept[Record](t, text)
+		refusedOrKept[diskRecord](t, text)
+		refusedOrKept[WipeRecord](t, text)
+		refusedOrKept[outgoing](t, text)
 	})
+}
+
+func refusedOrKept[D document](t *testing.T, text []byte) {
+	record, err := decode[D](text)
+	if err != nil {
+		if !errors.Is(err, errDamaged) && !errors.Is(err, ErrNewerFormat) {
+			t.Errorf("an error of no known kind: %v", err)
+		}
+		return
+	}
+	again, err := decode[D](encode(record))
+	if must(t, err); string(encode(again)) != string(encode(record)) {
+		t.Errorf("%s became %s", encode(record), encode(again))
+	}
 }
 
 func TestOnlyADisputedRecordKeepsAnOlderReleaseFromStarting(t *testing.T) {
