@@ -54,6 +54,10 @@ func init() {
 		when("within its delay and deleted", delaying, released, seen, deleted).then(inDelay, Keep),
 		when("within its delay and paused", delaying, released, seen, paused).then("paused", Keep).saying("rescue"),
 		when("within its delay and approved", delaying, released, seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("approved before a tenancy that the agent missed, with a delay", delaying, with(pvmeta.ApproveWipe), released).then("approval cannot apply", Keep),
+		when("the same with no ledger", delaying, seen, with(pvmeta.ApproveWipe), released, unrecorded).then("approval cannot apply", Keep),
+		when("approved before a tenancy whose claim is back", with(pvmeta.ApproveWipe), released, func(o *Observation) { o.Claim = ClaimAsks }).then("approval cannot apply", Keep),
+		when("approved as soon as it is released, with a delay", delaying, bound, seen, released, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
 		when("with a delay, and to be retired on release", delaying, released, retireMark).then(inDelay, Keep),
 		when("with a delay, and moved off by replace", delaying, released, retireMark, annotated(pvmeta.AnnMoving, `{"claimUID":"claim-uid"}`)).
 			then("released, policy Delete", Intend),

@@ -221,17 +221,17 @@ func (s *situation) currentDispute() pvmeta.Dispute {
 }
 
 // outdatedApprovals says that the volume may have gained data since the PV's approvals
-// were given. They stay valid after a release that orders a wipe anyway.
+// were given. They stay valid after a release that starts a wipe at once anyway.
 func (s *situation) outdatedApprovals() bool {
 	switch {
 	case !s.keepsRecord():
 		return false
 	case s.contradicted:
 		return true
-	case s.released() && !s.retained() && !s.disputed():
+	case s.released() && !s.retained() && !s.releasedInDoubt() && !s.owedDelay():
 		return false
 	default:
-		return s.retained() && pvmeta.StateOf(s.PV).Unclaimed() || s.recorded() && s.stored.PV.UID == s.PV.UID && s.hasLineage() && s.lineage.Generation != s.Record.Generation
+		return s.released() && pvmeta.StateOf(s.PV).Unclaimed() || s.recorded() && s.stored.PV.UID == s.PV.UID && s.hasLineage() && s.lineage.Generation != s.Record.Generation
 	}
 }
 
