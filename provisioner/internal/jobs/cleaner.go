@@ -55,7 +55,14 @@ func (c jobCleaner) Run(ctx context.Context, path string) error {
 }
 
 func (c jobCleaner) await(ctx context.Context, path string) error {
-	job, err := c.client.Create(ctx, c.manifest(path), metav1.CreateOptions{})
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	// The answer is awaited even if the wipe is stopped. Otherwise the Job could be
+	// stored after takeAway has found none, and would then run unwatched.
+	creating, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWait)
+	defer cancel()
+	job, err := c.client.Create(creating, c.manifest(path), metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("cannot create the Job %s: %w", prefix+c.pv.Name, err)
 	}
