@@ -12,8 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -227,5 +230,44 @@ func TestOnlyADisputedRecordKeepsAnOlderReleaseFromStarting(t *testing.T) {
 	text := encode(record)
 	if read, err := decode[Record](text); err != nil || !read.Equal(record) || !bytes.Contains(text, []byte(`"format": 2`)) {
 		t.Errorf("a disputed record is written as %s, and read as %+v, %v", text, read, err)
+	}
+}
+
+func TestRepairBringsBackNoDiskRecordThatWasTakenBack(t *testing.T) {
+	meanwhile := func(string) {}
+	l := open(t, t.TempDir(), func(path string, text []byte) error {
+		meanwhile(path)
+		return WriteDurably(path, text)
+	})
+	var first, second diskrecord.Spec
+	first.Volume.UID, second.Volume.UID = "a", "b"
+	must(t, errors.Join(l.Post(first), l.Post(second), os.RemoveAll(filepath.Join(l.dir, outboxDir))))
+	meanwhile = func(path string) {
+		for _, uid := range []types.UID{"a", "b"} {
+			if !strings.Contains(path, string(outboxID(uid))) {
+				must(t, l.Unpost(uid))
+			}
+		}
+		meanwhile = func(string) {}
+	}
+	must(t, l.Repair())
+	if kept := reopen(t, l).Outbox(); len(kept) != 1 {
+		t.Errorf("after a restart the outbox has %d records, want the one that was not taken back", len(kept))
+	}
+}
+
+func TestACopyChangesNothingInTheDirectory(t *testing.T) {
+	l := open(t, t.TempDir(), WriteDurably)
+	put(t, l, wholeDisk, usage.Used)
+	damaged := filepath.Join(l.dir, volumesDir, "x.json")
+	must(t, os.WriteFile(damaged, []byte("{"), 0o600))
+	copied, err := Copy(l.dir, quiet)
+	must(t, err)
+	put(t, copied, wholeDisk, usage.Clean)
+	must(t, copied.SaveHistory(diskID, health.History{KernelErrors: 3}))
+	must(t, os.Remove(damaged)) // it was not set aside
+	l = reopen(t, l)
+	if _, saved := l.History(diskID); saved || !l.Lookup(wholeDisk).Usage.Is(usage.Used) {
+		t.Errorf("the directory has the record %+v, and a history: %t", l.Lookup(wholeDisk), saved)
 	}
 }

@@ -44,7 +44,7 @@ func (l *Ledger) Repair() error {
 		return l.noteWrite(volumesDir, err)
 	}
 	l.mu.Lock()
-	volumes, disks := slices.Collect(maps.Keys(l.records)), slices.Collect(maps.Keys(l.disks))
+	volumes, disks, outbox := slices.Collect(maps.Keys(l.records)), slices.Collect(maps.Keys(l.disks)), slices.Collect(maps.Keys(l.outbox))
 	l.mu.Unlock()
 	var errs []error
 	for _, id := range volumes {
@@ -53,19 +53,26 @@ func (l *Ledger) Repair() error {
 	for _, id := range disks {
 		errs = append(errs, l.restore(disksDir, id, func() []byte { return encode(l.disks[id]) }))
 	}
-	for _, record := range l.Outbox() {
-		errs = append(errs, l.restore(outboxDir, outboxID(record.Volume.UID), func() []byte { return encode(outgoing(record)) }))
+	for _, id := range outbox {
+		errs = append(errs, l.restore(outboxDir, id, func() []byte {
+			if current, kept := l.outbox[id]; kept {
+				return encode(current)
+			}
+			return nil
+		}))
 	}
 	return errors.Join(errs...)
 }
 
+// restore writes a file that differs from current, which gives nil for one that has
+// been dropped meanwhile.
 func (l *Ledger) restore(sub string, id ID, current func() []byte) error {
 	defer l.lockFile(id)()
 	l.mu.Lock()
 	text := current()
 	l.mu.Unlock()
 	path := filepath.Join(l.dir, sub, string(id)+".json")
-	if found, err := os.ReadFile(path); err == nil && bytes.Equal(found, text) {
+	if found, err := os.ReadFile(path); text == nil || err == nil && bytes.Equal(found, text) {
 		return nil
 	}
 	l.log.Info("writing a ledger file again, as it differs from what the agent knows", "file", path)
