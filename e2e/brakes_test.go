@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -152,5 +153,22 @@ func TestDelayOutlastsARestartAndADeletionUntilItIsApproved(t *testing.T) {
 	next.WaitStatus("rescue")
 	n.Configure("storageClassMap", strings.Replace(n.ConfigEntry(), "1h", "3s", 1))
 	next.WaitRecycled()
+	wantClean(t, d)
+}
+
+func TestPauseOfARenamedClassHoldsThePVsOfItsOldName(t *testing.T) {
+	n := newNode(t)
+	d, renamed := n.Disk("a"), n.Name+"-renamed"
+	pv, claim := tenant(n, d)
+	n.Stop()
+	n.Configure("storageClassMap", strings.Replace(n.ConfigEntry(), n.Name, renamed, 1))
+	n.Cluster.Apply(t, fmt.Sprintf(`{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner",
+		"metadata": {"name": %q, "annotations": {%q: "incident 7"}}}`, renamed, pauseKey))
+	claim.Release()
+	n.Start()
+	n.Until("the PV waits or is wiped", func() bool { return !intact(d) || strings.Contains(pv.Status(), "incident 7") })
+	wantEqual(t, "the data is kept", intact(d), true)
+	n.Cluster.Kubectl(t, "annotate", "storageclass", renamed, pauseKey+"-")
+	pv.WaitGone()
 	wantClean(t, d)
 }

@@ -52,9 +52,7 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	} else if s.place.Refusal == nil {
 		o.Class = s.place.Class
 	}
-	if class := s.className(); class != "" {
-		o.Pause = r.Pauses.Known(class)
-	}
+	o.Pause = s.pauseBy(r.Pauses.Known)
 	if o.Volume = s.sight(pv); o.Volume.Sight == decide.Here {
 		s.identity = o.Volume.Identity
 		o.Content = r.Schedule.CheckOf(path, s.identity, o.Volume.Size)
@@ -68,7 +66,7 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	return s
 }
 
-// className is that of the StorageClass whose pause applies.
+// className is that of the PV's StorageClass or, with no PV, of the entry's class.
 func (s *step) className() string {
 	switch {
 	case s.seen.PV != nil:

@@ -17,6 +17,20 @@ type Pauses interface {
 	Read(ctx context.Context, class string, fresh bool) decide.Pause
 }
 
+// pauseBy asks about the PV's StorageClass, and about the class that manages the
+// volume. The two differ after a class was renamed, and a pause on either applies.
+func (s *step) pauseBy(ask func(class string) decide.Pause) decide.Pause {
+	pause := ask(s.className())
+	if managing := s.seen.Class; !pause.Set() && managing != nil && managing.Name != s.className() {
+		return ask(managing.Name)
+	}
+	return pause
+}
+
+func (s *step) readPause(ctx context.Context, fresh bool) decide.Pause {
+	return s.pauseBy(func(class string) decide.Pause { return s.Pauses.Read(ctx, class, fresh) })
+}
+
 // confirmUnpaused reads the pause from the API server before any step that a pause
 // would stop. The watches are not enough, because the pause and the release come by
 // different ones, in either order.
@@ -24,7 +38,7 @@ func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.D
 	if !s.live() || !d.Pausable {
 		return d, nil
 	}
-	s.seen.Pause = s.Pauses.Read(ctx, s.className(), d.Action == decide.Intend)
+	s.seen.Pause = s.readPause(ctx, d.Action == decide.Intend)
 	if !s.seen.Pause.Set() {
 		return d, nil
 	}

@@ -189,7 +189,7 @@ func (s *step) foreseePV(ctx context.Context, f *Forecast, d decide.Decision) {
 	if !d.Pausable {
 		return
 	}
-	if s.seen.Pause = s.Pauses.Read(ctx, pv.Spec.StorageClassName, false); s.seen.Pause.Set() {
+	if s.seen.Pause = s.readPause(ctx, false); s.seen.Pause.Set() {
 		paused := decide.Decide(s.seen)
 		if f.Row, f.Why = paused.Row, paused.Marks.Status; f.Wipe != nil {
 			f.Wipe.WaitsFor = "the end of a pause"
