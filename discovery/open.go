@@ -71,7 +71,9 @@ func (h Host) Reopen(v Volume, access Access) (*Opened, error) {
 
 func (h Host) unchanged(fd int, v Volume) bool {
 	if v.Mount != nil {
-		return h.sightDirectory(fd, v.Path) == v.seen
+		now := h.sightDirectory(fd, v.Path)
+		now.changed = v.seen.changed // a wipe or a chmod does not make it another directory
+		return now == v.seen
 	}
 	d := v.Device
 	return d.attached().Verify(fd) == nil &&

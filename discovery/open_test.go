@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -259,4 +260,14 @@ func TestMappedFileIsFoundWhicheverWayItWasReached(t *testing.T) {
 			wantOpening(t, seen(t, neighbour), nil, Erase)
 		})
 	}
+}
+
+func TestDirectoryThatWasEmptiedIsReopenedWithoutAnInventory(t *testing.T) {
+	v := seen(t, testdisk.Mount(t, "tmpfs", t.TempDir(), "tmpfs", 0, ""))
+	v.seen.changed = v.seen.changed.Add(-time.Minute)
+	host := Local()
+	host.Sys = t.TempDir() // no inventory can be taken of it
+	opened, err := host.Reopen(v, Examine)
+	must(t, err)
+	must(t, opened.Close())
 }
