@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
@@ -103,6 +104,35 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 		before[entry].Approve(lab.Wipe)
 	}
 	recycled("bound", "deleted", "cordoned", "missing", "retained", "held", "in-use")
+}
+
+// stacked is a loop device on a disk, which is a layer that the agent does not know.
+type stacked struct{ *testdisk.Loop }
+
+func (s stacked) Path() string { return s.Name() }
+
+func TestUpgradeHoldsADeviceThatWasDiscardedThroughAStack(t *testing.T) {
+	n := newNode(t, lab.With("wipe: {method: Discard}"))
+	n.Binary = lab.ReleasedAgent(t)
+	below := disk.New(t, disk.Size(4*disk.MiB))
+	below.Fill()
+	loop, err := testdisk.NewLoop(below.Path(), 512)
+	scope.Must(t, err)
+	t.Cleanup(loop.Release)
+	n.Link("a", stacked{loop})
+	n.Start()
+	pv := n.WaitTainted("a", "HoldsData")
+	pv.Approve(lab.Wipe)
+	pv.WaitOffered()
+
+	n.Stop()
+	n.Binary = ""
+	n.Start()
+	pv.WaitStatus("an earlier release's wipe may have left the data")
+	wantEqual(t, "the taint", pv.Taint(), "HoldsData")
+	pv.Approve(lab.Wipe)
+	pv.WaitStatus("copies may remain")
+	pv.WaitOffered()
 }
 
 // hasCheckpoint reports whether the ledger holds the progress of any wipe.

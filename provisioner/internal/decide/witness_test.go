@@ -60,6 +60,15 @@ func replaced(o *Observation) {
 
 func unmarked(o *Observation) { o.PV.Labels, o.PV.Annotations = nil, map[string]string{} }
 
+// signedAs gives the PV the lineage of the PV with that UID, in the same generation.
+func signedAs(uid types.UID) fact {
+	return func(o *Observation) {
+		pvmeta.SetJSON(o.PV, pvmeta.AnnLineage, &pvmeta.Lineage{UID: uid, Generation: o.Record.Generation})
+	}
+}
+
+func pending(o *Observation) { o.PV.Status.Phase, o.Claim = corev1.VolumePending, ClaimGone }
+
 func phaseBegan(o *Observation) { o.PV.Status.LastPhaseTransitionTime = &metav1.Time{Time: o.Now} }
 
 func before129(o *Observation) {
@@ -92,6 +101,9 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("and approved", a, seen, etcdUndoes(handedToB), seen, claimDeleted, seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
 		when("etcd goes back to before a wipe began", a, seen, etcdUndoes(claimDeleted, wiping), func(o *Observation) { o.Wipe.Running = false }).
 			then("bound", Keep).saying("check its data"),
+		when("etcd goes back to a claim whose data was wiped under the same PV", a, func(o *Observation) { o.Record.Tenant.UID = "a-uid" }).
+			then("bound", Keep).saying("check its data"),
+		when("etcd goes back to before data was offered on purpose", retaining, etcdUndoes(a, seen, reopened, seen), phaseBegan).then("tainted", Keep, pvmeta.HoldsData),
 		when("etcd goes back within a tenancy", a, etcdUndoes(seen), claimDeleted).then(ordinary, Intend),
 		when("etcd brings back an approval", holdingData, with(pvmeta.ApproveReuse), etcdUndoes(seen, b, seen)).then("approval cannot apply", Keep, pvmeta.HoldsData),
 		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
@@ -100,6 +112,9 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 			then("tainted", Keep, pvmeta.HoldsData),
 		when("the ledger forgets a claim that is Bound", ledgerForgets(a, seen), seen, claimDeleted).then(ordinary, Intend),
 		when("the ledger forgets a claim that is released", ledgerForgets(a, seen), claimDeleted).then(doubt, Keep),
+		when("the ledger forgets a whole PV", ledgerForgets(replaced, signedAs("pv-uid-next"), a, seen), claimDeleted, phaseBegan).then(doubt, Keep).saying("ledger lacks"),
+		when("the ledger forgets a taint of the first release", showing(pvmeta.HoldsData), func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnLineage) }, checkedAs(true)).
+			then("tainted", Keep, pvmeta.HoldsData),
 		when("the ledger is lost", a, seen, claimDeleted, unrecorded).then(ordinary, Intend),
 
 		when("a copy", a, seen, claimDeleted, replaced).then(doubt, Keep).saying("is a copy"),
@@ -109,6 +124,11 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("a copy that anyone could bind", retaining, a, seen, reopened, replaced).then("tainted", Keep, pvmeta.HoldsData),
 		when("a copy that a claim has had since", a, seen, claimDeleted, replaced, seen, claimedBy("a", "again"), seen, claimDeleted).then(ordinary, Intend),
 		when("a copy of upstream's PV, over a later tenant", b, seen, a, claimDeleted, replaced, unmarked, phaseBegan).then(doubt, Keep),
+		when("a copy of upstream's PV, over its own tenant", a, seen, claimDeleted, replaced, unmarked, phaseBegan).then(doubt, Keep).saying("is a copy"),
+		when("a copy of upstream's PV that was released as it was made", replaced, a, claimDeleted, unmarked).then(doubt, Keep).saying("is a copy"),
+		when("a copy of upstream's PV that is seen before it has a phase", fromUpstream, a, pending, seen, claimDeleted).then(doubt, Keep).saying("is a copy"),
+		when("an earlier PV's manifest is applied over this one", a, seen, claimDeleted, signedAs("earlier")).then(doubt, Keep).saying("is a copy"),
+		when("someone else's PV is found in mid-wipe", released, wiping, foreign).then("intent no longer holds", Keep).saying("by-hand"),
 		when("upstream's own PV, made while diskwarden was away", replaced, a, claimDeleted, unmarked, phaseBegan).then(ordinary, Intend),
 		when("an old claimRef is applied over a tenant", b, seen, a, claimDeleted).then(doubt, Keep),
 		when("and is seen before the phase changes", b, seen, claimedBy("b", "older"), func(o *Observation) { o.Claim = ClaimGone }, seen, claimDeleted).then(doubt, Keep),

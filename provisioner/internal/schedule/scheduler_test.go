@@ -89,3 +89,19 @@ func TestHungJobGivesUpItsTurnButNotItsDisk(t *testing.T) {
 		}
 	})
 }
+
+// A pause keeps the intent, and only says that its wipe is not wanted now.
+func TestWipeThatIsNotWantedStopsThoughItsIntentStands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := newScheduler(t)
+		order := endlessWipe("A")
+		s.StartWipe("a", order)
+		for _, wanted := range []bool{true, false} {
+			s.StopWipe("a", "uid", &order.Intent, wanted)
+			synctest.Wait()
+			if seen := s.WipeOf("a", "uid", &order.Intent, order.Volume); seen.Running != wanted || seen.Error != "" {
+				t.Errorf("with wanted %t, the wipe is %+v", wanted, seen)
+			}
+		}
+	})
+}
