@@ -27,6 +27,16 @@ func occupied(n *lab.Node, d *disk.Disk) (*lab.PV, *lab.Claim) {
 	return pv, claim
 }
 
+// withinItsDelay gives a released volume that still has the data of the claim "data".
+func withinItsDelay(t *testing.T) (*lab.Node, *disk.Disk, *lab.PV) {
+	n := lab.NewNode(t, delayed)
+	d := n.Disk("a")
+	pv, claim := occupied(n, d)
+	claim.Release()
+	waitState(pv, "Waiting")
+	return n, d, pv
+}
+
 // expectForOwnerOnly tries each way to bind the PV, and then as the claim "data".
 func expectForOwnerOnly(t *testing.T, n *lab.Node, pv *lab.PV, d *disk.Disk) {
 	t.Helper()
@@ -74,12 +84,8 @@ func TestRescueKeepsTheDataForItsOwnerOnly(t *testing.T) {
 
 func TestAClearedReservationDoesNotOfferTheData(t *testing.T) {
 	t.Parallel()
-	n := lab.NewNode(t, delayed)
-	d := n.Disk("a")
-	pv, claim := occupied(n, d)
+	n, d, pv := withinItsDelay(t)
 	sh := shellFor(t, n, pv)
-	claim.Release()
-	waitState(pv, "Waiting")
 	n.Stop()
 	sh.ok("rescue $PV --yes --patience=1s", "has not confirmed", "keeps its data")
 	n.Start()
@@ -99,12 +105,8 @@ func TestAClearedReservationDoesNotOfferTheData(t *testing.T) {
 
 func TestWipingARescuedVolumeOffersItToAnyClaim(t *testing.T) {
 	t.Parallel()
-	n := lab.NewNode(t, delayed)
-	d := n.Disk("a")
-	pv, claim := occupied(n, d)
+	n, d, pv := withinItsDelay(t)
 	sh := shellFor(t, n, pv)
-	claim.Release()
-	waitState(pv, "Waiting")
 	sh.ok("rescue $PV --yes")
 	settled(pv)
 	sh.ok("describe $PV", "Kept for:", "Reserved", "approve wipe")
@@ -135,16 +137,20 @@ func TestRescueOfAPVThatWasDeletedTooUnderAPause(t *testing.T) {
 
 func TestRescueRacesWithTheStartOfTheWipe(t *testing.T) {
 	t.Parallel()
-	ordering := proxy.On(http.MethodPut, "/persistentvolumes/").Containing("diskwarden.io/wiping")
-
-	t.Run("before the order", func(t *testing.T) {
-		t.Parallel()
+	// aboutToOrder releases a volume, and holds back the write that orders its wipe.
+	aboutToOrder := func(t *testing.T) (*lab.Node, *disk.Disk, *lab.PV, *proxy.Hook) {
 		n := lab.NewNode(t)
 		d := n.Disk("a")
 		pv, claim := occupied(n, d)
-		order := n.Proxy.Hold(ordering)
+		order := n.Proxy.Hold(proxy.On(http.MethodPut, "/persistentvolumes/").Containing("diskwarden.io/wiping"))
 		claim.Release()
 		order.Wait()
+		return n, d, pv, order
+	}
+
+	t.Run("before the order", func(t *testing.T) {
+		t.Parallel()
+		n, d, pv, order := aboutToOrder(t)
 		shellFor(t, n, pv).ok("rescue $PV --yes --wait=false", "keeps its data")
 		order.Release()
 		expectForOwnerOnly(t, n, pv, d)
@@ -152,12 +158,7 @@ func TestRescueRacesWithTheStartOfTheWipe(t *testing.T) {
 
 	t.Run("between the order and the first byte", func(t *testing.T) {
 		t.Parallel()
-		n := lab.NewNode(t)
-		d := n.Disk("a")
-		pv, claim := occupied(n, d)
-		order := n.Proxy.Hold(ordering)
-		claim.Release()
-		order.Wait()
+		n, d, pv, order := aboutToOrder(t)
 		sh := shellFor(t, n, pv)
 		asking := sh.atTerminal("kubectl diskwarden rescue $PV").await(question)
 		reading := n.Proxy.Hold(proxy.On(http.MethodGet, "/persistentvolumes/"+pv.Name))
