@@ -38,7 +38,7 @@ func distrust(v discovery.Volume, earlier Report) string {
 	}
 }
 
-// conclude lowers the report's claim to what the stack allows. That is judged
+// conclude lowers the report's level to what the stack allows. The stack is judged
 // again, since a member may have left an array in mid-wipe.
 func (j *job) conclude(report Report) Proof {
 	volume := j.volume.Volume()

@@ -106,7 +106,7 @@ func (w *deviceWipe) attempt(ctx context.Context, p primitive) error {
 }
 
 // giveBack returns the zeroed blocks of a thin volume to their pool. It comes
-// after the read-back, which would otherwise see no medium.
+// after the read-back, which would otherwise read unmapped blocks and prove nothing.
 func (w *deviceWipe) giveBack(ctx context.Context) {
 	m := w.medium
 	m.Done = nil

@@ -209,7 +209,7 @@ func (d DiskID) twinOf(o DiskID) bool {
 	return d.strongest() != "" && d.identifiers() == o.identifiers() && !conflict(d.Machine, o.Machine)
 }
 
-// resembles is the cautious twin of Matches: the two may be the same disk.
+// resembles is a looser Matches, for where it is safer to take two disks for one.
 func (d DiskID) resembles(o DiskID) bool {
 	if d == (DiskID{}) || o == (DiskID{}) {
 		return false

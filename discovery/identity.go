@@ -110,7 +110,7 @@ func (id Identity) sharesMember(o Identity) bool {
 // means something only if one of the two cannot be found.
 func (id Identity) MayOverlap(o Identity) bool {
 	if a, b := id.Filesystem, o.Filesystem; id.IsFilesystem() && o.IsFilesystem() {
-		// The same filesystem, on whatever disk. Another one has none of its files.
+		// Two mounted directories can overlap only within one filesystem, whatever its disk.
 		if conflict(a.UUID, b.UUID) || a.Type != b.Type || !within(a.Root, b.Root) && !within(b.Root, a.Root) {
 			return false
 		} else if a.UUID != "" && a.UUID == b.UUID {

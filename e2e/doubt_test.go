@@ -152,7 +152,7 @@ func TestApprovalDoesNotOutliveAnUnseenTenancy(t *testing.T) {
 	claim.Release()
 	pv.WaitPhase("Released")
 	n.Start()
-	pv.WaitEvent("may have written after the approval")
+	pv.WaitEvent("may have gained data since the approval")
 	pv.WaitStatus("its data is kept")
 	keepsData(n, pv, d)
 	pv.Approve(lab.Wipe)

@@ -63,7 +63,7 @@ func TestRestoreOfEtcdByTheGuide(t *testing.T) {
 
 	old["offered"].WaitTaint("HoldsData")
 	old["retained"].WaitTaint("HoldsData")
-	old["released"].WaitStatus("Its data is that of the claim " + n.Name + "/later-released")
+	old["released"].WaitStatus("It holds the data of the claim " + n.Name + "/later-released")
 	second.WaitEvent("Warning HistoryDisputed")
 	sh := shellFor(t, n, nil)
 	said := sh.followBackupGuide("1. See what is held")
@@ -73,7 +73,7 @@ func TestRestoreOfEtcdByTheGuide(t *testing.T) {
 		}
 	}
 	second.Release()
-	old["bound"].WaitStatus("its release is no order to wipe")
+	old["bound"].WaitStatus("its release does not start a wipe")
 
 	// The restore changed nothing for this one, and the agent hears of its release.
 	steady.Release()

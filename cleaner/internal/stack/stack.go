@@ -15,9 +15,9 @@ import (
 
 // Trust is what holds for a whole stack. The zero value is a plain, sound disk.
 type Trust struct {
-	// NoOffload is why a write-zeroes command may not reach the media, if it may not.
+	// NoOffload is why a write-zeroes command may not reach the media, or empty.
 	NoOffload string
-	// NoDiscard is why zeros that are read after a discard prove nothing, if they do.
+	// NoDiscard is why zeros that are read after a discard prove nothing, or empty.
 	NoDiscard string
 	// Sparse is set for a thin volume on which whatever reads as zeros either has
 	// no place on the media or is zeros there. Only the rest needs writing.

@@ -43,7 +43,7 @@ type pauses struct {
 	changed func()
 
 	mu sync.Mutex
-	// watched holds the why of each pause that a watch shows.
+	// watched holds the reason for each pause that a watch shows.
 	watched map[metrics.Pausable]string
 	reads   map[metrics.Pausable]pauseRead
 }
@@ -63,7 +63,7 @@ func newPauses(client kubernetes.Interface, node string, changed func()) *pauses
 
 func classNamed(name string) metrics.Pausable { return metrics.Pausable{Kind: classKind, Name: name} }
 
-// whyPaused is "" for an object that is not.
+// whyPaused describes the object's pause, or gives "" if it has none.
 func whyPaused(kind string, object metav1.Object) string {
 	reason, paused := object.GetAnnotations()[pvmeta.AnnPause]
 	if !paused {
@@ -92,7 +92,7 @@ func (p *pauses) Read(ctx context.Context, class string, fresh bool) decide.Paus
 	for i, object := range objects {
 		both.Go(func() error { reads[i] = p.read(ctx, object, fresh); return reads[i].err })
 	}
-	_ = both.Wait() // each error is told with its object
+	_ = both.Wait() // the loop below reports each error with its object
 	for i, read := range reads {
 		if read.err != nil {
 			// The error's text is left out. It may differ from try to try, and each change of the

@@ -50,14 +50,14 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 	case s.PV.Annotations[string(a)] != string(s.PV.UID):
 		return "its value must be this PV's UID, " + string(s.PV.UID)
 	case !s.bound() && s.outdatedApprovals():
-		return "the volume has changed hands since the PV was last up to date, and someone may have written after the approval; give it again"
+		return "the volume may have gained data since the approval was given; check it, and give the approval again"
 	default:
 		standing := s.standing()
 		if a == pvmeta.ApproveReuse && standing.Obstacle == s.Volume.Unwritable {
 			standing.Obstacle = "" // read-only data may be offered on purpose
 		}
 		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && !s.here() {
-			standing.Obstacle = s.Volume.Problem // only a wipe does without the disk
+			standing.Obstacle = s.Volume.Problem // a key can be destroyed without the disk, but an offer needs it
 		}
 		return a.Refusal(standing)
 	}
@@ -100,7 +100,7 @@ func (s *situation) obstacle() string {
 	case s.protected.exists():
 		return "it overlaps " + s.protected.String()
 	case s.intent == nil && slices.Contains(s.Reverted.Keys, pvmeta.AnnWiping):
-		return "its intent to wipe does not stay on the PV"
+		return "something keeps removing the annotation " + pvmeta.AnnWiping + " from the PV"
 	case s.jobUnfinished():
 		return "the Job " + s.CleanupJob + " has not finished (wait for it, or delete it)"
 	case s.keyErasable():

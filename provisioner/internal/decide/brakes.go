@@ -19,7 +19,7 @@ const (
 
 // Pause is a pause on the volume's Node or StorageClass. The zero value is none.
 type Pause struct {
-	// Why completes "It waits, as ...".
+	// Why is a clause for the status, such as "the Node n is paused".
 	Why string
 	// Watched says that a watch will tell of its end.
 	Watched bool
@@ -28,8 +28,8 @@ type Pause struct {
 // Set reports whether there is a pause.
 func (p Pause) Set() bool { return p.Why != "" }
 
-// pausable goes by what a decision does and not by its row, so that no row can
-// forget the pause.
+// pausable reports whether a pause holds the decision back. It looks at the action and
+// not at the row, so that a new row cannot overlook the pause.
 func (s *situation) pausable(d Decision) bool {
 	switch d.Action {
 	case Intend, Wipe, Remove, Rebaseline:

@@ -198,7 +198,7 @@ func (s *situation) noteAcceptance() {
 	case reservation != "" && reservation == r.Tenant.Name, s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
 		s.note(usage.Accept)
 		if r.PV.ReservedFor = reservation; reservation == "" && !s.contradicted && s.recorded() {
-			r.Generation = s.stored.Generation // it is open to all, in this generation as in the last
+			r.Generation = s.stored.Generation // any claim may have the data, so no new generation is needed
 		}
 	case r.Usage.NeverOffered() && s.existingData() == config.Publish:
 		s.note(usage.Accept)

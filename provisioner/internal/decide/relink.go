@@ -36,7 +36,8 @@ func (s *situation) mayBeKnown() bool {
 	return s.Neighbours.Lookalike.PV != "" || s.Neighbours.Lookalike.Retired != ""
 }
 
-// noteLookalike takes the volume out of the reach of existingData, and has it read in full.
+// noteLookalike treats a volume that may be a known one as exposed, so that existingData
+// does not apply to it and it is read in full.
 func (s *situation) noteLookalike() {
 	if !s.Neighbours.Lookalike.Identity.IsZero() {
 		s.note(usage.Exposed)

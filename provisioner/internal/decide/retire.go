@@ -22,12 +22,12 @@ const DataLeftUnwiped EventReason = diskrecord.ReasonLeftUnwiped
 
 func (s *situation) retiresOnRelease() bool { return pvmeta.RetiresOnRelease(s.PV) }
 
-// signed is an authority that a person gave, with the name that is on the PV.
+// signed is an approval that a person gave, with the approver's name from the PV.
 func (s *situation) signed(cause pvmeta.Cause) diskrecord.Approval {
 	return diskrecord.Approval{Cause: cause, By: cmp.Or(s.PV.Annotations[pvmeta.AnnApprovedBy], diskrecord.Unnamed)}
 }
 
-// authority is who stands behind a wipe of that cause.
+// authority says who or what ordered a wipe with that cause.
 func (s *situation) authority(cause pvmeta.Cause) diskrecord.Approval {
 	switch {
 	case cause == pvmeta.CauseApproved || cause == pvmeta.CauseRetire:
@@ -40,8 +40,9 @@ func (s *situation) authority(cause pvmeta.Cause) diskrecord.Approval {
 }
 
 // retireJoinsWipe holds when a volume is to be retired, and the wipe that is
-// already ordered can serve for that. For approve-retire a weaker one is given
-// up at once; for retire-on-release it runs on, and dropWeakProof repeats it.
+// already ordered can serve for that. If that wipe is too weak, approve-retire
+// replaces it at once. Under retire-on-release it runs to its end, and dropWeakProof
+// then has it repeated.
 func (s *situation) retireJoinsWipe() bool {
 	if s.intent == nil || s.intent.Retire || s.Class == nil || !s.here() && !s.keyErasable() {
 		return false
@@ -88,7 +89,8 @@ func (s *situation) departure(ground Ground, retire bool) Departure {
 	d := Departure{Reason: diskrecord.DiskGone, Clean: wiped || s.binding == pvmeta.Unbound && s.Record.Usage.Clean()}
 	d.Clean = d.Clean && !s.outranked()
 	switch {
-	// The ledger's word stands, though the fault has passed or the wipe's order has lapsed since.
+	// A retirement that the ledger has recorded still counts if the fault has passed since,
+	// or the intent has become void.
 	case retire || s.retired() && s.Record.Retired.PVUID == s.PV.UID:
 		d.Reason = diskrecord.Retired
 	case ground != AbsenceConfirmed && !s.absent() && (!wiped || !s.keyless()):

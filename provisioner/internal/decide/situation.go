@@ -49,7 +49,7 @@ func newSituation(o Observation) *situation {
 			s.binding = pvmeta.Bound
 		}
 		if s.intent = pvmeta.JSON[*pvmeta.Intent](o.PV, pvmeta.AnnWiping); s.intent != nil {
-			s.void = "another PV has a better right to the volume" // unless learn finds otherwise
+			s.void = "another PV has the same volume, and takes precedence" // unless learn finds otherwise
 		}
 		s.lineage, s.adoption = pvmeta.LineageOf(o.PV), s.adopt()
 	}

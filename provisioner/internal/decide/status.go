@@ -15,7 +15,7 @@ import (
 // maxStatus keeps the status, which quotes errors, within an event's message.
 const maxStatus = 1000
 
-// saying sets the status sentence, and who it waits for.
+// saying sets the status sentence, and what a person has to do about it.
 func (d Decision) saying(attention pvmeta.Attention, format string, args ...any) Decision {
 	status := discovery.Printable(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "))
 	if len(status) > maxStatus {
@@ -171,9 +171,9 @@ func (s *situation) whyHeld() string {
 func (s *situation) describeDisputedRelease(d Decision) Decision {
 	whose := ""
 	if tenant := s.Record.Tenant.Name; tenant != "" {
-		whose = " Its data is that of the claim " + tenant + "."
+		whose = " It holds the data of the claim " + tenant + "."
 	}
-	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release is no order to wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
+	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release does not start a wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
 		s.currentDispute().Reason.Explain(), whose, s.command(pvmeta.ApproveWipe))
 }
 

@@ -180,7 +180,7 @@ func wait(s *situation) Decision {
 	d.Marks.Progress = pvmeta.JSON[*pvmeta.Progress](s.PV, pvmeta.AnnProgress)
 	if d.Marks.Status == "" || d.Marks.Taints.Shown() != s.shown.Shown() {
 		d.Marks.State = ""
-		return d.saying("", "Waiting for the first look at its disk.")
+		return d.saying("", "The agent is waiting for the first scan and probe of its disk.")
 	}
 	return d
 }
@@ -335,7 +335,8 @@ func awaitApproval(s *situation) Decision {
 	return d
 }
 
-// reuse clears the taint that is shown, and no other. The next pass lifts it.
+// reuse ends the cause of the taint that is shown, and of no other. The next pass
+// then lifts that taint.
 func reuse(s *situation) Decision {
 	d := wait(s)
 	d.Marks.Spent = s.given()

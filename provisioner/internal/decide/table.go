@@ -108,8 +108,8 @@ func (s *situation) decide() Decision {
 	panic("the last row of each table always applies")
 }
 
-// CurrentWipe names the wipe whose Job, if it has one, is looked after: the
-// intent holds and is not paused, or this process is stopping it. It does not go by CleanupJob.
+// CurrentWipe names the wipe whose Job may stay: its intent holds and is not paused, or
+// this process is still stopping it. It ignores o.CleanupJob, which is derived from it.
 func CurrentWipe(o Observation) pvmeta.WipeID {
 	if o.PV.Annotations[pvmeta.AnnWiping] == "" {
 		return ""

@@ -118,7 +118,7 @@ func (s *situation) disputeWithOwnPV() pvmeta.DisputeReason {
 	}
 }
 
-// disputeWithStranger is for a PV that the ledger is not tied to.
+// disputeWithStranger judges a PV that the volume's record does not name.
 func (s *situation) disputeWithStranger() pvmeta.DisputeReason {
 	known, created, claimed := s.stored, s.PV.CreationTimestamp.Unix(), s.claim() != ""
 	switch {
@@ -212,7 +212,7 @@ func (s *situation) settleDispute() {
 
 func (s *situation) disputed() bool { return s.currentDispute().Reason != "" }
 
-// currentDispute goes by the PV alone where no record is kept for it.
+// currentDispute is the ledger's dispute, or the PV's own if no record is kept for it.
 func (s *situation) currentDispute() pvmeta.Dispute {
 	if s.keepsRecord() {
 		return s.Record.PV.Dispute

@@ -44,7 +44,7 @@ type Ledger struct {
 
 	// repairing guards lock after Open.
 	repairing sync.Mutex
-	// writing orders the writes to each file without ordering all files.
+	// writing serialises the writes to each file, and lets most files be written at once.
 	writing [64]sync.Mutex
 
 	mu      sync.Mutex
@@ -113,7 +113,7 @@ func (l *Ledger) acquire() error {
 		return errors.Join(err, lock.Close())
 	}
 	if l.lock != nil {
-		_ = l.lock.Close() // its file is gone, so it kept nobody out
+		_ = l.lock.Close() // its file was removed, so it no longer locks anything
 	}
 	l.lock = lock
 	return nil
@@ -231,8 +231,8 @@ func (l *Ledger) Lookup(id discovery.Identity) Record {
 }
 
 // byAuthority orders the records of one volume. The first release made a second
-// one when a disk's WWID changed. The one that has a PV speaks for both, or else
-// the one that last had one, or else the one that knows of data.
+// one when a disk's WWID changed. The record that has a PV is used, or else the
+// one that last had a PV, or else the one that is not clean.
 func byAuthority(a, b Record) int {
 	rank := func(r Record) []int64 {
 		one := map[bool]int64{true: 1}

@@ -49,7 +49,7 @@ type Link struct {
 	Path  string    `json:"path"`
 	Stage Stage     `json:"stage"`
 	// AvailableSince is the PV's lastPhaseTransitionTime, in Unix seconds, when
-	// it was last known to be unclaimed. Any other value betrays a claim.
+	// it was last known to be unclaimed. Any other value means that it had a claim.
 	AvailableSince int64 `json:"availableSince,omitempty"`
 	// Version stands in for AvailableSince while the PV has no such time: it is
 	// the resourceVersion up to which no claim has gone unseen.
@@ -85,7 +85,7 @@ type Wipe struct {
 	Approval diskrecord.Approval `json:"approval,omitzero"`
 }
 
-// Authority is who stands behind the wipe. One that was ordered before approvers
+// Authority says who or what ordered the wipe. One that was ordered before approvers
 // were recorded has only its cause.
 func (w Wipe) Authority() diskrecord.Approval {
 	derived := diskrecord.Approval{Cause: w.Intent.Cause}
@@ -105,7 +105,7 @@ type Record struct {
 	// Usage changes through After, Finding and Wiped, which keep the rest of
 	// the record in step.
 	Usage usage.Usage `json:"-"`
-	// Size is the number of bytes of a device that Usage speaks for.
+	// Size is the number of bytes of a device that Usage applies to.
 	Size       int64             `json:"size,omitempty"`
 	Generation pvmeta.Generation `json:"generation,omitempty"`
 	Tenant     Tenant            `json:"tenant,omitzero"`
@@ -243,7 +243,7 @@ func (r Record) Vanished() Record {
 	return r.Wiped().After(event).unlinked(r.Generation)
 }
 
-// unlinked begins the generation of the volume's next PV.
+// unlinked forgets the PV and its wipe, and begins a new generation for the next PV.
 func (r Record) unlinked(last pvmeta.Generation) Record {
 	r.PV, r.Wipe, r.Generation = Link{}, Wipe{}, last+1
 	return r

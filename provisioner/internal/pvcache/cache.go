@@ -201,7 +201,7 @@ func (c *Cache) setIfNewer(pv *corev1.PersistentVolume) []change {
 
 func (c *Cache) set(pv *corev1.PersistentVolume) (changes []change) {
 	if pv.ManagedFields != nil {
-		pv.ManagedFields = nil // a third of its size; an update without them keeps them
+		pv.ManagedFields = nil // they are a third of its size, and an update without them keeps them
 	}
 	old, had := c.byName[pv.Name]
 	if had {

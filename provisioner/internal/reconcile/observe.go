@@ -130,10 +130,10 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	v.Presence = s.view.presence(s.path, pv.Identity, find)
 	for _, elsewhere := range s.view.Places {
 		if elsewhere.Usable() && elsewhere.Volume.Identity.Matches(pv.Identity) && v.Presence == discovery.Doubtful {
-			v.Presence = discovery.Present // a filesystem with no hardware to find
+			v.Presence = discovery.Present // it has no hardware to look for, but is mounted elsewhere
 		}
 		if v.Presence == discovery.Absent && elsewhere.Usable() && elsewhere.Volume.Identity.MayOverlap(pv.Identity) && len(s.PVs.Overlapping(elsewhere.Volume.Identity)) == 0 {
-			v.Presence = discovery.Doubtful // its filesystem, on a disk that is new to the node
+			v.Presence = discovery.Doubtful // its filesystem may be on a disk that is new to the node
 		}
 		v.Reformatted = v.Reformatted || elsewhere.Usable() && elsewhere.Volume.Identity.Reformats(pv.Identity)
 	}

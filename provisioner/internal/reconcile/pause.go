@@ -42,13 +42,13 @@ func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.D
 	if !s.seen.Pause.Set() {
 		return d, nil
 	}
-	// The Job of an earlier agent is now in the way.
+	// A Job that an earlier agent started has to be stopped too.
 	err := s.settleJob(ctx)
 	return decide.Decide(s.seen), err
 }
 
-// standsStill holds for a paused wipe, whose disk is probed as usual. A drive
-// that was told to erase itself heeds no pause.
+// standsStill holds for a paused wipe, whose disk is probed as usual. It does not hold
+// for an NVMe Format or Sanitize, which goes on in the drive during a pause.
 func (s *step) standsStill() bool {
 	method := s.seen.Class.Wipe.Method
 	return s.seen.PV != nil && s.seen.PV.Annotations[pvmeta.AnnPaused] != "" && method != cleaner.MethodNVMeSanitize && method != cleaner.MethodNVMeFormat

@@ -112,7 +112,7 @@ type Reconciler struct {
 	view     atomic.Pointer[View]
 	node     atomic.Pointer[Node]
 
-	// publishing makes the check for rivals and the claim in the ledger one step.
+	// publishing makes one step of looking for rivals and reserving the volume in the ledger.
 	publishing sync.Mutex
 	others     others
 	notes      memory[types.UID, notes]

@@ -87,7 +87,7 @@ func (s *step) relink(ctx context.Context, d decide.Decision) error {
 	s.Rescan() // a selector's link follows the PV
 	if old := s.seen.Record; old.Stored() {
 		old = old.Vanished()
-		old.Tenant = ledger.Tenant{} // or a later claim could not follow the volume back to these identifiers
+		old.Tenant = ledger.Tenant{} // an old tenant would keep a later claim from being relinked to these identifiers
 		_, err := s.Ledger.Put(old)
 		return err
 	}

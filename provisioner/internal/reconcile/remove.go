@@ -39,7 +39,7 @@ func (s *step) delete(ctx context.Context, d decide.Decision) error {
 	pv := s.seen.PV
 	err := s.Cluster.DeletePV(ctx, d.Warrant)
 	if !slices.Contains(pv.Finalizers, pvmeta.Finalizer) {
-		s.noteEnding(d, err) // something keeps taking the finalizer off, so this is our last word
+		s.noteEnding(d, err) // something keeps taking the finalizer off, so the deletion itself ends the PV
 	}
 	switch {
 	case err == nil:
@@ -84,7 +84,7 @@ func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 		s.Metrics.Reclaimed(s.reclaim(), s.Now().Sub(wipe.Began))
 	}
 	if len(pv.Finalizers) > 0 {
-		return nil // someone else's; the ledger treats what follows as unseen
+		return nil // another finalizer remains, so the agent cannot be sure how the PV ends
 	}
 	if d.Record.PV.UID == pv.UID {
 		_, err = s.Ledger.Put(d.Warrant.Ended(d.Record))

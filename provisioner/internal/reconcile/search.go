@@ -162,8 +162,8 @@ func (r *Reconciler) noteForeign(name string, pv *corev1.PersistentVolume) {
 	}
 }
 
-// reaches reports whether a pod on this node could use a local PV that no other
-// node's provisioner looks after, as one does for a shared disk.
+// reaches reports whether a pod on this node could use the local PV. It leaves out a PV
+// that another node's provisioner manages, as happens with a shared disk.
 func (r *Reconciler) reaches(pv *corev1.PersistentVolume) bool {
 	if pv.Spec.Local == nil {
 		return false

@@ -12,8 +12,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// Owns reports whether pv is this node's to manage. The ledger vouches for one
-// that has lost its annotations.
+// Owns reports whether pv is this node's to manage. One that has lost its annotations
+// counts if the ledger has its UID.
 func (r *Reconciler) Owns(pv *corev1.PersistentVolume) bool {
 	if pv.Annotations[pvmeta.AnnProvisionedBy] == "" {
 		return r.linkedRecord(pv).Stored()
@@ -84,7 +84,8 @@ func (r *Reconciler) pvChanged(pv pvcache.Known, gone bool) {
 	}
 }
 
-// Resync is the safety net under every trigger. It makes no API call.
+// Resync repairs the ledger and asks for a pass over every path, in case an event was
+// missed. It makes no API call.
 func (r *Reconciler) Resync() {
 	known := map[types.UID]bool{}
 	for _, pv := range r.PVs.All() {

@@ -64,7 +64,7 @@ func (s *step) wipe(d decide.Decision) {
 		}
 		r.Schedule.StartWipe(path, order)
 	}
-	s.Enqueue(path) // the health probes must hear of the wipe, or the status of the wait
+	s.Enqueue(path) // the next pass tells the health probes of the wipe, or shows why it waits
 }
 
 func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Plan) error {
@@ -153,7 +153,7 @@ func (r *Reconciler) begin(stop context.Context, job *wipeJob) error {
 	})
 }
 
-// finish writes the auditor's record first: no PV leaves without one.
+// finish stores the wipe record before the proof, so that no PV leaves without one.
 func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 	proof, err := usage.Prove(evidence, job.volume.Identity, job.strength.Thorough, r.Now())
 	if err != nil {

@@ -83,14 +83,8 @@ func (s *Scheduler) SetLimits(parallel int, bandwidth int64) {
 	s.parallel = parallel
 }
 
-// Queued says why a job that works through the whole volume may not start now,
-// or "": one runs on each physical disk, and only so many in all.
-func (s *Scheduler) Queued(path pvmeta.Path, volume discovery.Identity) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.queued(path, volume)
-}
-
+// queued says why a job that works through the whole volume may not start now,
+// or "": one runs on each physical disk, and only so many in all. It needs s.mu.
 func (s *Scheduler) queued(path pvmeta.Path, volume discovery.Identity) string {
 	moving := 0
 	for other, at := range s.busy {

@@ -84,7 +84,7 @@ func TestHungJobGivesUpItsTurnButNotItsDisk(t *testing.T) {
 		order.Run = func(context.Context, Meter) error { <-t.Context().Done(); return nil }
 		s.StartWipe("a", order)
 		time.Sleep(stallLimit)
-		if other, same := s.Queued("b", disk("B")), s.Queued("c", disk("A")); other != "" || same == "" {
+		if other, same := s.CheckOf("b", disk("B"), 0).Queued, s.CheckOf("c", disk("A"), 0).Queued; other != "" || same == "" {
 			t.Errorf("another disk waits for %q, and the same disk for %q", other, same)
 		}
 	})

@@ -25,7 +25,7 @@ type Wipe struct {
 	// Confirmed is when the live read that showed the intent began.
 	Confirmed time.Time
 	Run       func(context.Context, Meter) error
-	// Blinded is told when the wipe is stopped for want of a live read.
+	// Blinded is called when the wipe is stopped because its PV could not be read in time.
 	Blinded func()
 }
 
