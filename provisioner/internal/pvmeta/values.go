@@ -29,9 +29,13 @@ type Disk struct {
 	Faulty bool `json:"faulty,omitempty"`
 }
 
-// AtFault gives the disks that are to blame, or all if none is marked.
-func AtFault(disks []Disk) []Disk {
-	if faulty := slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool { return !d.Faulty }); len(faulty) > 0 {
+// Blamed reports whether the disk is marked as Faulty.
+func (d Disk) Blamed() bool { return d.Faulty }
+
+// AtFault gives the disks that are to blame, or all if none is marked. It also
+// takes the plugin's form of a disk.
+func AtFault[D interface{ Blamed() bool }](disks []D) []D {
+	if faulty := slices.DeleteFunc(slices.Clone(disks), func(d D) bool { return !d.Blamed() }); len(faulty) > 0 {
 		return faulty
 	}
 	return disks

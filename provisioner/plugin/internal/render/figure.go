@@ -98,7 +98,7 @@ func Verdict(v volume.Volume) string {
 		return "Do not pull its disk yet: it also holds " + strings.Join(v.Retired.SharedWith, ", ") + "."
 	}
 	var lines []string
-	for _, d := range v.DisksAtFault() {
+	for _, d := range pvmeta.AtFault(v.Disks) {
 		lines = append(lines, fmt.Sprintf("On %s, safe to pull: %s", v.Node, Disk(d)))
 	}
 	if len(lines) < len(v.Disks) {

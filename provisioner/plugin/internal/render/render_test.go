@@ -32,4 +32,8 @@ func TestVolumeOnSeveralDisksNamesEachToPull(t *testing.T) {
 	if err := Table(&table, []volume.Volume{v}, false, false); err != nil || !strings.HasPrefix(table.String(), "n1   pv1   M(+1)   S1(+1)   3.5Ti ") {
 		t.Errorf("the row is %q (%v)", &table, err)
 	}
+	v.Disks[1].Faulty = true
+	if got := Verdict(v) + Disks(v); strings.Contains(got, "S1") || strings.Count(got, "S2") != 2 || !strings.Contains(got, "may stay") {
+		t.Errorf("with the second disk at fault it says %q", got)
+	}
 }

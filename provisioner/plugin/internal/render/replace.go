@@ -17,7 +17,7 @@ func Disks(v volume.Volume) string {
 	if len(v.Disks) == 0 {
 		return "the disk that was at " + v.Path
 	}
-	return strings.Join(each(v.DisksAtFault(), Disk), "; ")
+	return strings.Join(each(pvmeta.AtFault(v.Disks), Disk), "; ")
 }
 
 // Replacement is what a person sees before a disk is replaced. volumes are all
@@ -27,7 +27,7 @@ func Replacement(volumes []volume.Volume, plans []*move.Plan, keepData, force bo
 	named := volumes[0]
 	p.field("Node", named.Node)
 	p.field("Disk", each(named.Disks, Disk)...)
-	if faulty := named.DisksAtFault(); len(faulty) < len(named.Disks) {
+	if faulty := pvmeta.AtFault(named.Disks); len(faulty) < len(named.Disks) {
 		p.field("At fault", each(faulty, Disk)...)
 	}
 	p.field("Health", string(named.Health))

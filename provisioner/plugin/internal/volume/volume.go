@@ -95,13 +95,8 @@ type Disk struct {
 	Faulty bool `json:"faulty,omitempty"`
 }
 
-// DisksAtFault gives the disks that are to blame, or all if none is marked.
-func (v Volume) DisksAtFault() []Disk {
-	if faulty := slices.DeleteFunc(slices.Clone(v.Disks), func(d Disk) bool { return !d.Faulty }); len(faulty) > 0 {
-		return faulty
-	}
-	return v.Disks
-}
+// Blamed reports whether the disk is marked as Faulty.
+func (d Disk) Blamed() bool { return d.Faulty }
 
 // Transport is how a disk is attached. A reader must expect new values.
 type Transport string

@@ -1,0 +1,24 @@
+package reconcile
+
+import (
+	"testing"
+
+	"github.com/diskwarden/diskwarden/health"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+func TestAForecastAloneIsNoObservedFailure(t *testing.T) {
+	forecast := health.Reason{Code: health.ReasonDriveVerdict, State: health.Failed}
+	for name, c := range map[string]struct {
+		beside health.Reason
+		want   pvmeta.Failure
+	}{
+		"another forecast":     {health.Reason{Code: health.ReasonMediaGrowth, State: health.Failed}, pvmeta.FailurePredicted},
+		"a few errors":         {health.Reason{Code: health.ReasonIOErrors, State: health.Degraded}, pvmeta.FailurePredicted},
+		"a sector that failed": {health.Reason{Code: health.ReasonMediumError, State: health.Failed}, pvmeta.FailureObserved},
+	} {
+		if got := failureOf(health.Verdict{State: health.Failed, Reasons: []health.Reason{forecast, c.beside}}); got != c.want {
+			t.Errorf("beside %s it is %s, want %s", name, got, c.want)
+		}
+	}
+}
