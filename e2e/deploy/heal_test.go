@@ -84,6 +84,8 @@ func TestControllerHealsWhereverItIsKilledAndKeepsTheData(t *testing.T) {
 	})
 	h.waitMoved(1)
 	h.pvs[1].Wait("has lost its mark", func(pv *corev1.PersistentVolume) bool { return pv.Annotations["diskwarden.io/moving"] == "" })
+	h.controller.Start()
+	h.db.Volume(1).Wait("has lost the mark's copy", func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving] == "" })
 	h.plug(1)
 	h.pvs[1].WaitStatus("its data is kept")
 	old := h.disks[h.pvs[1].Entry]
@@ -166,7 +168,7 @@ func TestControllerMovesTwoClaimsOfAReplicaThatBreakInTurn(t *testing.T) {
 	waitMetric(h.controller, 2, "diskwarden_auto_replace_moves_total")
 }
 
-// As under removeAbsent: Automatic.
+// That happens under removeAbsent: Automatic. The controller is restarted after it.
 func TestControllerSeesAMoveThroughWhoseOldPVIsRemoved(t *testing.T) {
 	t.Parallel()
 	h := newHealing(t, "1s", 1, lab.SelfHealing)
@@ -176,7 +178,13 @@ func TestControllerSeesAMoveThroughWhoseOldPVIsRemoved(t *testing.T) {
 	h.pvs[1].WaitPhase(corev1.VolumeReleased)
 	h.pvs[1].Approve(lab.Removal)
 	h.pvs[1].WaitGone()
+	waitMetric(h.controller, 1, "diskwarden_auto_replace_volume", `state="Moving"`)
+	h.controller.Kill()
+	h.controller.Start()
+	waitMetric(h.controller, 1, "diskwarden_auto_replace_volume", `state="Moving"`)
 	h.kubelet.SetReady("db-1", true)
 	h.waitMoved(1)
 	waitMetric(h.controller, 1, "diskwarden_auto_replace_moves_total")
+	h.pvs[1].WaitEvent("The old PV has been removed")
+	want(t, "the mark on the spare", h.db.Volume(1).Get().Annotations[moving], "")
 }

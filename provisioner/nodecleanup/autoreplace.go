@@ -48,14 +48,14 @@ type replacer struct {
 	cases    map[types.UID]*replaceCase
 }
 
-// replaceCase is what was last found about one PV. None of it is needed after a restart.
+// replaceCase is what was last found about one PV. A new leader finds it all again.
 type replaceCase struct {
 	state     replaceState
 	told      string
 	recheckAt time.Time
 	// due says that the move was ready to begin at the last look.
 	due bool
-	// begun is the PV with its mark, once the claim is deleted.
+	// begun is the PV with its mark. It stands in for a PV that is removed in mid-move.
 	begun *corev1.PersistentVolume
 }
 
@@ -64,8 +64,18 @@ func movedByUs(pv *corev1.PersistentVolume) bool {
 	return move != nil && move.By == pvmeta.MoverController
 }
 
-// candidates adds to the cache the PVs that have gone in mid-move, as they do
-// under removeAbsent: Automatic.
+// recall takes up the moves of an earlier leader from the copies on their spares,
+// because their old PVs may have been removed.
+func (r *replacer) recall() {
+	for _, spare := range r.cachedPVs() {
+		if pv := pvmeta.Vacated(spare); pv != nil && movedByUs(pv) {
+			r.cases[pv.UID] = &replaceCase{begun: pv}
+		}
+	}
+}
+
+// candidates are the cached PVs, and those that were removed in mid-move, as
+// happens under removeAbsent: Automatic.
 func (r *replacer) candidates() []*corev1.PersistentVolume {
 	pvs := r.cachedPVs()
 	for uid, c := range r.cases {
@@ -96,7 +106,8 @@ func (r *replacer) sweep(ctx context.Context) {
 			}
 			return err
 		})
-		// One that is postponed counts too, or two volumes of a replica could each be refused for the other for ever.
+		// A postponed volume stays due. Otherwise two broken volumes of one replica might
+		// never be tried together, and each would be refused because of the other.
 		if since, _ := r.failures.of(pv); c.due && (ours || !since.IsZero() && time.Since(since) >= r.AutoReplace.After) {
 			due = append(due, pv)
 		}
@@ -154,16 +165,20 @@ func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (beg
 	// The cache may still show a mark that is gone.
 	live, err := r.client.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
 	c := r.cases[pv.UID]
-	if gone := apierrors.IsNotFound(err) || err == nil && live.UID != pv.UID; gone && c.begun != nil {
+	gone := apierrors.IsNotFound(err) || err == nil && live.UID != pv.UID
+	if gone && c.begun != nil {
 		live = c.begun
 	} else if err != nil {
 		return false, unlessOutdated(err)
 	} else if gone || !movedByUs(live) {
-		c.begun = nil
-		return false, nil
+		return false, r.drop(ctx, c)
 	}
-	progress, err := r.mover.Finish(ctx, *pvmeta.MoveOf(live))
+	m := *pvmeta.MoveOf(live)
+	progress, err := r.mover.Finish(ctx, m)
 	switch {
+	case errors.Is(err, move.ErrNotBegun) && gone:
+		// Someone has removed the PV from under its claim, so it can no longer be retained.
+		return false, r.drop(ctx, c)
 	case errors.Is(err, move.ErrNotBegun):
 		return true, nil
 	case err != nil:
@@ -175,13 +190,28 @@ func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (beg
 		}
 		return false, nil
 	}
-	if err := r.mover.Unmark(ctx, pv); err != nil {
+	if err := r.mover.Unmark(ctx, m); err != nil {
 		return false, err
 	}
 	c.begun = nil
 	r.metrics.replacements.done.WithLabelValues().Inc()
-	r.tell(pv, "", corev1.EventTypeNormal, "ReplicaMoved", "%s The old volume keeps its data. To erase it and free the disk: kubectl diskwarden replace %s", progress.Status, pv.Name)
+	next := "The old volume keeps its data. To erase it and free the disk: kubectl diskwarden replace " + pv.Name
+	if gone {
+		next = "The old PV has been removed. To see what became of its data: kubectl diskwarden records --pv " + string(pv.UID)
+	}
+	r.tell(pv, "", corev1.EventTypeNormal, "ReplicaMoved", "%s %s", progress.Status, next)
 	return false, nil
+}
+
+// drop ends a move that is no longer ours to finish, and clears the copy on its spare.
+func (r *replacer) drop(ctx context.Context, c *replaceCase) error {
+	if c.begun != nil {
+		if err := r.mover.Unmark(ctx, *pvmeta.MoveOf(c.begun)); err != nil {
+			return err
+		}
+	}
+	c.begun = nil
+	return nil
 }
 
 func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume) {
@@ -225,7 +255,7 @@ func (r *replacer) begin(ctx context.Context, pvs []*corev1.PersistentVolume) er
 	return err
 }
 
-// permit judges by the plan's live reads what the sweep judged by its cache.
+// permit repeats the sweep's checks, which used the cache, on the plan's live reads.
 func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
 	for _, v := range plan.Volumes {
 		pv, node := v.PV, pvmeta.NodeOf(v.PV)

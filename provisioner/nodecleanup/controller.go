@@ -74,6 +74,7 @@ func (c *controller) run(ctx context.Context) error {
 			return err
 		}
 		c.Log.Info("watching for failed disks", "classes", c.AutoReplace.Classes, "after", c.AutoReplace.After.String())
+		r.recall()
 		loops.Go(func() { wait.UntilWithContext(ctx, r.sweep, r.tick) })
 	}
 	wait.UntilWithContext(ctx, c.sweep, c.Interval)

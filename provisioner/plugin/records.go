@@ -9,6 +9,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
@@ -132,8 +133,9 @@ func (p *Plugin) PruneRecords(ctx context.Context, f RecordFilter, consent Conse
 }
 
 // sayDeparted tells how the last volume of that name left, and reports whether one did.
-func (p *Plugin) sayDeparted(ctx context.Context, name string) bool {
-	records, _ := p.matchingRecords(ctx, RecordFilter{PV: strings.TrimPrefix(name, "pv/")}) // then the caller's error stands
+func (p *Plugin) sayDeparted(ctx context.Context, name string, uid types.UID) bool {
+	records, _ := p.matchingRecords(ctx, RecordFilter{PV: name}) // on an error there are none, and the caller reports its own
+	records = slices.DeleteFunc(records, func(r diskrecord.DiskRecord) bool { return uid != "" && r.Spec.Volume.UID != uid })
 	if len(records) == 0 {
 		return false
 	}

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,15 +51,15 @@ type replacement struct {
 // on the objects, so the same request carries on after an interruption.
 func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 	named, err := p.find(ctx, request.Volume)
-	if errors.Is(err, errNoVolume) && p.sayDeparted(ctx, request.Volume) {
-		return nil
+	r := &replacement{Plugin: p, request: request, mover: move.Mover{Client: p.cluster}}
+	if errors.Is(err, errNoVolume) {
+		return r.afterRemoval(ctx, err)
 	} else if err != nil {
 		return err
 	}
 	if err := named.hasUID(request.UID); err != nil {
 		return err
 	}
-	r := &replacement{Plugin: p, request: request, mover: move.Mover{Client: p.cluster}}
 	if err := r.survey(ctx, named); err != nil {
 		return err
 	}
@@ -87,6 +88,25 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 		return r.keep(ctx)
 	}
 	return r.retire(ctx)
+}
+
+// afterRemoval is for a name that no volume has now. It finishes a move that the
+// removed PV had begun, and says how the volume left. With neither, it gives notFound.
+func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
+	name, uid := strings.TrimPrefix(r.request.Volume, "pv/"), r.request.UID
+	all, err := r.matching(ctx, Filter{})
+	for _, spare := range all {
+		if spare.pv == nil || r.request.DryRun {
+			continue
+		}
+		if pv := pvmeta.Vacated(spare.pv); pv != nil && pv.Name == name && (uid == "" || uid == pv.UID) {
+			r.volumes, notFound = append(r.volumes, newTarget(pv)), nil
+		}
+	}
+	if err = cmp.Or(err, r.resume(ctx)); err != nil || r.sayDeparted(ctx, name, uid) {
+		return err
+	}
+	return notFound
 }
 
 // survey finds every volume on the disks of the named one.
@@ -120,13 +140,18 @@ func (r *replacement) resume(ctx context.Context) error {
 			return err
 		case t.pv != nil || !progress.Done:
 			begun = append(begun, t)
+		default:
+			// A retired volume is listed with its move for good, so its end is not told again.
+			if err := r.mover.Unmark(ctx, *t.move); err != nil {
+				return err
+			}
 		}
 	}
 	for _, t := range begun {
 		// A replica that has yet to give up another claim may never be Ready.
 		if !slices.Contains(unbegun, t.move.Replica) {
 			r.console.note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", t.move.Namespace, t.move.Claim)))
-			if err := r.finish(ctx, *t.move, t.pv); err != nil {
+			if err := r.finish(ctx, *t.move); err != nil {
 				return err
 			}
 		}
@@ -255,8 +280,8 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 		}
 		return nil
 	}
-	// A budget learns a moment late that the last replica is Ready again, and a
-	// claim may be written just as it is deleted.
+	// Refusals and errors are tried again for a while. A budget learns a moment late
+	// that the last replica is Ready, and a write to the claim can make its deletion conflict.
 	var moves []pvmeta.Move
 	var refusal error
 	err := r.poll(ctx, nil, func() (begun bool, err error) {
@@ -275,16 +300,17 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 	for _, m := range moves {
 		r.console.say(discovery.Printable(fmt.Sprintf("The claim %s/%s is deleted.", m.Namespace, m.Claim)))
 	}
-	for i, m := range moves {
-		if err := r.finish(ctx, m, order.PVs[i]); err != nil {
+	for _, m := range moves {
+		if err := r.finish(ctx, m); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// finish has no limit but --timeout: a replica may take hours to catch up.
-func (r *replacement) finish(ctx context.Context, m pvmeta.Move, pv *corev1.PersistentVolume) error {
+// finish waits for the new pod. Only --timeout limits that, as a replica may take
+// hours to catch up.
+func (r *replacement) finish(ctx context.Context, m pvmeta.Move) error {
 	var progress move.Progress
 	for told := ""; ; told = progress.Status {
 		err := r.poll(ctx, nil, func() (answered bool, err error) {
@@ -296,10 +322,7 @@ func (r *replacement) finish(ctx context.Context, m pvmeta.Move, pv *corev1.Pers
 			return err
 		case progress.Done:
 			r.console.say(discovery.Printable(progress.Status))
-			if pv == nil {
-				return nil
-			}
-			return r.mover.Unmark(ctx, pv)
+			return r.mover.Unmark(ctx, m)
 		case progress.Status != told:
 			r.console.note(discovery.Printable(progress.Status))
 		}

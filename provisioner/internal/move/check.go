@@ -1,9 +1,11 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -20,8 +22,8 @@ type Plan struct {
 	// the new pod to their node. Ephemeral ones go with the pod, as always.
 	Kept, Ephemeral []*corev1.PersistentVolume
 	Siblings        []Sibling
-	// Begun says that a claim has been deleted for this move. There is no way
-	// back then, so nothing is checked.
+	// Begun says that a claim has been deleted for this move. That cannot be
+	// undone, so nothing more is checked.
 	Begun bool
 	// Objections are what Force overrides.
 	Objections []Objection
@@ -38,7 +40,8 @@ type Objection struct {
 	about subject
 }
 
-// subject is what an objection is about. Its words may change from look to look.
+// subject is what an objection is about. Force goes by it, because the objection's
+// text may change from one check to the next.
 type subject string
 
 const (
@@ -96,7 +99,7 @@ func (p *Plan) object(about subject, format string, args ...any) {
 	p.Objections = append(p.Objections, Objection{fmt.Sprintf(format, args...), about})
 }
 
-// follow objects to what the plans before p will have done to its siblings.
+// follow objects if an earlier plan will leave one of p's siblings without a volume.
 func (p *Plan) follow(earlier []*Plan) {
 	emptied := 0
 	for _, e := range earlier {
@@ -117,6 +120,7 @@ func (p *Plan) move(v Volume) pvmeta.Move {
 	}
 	ref := v.PV.Spec.ClaimRef
 	move := pvmeta.Move{By: p.order.By, Namespace: ref.Namespace, Claim: ref.Name, ClaimUID: ref.UID, Replica: p.Replica}
+	move.From = pvmeta.Origin{Name: v.PV.Name, UID: v.PV.UID, Node: pvmeta.NodeOf(v.PV), Class: v.PV.Spec.StorageClassName}
 	if v.Spare != nil {
 		move.Spare = v.Spare.Name
 	}
@@ -181,13 +185,13 @@ func (c *cluster) plan(o Order, spares *spares) *Plan {
 		p.Volumes, workloads = append(p.Volumes, Volume{PV: pv, Claim: claim}), append(workloads, c.workloadOf(ref.Namespace, ref.Name))
 		p.Begun = p.Begun || claim == nil || claim.DeletionTimestamp != nil && pvmeta.MoveOf(pv) != nil
 		for _, pod := range c.holders(ref.Namespace, ref.Name) {
-			// Once the claim is gone, a pod that names it has its successor.
+			// Once the old claim is gone, a pod that names it is using the new one.
 			if claim != nil && !slices.Contains(p.holders, pod) {
 				p.holders = append(p.holders, pod)
 			}
 		}
 	}
-	// A claim that went by another hand does not commit the replica's other claims.
+	// If someone else deleted one claim, the replica's other claims must still pass the checks.
 	if slices.ContainsFunc(p.Volumes, func(v Volume) bool { return v.Claim != nil && pvmeta.MoveOf(v.PV) == nil }) {
 		p.Begun = false
 	}
@@ -215,7 +219,8 @@ func (c *cluster) checkReplica(p *Plan, workloads []workload, spares *spares) {
 	}
 }
 
-// findOtherVolumes goes by the templates too, for a pod that is away just now.
+// findOtherVolumes fills in Kept and Ephemeral. It reads the StatefulSet's templates
+// too, because the pod may not exist just now.
 func (c *cluster) findOtherVolumes(p *Plan, w workload) {
 	var claims []string
 	for _, pod := range p.holders {
@@ -286,9 +291,11 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 		case pvmeta.MoveOf(pv) != nil:
 			p.object(about, "the replica %s is being moved off %s; finish that, or remove its annotation %s", pod.Name, pv.Name, pvmeta.AnnMoving)
 		case c.silence(pv) != "":
-			p.object(about, "the disk of the replica %s cannot be vouched for, as %s", pod.Name, c.silence(pv))
+			p.object(about, "the health of the replica %s's disk may be stale, as %s", pod.Name, c.silence(pv))
 		case health == pvmeta.Unknown:
-			p.object(about, "the disk of the replica %s cannot be vouched for, as the health of %s is Unknown", pod.Name, pv.Name)
+			// A disk that merely has no SMART is Healthy. This one has not answered a probe.
+			why := cmp.Or(strings.Join(pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence), "; "), "it has not been probed yet")
+			p.object(about, "the replica %s may be on a bad disk, as the health of %s is Unknown (%s)", pod.Name, pv.Name, why)
 		}
 	}
 	return s

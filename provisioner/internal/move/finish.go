@@ -13,7 +13,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
 )
 
-// overdue is how long past its grace period a pod may take to end before that is told.
+// overdue is how long a pod may outlast its grace period before the status says so.
 const overdue = time.Minute
 
 // ErrNotBegun means that a move was marked, and its claim is not deleted.

@@ -7,7 +7,7 @@
 //  1. Check. A refusal changes nothing.
 //  2. Mark the PV with the move, and with what is to become of its data.
 //  3. Check again. Of two movers in one workload, one now sees the other's mark.
-//  4. Evict the pod. Up to here, all can be taken back.
+//  4. Copy the mark to the spare, and evict the pod. Up to here, all can be taken back.
 //  5. Delete the claim.
 //  6. Evict each new pod that is stuck on the old claim, and wait for one to be Ready.
 //
@@ -46,7 +46,7 @@ type Order struct {
 	// their release, in the name of Approver if that is set.
 	KeepData bool
 	Approver string
-	// Permit, if set, has the last word on a move that can still be called off.
+	// Permit, if set, can veto a move at each check before its claim is deleted.
 	Permit func(*Plan) error
 
 	// overridden is set by Plan.Force.
@@ -62,8 +62,8 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return strings.Join(r.Reasons, "; ") }
 
-// Begin takes a move through step 5, and gives what Finish takes. If it is
-// refused, it leaves no mark.
+// Begin takes a move through step 5, and returns one Move for each PV, to be
+// passed to Finish. If it is refused, it leaves no mark.
 func (m Mover) Begin(ctx context.Context, o Order) ([]pvmeta.Move, error) {
 	moves, err := m.begin(ctx, o)
 	if _, refused := errors.AsType[*Refusal](err); refused {
@@ -93,6 +93,11 @@ func (m Mover) begin(ctx context.Context, o Order) (moves []pvmeta.Move, err err
 	for _, v := range plan.Volumes {
 		if o.KeepData && v.PV.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 			return nil, &Refusal{Reasons: []string{"the reclaim policy of " + v.PV.Name + " was set to Retain, and something has changed it back"}}
+		}
+	}
+	for _, move := range moves {
+		if err := m.copyToSpare(ctx, move); err != nil {
+			return nil, err
 		}
 	}
 	for _, pod := range plan.holders {
@@ -132,13 +137,16 @@ type edit struct {
 	} `json:"spec,omitzero"`
 }
 
-// write changes this incarnation of a PV, if it is still there, on the condition
-// that it is as change saw it. change may leave the edit empty.
-func (m Mover) write(ctx context.Context, pv *corev1.PersistentVolume, dryRun []string, change func(*corev1.PersistentVolume, *edit)) error {
+// write changes the PV of that name, if there is one, on the condition that it is
+// as change saw it. change leaves the edit empty if it is not the PV that is meant.
+func (m Mover) write(ctx context.Context, name string, dryRun []string, change func(*corev1.PersistentVolume, *edit)) error {
+	if name == "" {
+		return nil
+	}
 	pvs := m.Client.CoreV1().PersistentVolumes()
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		now, err := pvs.Get(ctx, pv.Name, metav1.GetOptions{})
-		if err != nil || now.UID != pv.UID {
+		now, err := pvs.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
 			return err
 		}
 		var e edit
@@ -147,20 +155,20 @@ func (m Mover) write(ctx context.Context, pv *corev1.PersistentVolume, dryRun []
 			return nil
 		}
 		body, _ := json.Marshal(e) // strings can always be encoded
-		_, err = pvs.Patch(ctx, pv.Name, types.MergePatchType, body, metav1.PatchOptions{DryRun: dryRun})
+		_, err = pvs.Patch(ctx, name, types.MergePatchType, body, metav1.PatchOptions{DryRun: dryRun})
 		return err
 	})
 	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("cannot write the PV %s: %w", pv.Name, err)
+		return fmt.Errorf("cannot write the PV %s: %w", name, err)
 	}
 	return nil
 }
 
 func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) error {
 	o := plan.order
-	return m.write(ctx, v.PV, dryRun, func(now *corev1.PersistentVolume, e *edit) {
+	return m.write(ctx, v.PV.Name, dryRun, func(now *corev1.PersistentVolume, e *edit) {
 		if !sameTenancy(v.PV, now) {
-			return // which the next check refuses
+			return // the next check refuses the move
 		}
 		move, notes := plan.move(v), e.Metadata.Annotations
 		if earlier := pvmeta.MoveOf(now); earlier != nil {
@@ -176,12 +184,26 @@ func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) 
 		case now.Annotations[pvmeta.AnnApprovedBy] == "":
 			e.sign(&move, o.Approver)
 		}
-		text, _ := json.Marshal(move) // as can a Move
-		notes[pvmeta.AnnMoving] = new(string(text))
+		e.setMove(move)
 	})
 }
 
-// sign with no name takes off that of an earlier approver.
+// copyToSpare lets the move be finished after a crash even if the old PV has been
+// removed by then, as that of a lost disk may be.
+func (m Mover) copyToSpare(ctx context.Context, move pvmeta.Move) error {
+	return m.write(ctx, move.Spare, nil, func(now *corev1.PersistentVolume, e *edit) {
+		if pvmeta.MoveOf(now) == nil {
+			e.setMove(move)
+		}
+	})
+}
+
+func (e *edit) setMove(move pvmeta.Move) {
+	text, _ := json.Marshal(move) // a Move can always be encoded
+	e.Metadata.Annotations[pvmeta.AnnMoving] = new(string(text))
+}
+
+// sign writes the approver's name. With no name, it removes an earlier approver's.
 func (e *edit) sign(move *pvmeta.Move, name string) {
 	if e.Metadata.Annotations[pvmeta.AnnApprovedBy], move.Signs = nil, name != ""; move.Signs {
 		e.Metadata.Annotations[pvmeta.AnnApprovedBy] = &name
@@ -199,21 +221,33 @@ func (e *edit) takeBack(move *pvmeta.Move) {
 	move.Retires, move.Signs = false, false
 }
 
-// withdraw takes back a mark of the order's mover. The policy Retain stays, as
-// nothing shows that an admin has not come to rely on it.
+// withdraw takes back a mark of the order's mover. The policy Retain stays,
+// because an admin may have come to rely on it.
 func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, o Order) error {
-	return m.write(ctx, pv, nil, func(now *corev1.PersistentVolume, e *edit) {
+	var withdrawn pvmeta.Move
+	err := m.write(ctx, pv.Name, nil, func(now *corev1.PersistentVolume, e *edit) {
 		if move := pvmeta.MoveOf(now); move != nil && move.By == o.By && sameTenancy(pv, now) {
-			e.Metadata.Annotations[pvmeta.AnnMoving] = nil
+			withdrawn, e.Metadata.Annotations[pvmeta.AnnMoving] = *move, nil
 			e.takeBack(move)
 		}
 	})
+	if err != nil {
+		return err
+	}
+	return m.unmark(ctx, withdrawn.Spare, withdrawn)
 }
 
-// Unmark takes the mark of a finished move off its PV.
-func (m Mover) Unmark(ctx context.Context, pv *corev1.PersistentVolume) error {
-	return m.write(ctx, pv, nil, func(now *corev1.PersistentVolume, e *edit) {
-		if _, marked := now.Annotations[pvmeta.AnnMoving]; marked {
+// Unmark takes the mark of a finished move off its old PV, and then off its spare.
+func (m Mover) Unmark(ctx context.Context, move pvmeta.Move) error {
+	if err := m.unmark(ctx, move.From.Name, move); err != nil {
+		return err
+	}
+	return m.unmark(ctx, move.Spare, move)
+}
+
+func (m Mover) unmark(ctx context.Context, name string, move pvmeta.Move) error {
+	return m.write(ctx, name, nil, func(now *corev1.PersistentVolume, e *edit) {
+		if marked := pvmeta.JSON[*pvmeta.Move](now, pvmeta.AnnMoving); marked != nil && marked.ClaimUID == move.ClaimUID && marked.By == move.By {
 			e.Metadata.Annotations[pvmeta.AnnMoving] = nil
 		}
 	})
@@ -223,7 +257,7 @@ func sameTenancy(was, now *corev1.PersistentVolume) bool {
 	return was.UID == now.UID && pvmeta.BindingOf(now) != pvmeta.Unbound && was.Spec.ClaimRef.UID == now.Spec.ClaimRef.UID
 }
 
-// evict gives the words of a disruption budget that forbids it.
+// evict asks for the pod's eviction. If a disruption budget forbids it, budget says why.
 func (m Mover) evict(ctx context.Context, pod *corev1.Pod, dryRun []string) (budget string, err error) {
 	if pod.DeletionTimestamp != nil {
 		return "", nil

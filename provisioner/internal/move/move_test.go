@@ -29,9 +29,15 @@ func TestEachCheckRefusesWithoutAWrite(t *testing.T) {
 			w.must(w.store.Delete(pods, namespace, "db-0"))
 			w.setUnready("db-1")
 		}, says: "db-1 is not Ready"},
-		"a sibling on a failed disk":   {harm: func(w *world) { w.setHealth(1, pvmeta.Failed) }, says: "db-1 is on a disk that is Failed"},
-		"a sibling on a missing disk":  {harm: func(w *world) { w.setHealth(1, pvmeta.Missing) }, says: "db-1 is on a disk that is Missing"},
-		"a sibling of unknown health":  {harm: func(w *world) { w.setHealth(1, pvmeta.Unknown) }, says: "pv-1 is Unknown"},
+		"a sibling on a failed disk":  {harm: func(w *world) { w.setHealth(1, pvmeta.Failed) }, says: "db-1 is on a disk that is Failed"},
+		"a sibling on a missing disk": {harm: func(w *world) { w.setHealth(1, pvmeta.Missing) }, says: "db-1 is on a disk that is Missing"},
+		"a sibling of unknown health": {harm: func(w *world) {
+			w.setHealth(1, pvmeta.Unknown)
+			w.annotate(1, pvmeta.AnnEvidence, `["cannot read SMART data"]`)
+		}, says: "pv-1 is Unknown (cannot read SMART data)"},
+		"a template that names the old volume": {harm: func(w *world) {
+			w.editSet(func(set *appsv1.StatefulSet) { set.Spec.VolumeClaimTemplates[0].Spec.VolumeName = "pv-0" })
+		}, says: "no spare"},
 		"a sibling whose PV is gone":   {harm: func(w *world) { w.must(w.store.Delete(pvs, "", "pv-2")) }, says: "db-2 has lost its volume"},
 		"a sibling whose Node is gone": {harm: func(w *world) { w.annotate(1, pvmeta.AnnNodeName, "gone") }, says: "the Node gone is gone"},
 		"a sibling that loses its claim": {harm: func(w *world) {
@@ -111,6 +117,22 @@ func TestAMoveGoesOnAfterADeathAtAnyRequest(t *testing.T) {
 				w.wantMarks(0, true, "bob")
 			}
 		}
+	}
+}
+
+func TestTheSpareTellsOfAMoveWhoseOldPVIsRemoved(t *testing.T) {
+	w := newWorld(t, 1)
+	_, err := w.Begin(t.Context(), w.order(0))
+	w.must(err)
+	w.step() // the new pod is now stuck, with no claim
+	old := w.pv(0)
+	w.must(w.store.Delete(pvs, "", old.Name))
+	vacated := pvmeta.Vacated(w.pv(3))
+	if vacated == nil || vacated.UID != old.UID || pvmeta.NodeOf(vacated) != "n" {
+		t.Fatalf("the spare tells of %+v", vacated)
+	}
+	if _, err = w.Finish(t.Context(), *pvmeta.MoveOf(vacated)); err != nil || w.pod("db-0") != nil {
+		t.Errorf("the stuck pod is not evicted (%v)", err)
 	}
 }
 

@@ -98,7 +98,8 @@ func match(claims []*corev1.PersistentVolumeClaim, free []*corev1.PersistentVolu
 	chosen := map[string]*corev1.PersistentVolume{}
 	for _, claim := range claims {
 		pv, _ := volume.FindMatchingVolume(claim, free, node, chosen, false, true) // a broken selector matches nothing
-		if pv == nil {
+		// A template that names its volume binds that one alone.
+		if pv == nil || claim.Spec.VolumeName != "" && claim.Spec.VolumeName != pv.Name {
 			return nil
 		}
 		chosen[pv.Name], found = pv, append(found, pv)

@@ -23,7 +23,7 @@ const (
 // workload is what stands behind one claim.
 type workload struct {
 	pvmeta.Replica
-	// doubt is why no new claim would be made. If it is set, only Pod may be.
+	// doubt is why no new claim would be made. If it is set, all else but Pod is empty.
 	doubt string
 	// replicas is how many pods there should be.
 	replicas int

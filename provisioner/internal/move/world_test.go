@@ -100,7 +100,7 @@ func (w *world) serve(action clienttesting.Action) (served bool, _ runtime.Objec
 		}
 		return len(a.PatchOptions.DryRun) > 0, nil, nil
 	case clienttesting.DeleteActionImpl:
-		if a.Resource != claims || a.DeleteOptions.Preconditions == nil || *a.DeleteOptions.Preconditions.UID != w.claim(a.Name).UID {
+		if only := a.DeleteOptions.Preconditions; a.Resource != claims || !names(only, w.claim(a.Name)) || only.ResourceVersion == nil {
 			w.t.Fatalf("a deletion of %s %s, or of whatever has that name", a.Resource.Resource, a.Name)
 		}
 		if len(a.DeleteOptions.DryRun) == 0 {
@@ -111,6 +111,9 @@ func (w *world) serve(action clienttesting.Action) (served bool, _ runtime.Objec
 	case clienttesting.CreateActionImpl:
 		eviction := a.Object.(*policyv1.Eviction)
 		dry := len(eviction.DeleteOptions.DryRun) > 0
+		if pod := w.pod(eviction.Name); pod != nil && !names(eviction.DeleteOptions.Preconditions, pod) {
+			w.t.Fatalf("an eviction of whatever has the name %s", pod.Name)
+		}
 		if w.closed(dry) {
 			err := apierrors.NewTooManyRequests("no", 0)
 			err.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: policyv1.DisruptionBudgetCause, Message: "the budget is spent"}}
@@ -123,6 +126,10 @@ func (w *world) serve(action clienttesting.Action) (served bool, _ runtime.Objec
 		return true, nil, nil
 	}
 	return false, nil, nil
+}
+
+func names(only *metav1.Preconditions, object metav1.Object) bool {
+	return only != nil && only.UID != nil && *only.UID == object.GetUID()
 }
 
 // pv, pod and claim give nil for one that does not exist.
@@ -244,6 +251,8 @@ func (w *world) run(o Order, pv int) error {
 	if marked := pvmeta.MoveOf(w.pv(pv)); marked != nil {
 		move = *marked
 		_, err = w.Finish(w.t.Context(), move)
+	} else if old := w.vacated(); old != nil && old.UID == o.PVs[0].UID {
+		move, err = *pvmeta.MoveOf(old), nil
 	}
 	if errors.Is(err, ErrNotBegun) {
 		var moves []pvmeta.Move
@@ -258,10 +267,18 @@ func (w *world) run(o Order, pv int) error {
 		}
 		w.step()
 		if progress, err = w.Finish(w.t.Context(), move); err == nil && progress.Done {
-			return w.Unmark(w.t.Context(), w.pv(pv))
+			return w.Unmark(w.t.Context(), move)
 		}
 	}
 	return errors.New("the move is stuck")
+}
+
+// vacated is the PV that the first spare tells of, or nil.
+func (w *world) vacated() *corev1.PersistentVolume {
+	if spare := w.pv(replicas); spare != nil {
+		return pvmeta.Vacated(spare)
+	}
+	return nil
 }
 
 func (w *world) wantRefusal(err error, text string) {
@@ -289,6 +306,9 @@ func (w *world) wantMarks(i int, retires bool, by string) {
 	w.t.Helper()
 	if pv := w.pv(i); pvmeta.RetiresOnRelease(pv) != retires || pv.Annotations[pvmeta.AnnApprovedBy] != by || pv.Annotations[pvmeta.AnnMoving] != "" {
 		w.t.Errorf("%s has %v, want retire-on-release to be %t, by %q", pv.Name, pv.Annotations, retires, by)
+	}
+	if old := w.vacated(); old != nil {
+		w.t.Errorf("the spare still has the mark of %s", old.Name)
 	}
 }
 

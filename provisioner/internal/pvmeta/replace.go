@@ -18,6 +18,7 @@ const (
 	// AnnCordonScope is NodeWide beside an AnnCordon that was put on a whole node.
 	AnnCordonScope = "diskwarden.io/cordon-scope"
 	// AnnMoving is a Move, as JSON, until the replica is Ready on another volume.
+	// The move's spare has a copy, since the PV of a lost disk may be removed first.
 	AnnMoving = "diskwarden.io/moving"
 )
 
@@ -55,13 +56,22 @@ type Move struct {
 	Claim     string    `json:"claim"`
 	ClaimUID  types.UID `json:"claimUID"`
 	Replica   Replica   `json:"replica,omitzero"`
+	From      Origin    `json:"from,omitzero"`
 	// Spare is the free PV that the move counts on, so that no other does. The
 	// scheduler may choose another. It is empty if the move was forced with none.
 	Spare string `json:"spare,omitempty"`
-	// Retires and Signs say that the move has written AnnRetireOnRelease and
-	// AnnApprovedBy, so that it takes back nobody else's.
+	// Retires and Signs say that the move itself wrote AnnRetireOnRelease and
+	// AnnApprovedBy. A move that is called off removes only what it wrote.
 	Retires bool `json:"retires,omitempty"`
 	Signs   bool `json:"signs,omitempty"`
+}
+
+// Origin is the PV that a move leaves.
+type Origin struct {
+	Name  string    `json:"name"`
+	UID   types.UID `json:"uid"`
+	Node  string    `json:"node,omitempty"`
+	Class string    `json:"class,omitempty"`
 }
 
 // Replica is a pod, and the workload that will replace it and its claim. Where
@@ -80,6 +90,21 @@ func MoveOf(pv *corev1.PersistentVolume) *Move {
 		return nil
 	}
 	return move
+}
+
+// Vacated rebuilds the PV that a move is leaving, with its mark, from the copy
+// on the move's spare. It gives nil if spare has no such copy.
+func Vacated(spare *corev1.PersistentVolume) *corev1.PersistentVolume {
+	move := JSON[*Move](spare, AnnMoving)
+	if move == nil || move.Spare != spare.Name || move.ClaimUID == "" {
+		return nil
+	}
+	pv := &corev1.PersistentVolume{Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased}}
+	pv.Name, pv.UID, pv.Spec.StorageClassName, pv.Spec.Local = move.From.Name, move.From.UID, move.From.Class, &corev1.LocalVolumeSource{}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: move.Namespace, Name: move.Claim, UID: move.ClaimUID}
+	SetLabel(pv, LabelNode, move.From.Node)
+	SetJSON(pv, AnnMoving, move)
+	return pv
 }
 
 // DiskKeys names the disks below pv, uniquely in the cluster. A volume with no

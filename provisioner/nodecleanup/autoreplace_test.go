@@ -1,0 +1,77 @@
+package nodecleanup
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// dueMove is a broken volume whose claim has opted in, and whose time has come.
+type dueMove struct {
+	*replacer
+	move.Volume
+	node *corev1.Node
+}
+
+func newDueMove(change func(*dueMove)) *dueMove {
+	pv := volumeOn("a", "d", pvmeta.Failed, pvmeta.FailureObserved)
+	pv.Spec.Local, pv.Spec.ClaimRef = &corev1.LocalVolumeSource{}, &corev1.ObjectReference{Namespace: "team", Name: "data", UID: "claim"}
+	pv.Labels[pvmeta.LabelNode], pv.Labels[pvmeta.LabelAttention] = "n", string(pvmeta.NeedsNewDisk)
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "data", UID: "claim", Annotations: map[string]string{annAutoReplace: "true"}}}
+	c := &controller{recorder: &record.FakeRecorder{}}
+	c.Log, c.AutoReplace = slog.New(slog.DiscardHandler), AutoReplace{After: time.Hour, MaxFailures: 2}
+	d := &dueMove{
+		replacer: &replacer{controller: c, failures: failuresAt(new(time.Now().Add(-2 * time.Hour))), cases: map[types.UID]*replaceCase{pv.UID: {}}},
+		Volume:   move.Volume{PV: pv, Claim: claim},
+		node:     &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
+	}
+	d.failures.OnAdd(pv, true)
+	change(d)
+	c.client = fake.NewSimpleClientset(d.Claim, d.node)
+	return d
+}
+
+// The sweep's check goes by the cache, and the last one by live reads. Each must
+// hold alone, since the cluster can change between them.
+func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
+	for name, c := range map[string]struct {
+		change  func(*dueMove)
+		due     bool
+		refusal string
+	}{
+		"all is well": {func(*dueMove) {}, true, ""},
+		"too early":   {func(d *dueMove) { d.AutoReplace.After = 3 * time.Hour }, false, ""},
+		"no opt-in":   {func(d *dueMove) { d.Claim.Annotations[annAutoReplace] = "false" }, false, "is not annotated"},
+		"many failures": {func(d *dueMove) {
+			for i := range 2 {
+				d.failures.OnAdd(volumeOn(fmt.Sprint(i), fmt.Sprint(i), pvmeta.Missing, ""), false)
+			}
+		}, false, "failed together"},
+		"a person's move": {func(d *dueMove) {
+			pvmeta.SetJSON(d.PV, pvmeta.AnnMoving, &pvmeta.Move{By: pvmeta.MoverPlugin, ClaimUID: "claim"})
+		}, false, "a person is moving it"},
+		"now only a prediction": {func(d *dueMove) { d.PV.Annotations[pvmeta.AnnFailure] = string(pvmeta.FailurePredicted) }, true, "no longer seen to have failed"},
+		"a lost path":           {func(d *dueMove) { d.PV.Labels[pvmeta.LabelAttention] = string(pvmeta.NeedsPath) }, true, "other than a new disk"},
+		"a paused Node":         {func(d *dueMove) { d.node.Annotations = map[string]string{pvmeta.AnnPause: ""} }, true, "is paused"},
+	} {
+		d := newDueMove(c.change)
+		if due, err := d.consider(t.Context(), d.PV); due != c.due || err != nil {
+			t.Errorf("%s: the move is due: %t (%v)", name, due, err)
+		}
+		err := d.permit(t.Context(), &move.Plan{Volumes: []move.Volume{d.Volume}})
+		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%s: the last check gives %v, want %q", name, err, c.refusal)
+		}
+	}
+}
