@@ -1,6 +1,7 @@
 package nodecleanup
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,9 @@ type failures struct {
 type failure struct {
 	since time.Time
 	disks []string
+	// removed is the name of a PV that was removed while broken, as the free PVs of
+	// lost disks are. Its failure goes on counting against those near it in time.
+	removed string
 }
 
 // OnAdd leaves out the volumes that were Released before this leader began: they
@@ -60,17 +64,34 @@ func (f *failures) OnDelete(object any) {
 	if pv, ok := object.(*corev1.PersistentVolume); ok {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.broken, pv.UID)
+		if was, known := f.broken[pv.UID]; known {
+			was.removed = pv.Name
+			f.broken[pv.UID] = was
+		}
+		f.forgetRemoved()
 	}
+}
+
+// forgetRemoved drops the removed PVs that no present or later failure can be together with.
+func (f *failures) forgetRemoved() {
+	oldest := f.now()
+	for _, other := range f.broken {
+		if other.removed == "" && other.since.Before(oldest) {
+			oldest = other.since
+		}
+	}
+	maps.DeleteFunc(f.broken, func(_ types.UID, other failure) bool { return oldest.Sub(other.since) > failureWindow })
 }
 
 func (f *failures) note(pv *corev1.PersistentVolume) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	// A PV of the same name means that the disk is back, or has been swapped.
+	maps.DeleteFunc(f.broken, func(_ types.UID, other failure) bool { return other.removed == pv.Name })
 	if !pvmeta.Broken(pv) || !slices.Contains(f.classes, pv.Spec.StorageClassName) {
 		delete(f.broken, pv.UID)
 	} else if _, known := f.broken[pv.UID]; !known {
-		f.broken[pv.UID] = failure{f.now(), pvmeta.DiskKeys(pv)}
+		f.broken[pv.UID] = failure{since: f.now(), disks: pvmeta.DiskKeys(pv)}
 	}
 }
 

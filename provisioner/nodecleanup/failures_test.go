@@ -73,6 +73,30 @@ func TestFailuresAreTogetherByDiskClassAndTime(t *testing.T) {
 	}
 }
 
+func TestLostDisksStayTogetherWhenTheirFreePVsAreRemoved(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	f := failuresAt(&now)
+	bound, free, other := volumeOn("a", "d1", pvmeta.Missing, ""), volumeOn("b", "d2", pvmeta.Missing, ""), volumeOn("c", "d3", pvmeta.Missing, "")
+	for _, pv := range []*corev1.PersistentVolume{bound, free, other} {
+		f.OnAdd(pv, false)
+	}
+	now = now.Add(2 * failureWindow)
+	f.OnDelete(free)
+	f.OnDelete(other)
+	if _, together := f.of(bound); together != 3 {
+		t.Errorf("%d failures, want all 3", together)
+	}
+	back := volumeOn("b", "d2", pvmeta.Healthy, "")
+	back.UID = "successor"
+	f.OnAdd(back, false)
+	if _, together := f.of(bound); together != 2 {
+		t.Errorf("%d failures once a disk is back, want 2", together)
+	}
+	if f.OnDelete(bound); len(f.broken) > 0 {
+		t.Errorf("old failures are kept for ever: %v", f.broken)
+	}
+}
+
 func TestTheCacheKeepsWhatTellsABrokenDisk(t *testing.T) {
 	renamed := volumeOn("a", "d", pvmeta.Missing, "")
 	pvmeta.SetLabel(renamed, pvmeta.LabelAttention, string(pvmeta.NeedsRelinkApproval))
