@@ -11,12 +11,13 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
-// A retirement of a whole node decommissions it: it also sees to it that Bound
-// volumes do not come back, and it ends with a word on each disk.
+// Retiring a whole node decommissions it. Bound volumes are marked to retire on their
+// release, and the command ends with a verdict on each disk.
 
 const stakeOnRelease = "It stays with its claim. The wipe that follows its release will retire it."
 
-// retireOnRelease fails even when it has written, as the volume is not retired.
+// retireOnRelease marks a Bound volume. It returns an error even then, because the
+// volume is not retired yet.
 func (p *Plugin) retireOnRelease(ctx context.Context, e *entry, consent Consent) (err error) {
 	if e.stake != "" {
 		if e.pv, err = p.annotate(ctx, e.pv, p.signed(ctx, pvmeta.AnnRetireOnRelease, e.UID, consent.DryRun), volume.Change); err != nil {
@@ -33,42 +34,42 @@ func (p *Plugin) reportDisks(ctx context.Context, node string) error {
 	if err != nil {
 		return err
 	}
-	var disks []volume.Disk
-	obstacles := map[string][]string{}
+	var seen, lines []string
 	for _, v := range volumes {
 		for _, disk := range v.Disks {
-			if !slices.ContainsFunc(disks, func(d volume.Disk) bool { return d.ID == disk.ID }) {
-				disks = append(disks, disk)
+			if !slices.Contains(seen, disk.ID) {
+				seen, lines = append(seen, disk.ID), append(lines, "  "+render.Disk(disk)+": "+diskVerdict(disk.ID, volumes))
 			}
-			obstacles[disk.ID] = append(obstacles[disk.ID], keepsDisk(v)...)
 		}
 	}
-	lines := []string{"The disks of " + node + ":"}
-	for _, disk := range disks {
-		verdict := "wiped, and safe to pull"
-		if in := obstacles[disk.ID]; len(in) > 0 {
-			slices.Sort(in)
-			verdict = "do not pull it; it holds " + strings.Join(slices.Compact(in), ", ")
-		}
-		lines = append(lines, "  "+render.Disk(disk)+": "+verdict)
-	}
-	if len(disks) > 0 {
-		p.console.say(strings.Join(lines, "\n"))
+	if len(lines) > 0 {
+		p.console.say("The disks of " + node + ":\n" + strings.Join(lines, "\n"))
 	}
 	return nil
 }
 
-// keepsDisk names what keeps a volume's disks from being pulled.
-func keepsDisk(v Volume) []string {
-	if v.Retired != nil {
-		// The PVs among them speak for themselves.
-		return slices.DeleteFunc(slices.Clone(v.Retired.SharedWith), func(user string) bool { return strings.HasPrefix(user, "the PV ") })
+// diskVerdict calls a disk safe to pull only if every volume on it is retired, and
+// the agent has named nothing else that the disk holds.
+func diskVerdict(id string, volumes []Volume) string {
+	var held, described []string
+	for _, v := range volumes {
+		switch {
+		case !slices.ContainsFunc(v.Disks, func(d volume.Disk) bool { return d.ID == id }):
+		case v.Retired != nil:
+			held = append(held, v.Retired.SharedWith...)
+		default:
+			state := string(v.State)
+			if v.Bound() {
+				state += " to " + v.Claim.String()
+			} else if v.Attention != "" {
+				state += ", needs " + string(v.Attention)
+			}
+			held, described = append(held, fmt.Sprintf("the PV %s (%s)", v.Name, state)), append(described, "the PV "+v.Name)
+		}
 	}
-	state := string(v.State)
-	if v.Bound() {
-		state += " to " + v.Claim.String()
-	} else if v.Attention != "" {
-		state += ", needs " + string(v.Attention)
+	if held = slices.DeleteFunc(held, func(text string) bool { return slices.Contains(described, text) }); len(held) == 0 {
+		return "wiped, and safe to pull"
 	}
-	return []string{fmt.Sprintf("the PV %s (%s)", v.Name, state)}
+	slices.Sort(held)
+	return "do not pull it; it holds " + strings.Join(slices.Compact(held), ", ")
 }
