@@ -14,8 +14,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
-// otherTenant is the change that matters once a person has agreed to give up a
-// volume's data: that it may now be someone else's. The release itself, the
+// otherTenant says why a volume's data may no longer be what a person agreed to
+// give up, or gives "". The release itself, the
 // cordon and the wipe are all expected.
 func otherTenant(shown, now *corev1.PersistentVolume) string {
 	was, is := volume.FromPV(shown), volume.FromPV(now)
@@ -81,14 +81,21 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 	return w.run(ctx, pv)
 }
 
-// awaitKeyErasure waits for the one wipe that a disk which is gone can still get.
+// awaitKeyErasure waits until the agent has destroyed the key of a released,
+// encrypted volume, which is the only wipe that a missing disk can still get.
 func (r *replacement) awaitKeyErasure(ctx context.Context, t target) error {
-	if !t.Prepared.Encrypt || t.Attention != "" || t.Claim == nil {
+	if !t.Prepared.Encrypt || t.Claim == nil {
 		return nil
+	}
+	// Under Retain, as self-healing leaves it, the release has ordered no wipe.
+	if held := t.Attention == pvmeta.NeedsRemovalApproval || t.Attention == pvmeta.NeedsWipeApproval; held && !t.Underway(Retire) && t.Refusal(Retire) == "" {
+		if _, err := r.annotate(ctx, t.pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant); err != nil {
+			return err
+		}
 	}
 	return r.poll(ctx, r.noAnswer(t.Node), func() (bool, error) {
 		pv, err := r.current(ctx, t.pv)
-		return pv == nil || pv.Labels[pvmeta.LabelAttention] != "", err
+		return pv == nil || pv.Labels[pvmeta.LabelAttention] != "" && !volume.FromPV(pv).Approved(Retire), err
 	})
 }
 
@@ -112,7 +119,8 @@ func (r *replacement) awaitRelease(ctx context.Context, shown *corev1.Persistent
 	return t, errors.Join(err, changed)
 }
 
-// conclude goes by what the node shows now, and not by what this run has done.
+// conclude says what to do with the disk. It goes by what the node shows now, and
+// not by what this run has done.
 func (r *replacement) conclude(ctx context.Context, failure error) error {
 	node := r.volumes[0].Node
 	var retired, left []target
@@ -127,7 +135,7 @@ func (r *replacement) conclude(ctx context.Context, failure error) error {
 			case i >= 0:
 				left = append(left, onNode[i])
 			case shown.Health != volume.Missing && !shown.NodeGone:
-				missed = append(missed, shown.Name) // the Node's list follows the PV's end
+				missed = append(missed, shown.Name) // the Node lists it a moment after its PV has gone
 			}
 		}
 		return len(missed) == 0 || failure != nil, err
@@ -153,7 +161,7 @@ func (r *replacement) conclude(ctx context.Context, failure error) error {
 	case len(retired) == 0:
 		r.console.say("The disk is gone from " + node + ", and so are its PVs. To see what it took with it: " + r.shell.Plugin("records", "--node", node))
 	default:
-		// One that is not safe to pull speaks for the disk.
+		// If any volume is not safe to pull, its verdict is the disk's.
 		last := retired[max(0, slices.IndexFunc(retired, func(t target) bool { return !t.Retired.SafeToPull }))]
 		if last.Attention == volume.NeedsPulling {
 			r.light(ctx, last)

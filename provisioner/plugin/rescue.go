@@ -176,7 +176,9 @@ func (r rescuer) reserve(ctx context.Context, shown *corev1.PersistentVolume) (*
 		switch why := r.shell.RescueRefusal(now); {
 		case pv.UID != shown.UID:
 			return nil, errTooLate(shown.Name)
-		case pv.Spec.ClaimRef.String() != shown.Spec.ClaimRef.String():
+		// An Available PV whose phase has a new time has had another claim meanwhile.
+		case pv.Spec.ClaimRef.String() != shown.Spec.ClaimRef.String(),
+			shown.Status.Phase == corev1.VolumeAvailable && !shown.Status.LastPhaseTransitionTime.Equal(pv.Status.LastPhaseTransitionTime):
 			return nil, fmt.Errorf("%s is no longer as it was shown: its claim changed. Look again with: %s", pv.Name, r.shell.Plugin("describe", pv.Name))
 		case why != "":
 			return nil, fmt.Errorf("%s cannot be rescued: %s", pv.Name, why)
@@ -276,8 +278,12 @@ func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentV
 		}
 		return err == nil && next.UID != deleted.UID && next.Status.Phase != corev1.VolumePending, err
 	})
-	if err == nil && next.Annotations[pvmeta.AnnIdentity] != deleted.Annotations[pvmeta.AnnIdentity] {
+	switch {
+	case err != nil:
+	case next.Annotations[pvmeta.AnnIdentity] != deleted.Annotations[pvmeta.AnnIdentity]:
 		err = errors.New("it is on another disk")
+	case pvmeta.BindingOf(next) != pvmeta.Unbound:
+		err = errors.New("a claim has had it since, so check whose data it holds")
 	}
 	return next, err
 }

@@ -1,0 +1,107 @@
+package operator
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
+)
+
+// Only the guest has dm-crypt, so here the test writes what the agent would.
+func TestReplaceHasTheKeyOfALostDiskDestroyed(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		policy    corev1.PersistentVolumeReclaimPolicy
+		attention string
+		destroyed bool
+	}{
+		"the release orders it":  {corev1.PersistentVolumeReclaimDelete, "null", true},
+		"the volume is retained": {corev1.PersistentVolumeReclaimRetain, `"ApproveWipe"`, true},
+		"the agent refuses":      {corev1.PersistentVolumeReclaimRetain, `"ApproveRemoval"`, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := lab.NewNode(t)
+			pv, claim := occupied(n, n.Disk("a"))
+			n.Stop()
+			pv.SetPolicy(c.policy)
+			claim.Release()
+			pv.WaitPhase(corev1.VolumeReleased)
+			pv.Patch(fmt.Sprintf(`{"metadata": {"annotations": {"diskwarden.io/layout": "{\"encrypt\": true}"},
+				"labels": {"diskwarden.io/health": "Missing", "diskwarden.io/state": "Waiting", "diskwarden.io/attention": %s}}}`, c.attention))
+
+			through := proxy.Start(t, n.Cluster.Config)
+			replace := newShell(t, through.Config()).start("kubectl diskwarden replace --yes " + pv.Name)
+			n.Until("it keeps looking at the PV", func() bool {
+				return replace.ended() || through.Count(proxy.On(http.MethodGet, "persistentvolumes/"+pv.Name)) > 5
+			})
+			approved := pv.Get().Annotations[string(lab.Retire)] != ""
+			if replace.ended() || approved != (c.policy == corev1.PersistentVolumeReclaimRetain) {
+				t.Fatalf("it has ended: %t, and has approved the retirement: %t", replace.ended(), approved)
+			}
+			if c.destroyed {
+				pv.ForceDelete()
+				replace.succeeds("To see that its keys were destroyed")
+			} else {
+				pv.Unannotate(string(lab.Retire))
+				replace.succeeds("it is not wiped", "approve removal")
+			}
+		})
+	}
+}
+
+func TestReplaceFinishesAMoveWhoseOldPVIsRemoved(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
+	spare := d.spare("spare")
+	d.kubelet.SetReady("db-1", false)
+	d.disks[1].Pull()
+	d.pvs[1].WaitHealth("Missing")
+	d.sh.start("exec kubectl-diskwarden replace $PV --yes").await("db-1 to be Ready").process.Kill()
+	d.pvs[1].WaitPhase(corev1.VolumeReleased)
+	d.pvs[1].Approve(lab.Removal)
+	d.pvs[1].WaitGone()
+	d.sh.refused("replace $PV --uid other", "there is no volume")
+	second := d.sh.start("kubectl diskwarden replace $PV").await("db-1 to be Ready")
+	d.kubelet.SetReady("db-1", true)
+	second.succeeds("db-1 is Ready")
+	if mark := spare.Get().Annotations["diskwarden.io/moving"]; mark != "" {
+		t.Errorf("the spare keeps the mark %s", mark)
+	}
+}
+
+func TestRescueDoesNotTakeTheDataOfALaterTenant(t *testing.T) {
+	t.Parallel()
+	t.Run("who came and went during the question", func(t *testing.T) {
+		t.Parallel()
+		n, _, pv := held(t)
+		n.Stop()
+		asking := shellFor(t, n, pv).atTerminal("kubectl diskwarden rescue $PV --wait=false --claim team/data").await(question)
+		n.Cluster.Kubectl(t, "patch", "pv", pv.Name, "--subresource=status", "--type=merge", "-p", `{"status": {"lastPhaseTransitionTime": "2099-01-01T00:00:00Z"}}`)
+		asking.answer("yes").fails("no longer as it was shown")
+		expectNoApproval(t, pv)
+	})
+	t.Run("who had the successor of a deleted PV", func(t *testing.T) {
+		t.Parallel()
+		n := lab.NewNode(t, delayed)
+		pv, claim := occupied(n, n.Disk("a"))
+		n.Stop()
+		next := pv.Get()
+		pv.Delete()
+		claim.Release()
+		pv.WaitPhase(corev1.VolumeReleased)
+		rescue := shellFor(t, n, pv).start("kubectl diskwarden rescue $PV --yes --wait=false")
+		pv.Wait("is reserved", func(pv *corev1.PersistentVolume) bool { return pv.Spec.ClaimRef.UID == "" })
+		pv.ForceDelete()
+		next.UID, next.ResourceVersion, next.Spec.ClaimRef = "", "", &corev1.ObjectReference{Namespace: n.Name, Name: "later", UID: "later"}
+		successor := n.CreatePV(next)
+		rescue.fails("a claim has had it since")
+		if name := successor.Get().Spec.ClaimRef.Name; name != "later" {
+			t.Errorf("the later tenant's data is reserved for %s", name)
+		}
+	})
+}
