@@ -97,6 +97,10 @@ func RecordTable(w io.Writer, records []diskrecord.DiskRecord, headers bool) err
 // number, as it would the serial numbers 007 and 12E4.
 var notText = regexp.MustCompile(`^\s*([=+\-@'＝＋－＠]|[0-9.,]+([eE][0-9]+)?\s*$)`)
 
+// innerFormula matches a formula after a semicolon, where the spreadsheets of many
+// countries begin a new cell.
+var innerFormula = regexp.MustCompile(`;([\s"]*[=+\-@＝＋－＠])`)
+
 // RecordCSV puts an apostrophe before each text that a spreadsheet would take
 // for something else. A disk's firmware chooses its model and serial number.
 func RecordCSV(w io.Writer, records []diskrecord.DiskRecord, headers bool) error {
@@ -105,7 +109,7 @@ func RecordCSV(w io.Writer, records []diskrecord.DiskRecord, headers bool) error
 	row := func(cell func(recordColumn) string) {
 		var cells []string
 		for _, c := range columns {
-			text := discovery.Printable(cell(c))
+			text := innerFormula.ReplaceAllString(discovery.Printable(cell(c)), ";'$1")
 			if !c.count && notText.MatchString(text) {
 				text = "'" + text
 			}

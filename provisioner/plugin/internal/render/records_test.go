@@ -17,6 +17,7 @@ func TestSpreadsheetTakesEverySerialAsText(t *testing.T) {
 	for serial, want := range map[string]string{
 		"S4EWNX0R": "S4EWNX0R", `a,"b"`: `a,"b"`, "a\nb": `a\x0ab`, "\t=1": `\x09=1`,
 		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@A1": "'@A1", " =1": "' =1", "'a": "''a", "007": "'007", "12E4": "'12E4",
+		"a;=1+1": "a;'=1+1", `a; "@A1`: `a;' "@A1`, "a;b": "a;b",
 	} {
 		var out strings.Builder
 		if err := RecordCSV(&out, []diskrecord.DiskRecord{recordWithSerial(serial)}, true); err != nil {
