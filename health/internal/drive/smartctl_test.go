@@ -84,6 +84,7 @@ func TestRunSmartctl(t *testing.T) {
 func FuzzSmartctl(f *testing.F) {
 	for text := range smartctlSamples {
 		f.Add([]byte(text))
+		f.Add([]byte("a warning\n[" + text + ", " + text + "]\n" + text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		r, err := DecodeSmartctl(text)
