@@ -19,7 +19,7 @@ type meter struct {
 	// period is the traffic from from to until, which has not been compared yet.
 	period      fact.Traffic
 	from, until time.Time
-	// excused is set if something else than the disk may have slowed that traffic.
+	// excused is set if something other than the disk may have slowed that traffic.
 	excused bool
 }
 
@@ -51,7 +51,7 @@ func (t *target) measure(p plan, seen sighting, now time.Time) {
 	m.excused = m.excused || p.wiping || t.patrolling || t.facts.Standby || !read && !seen.status.Passive
 }
 
-// comparePaces holds each disk's latest period against those of its like.
+// comparePaces compares each disk's latest period with those of similar disks.
 func comparePaces(reg *registry) {
 	var records []*record
 	var samples []policy.Sample

@@ -25,8 +25,8 @@ type patrol struct {
 	running int
 }
 
-// may holds while no tenant has any part of the disk, and it is awake
-// and not known to be bad. A slow disk is left alone, or it could never show
+// may reports whether the disk may be patrolled: no tenant has any part of it, and it
+// is awake and not known to be bad. A slow disk is left alone, or it could never show
 // that it has recovered.
 func (p *patrol) may(t *target) bool {
 	cfg, f := p.reg.cfg.Patrol, t.facts

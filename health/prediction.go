@@ -31,7 +31,7 @@ func (c *predictionCap) dropDisk(r *record) {
 	c.admit()
 }
 
-// weigh keeps the set of disks that compete under the cap.
+// weigh updates the set of disks that only predictions would fail.
 func (c *predictionCap) weigh(r *record) {
 	since, certain := policy.Prediction(r.history.Faults)
 	if since.IsZero() {
@@ -49,8 +49,8 @@ func (c *predictionCap) weigh(r *record) {
 	c.admit()
 }
 
-// admit lets the oldest predictions through while there is room. One that is
-// through stays so, or verdicts would flap as disks come and go.
+// admit lets the oldest predictions fail their disks while the cap has room. That is
+// never taken back, or verdicts would flap as disks come and go.
 func (c *predictionCap) admit() {
 	percent := c.reg.cfg.MaxPredictedPercent
 	if len(c.predicted) == 0 || percent == 0 {

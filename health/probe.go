@@ -40,8 +40,8 @@ type prober struct {
 type probeState struct {
 	started, caughtUp bool
 	reads             uint64
-	// failing is set while reads fail. One attempt a round then does: the kernel
-	// logs ten errors in five seconds for all disks, and ours must not use them up.
+	// failing is set while reads fail. Each round then makes only one attempt, because the
+	// kernel logs at most ten errors in five seconds, and other disks need their share.
 	failing bool
 	power   powerState
 	// seq is the last kernel record that was taken in.

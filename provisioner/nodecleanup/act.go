@@ -99,7 +99,7 @@ func exactly(object metav1.Object) metav1.DeleteOptions {
 	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}}
 }
 
-// unlessOutdated drops the errors that the next sweep makes good.
+// unlessOutdated ignores an object that is gone or has changed. The next sweep looks again.
 func unlessOutdated(err error) error {
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil

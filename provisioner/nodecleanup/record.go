@@ -24,8 +24,8 @@ func (c *controller) departure(pv *corev1.PersistentVolume, node string) diskrec
 }
 
 // end stores the record before the write that ends the PV, so that a crash loses
-// none, and an outage keeps the PV. Where records are not available at all, the
-// log has to do: a release from before them never waited for one.
+// none, and an outage keeps the PV. Where the CRD or the permission is missing, the
+// record only goes to the log, so that an upgrade of the image alone keeps working.
 func (c *controller) end(ctx context.Context, pv *corev1.PersistentVolume, node string, write func() error) error {
 	s := c.departure(pv, node)
 	if err := c.records.Create(ctx, s); errors.Is(err, diskrecord.ErrUnavailable) {

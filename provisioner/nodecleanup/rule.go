@@ -18,9 +18,9 @@ const (
 	releaseFinalizer
 )
 
-// byLabel says that a Node with the hostname label counts as the one named. It
-// can still mount the volume, but its agent goes by the name, and would never
-// release the finalizer.
+// byLabel reports whether a Node of another name with the same hostname label holds
+// the action back. Such a Node can still mount the volume, so nothing is deleted. But
+// its agent goes by the Node's name, and so would never release the finalizer.
 func (a action) byLabel() bool { return a != releaseFinalizer }
 
 // plan gives the next action on pv, and the Nodes that must all be gone for it.

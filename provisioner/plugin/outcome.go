@@ -174,7 +174,8 @@ func (w *approvalWait) explainSpent(ctx context.Context, s sight) error {
 	}
 }
 
-// reportWipe looks for the proof that a PV which is gone cannot carry.
+// reportWipe says how the wipe ended. If the PV is gone, it looks for proof of the
+// wipe in the events, or in the Node's list of retired volumes.
 func (w *approvalWait) reportWipe(ctx context.Context, last sight) error {
 	var record string
 	var retired *Volume

@@ -24,7 +24,7 @@ type target struct {
 	move *pvmeta.Move
 }
 
-// hasUID ties a script to the PV that it looked at. Any PV has the UID "".
+// hasUID ties a script to the PV that it looked at. An empty uid matches any PV.
 func (t target) hasUID(uid types.UID) error {
 	if uid != "" && uid != t.UID {
 		return fmt.Errorf("%s has the UID %s and not %s, so it is another PV of the same name; nothing was changed", t.Name, t.UID, uid)
@@ -141,7 +141,7 @@ func (p *Plugin) annotate(ctx context.Context, read *corev1.PersistentVolume, ed
 	}
 }
 
-// replaced is the change that matters to a request that can be taken back.
+// replaced is the check for a write that can be undone: it only has to be the same PV.
 func replaced(was, now *corev1.PersistentVolume) string {
 	if was.UID != now.UID {
 		return volume.Change(was, now)

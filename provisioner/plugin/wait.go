@@ -67,7 +67,8 @@ func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look f
 	}
 }
 
-// poll waits for an answer that is due at once, and gives silence if none comes.
+// poll waits for an answer that is due at once. If none comes within the plugin's
+// patience, it returns silence, which may be nil.
 // Errors other than a denial count as no answer yet.
 func (p *Plugin) poll(ctx context.Context, silence error, answered func() (bool, error)) error {
 	for deadline := time.Now().Add(p.patience); ; {

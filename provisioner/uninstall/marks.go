@@ -31,7 +31,8 @@ func prepare(pv *corev1.PersistentVolume, lift pvmeta.Taints) string {
 		note += "; its policy is now Retain, as it is " + faults(pv, lift).String()
 	}
 	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
-	// An order must not fire months later, and nothing keeps the rest true.
+	// An approval must not take effect months later, and with no agent the other marks
+	// would go stale.
 	pvmeta.WithdrawApprovals(pv)
 	for _, key := range []string{pvmeta.AnnWiping, pvmeta.AnnProgress, pvmeta.AnnEvidence, pvmeta.AnnFailure, pvmeta.AnnMoving, pvmeta.AnnPaused, pvmeta.AnnWipeAt} {
 		delete(pv.Annotations, key)

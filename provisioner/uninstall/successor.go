@@ -35,7 +35,7 @@ func isSpare(pv *corev1.PersistentVolume) bool {
 	return strings.HasSuffix(pv.Name, spareSuffix) && len(pvmeta.TaintsOf(pv)) > 0 && pv.DeletionTimestamp == nil
 }
 
-// succeed trades a spare for a PV of the original name, which every version of
+// succeed replaces a spare PV with one of the original name, which every version of
 // upstream respects.
 func (u *uninstaller) succeed(ctx context.Context, spare *corev1.PersistentVolume) error {
 	pvs, name := u.client.CoreV1().PersistentVolumes(), strings.TrimSuffix(spare.Name, spareSuffix)

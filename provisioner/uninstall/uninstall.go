@@ -24,7 +24,7 @@ type Options struct {
 	DryRun bool
 	// Lift names the reasons for a taint that are not to stay.
 	Lift []string
-	// Force goes on beside agent pods that do not stop, and releases PVs that
+	// Force goes on even if agent pods do not stop, and releases PVs that
 	// were deleted while Bound.
 	Force bool
 	// Timeout bounds the wait for the agents to stop.

@@ -130,7 +130,7 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 	r := &fact.Report{Rotational: rotational, Verdict: verdict, Firmware: ataString(identity[2*firmware : 2*model])}
 	attributes, err := readAttributes(t, func() (map[uint8]string, error) { return namesOf(string(identity[2*firmware : 2*modelEnd])) })
 	switch {
-	case r.Verdict == fact.Failing: // which no lesser error may hide
+	case r.Verdict == fact.Failing: // a lesser error must not hide that
 	case err != nil:
 		return nil, err
 	case verdictErr != nil && !errors.Is(verdictErr, fact.ErrUnsupported):

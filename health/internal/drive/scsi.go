@@ -146,7 +146,7 @@ func readSCSI(t transport, rotational bool) (*fact.Report, error) {
 		}
 	}
 	switch r := d.report; {
-	case r.Verdict == fact.Failing: // which no lesser error may hide
+	case r.Verdict == fact.Failing: // a lesser error must not hide that
 		return r, nil
 	case err != nil:
 		return nil, err

@@ -32,7 +32,7 @@ func readLogCommand(log, page uint8) []byte {
 	return cdb
 }
 
-// readStatistics asks only for what the drive lists. The report stands without it.
+// readStatistics asks only for what the drive lists. The report is valid without them.
 func readStatistics(t transport, r *fact.Report, sector uint64) {
 	directory, err := ataPage(t, readLogCommand(logDirectory, 0))
 	if err != nil || binary.LittleEndian.Uint16(directory[2*logStatistics:]) == 0 {

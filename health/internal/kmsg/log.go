@@ -175,7 +175,7 @@ func (l *Log) Faults(name string, after, through uint64) []Record {
 
 // Horizon gives the record after which a name surely means the disk that has
 // it now. The kernel announces each SCSI, virtio and NVMe disk, and drops its
-// oldest records first. For other devices, nothing past is sure.
+// oldest records first. For other devices, no earlier record can be trusted.
 func (l *Log) Horizon(name string) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -56,8 +56,8 @@ const (
 	mixSlack = 0.25
 )
 
-// comparesWith reports whether a peer's load gives l no excuse for being slower.
-// More work is one. So is far less: an idle drive saves power, and wakes slowly.
+// comparesWith reports whether the loads are so alike that they cannot explain why l
+// is slower. More work could. So could far less, as an idle drive wakes slowly.
 func (l Load) comparesWith(peer Load) bool {
 	return l.Throughput <= moreWork*peer.Throughput && l.RequestSize <= moreWork*peer.RequestSize &&
 		(lessWork*l.Throughput >= peer.Throughput || l.Busy >= wakefulShare) &&

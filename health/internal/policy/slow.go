@@ -25,13 +25,13 @@ type Sample struct {
 	Excused bool
 }
 
-// Standing is how a disk did beside its like in one period.
+// Standing is how a disk compared with similar disks in one period.
 type Standing int
 
 // The standings.
 const (
 	Excused Standing = iota
-	// TooFewPeers had a comparable load.
+	// TooFewPeers means that too few similar disks had a comparable load.
 	TooFewPeers
 	KeptUp
 	Lagged
@@ -47,7 +47,7 @@ type Comparison struct {
 	PeerLatency time.Duration
 }
 
-// minPeers is the least that can outvote a disk.
+// minPeers is the fewest that show which disk is the odd one out.
 const minPeers = 2
 
 // Compare takes the same period of all the disks of a node, and gives a
@@ -93,7 +93,8 @@ func compare(disk *Sample, like []*Sample) Comparison {
 	return c
 }
 
-// Pace is a disk's record against its like. The zero value has kept up.
+// Pace is how a disk has compared with similar disks over time. The zero value is
+// that of a disk that has kept up.
 type Pace struct {
 	// lag is the time that the disk has lagged, less the time that it has not. The
 	// disk is slow from when that reaches slowFor until it is zero again.

@@ -178,7 +178,7 @@ func Describe(pv *corev1.PersistentVolume, node string, leftAt time.Time) Spec {
 // Name is the same for every attempt to store the record, so that a repeat
 // makes no twin. It ends in the node's name, by which the admission policy keeps
 // one node from taking the names of another. The outcome is part of it because
-// the controller and an agent that comes back may both have their say.
+// the controller and an agent that comes back may each write a record.
 func (s Spec) Name() string {
 	name := string(s.Volume.UID) + "-" + strings.ToLower(string(s.Outcome))
 	if full := name + "." + s.Node; len(validation.IsDNS1123Subdomain(full)) == 0 {

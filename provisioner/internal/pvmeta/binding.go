@@ -5,7 +5,7 @@ import corev1 "k8s.io/api/core/v1"
 // Binding is a PV's relation to claims.
 type Binding int
 
-// The bindings, by rising right to the volume.
+// The bindings, in rising order of a claim's right to the volume.
 const (
 	// Unbound has no claim, though it may be tainted or reserved for one.
 	Unbound Binding = iota

@@ -26,7 +26,7 @@ const (
 const (
 	// StateReserved is unbound, and keeps its data for the one claim that it names.
 	StateReserved State = "Reserved"
-	// StateObserved is any volume but a Bound one in the metrics of an observer.
+	// StateObserved is what an observer's metrics show for any volume that is not Bound.
 	StateObserved State = "Observed"
 )
 

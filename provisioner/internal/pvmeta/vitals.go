@@ -34,7 +34,7 @@ type Drive struct {
 	Counters map[string]int64 `json:"counters,omitempty"`
 }
 
-// Fault is one of package health's, which builds only on Linux.
+// Fault mirrors health.Fault, because package health builds only on Linux.
 type Fault struct {
 	Code  string    `json:"code"`
 	State string    `json:"state"`
@@ -57,7 +57,7 @@ func (v Vitals) WearsOutSoon(now time.Time) bool {
 }
 
 // Outdates reports whether v is worth a write of a PV that shows other vitals.
-// Numbers that merely move are not.
+// A change in the counters alone is not.
 func (v Vitals) Outdates(shown Vitals, now time.Time) bool {
 	sameFault := func(a, b Fault) bool { return a.Code == b.Code && a.State == b.State && a.Times == b.Times }
 	sameDrive := func(a, b Drive) bool { return a.Member == b.Member && a.Serial == b.Serial && a.Firmware == b.Firmware }

@@ -28,7 +28,7 @@ const (
 )
 
 // Roll is what is known of the agents' pods. The zero Roll knows of none, as
-// where the agents run outside pods, and so holds no agent to be absent.
+// where the agents run outside pods, and then no agent counts as absent.
 type Roll struct {
 	// ready has an entry for each node that has an agent's pod.
 	ready map[string]bool

@@ -82,7 +82,7 @@ func disksOf(volumes []volume.Volume, records []diskrecord.DiskRecord) (disks []
 		}
 		return d
 	}
-	// A disk's PVs speak for it as long as it has any, so they come first.
+	// A disk's health is taken from its PVs as long as it has any, so they come first.
 	for _, retired := range []bool{false, true} {
 		for i := range volumes {
 			v := &volumes[i]
@@ -104,7 +104,7 @@ func disksOf(volumes []volume.Volume, records []diskrecord.DiskRecord) (disks []
 	for _, record := range records {
 		for _, left := range record.Spec.Disks {
 			d := find(safe(record.Spec.Node), volume.Disk{ID: safe(left.ID), Model: safe(left.Model), Firmware: safe(left.Firmware)})
-			// A record does not say which of several disks its volume failed by.
+			// A record does not say which of a volume's several disks had failed.
 			if len(d.volumes) == 0 && len(record.Spec.Disks) == 1 {
 				d.worsen(volume.Health(record.Spec.Health.State))
 			}
@@ -113,8 +113,8 @@ func disksOf(volumes []volume.Volume, records []diskrecord.DiskRecord) (disks []
 	return disks
 }
 
-// healthOf is the volume's own for its only disk. One of several answers for its
-// own faults alone.
+// healthOf gives a volume's only disk the volume's health. Where there are several
+// disks, each is judged by its own faults.
 func healthOf(seen volume.Disk, v *volume.Volume) volume.Health {
 	if len(v.Disks) == 1 {
 		return v.Health

@@ -149,7 +149,7 @@ func patchOptions(dryRun bool) metav1.PatchOptions {
 
 // PatchPV makes pv into want. It fails with a conflict unless pv is the current version.
 func (c *Client) PatchPV(ctx context.Context, pv, want *corev1.PersistentVolume, dryRun bool) (*corev1.PersistentVolume, error) {
-	// What differs goes into the patch, and the version is to be in it.
+	// The patch holds only what differs, so this puts the resourceVersion into it.
 	old := pv.DeepCopy()
 	old.ResourceVersion = ""
 	before, _ := json.Marshal(old) // a PV can always be encoded

@@ -22,7 +22,7 @@ func section[T fleet.Capacity | fleet.Model | fleet.WearingDisk | fleet.SlowDisk
 	for _, item := range items {
 		fmt.Fprintln(table, row(item))
 	}
-	_ = table.Flush() // a strings.Builder takes all
+	_ = table.Flush() // a strings.Builder never fails
 	return text.String()
 }
 

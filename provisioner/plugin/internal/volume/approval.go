@@ -100,8 +100,8 @@ func (v Volume) Consequence(a pvmeta.Approval) string {
 }
 
 // Change names the first fact behind an approval that differs between the PV
-// that a person was shown and the PV now, or "". Progress and wording are no
-// such facts.
+// that a person was shown and the PV now, or "". A wipe's progress and the
+// wording of the status do not count.
 func Change(shown, now *corev1.PersistentVolume) string {
 	was, is := FromPV(shown), FromPV(now)
 	switch {
