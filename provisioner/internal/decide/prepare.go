@@ -75,7 +75,7 @@ func (s *situation) noteForgottenKey() {
 	}
 }
 
-// unreached says what no wipe of a prepared volume can reach.
+// unreached says where old data may remain that no wipe of a prepared volume reaches, or gives "".
 func (s *situation) unreached() string {
 	if l := s.Prepared.Standing; l.Ground == layout.Residue && (l.Stripe || l.Partitions > 0) {
 		return "its disks were not clean when they were prepared, and a few MiB of them belong to no volume"
@@ -119,13 +119,17 @@ type Legacy struct {
 	ledger.Salvage
 }
 
-// Erase reports whether nobody is to keep what the layout holds.
+// Erase reports whether the layout's keys and labels may be destroyed.
 func (l Legacy) Erase() bool { return l.Empty || l.WipeOwed }
 
 func (s *situation) legacy() Legacy {
 	l := s.Prepared.Standing
-	legacy := Legacy{Empty: l.Stage != layout.Built || s.eachVolume(empty)}
-	legacy.WipeOwed = !legacy.Empty && s.eachVolume(func(r ledger.Record, key layout.Key) bool { return empty(r, key) || r.Salvage.WipeOwed })
+	var legacy Legacy
+	// The ledger cannot know what someone else has put on the disks, or on their array.
+	if l.Condition != layout.Foreign {
+		legacy.Empty = l.Stage != layout.Built || s.eachVolume(empty)
+		legacy.WipeOwed = !legacy.Empty && s.eachVolume(func(r ledger.Record, key layout.Key) bool { return empty(r, key) || r.Salvage.WipeOwed })
+	}
 	zeroed := func(r ledger.Record, _ layout.Key) bool { return r.Usage.Is(usage.Clean) }
 	legacy.Noise = legacy.Empty && l.Ground != layout.Residue && (l.Encrypt || l.Stage != layout.Built || s.eachVolume(zeroed))
 	if l.Stripe && l.Stage == layout.Built && l.Condition != layout.Whole {
@@ -158,7 +162,7 @@ func (s *situation) brokenIn() (left time.Duration, broken bool) {
 	}
 }
 
-// leadsLayout holds for the one volume whose passes see to the whole layout.
+// leadsLayout holds for the first volume, whose passes build the whole layout and take it apart.
 func (s *situation) leadsLayout() bool { return s.prepared() && s.Prepared.Number == 1 }
 
 func (s *situation) layoutSpent() bool {
@@ -193,9 +197,10 @@ func onLayout(action Action) func(*situation) Decision {
 		switch {
 		case s.LedgerFault != "":
 			return awaitLedger(s)
+		case s.Prepared.Standing.Busy:
 		case s.unsearched():
 			return search(s)
-		case !s.Prepared.Standing.Busy:
+		default:
 			d.Action, d.Pausable, d.Legacy = action, true, s.legacy()
 		}
 		d.Again = pollTick
@@ -253,7 +258,7 @@ func (s *situation) describeClosed(d Decision, opening string) Decision {
 	case p.Key == layout.KeyMissing && s.bound() && s.here():
 		return d.saying(pvmeta.NeedsKey, "Bound, but its key %s is missing, so its data is lost at the next reboot; put the file back, or copy the data now.", p.KeyFile)
 	case p.Key == layout.KeyMissing && s.bound():
-		return d.saying(pvmeta.NeedsKey, "Bound, but it cannot be opened, as its key %s is missing; put the file back. It is never replaced unasked.", p.KeyFile)
+		return d.saying(pvmeta.NeedsKey, "Bound, but it cannot be opened, as its key %s is missing; put the file back.", p.KeyFile)
 	case p.Key == layout.KeyMissing:
 		return d.saying(pvmeta.NeedsKey, "%s its key %s is missing; put the file back, or to give up its data, %s.", opening, p.KeyFile, s.command(pvmeta.ApproveWipe))
 	case p.Key == layout.KeyDestroyed && !s.bound():

@@ -76,6 +76,8 @@ func init() {
 			then("contents unknown", Inspect, pvmeta.HoldsData),
 		when("half built", noPV, encrypted, building).then("its layout is unfinished", Finish),
 		when("half built, and nobody has searched", noPV, encrypted, building, unsearched).then("its layout is unfinished", Keep),
+		when("half built, and backing off", noPV, encrypted, building, unsearched, func(o *Observation) { o.Prepared.Standing.Busy = true }).
+			then("its layout is unfinished", Keep),
 		when("half built and paused", noPV, encrypted, building, onPause).then("paused", Keep),
 		when("half built under a PV", noPV, encrypted, building, func(o *Observation) { o.Prepared.PV = "x" }).then("no volume", Keep),
 		when("back with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed)).then("its layout is unfinished", Finish),
@@ -125,6 +127,19 @@ func TestOnlyAWipeThatWasOwedPassesToAStripesSurvivors(t *testing.T) {
 		apart := Decide(observe(noPV, striped, memberGone, itsRecord(func(r *ledger.Record) { *r = ended })))
 		if apart.Action != TakeApart || apart.Legacy.Erase() != want || apart.Legacy.StripeOf != 2 {
 			t.Errorf("want an erasure %t, got %s with %+v", want, apart.Action, apart.Legacy)
+		}
+	}
+}
+
+func TestALayoutWithSomeoneElsesDataIsNotErased(t *testing.T) {
+	foreign := func(o *Observation) { closed(o); o.Prepared.Standing.Condition = layout.Foreign }
+	for name, state := range map[string]fact{
+		"clean":       func(*Observation) {},
+		"half built":  building,
+		"owed a wipe": itsRecord(func(r *ledger.Record) { r.Usage, r.Salvage.WipeOwed = used, true }),
+	} {
+		if d := Decide(observe(noPV, striped, state, foreign)); d.Action != TakeApart || d.Legacy.Erase() {
+			t.Errorf("%s: got %s with %+v", name, d.Action, d.Legacy)
 		}
 	}
 }

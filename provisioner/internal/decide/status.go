@@ -128,7 +128,7 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	switch s.Record.Usage.State() {
 	case usage.Clean:
 		if s.encrypted() {
-			return d.saying("", "Offered under a key that no claim has had%s; nothing to do.", s.caveats())
+			return d.saying("", "Encrypted with a new key and offered%s; nothing to do.", s.caveats())
 		}
 		if remains := s.Record.Remains; remains != "" {
 			return d.saying("", "Wiped and offered%s, though copies may remain below it (%s); nothing to do.", s.caveats(), remains)

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -41,7 +42,7 @@ func standingOf(pv *corev1.PersistentVolume) standing {
 }
 
 // memory is a map that is safe for concurrent use. A missing entry is zero.
-type memory[K ~string, V notes | attempt | rawSet | string] struct {
+type memory[K ~string, V notes | attempt | rawSet | *layout.Layout | string] struct {
 	mu      sync.Mutex
 	entries map[K]V
 }

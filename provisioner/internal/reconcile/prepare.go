@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -75,6 +76,13 @@ func (r *Reconciler) pvsOn(l layout.Layout) (some, rival string) {
 			rival = name
 		}
 	}
+	// A closed volume is in no index, and its PV's identity may name none of the disks.
+	for _, v := range l.Volumes() {
+		path := Path(filepath.Join(l.Dir, v.Name()))
+		for _, pv := range r.PVs.At(path) {
+			note(pv.PV.Name, path)
+		}
+	}
 	for _, member := range l.Members {
 		for _, pv := range r.PVs.Overlapping(member) {
 			note(pv.PV.Name, pvmeta.PathOf(pv.PV))
@@ -110,19 +118,45 @@ func (r *Reconciler) Contested(l layout.Layout) string {
 	return ""
 }
 
-// LayoutsOfPVs lists the layouts that the node's PVs say they are part of.
+// LayoutsOfPVs lists the layouts that the node's PVs say they are part of. Each scan
+// calls it, so it decodes an annotation only once.
 func (r *Reconciler) LayoutsOfPVs() (layouts []layout.Layout) {
+	seen := map[string]bool{}
 	for _, pv := range r.PVs.All() {
-		if l := pvmeta.JSON[*layout.Layout](pv.PV, pvmeta.AnnLayout); l != nil {
+		text := pv.PV.Annotations[pvmeta.AnnLayout]
+		if text == "" || seen[text] {
+			continue
+		}
+		seen[text] = true
+		l := r.decoded.get(text)
+		if l == nil {
+			l = pvmeta.JSON[*layout.Layout](pv.PV, pvmeta.AnnLayout)
+			r.decoded.set(text, l)
+		}
+		if l != nil {
 			layouts = append(layouts, *l)
 		}
 	}
+	r.decoded.keep(seen)
 	return layouts
 }
 
+// readLife is how long a search or a live read counts for work on a layout.
+const readLife = 20 * time.Second
+
+// workOnLayout first asks for a new search if the last one is too old. It may have
+// been made for a try that failed, or long before the layout lost a disk.
 func (s *step) workOnLayout(d decide.Decision) {
+	s.others.mu.Lock()
+	searched := s.others.served[s.path]
+	s.others.mu.Unlock()
+	if s.Now().Sub(searched) > readLife {
+		s.spendSearch(s.path)
+		s.askForSearch(s.path)
+		return
+	}
 	p := s.seen.Prepared
-	k := keeper{Reconciler: s.Reconciler, class: s.className(), layout: p.Standing, legacy: d.Legacy}
+	k := &keeper{Reconciler: s.Reconciler, class: s.className(), layout: p.Standing, legacy: d.Legacy}
 	if d.Action == decide.TakeApart {
 		s.Layouts.TakeApart(p.Standing.ID, d.Legacy.Erase(), k)
 		return
@@ -141,16 +175,51 @@ type keeper struct {
 	legacy decide.Legacy
 	// only is the path of the one volume that is worked on, if the rest may have PVs.
 	only Path
+	// readAt is when the PVs were last read live.
+	readAt time.Time
 }
 
-func (k keeper) MayWrite(ctx context.Context) error {
+func (k *keeper) MayWrite(ctx context.Context) error {
 	if pause := k.Pauses.Read(ctx, k.class, false); pause.Set() {
 		return errors.New(pause.Why)
+	}
+	if now := k.Now(); now.Sub(k.readAt) > readLife {
+		for _, name := range k.pvNames() {
+			if _, err := k.Read(ctx, name); err != nil {
+				return err
+			}
+		}
+		k.readAt = now
 	}
 	return k.unclaimed()
 }
 
-func (k keeper) unclaimed() error {
+// pvNames lists the names that an agent gives to PVs on the layout's disks. The watch may
+// be behind, and a search leaves out the PVs that have an agent's label.
+func (k *keeper) pvNames() (names []string) {
+	v, node := k.View(), k.node.Load().Name
+	add := func(entry, class string) {
+		names = append(names, pvmeta.Name(entry, node, class), pvmeta.LongName(entry, node, class))
+	}
+	var paths []Path
+	for _, volume := range k.layout.Volumes() {
+		paths = append(paths, Path(filepath.Join(k.layout.Dir, volume.Name())))
+	}
+	for _, member := range k.layout.Members {
+		paths = append(paths, v.index.Overlapping(member)...)
+	}
+	for _, path := range paths {
+		entry := filepath.Base(string(path))
+		if k.only == "" || k.only == path || !layout.NamesVolume(entry) {
+			add(entry, k.class)
+			add(entry, k.layout.Class)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (k *keeper) unclaimed() error {
 	pv, rival := k.pvsOn(k.layout.Layout)
 	if own := k.PVs.At(k.only); len(own) > 0 {
 		pv = own[0].PV.Name
@@ -164,7 +233,7 @@ func (k keeper) unclaimed() error {
 }
 
 // change keeps any PV from being published between the check and the write.
-func (k keeper) change(id discovery.Identity, edit func(ledger.Record) ledger.Record) error {
+func (k *keeper) change(id discovery.Identity, edit func(ledger.Record) ledger.Record) error {
 	k.publishing.Lock()
 	defer k.publishing.Unlock()
 	record := k.Ledger.Lookup(id)
@@ -175,11 +244,11 @@ func (k keeper) change(id discovery.Identity, edit func(ledger.Record) ledger.Re
 	return err
 }
 
-func (k keeper) Taking(member discovery.Identity) error {
+func (k *keeper) Taking(member discovery.Identity) error {
 	return k.change(member, func(r ledger.Record) ledger.Record { return r.After(usage.UsedByHost) })
 }
 
-func (k keeper) Made(v layout.Volume, id discovery.Identity, blanked usage.Evidence) error {
+func (k *keeper) Made(v layout.Volume, id discovery.Identity, blanked usage.Evidence) error {
 	contents, err := k.contentsAfter(blanked, id, usage.New().After(usage.Offered))
 	if err != nil {
 		return err
@@ -189,7 +258,7 @@ func (k keeper) Made(v layout.Volume, id discovery.Identity, blanked usage.Evide
 
 // contentsAfter is the usage of a volume whose labels were erased, or otherwise
 // if there is no proof of that.
-func (k keeper) contentsAfter(blanked usage.Evidence, id discovery.Identity, otherwise usage.Usage) (usage.Usage, error) {
+func (k *keeper) contentsAfter(blanked usage.Evidence, id discovery.Identity, otherwise usage.Usage) (usage.Usage, error) {
 	if blanked == nil {
 		return otherwise, nil
 	}
@@ -197,18 +266,18 @@ func (k keeper) contentsAfter(blanked usage.Evidence, id discovery.Identity, oth
 	return otherwise.After(usage.WipeBegun).Verified(proof), err
 }
 
-func (k keeper) Freed(member discovery.Identity, found layout.Condition, blanked usage.Evidence) error {
+func (k *keeper) Freed(member discovery.Identity, found layout.Condition, blanked usage.Evidence) error {
 	if k.layout.Stage == layout.Planned && found != layout.Foreign {
 		return nil // nothing was written, so its record is still true
 	}
 	contents, salvage := usage.New().After(usage.UsedByHost), ledger.Salvage{StripeOf: k.legacy.StripeOf}
 	var err error
 	switch {
-	case found == layout.Foreign:
-	case k.legacy.WipeOwed:
-		salvage.WipeOwed = true
 	case found == layout.Blank:
 		contents = usage.New().After(usage.Unwatched)
+	case found != layout.Whole: // without our label, it may hold someone else's data
+	case k.legacy.WipeOwed:
+		salvage.WipeOwed = true
 	case k.legacy.Empty:
 		contents, err = k.contentsAfter(blanked, member, contents)
 		salvage.Noise = k.legacy.Noise && contents.Clean()

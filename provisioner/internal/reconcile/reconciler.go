@@ -20,6 +20,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
@@ -120,6 +121,8 @@ type Reconciler struct {
 	// explained holds the last reason logged for a path that has no PV.
 	explained memory[Path, string]
 	rawSets   memory[string, rawSet]
+	// decoded holds the layout that each text of a PV's layout annotation stands for.
+	decoded memory[string, *layout.Layout]
 }
 
 // Node is the Node object, as far as PVs depend on it.

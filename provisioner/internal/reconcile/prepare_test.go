@@ -1,0 +1,132 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// stripeNode is a node with one stripe, whose watch brings nothing. It stands for the API
+// server and the workshop too.
+type stripeNode struct {
+	Cluster
+	Layouts
+	Pauses
+	r        *Reconciler
+	standing layout.Standing
+	now      time.Time
+	pv       *corev1.PersistentVolume
+	apiErr   error
+	pause    decide.Pause
+	searches int
+	// keeper is that of the last order to take the stripe apart.
+	keeper prepare.Keeper
+}
+
+func (n *stripeNode) GetPV(_ context.Context, name string) (*corev1.PersistentVolume, error) {
+	if n.pv != nil && n.pv.Name == name {
+		return n.pv, nil
+	}
+	return nil, n.apiErr
+}
+
+func (n *stripeNode) EachUnlabelledPV(context.Context, func(*corev1.PersistentVolume)) error {
+	n.searches++
+	return nil
+}
+
+func (n *stripeNode) Read(context.Context, string, bool) decide.Pause { return n.pause }
+
+func (n *stripeNode) TakeApart(_ uuid.UUID, _ bool, k prepare.Keeper) { n.keeper = k }
+
+func newStripeNode(t *testing.T) *stripeNode {
+	log := slog.New(slog.DiscardHandler)
+	book, err := ledger.Open(t.TempDir(), ledger.WriteDurably, log)
+	testdisk.Must(t, err)
+	t.Cleanup(func() { testdisk.Must(t, book.Close()) })
+	member := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
+	n := &stripeNode{now: time.Unix(1e9, 0), standing: layout.Standing{Stage: layout.Built, Layout: layout.Layout{
+		ID: uuid.UUID{1}, Class: "fast", Dir: "/mnt/fast", Shape: layout.Shape{Stripe: true}, Members: []discovery.Identity{member},
+	}}}
+	n.r = New(Options{
+		Cluster: n, Layouts: n, Pauses: n, Ledger: book, Log: log, Now: func() time.Time { return n.now },
+		Enqueue: func(Path) {}, RetiredChanged: func() {}, Go: func(job func(context.Context)) { job(t.Context()) },
+	})
+	n.r.SetNode(Node{Name: "node", UID: "uid", Labels: map[string]string{corev1.LabelHostname: "node"}})
+	n.r.view.Store(&View{Config: &config.Config{}})
+	return n
+}
+
+func (n *stripeNode) path() Path { return Path("/mnt/fast/" + n.standing.Volumes()[0].Name()) }
+
+// pass carries out a decision to take the stripe apart, and reports whether that was ordered.
+func (n *stripeNode) pass(legacy decide.Legacy) bool {
+	n.keeper = nil
+	s := &step{Reconciler: n.r, path: n.path(), place: Place{Class: &config.Class{Name: "fast"}}}
+	s.seen.Prepared.Standing = n.standing
+	s.workOnLayout(decide.Decision{Action: decide.TakeApart, Legacy: legacy})
+	return n.keeper != nil
+}
+
+func (n *stripeNode) order(t *testing.T, legacy decide.Legacy) prepare.Keeper {
+	t.Helper()
+	if n.pass(legacy); !n.pass(legacy) {
+		t.Fatal("nothing is ordered, even after a search")
+	}
+	return n.keeper
+}
+
+func TestWorkOnALayoutFollowsARecentSearch(t *testing.T) {
+	n := newStripeNode(t)
+	n.order(t, decide.Legacy{})
+	n.now = n.now.Add(time.Minute)
+	if n.pass(decide.Legacy{}) || !n.pass(decide.Legacy{}) || n.searches != 2 {
+		t.Errorf("work was ordered on an old search, or not on a new one; there were %d", n.searches)
+	}
+}
+
+func TestNothingIsWrittenToALayoutWithoutALiveRead(t *testing.T) {
+	for name, change := range map[string]func(*stripeNode){
+		"the API server is down": func(n *stripeNode) { n.apiErr = errors.New("down") },
+		"it is paused":           func(n *stripeNode) { n.pause.Why = "it is paused" },
+		"a PV was restored": func(n *stripeNode) {
+			n.pv = &corev1.PersistentVolume{}
+			n.pv.Name, n.pv.UID = pvmeta.Name(n.standing.Volumes()[0].Name(), "node", "fast"), "restored"
+			n.pv.Annotations = map[string]string{pvmeta.AnnProvisionedBy: pvmeta.Owner("node", "uid")}
+			n.pv.Spec.Local, n.pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(n.path())}, pvmeta.Affinity("node", nil)
+		},
+	} {
+		n := newStripeNode(t)
+		k := n.order(t, decide.Legacy{Empty: true})
+		testdisk.Must(t, k.MayWrite(t.Context()))
+		change(n)
+		if n.now = n.now.Add(time.Minute); k.MayWrite(t.Context()) == nil {
+			t.Errorf("%s, and the disks may be written to", name)
+		}
+	}
+}
+
+func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
+	for _, found := range []layout.Condition{layout.Whole, layout.Blank, layout.Foreign, layout.Unsure} {
+		n := newStripeNode(t)
+		member := n.standing.Members[0]
+		testdisk.Must(t, n.order(t, decide.Legacy{Salvage: ledger.Salvage{WipeOwed: true}}).Freed(member, found, nil))
+		if got := n.r.Ledger.Lookup(member); got.Salvage.WipeOwed != (found == layout.Whole) || got.Usage.Bindable() {
+			t.Errorf("a disk that is %s has the record %+v", found, got)
+		}
+	}
+}
