@@ -3,12 +3,14 @@
 package vm_test
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/guest"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
 
 func TestStripeAndPartition(t *testing.T) {
@@ -20,6 +22,114 @@ func TestStripeAndPartition(t *testing.T) {
 	t.Run("a cloud node returns with a blank disk", func(t *testing.T) { stripesBlankDisksAgain(t, g, d["CLOUD"]) })
 	t.Run("partitions share a fate and no bytes", func(t *testing.T) { splitsADisk(t, g, d["SPLIT"]) })
 	t.Run("a build is finished after a crash in each layer", func(t *testing.T) { finishesAfterCrashes(t, g, d.of("X", "Y")) })
+}
+
+// One stripe goes through these steps in turn, so a failure in one ends the test.
+func TestStripeUnderEncryption(t *testing.T) {
+	t.Parallel()
+	d, disks := scsiFleet("KEPT DEAD PULLED LAST")
+	g := bootWith(t, disks...)
+	r := preparing(t, g, "{stripe: true, partitions: 1, encrypt: true}", d.of("KEPT", "DEAD"))
+	pv := buildsOnceItSafelyCan(r, d["KEPT"], d["DEAD"])
+	pv = opensByHand(r, pv, d["KEPT"], d["DEAD"])
+
+	for _, loss := range []struct {
+		lose                      func()
+		health, reason, successor string
+	}{
+		{func() { g.FailReads(t, d["DEAD"]) }, "Failed", "Retired", "PULLED"},
+		{func() { g.Unplug(t, d["PULLED"]) }, "Missing", "DiskGone", "LAST"},
+	} {
+		claim := r.moveIn(pv)
+		r.sh("ln -f %s %s/../witness", r.keyFile(pv), r.StateDir)
+		loss.lose()
+		pv.WaitHealth(loss.health)
+		claim.Release()
+		if got := r.departure(pv); got.Outcome != "Wiped" || got.Reason != loss.reason || got.Wipe.Level != "KeyDestroyed" || got.Wipe.Unchecked == "" || got.Wipe.Remains != "" {
+			t.Errorf("the record of a stripe with a %s disk is %+v", loss.health, got)
+		}
+		if size := r.sh("stat -c %%s %s/../witness", r.StateDir); size != "0" {
+			t.Errorf("the key still has %s bytes", size)
+		}
+		if loss.health == "Failed" {
+			g.Unplug(t, d["DEAD"])
+		}
+		r.linkDisks(d[loss.successor])
+		pv = r.prepared(1, pv)[0]
+		wantOn(t, pv, "KEPT", loss.successor)
+		r.wantReadable(pv, 0)
+	}
+
+	// A change of the class waits for the tenant to leave.
+	claim := r.moveIn(pv)
+	r.says("{partitions: 2}")
+	pv.WaitStatus("but its class now says {partitions: 2}")
+	r.wantReadable(pv, written)
+	claim.Release()
+	for _, partition := range r.prepared(4, pv) {
+		r.wantReadable(partition, 0)
+	}
+	if left := r.sh("ls %s/keys; dmsetup ls --target crypt | grep prepared-; grep ^md /proc/mdstat; true", r.StateDir); left != "" {
+		t.Errorf("the old layout has left: %s", left)
+	}
+}
+
+// buildsOnceItSafelyCan needs a kernel that has loaded neither dm-crypt nor raid0.
+func buildsOnceItSafelyCan(r rig, disks ...*guest.Disk) *lab.PV {
+	for _, command := range []string{"scan", "plan"} {
+		said, _ := r.Command(command + " --config-dir=" + r.ConfigDir + " --state-dir=" + r.StateDir)
+		if !strings.Contains(said, "under encryption on a stripe of 2 disks") {
+			r.t.Errorf("%s says: %s", command, said)
+		}
+	}
+	without := func(module string) {
+		r.g.WriteFile(r.t, "/etc/modprobe.d/absent.conf", "install "+module+" /bin/false\n")
+	}
+	without("dm-crypt")
+	r.Start()
+	r.waitLog("needs the module dm-crypt")
+	without("raid0")
+	r.waitLog("needs the module raid0")
+	r.Stop()
+	for _, d := range disks {
+		r.sh("cmp -n %d %s /dev/zero", d.Size, d.Path())
+	}
+
+	// The build has begun, and meanwhile someone writes to a disk, past its first bytes.
+	r.sh("rm /etc/modprobe.d/absent.conf; echo theirs | dd of=%s bs=64k seek=1 conv=fsync status=none", disks[0].Path())
+	r.Start()
+	held := r.WaitTainted(disks[0].Serial, "HoldsData")
+	r.sh("grep -qa theirs %s", disks[0].Path())
+	held.Approve(lab.Wipe)
+	return r.prepared(1)[0]
+}
+
+// opensByHand runs the commands of docs/preparing.md, and gives the volume's next PV.
+func opensByHand(r rig, pv *lab.PV, disks ...*guest.Disk) *lab.PV {
+	page, err := os.ReadFile("../../docs/preparing.md")
+	scope.Must(r.t, err)
+	_, commands, _ := strings.Cut(string(page), "## Opening a volume by hand")
+	_, commands, _ = strings.Cut(commands, "```sh\n")
+	commands, _, _ = strings.Cut(commands, "```")
+	var layout struct{ ID string }
+	r.decode(pv.Get().Annotations["diskwarden.io/layout"], &layout)
+
+	claim := r.moveIn(pv)
+	r.Stop()
+	r.powerCycle()
+	const device = "/dev/md/by-hand1"
+	r.sh("NAME=%s ID=%s DISKS='%s %s' DEVICE=%s\n%s", pv.Entry, layout.ID, disks[1].Path(), disks[0].Path(), device, strings.ReplaceAll(commands, "/var/lib/diskwarden", r.StateDir))
+	r.wantReadable(pv, written)
+
+	// A mapping under another name keeps the key in the kernel, so it blocks the wipe.
+	r.sh("rm /dev/diskwarden/%[1]s; udevadm settle; cryptsetup close %[1]s; cryptsetup open --key-file %s %s mine", pv.Entry, r.keyFile(pv), device)
+	claim.Release()
+	r.Start()
+	pv.WaitStatus("opened by hand")
+	r.sh("test -s %s; cryptsetup close mine", r.keyFile(pv))
+	pv = pv.WaitRecycled()
+	r.wantReadable(pv, 0)
+	return pv
 }
 
 func wantOn(t *testing.T, pv *lab.PV, serials ...string) {

@@ -118,6 +118,8 @@ func (l Layout) Validate() error {
 		return errors.New("its partitions cannot exist")
 	case len(l.Members) == 0 || len(l.Members) > 1 && !l.Stripe || slices.ContainsFunc(l.Members, discovery.Identity.IsZero):
 		return errors.New("its disks do not fit its shape")
+	case !slices.Contains([]Ground{Zeros, Noise, Residue}, l.Ground):
+		return errors.New("it does not say what its disks held before")
 	default:
 		return nil
 	}

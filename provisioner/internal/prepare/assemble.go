@@ -46,7 +46,7 @@ func (j *job) carriers(ctx context.Context) (devices, error) {
 	return d, err
 }
 
-// followMembers stores the new identifiers of disks that have shown our label.
+// followMembers stores the new identifiers of members that were recognised by our label.
 func (j *job) followMembers(d devices) (devices, error) {
 	j.Members = nil
 	for _, member := range d.members {
@@ -87,7 +87,7 @@ func (j *job) showPartitions(ctx context.Context, d devices) (devices, error) {
 		return d, nil
 	}
 	// udev may add them at the same moment, so only the result counts.
-	partxErr := run(ctx, "", "partx", "--update", base.Node)
+	partxErr := holding([]*discovery.BlockDevice{base}, func() error { return run(ctx, nil, "partx", "--update", base.Node) })
 	d, err := j.look()
 	if err == nil && !slices.ContainsFunc(j.Volumes(), func(v layout.Volume) bool { return !unseen(v) }) {
 		err = errors.Join(fmt.Errorf("the kernel shows none of its partitions on %s", base.Name), partxErr)
@@ -137,7 +137,7 @@ func (j *job) close(ctx context.Context, d devices, v layout.Volume) (err error)
 	if err != nil || mapping == nil {
 		return err
 	}
-	return luksClose(ctx, v)
+	return luksClose(ctx, v, mapping)
 }
 
 // closeAll leaves nothing of the layout in the kernel but partitions.
@@ -155,13 +155,40 @@ func (j *job) closeAll(ctx context.Context) (devices, error) {
 		return d, err
 	}
 	for _, array := range d.arrays() {
-		// mdadm takes no notice of a loop device, which is how kubelet maps a volume.
-		if err := d.unused(array); err != nil {
-			return d, err
-		}
-		if err := run(ctx, "", "mdadm", "--stop", array.Node); err != nil {
+		if err := j.stop(ctx, array); err != nil {
 			return d, err
 		}
 	}
 	return j.look()
+}
+
+// madeByOthers holds for an array on the layout's disks whose UUID is unknown, if one of
+// those disks has lost our label. A disk that cannot be read shows nothing either way.
+func (j *job) madeByOthers(array *discovery.BlockDevice) bool {
+	return uuidOf(array) == "" && slices.ContainsFunc(array.Below, func(member *discovery.BlockDevice) bool {
+		found, err := readLabel(member, arrayLabel(j.Layout))
+		return err == nil && found != layout.Whole
+	})
+}
+
+// stop ends one of the layout's arrays. mdadm takes only a kernel name, and refuses an
+// array that is held open. So a new inventory, taken after every read that could hang,
+// must show that the name is still this array's.
+func (j *job) stop(ctx context.Context, array *discovery.BlockDevice) error {
+	if j.madeByOthers(array) {
+		return nil
+	}
+	d, err := j.look()
+	if err != nil {
+		return err
+	}
+	array = d.only(func(b *discovery.BlockDevice) bool { return b.Name == array.Name && d.isOurArray(b) })
+	if array == nil {
+		return nil
+	}
+	// mdadm takes no notice of a loop device, which is how kubelet maps a volume.
+	if err := d.unused(array); err != nil {
+		return err
+	}
+	return run(ctx, nil, "mdadm", "--stop", array.Node)
 }

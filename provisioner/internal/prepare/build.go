@@ -11,14 +11,15 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// Keeper is the ledger's part in building and taking apart. An error from it
-// stops the work.
+// Keeper lets the caller guard the building or taking apart of a layout, and record
+// it in the ledger. An error from it stops the work.
 type Keeper interface {
 	// MayWrite is asked before each step that destroys.
 	MayWrite(context.Context) error
 	// Taking comes before the first write to a member.
 	Taking(member discovery.Identity) error
-	// Made tells of a new, empty volume. The evidence is nil for one that a sample will find clean.
+	// Made tells of a new, empty volume. The evidence is nil if the volume is still to
+	// be proven clean by a sample.
 	Made(layout.Volume, discovery.Identity, usage.Evidence) error
 	// Freed tells what a member showed when its layout was taken apart. The evidence
 	// is nil unless our labels on it were erased.
@@ -48,13 +49,14 @@ func (w *Workshop) Finish(v layout.Volume, keeper Keeper) {
 	})
 }
 
-// build can begin again after a crash at any step, as no tenant has had the
-// layout before it is Built.
+// build can begin again after a crash at any step, since no tenant gets a volume
+// before the layout is Built.
 func (j *job) build(ctx context.Context, keeper Keeper) error {
 	d, err := j.look()
 	if err != nil {
 		return err
 	}
+	j.resumed = j.stage == layout.Building
 	found, err := j.begin(ctx, d, keeper)
 	if err == nil && j.Stripe && d.base() == nil {
 		d, err = j.stripe(ctx, found, keeper)
@@ -92,19 +94,19 @@ func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Con
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.Index(found, layout.Foreign); i >= 0 {
-		return nil, j.refuse(layout.Foreign, d.members[i])
-	}
-	// A luksFormat that was cut off leaves noise behind a blank label.
-	formatting := !j.Stripe && j.Partitions == 0 && j.keys.has(j.Volumes()[0], next)
 	for i, member := range d.members {
-		if found[i] != layout.Blank || formatting {
-			continue
+		switch {
+		case found[i] == layout.Blank:
+			err = j.requireEmpty(ctx, member, discovery.Examine, j.Ground)
+		case found[i] == layout.Foreign:
+			err = j.refuse(layout.Foreign, member)
+		case j.stage == layout.Planned:
+			// A planned layout has written nothing, so its file must have come from a backup.
+			j.note(func(s *site) { s.found = layout.Foreign })
+			err = fmt.Errorf("the disk %s has been prepared before and may hold data, so it is left alone", member.Identity())
 		}
-		if data, err := j.sample(ctx, member, discovery.Examine, j.Ground); err != nil {
+		if err != nil {
 			return nil, err
-		} else if data != "" {
-			return nil, j.refuse(layout.Foreign, member)
 		}
 	}
 	if err := keeper.MayWrite(ctx); err != nil {
@@ -116,6 +118,18 @@ func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Con
 		}
 	}
 	return found, j.reach(layout.Building)
+}
+
+// requireUntouched samples an array or a partition before a resumed build writes to it,
+// since someone may have used it meanwhile. A sample can tell that only on zeros.
+func (j *job) requireUntouched(ctx context.Context, d *discovery.BlockDevice, ours label) error {
+	if !j.resumed || j.Ground != layout.Zeros {
+		return nil
+	}
+	if found, err := readLabel(d, ours); err != nil || found == layout.Whole {
+		return err
+	}
+	return j.requireEmpty(ctx, d, discovery.Examine, layout.Zeros)
 }
 
 // stripe leaves blank disks blank if the kernel cannot run the array.
@@ -133,7 +147,7 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 		if err != nil {
 			for _, member := range d.members {
 				if condition, _ := readLabel(member, arrayLabel(j.Layout)); condition == layout.Whole {
-					_ = run(ctx, "", "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) // the next try takes it either way
+					_ = run(ctx, nil, "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) // if this fails, the next try finds our label and goes on
 				}
 			}
 		}
@@ -143,7 +157,11 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 
 func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices, error) {
 	base := d.base()
-	found, err := readLabel(base, tableLabel(j.Layout, sectorSize(base)))
+	table := tableLabel(j.Layout, sectorSize(base))
+	found, err := readLabel(base, table)
+	if err == nil && j.Stripe {
+		err = j.requireUntouched(ctx, base, table)
+	}
 	if err != nil {
 		return d, err
 	}
@@ -168,6 +186,9 @@ func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper
 	case carrier == nil:
 		return fmt.Errorf("the kernel does not show partition %d", v.Number)
 	case j.Encrypt:
+		if err := j.requireUntouched(ctx, carrier, luksLabel(v)); err != nil {
+			return err
+		}
 		return j.encrypt(ctx, d, v, keeper)
 	case j.Ground != layout.Zeros:
 		if proof, err = j.blank(ctx, carrier); err != nil {

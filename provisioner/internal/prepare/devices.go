@@ -22,7 +22,8 @@ type devices struct {
 	inventory *discovery.Inventory
 	// members is in the layout's order, with nil for one that is not found.
 	members []*discovery.BlockDevice
-	// renamed says that a member is only thought to be one, under new identifiers.
+	// renamed says that a member was found only under other identifiers than the stored
+	// ones. It is not trusted until its label has been read.
 	renamed bool
 }
 
@@ -62,16 +63,23 @@ func (d devices) lacking() error {
 	return nil
 }
 
-// isOurArray holds for an array with the layout's UUID. Where the kernel tells
-// none, as of an array that is not running, it goes by the members.
+// isOurArray holds for an array with the layout's UUID, unless it is made of copies of
+// our disks. Where the kernel gives no UUID, as for an array that is not running, it
+// holds if all of the array's disks are members.
 func (d devices) isOurArray(b *discovery.BlockDevice) bool {
 	if !d.Stripe || b.Kind != discovery.KindRAID {
 		return false
 	}
-	if name := cmp.Or(b.Disk.Label, "md:"+b.Disk.MDUUID); name != "md:" {
-		return name == "md:"+d.ID.String()
+	strangers := slices.DeleteFunc(slices.Clone(b.Below), func(m *discovery.BlockDevice) bool { return slices.Contains(d.members, m) })
+	if id := uuidOf(b); id != "" {
+		return id == d.ID.String() && (len(strangers) == 0 || len(strangers) < len(b.Below))
 	}
-	return len(b.Below) > 0 && !slices.ContainsFunc(b.Below, func(m *discovery.BlockDevice) bool { return !slices.Contains(d.members, m) })
+	return len(b.Below) > 0 && len(strangers) == 0
+}
+
+// uuidOf gives an array's UUID, or "" if neither the kernel nor udev tells it.
+func uuidOf(array *discovery.BlockDevice) string {
+	return cmp.Or(strings.TrimPrefix(array.Disk.Label, "md:"), array.Disk.MDUUID)
 }
 
 // arrays lists the layout's arrays, also those that have lost a member.
@@ -196,7 +204,7 @@ func (d devices) unused(b *discovery.BlockDevice) error {
 	return nil
 }
 
-// claim opens a device for erasing. It outlasts udev, which probes each new one.
+// claim opens a device exclusively, for writing.
 func (j *job) claim(ctx context.Context, d *discovery.BlockDevice) (*discovery.Opened, error) {
 	return Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, discovery.Erase) })
 }

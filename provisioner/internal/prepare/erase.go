@@ -17,7 +17,8 @@ type Erasure struct {
 	Volume   layout.Volume
 	Identity discovery.Identity
 	Plan     cleaner.Plan
-	// Overwrite also wipes the volume as Plan says, for what its disks held before.
+	// Overwrite first wipes the whole volume by the default method, whatever Plan's
+	// settings are. That reaches what its disks held before they were encrypted.
 	Overwrite bool
 	// Approved lets a volume whose key is missing be wiped.
 	Approved bool
@@ -62,7 +63,7 @@ type lock struct {
 	identity discovery.Identity
 	// missing says that the key's file was gone before the wipe.
 	missing bool
-	// devices is as the last step has left them.
+	// devices is from the inventory that was taken after the last step.
 	devices devices
 }
 
@@ -88,7 +89,7 @@ func (l *lock) Destroy(ctx context.Context) error {
 		d, err = l.look()
 	}
 	if err == nil {
-		err = l.onCarrier(d, func(carrier *discovery.BlockDevice) error { return cryptsetup(ctx, "erase", carrier.Node) })
+		err = l.onCarrier(d, func(carrier *discovery.BlockDevice) error { return cryptsetup(ctx, nil, "erase", carrier.Node) })
 	}
 	if err != nil {
 		return fmt.Errorf("its key is missing, so its LUKS header has to be erased: %w", err)
@@ -121,10 +122,7 @@ func (l *lock) Renew(ctx context.Context) error {
 		if err := errors.Join(l.keys.draft(l.volume), ctx.Err()); err != nil {
 			return err
 		}
-		if err := luksFormat(ctx, l.volume, carrier, key); err != nil {
-			if l.stage != layout.Built {
-				_ = removeDurably(key) // so that the next try samples the disk again
-			}
+		if err := l.writeHeader(ctx, l.volume, carrier, key); err != nil {
 			return err
 		}
 		return luksOpen(ctx, l.volume, carrier, key)
@@ -135,8 +133,8 @@ func (l *lock) Renew(ctx context.Context) error {
 	return err
 }
 
-// onCarrier runs write only if the device below the volume is free, and is still
-// ours. luksFormat zeroes the old header first, so a crash can leave it blank.
+// onCarrier runs write only if the device below the volume is free. Once the layout is
+// Built, the device must also still have the volume's LUKS header.
 func (l *lock) onCarrier(d devices, write func(*discovery.BlockDevice) error) error {
 	carrier := d.carrier(l.volume)
 	if carrier == nil || d.renamed {
@@ -147,8 +145,7 @@ func (l *lock) onCarrier(d devices, write func(*discovery.BlockDevice) error) er
 		if err != nil {
 			return fmt.Errorf("%w: %w", cleaner.ErrNoAnswer, err)
 		}
-		formatting := found == layout.Blank && l.keys.has(l.volume, next)
-		if found != layout.Whole && !formatting && l.stage == layout.Built {
+		if found != layout.Whole && l.stage == layout.Built {
 			return fmt.Errorf("%w: %s no longer has the volume's LUKS header", cleaner.ErrNoAnswer, carrier.Name)
 		}
 		if err := d.unused(carrier); err != nil {

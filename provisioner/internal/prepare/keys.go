@@ -22,14 +22,14 @@ const (
 	kept suffix = ".key"
 	// destroyed is an empty file, unless a crash came before it was overwritten.
 	destroyed suffix = ".destroyed"
-	// next has never had a tenant's data under it.
+	// next is a new key that no tenant has been given yet.
 	next suffix = ".next"
 )
 
 // keyring is the directory of keys. It never reads one: only cryptsetup does.
 type keyring struct {
 	dir string
-	// mu keeps a rename from coming between two looks.
+	// mu keeps a rename from coming between the two files that state looks for.
 	mu sync.Mutex
 }
 

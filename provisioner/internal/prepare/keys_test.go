@@ -83,6 +83,11 @@ func TestLayoutsOutliveTheProcessAndShareNoDisk(t *testing.T) {
 	if len(open().sites) != 0 {
 		t.Error("a damaged file gives a layout")
 	}
+	groundless := example()
+	groundless.Ground = ""
+	if testdisk.Must(t, w.store.put(groundless)); len(open().sites) != 0 {
+		t.Error("a layout that does not say what its disks held is taken for one on clean disks")
+	}
 	testdisk.Must(t, os.WriteFile(w.store.path(first.ID), []byte(`{"format": 2, "data": 7}`), 0o600))
 	if _, err := Open(o); !errors.Is(err, ledger.ErrNewerFormat) {
 		t.Errorf("a newer file gives %v", err)

@@ -28,6 +28,19 @@ func (l label) in(head []byte) bool {
 	return bytes.HasPrefix(head[l.magicAt:], l.magic) && bytes.HasPrefix(head[l.uuidAt:], l.uuid)
 }
 
+// conditionOf tells whether a device's first bytes have the label (Whole), are zeros
+// (Blank), or hold something else (Foreign).
+func (l label) conditionOf(head []byte) layout.Condition {
+	switch {
+	case l.in(head):
+		return layout.Whole
+	case bytes.Equal(head, make([]byte, headBytes)):
+		return layout.Blank
+	default:
+		return layout.Foreign
+	}
+}
+
 // arrayLabel is of struct mdp_superblock_1 (linux/raid/md_p.h), which version 1.2 keeps at 4 KiB.
 func arrayLabel(l layout.Layout) label {
 	return label{4096, 4096 + 16, []byte{0xfc, 0x4e, 0x2b, 0xa9}, l.ID[:]}
@@ -61,36 +74,36 @@ func memberLabel(l layout.Layout, member *discovery.BlockDevice) label {
 	}
 }
 
-// readLabel tells whether a device has the label (Whole), is empty where labels are
-// kept (Blank), or has something else there (Foreign).
+// readLabel reads a device's first bytes, past any cache, and gives their condition.
 func readLabel(d *discovery.BlockDevice, want label) (layout.Condition, error) {
 	opened, err := peek(d)
 	if err != nil {
 		return layout.Unsure, err
 	}
 	defer func() { _ = opened.Close() }() // it was only read
-	// A direct read needs aligned memory.
-	head, err := unix.Mmap(-1, 0, headBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	head, free, err := alignedBuffer(headBytes)
 	if err != nil {
 		return layout.Unsure, err
 	}
-	defer func() { _ = unix.Munmap(head) }() // it fails only for memory that is not mapped
+	defer free()
 	switch n, err := unix.Pread(int(opened.Fd()), head, 0); {
 	case err != nil:
 		return layout.Unsure, fmt.Errorf("cannot read %s: %w", d.Name, err)
 	case n < headBytes:
 		return layout.Unsure, fmt.Errorf("cannot read %s, which ends after %d bytes", d.Name, n)
-	case want.in(head):
-		return layout.Whole, nil
-	case bytes.Equal(head, make([]byte, headBytes)):
-		return layout.Blank, nil
 	default:
-		return layout.Foreign, nil
+		return want.conditionOf(head), nil
 	}
 }
 
-// sample gives what a sample of a member finds, or "". Where the layout did not
-// begin on zeros, only the places of labels can tell.
+// alignedBuffer gives memory that direct reads and writes can use.
+func alignedBuffer(size int) (buffer []byte, free func(), err error) {
+	buffer, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return buffer, func() { _ = unix.Munmap(buffer) }, err // Munmap fails only for memory that is not mapped
+}
+
+// sample says what data a sample of the device finds, or gives "". Unless the ground
+// is Zeros, old bytes may be anywhere, so it reads only the places where labels are kept.
 func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.Ground) (string, error) {
 	opened, err := Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, access) })
 	if err != nil {
@@ -98,6 +111,16 @@ func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access disco
 	}
 	content, err := cleaner.Inspection{Encrypted: ground != layout.Zeros}.Run(ctx, opened)
 	return content.Found, errors.Join(err, opened.Close())
+}
+
+// requireEmpty refuses a device in which a sample finds data.
+func (j *job) requireEmpty(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.Ground) error {
+	data, err := j.sample(ctx, d, access, ground)
+	if err != nil || data == "" {
+		return err
+	}
+	j.note(func(s *site) { s.found = layout.Foreign })
+	return fmt.Errorf("%s holds %s, which the agent did not put there, so it is left alone", d.Identity(), data)
 }
 
 // readMembers gives the condition of each member.
@@ -142,10 +165,8 @@ func (j *job) checkMembers(ctx context.Context, d devices) error {
 		if found[i] != layout.Blank {
 			return j.refuse(layout.Foreign, d.members[other])
 		}
-		if data, err := j.sample(ctx, member, discovery.Peek, layout.Zeros); err != nil {
+		if err := j.requireEmpty(ctx, member, discovery.Peek, layout.Zeros); err != nil {
 			return err
-		} else if data != "" {
-			return j.refuse(layout.Foreign, member)
 		}
 	}
 	return j.refuse(layout.Blank, nil)

@@ -87,6 +87,19 @@ func (dir store) put(s stored) error {
 	return writeDurably(dir.path(s.ID), text)
 }
 
+// restore writes a layout's file again if it was removed or replaced. A file that has
+// not changed since the last call is not read.
+func (dir store) restore(s *site) {
+	found, err := os.Stat(dir.path(s.ID))
+	if err == nil && s.file != nil && os.SameFile(found, s.file) && found.ModTime().Equal(s.file.ModTime()) && found.Size() == s.file.Size() {
+		return
+	}
+	// The ledger reports a state directory that cannot be written, and the next scan tries again.
+	if s.file = nil; dir.put(s.stored) == nil && err == nil {
+		s.file = found
+	}
+}
+
 func (dir store) remove(id uuid.UUID) error { return removeDurably(dir.path(id)) }
 
 // writeDurably also makes the file's directory.

@@ -14,8 +14,12 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 )
 
-// patience is how long work on a layout may keep its volumes from being reported as lost.
+// patience is how long a job may run before the layout's closed volumes are reported as faulty.
 const patience = time.Minute
+
+// unlinkable is the count of failures that a link which cannot be made stands for. It
+// gives the longest back-off at once, as each open that succeeds resets the count.
+const unlinkable = 6
 
 // Scan is one look at the node.
 type Scan struct {
@@ -32,8 +36,8 @@ type Tending struct {
 	Contested func(layout.Layout) string
 }
 
-// Survey says how each layout stands. With tending it also keeps the volumes'
-// links true, and begins to open what is closed.
+// Survey says how each layout stands. With tending it also brings the volumes'
+// links up to date, and begins to open what is closed.
 func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Standing) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -62,7 +66,7 @@ func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Standing) {
 			standing.Keys, standing.Faults = append(standing.Keys, key), append(standing.Faults, fault)
 		}
 		if tending != nil {
-			_ = w.store.put(s.stored) // the ledger tells of a state directory that cannot be written
+			w.store.restore(s)
 			w.reopen(s, standing, tending)
 		}
 		standing.Busy = s.busy()
@@ -128,7 +132,8 @@ func (w *Workshop) fault(s *site, d devices, v layout.Volume, key layout.Key, cu
 	return cmp.Or(s.failure, discovery.ErrPending)
 }
 
-// tend alone makes links, so none appears in the middle of a scan.
+// tend makes or removes a volume's links, and gives its fault. Jobs never make a link,
+// so none can appear in the middle of a scan.
 func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, current bool, tending *Tending) error {
 	top := d.top(v)
 	switch opened, tried := s.opened[v]; {
@@ -141,7 +146,7 @@ func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, curren
 	case tried && opened == nil && top != nil:
 		delete(s.opened, v)
 		if err := link(targetFor(d, top), w.linkOf(v)); err != nil {
-			s.failure, s.failures, s.task = fmt.Errorf("cannot link it, so the node's /dev must be writable: %w", err), maxFailures, opening
+			s.failure, s.failures, s.task = fmt.Errorf("cannot link it, so the node's /dev must be writable: %w", err), unlinkable, opening
 			return s.failure
 		}
 		w.Changed()
@@ -172,7 +177,7 @@ func (w *Workshop) reopen(s *site, standing layout.Standing, tending *Tending) {
 	if s.Stage != layout.Built || len(standing.Absent) > 0 || tending.Contested(s.Layout) != "" {
 		return
 	}
-	// With no key to try, the disks are still read once, as they may be blank.
+	// Even if no volume has a key, the disks are read once, to find out whether they are blank.
 	unread := s.ended.Before(s.since) && s.found == ""
 	closed := func(v layout.Volume) bool {
 		key := standing.Keys[v.Number-1]

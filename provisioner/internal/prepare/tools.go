@@ -3,8 +3,10 @@ package prepare
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -33,23 +35,28 @@ func Lacks(shape layout.Shape) error {
 	return nil
 }
 
-// run lets a program finish once it has begun, as none takes long and each
-// leaves less to mend that way. The program does not outlive the agent.
-func run(ctx context.Context, input string, argv ...string) error {
+// run does not interrupt a program that has begun, since none takes long and half
+// of its work would be harder to recover from. The program dies with the agent.
+func run(ctx context.Context, input io.Reader, argv ...string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	// The signal comes when this thread ends, so no other goroutine may take it over.
+	// Pdeathsig is sent when this thread ends, so no other goroutine may take it over.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Stdin, cmd.SysProcAttr = strings.NewReader(input), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Stdin, cmd.SysProcAttr = input, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	// A pod cannot hear the node's udev, and would wait for it for ever.
 	cmd.Env = append(os.Environ(), "DM_DISABLE_UDEV=1", "MDADM_NO_UDEV=1", "LC_ALL=C")
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s failed (%w): %.400s", argv[0], err, discovery.Printable(strings.Join(strings.Fields(string(output)), " ")))
+		return fmt.Errorf("%s failed (%w): %s", argv[0], err, oneLine(output))
 	}
 	return nil
+}
+
+// oneLine makes a program's output fit for a log line or a PV's status.
+func oneLine(output []byte) string {
+	return fmt.Sprintf("%.400s", discovery.Printable(strings.Join(strings.Fields(string(output)), " ")))
 }
 
 func nodesOf(devices []*discovery.BlockDevice) (nodes []string) {
@@ -70,7 +77,7 @@ func arrayName(l layout.Layout) string { return fmt.Sprintf("prepared-%x", l.ID[
 
 func mdadm(ctx context.Context, mode string, l layout.Layout, members []*discovery.BlockDevice, options ...string) error {
 	argv := append([]string{"mdadm", mode, "/dev/md/" + arrayName(l), "--config=none", "--metadata=1.2", "--run", "--uuid=" + l.ID.String()}, options...)
-	if err := run(ctx, "", append(argv, nodesOf(members)...)...); err != nil {
+	if err := run(ctx, nil, append(argv, nodesOf(members)...)...); err != nil {
 		return fmt.Errorf("%w; the node's kernel needs the module raid0", err)
 	}
 	return nil
@@ -88,35 +95,42 @@ func writeTable(ctx context.Context, l layout.Layout, base *discovery.BlockDevic
 		extent := l.Extent(v)
 		script += fmt.Sprintf("start=%d, size=%d, type=linux, name=%s, uuid=%s\n", extent.Start/sector, extent.Size/sector, v.Name(), uuid.NewSHA1(v.UUID(), nil))
 	}
-	return run(ctx, script, "sfdisk", "--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never", base.Node)
+	return run(ctx, strings.NewReader(script), "sfdisk", "--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never", base.Node)
 }
 
 // checkKernel has the kernel load dm-crypt, before anything is written.
 func checkKernel(ctx context.Context) error {
-	if err := run(ctx, "", "dmsetup", "target-version", "crypt"); err != nil {
+	if err := run(ctx, nil, "dmsetup", "target-version", "crypt"); err != nil {
 		return fmt.Errorf("%w; the node's kernel needs the module dm-crypt", err)
 	}
 	return nil
 }
 
 // cryptsetup does without its lock files, since one job at a time has the volume.
-func cryptsetup(ctx context.Context, args ...string) error {
-	return run(ctx, "", append([]string{"cryptsetup", "--batch-mode", "--disable-locks"}, args...)...)
+func cryptsetup(ctx context.Context, input io.Reader, args ...string) error {
+	return run(ctx, input, append([]string{"cryptsetup", "--batch-mode", "--disable-locks"}, args...)...)
 }
 
-// luksFormat does not stretch the key, which is random. The volume keeps the
-// disk's sector size, since a database may depend on that.
-func luksFormat(ctx context.Context, v layout.Volume, carrier *discovery.BlockDevice, keyFile string) error {
-	return cryptsetup(ctx, "luksFormat", "--type=luks2", "--cipher=aes-xts-plain64", "--key-size=512", "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000",
-		"--offset="+strconv.Itoa(layout.Alignment/512), "--sector-size="+strconv.FormatInt(sectorSize(carrier), 10),
-		"--uuid="+v.UUID().String(), "--key-file="+keyFile, carrier.Node)
+// luksFormat formats a file, and not the carrier. It does not stretch the key, which
+// is random. The volume keeps the disk's sector size, since a database may depend on that.
+func luksFormat(ctx context.Context, v layout.Volume, file *os.File, sector int64, keyFile string) error {
+	return cryptsetup(ctx, file, "luksFormat", "--type=luks2", "--cipher=aes-xts-plain64", "--key-size=512", "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000",
+		"--offset="+strconv.Itoa(layout.Alignment/512), "--sector-size="+strconv.FormatInt(sector, 10),
+		"--uuid="+v.UUID().String(), "--key-file="+keyFile, "/proc/self/fd/0")
 }
 
 func luksOpen(ctx context.Context, v layout.Volume, carrier *discovery.BlockDevice, keyFile string) error {
-	return cryptsetup(ctx, "open", "--type=luks2", "--allow-discards", "--key-file="+keyFile, carrier.Node, v.Name())
+	return cryptsetup(ctx, nil, "open", "--type=luks2", "--allow-discards", "--key-file="+keyFile, carrier.Node, v.Name())
 }
 
-// luksClose goes through dmsetup, which needs no answer from the disk.
-func luksClose(ctx context.Context, v layout.Volume) error {
-	return run(ctx, "", "dmsetup", "remove", "--retry", v.Name())
+// luksClose goes through dmsetup, which needs no answer from the disk. It names the
+// mapping by its UUID, because anyone may give the volume's name to another.
+func luksClose(ctx context.Context, v layout.Volume, mapping *discovery.BlockDevice) error {
+	named := kernel.Attribute(mapping.SysDir, "dm/name") == v.Name()
+	err := run(ctx, nil, "dmsetup", "remove", "--retry", "--uuid="+mapping.Disk.DMUUID)
+	if err == nil && named {
+		// Without the name, dmsetup leaves the device file. udev may have removed it.
+		_ = os.Remove(filepath.Join(filepath.Dir(mapping.Node), "mapper", v.Name()))
+	}
+	return err
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"slices"
@@ -19,9 +20,10 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
-// ErrTaken is the fault of a plan whose disks, or whose class's stripe, another layout has.
+// ErrTaken refuses a plan for disks that another layout has.
 var ErrTaken = errors.New("another layout has its disks")
 
 // Options is what a Workshop is made of.
@@ -66,6 +68,8 @@ type site struct {
 	since     time.Time
 	// devices names the members' devices when they were last seen.
 	devices string
+	// file describes the layout's file when it was last known to match stored.
+	file fs.FileInfo
 }
 
 // Open reads the layouts of a state directory, which need not exist.
@@ -106,9 +110,8 @@ func (w *Workshop) Plan(l layout.Layout) error {
 	return nil
 }
 
-// Recall takes the word of a PV that its layout was built, where the state
-// directory has been lost or put back. The disks are believed only once they
-// show the layout's labels.
+// Recall learns from a PV that its layout was built, in case the state directory has
+// been lost or restored. The layout is opened only if its disks show its labels.
 func (w *Workshop) Recall(l layout.Layout) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -117,12 +120,12 @@ func (w *Workshop) Recall(l layout.Layout) {
 	case s == nil && !w.displaced[l.ID] && w.displace(l):
 		w.add(stored{Layout: l, Stage: layout.Built})
 	case s != nil && s.Stage != layout.Built && len(s.turn) == 0:
-		s.Stage, s.PartitionBytes = layout.Built, l.PartitionBytes
+		s.Stage, s.PartitionBytes, s.file = layout.Built, l.PartitionBytes, nil
 	}
 }
 
-// displace makes room for a layout that a PV vouches for. It forgets the stored
-// ones on its disks, if each is known not to be what the disks hold.
+// displace makes room for a PV's layout by forgetting the stored ones on the same disks.
+// It refuses if one of those is busy, or is built and may be what the disks hold.
 func (w *Workshop) displace(l layout.Layout) bool {
 	rivals := slices.DeleteFunc(w.sorted(), func(s *site) bool { return !slices.ContainsFunc(l.Members, s.Overlaps) })
 	if slices.ContainsFunc(rivals, func(s *site) bool { return len(s.turn) > 0 || s.Stage == layout.Built && s.found != layout.Foreign }) {
@@ -150,21 +153,26 @@ const (
 	takingApart task = "taken apart"
 )
 
-// maxFailures is where the rest after a failure stops growing.
-const maxFailures = 6
-
-// resting holds for a while after a failure: two seconds at first, and a minute at most.
-func (s *site) resting() bool {
-	return s.failures > 0 && time.Since(s.ended) < min(time.Second<<min(s.failures, maxFailures), time.Minute)
+// resting reports whether a task has to wait for the back-off after a failure. Opening
+// waits a minute at most, since a pod may need the volume. Other tasks do not wait
+// after a failed open, since they may mend its cause.
+func (s *site) resting(next task) bool {
+	switch {
+	case s.failures == 0:
+		return false
+	case next == opening:
+		return time.Since(s.ended) < min(schedule.Backoff(s.failures), time.Minute)
+	default:
+		return s.task != opening && time.Since(s.ended) < schedule.Backoff(s.failures)
+	}
 }
 
-// busy reports whether a job runs or is backing off. The back-off after a failed open
-// does not count, since another job may mend the cause.
-func (s *site) busy() bool { return len(s.turn) > 0 || s.resting() && s.task != opening }
+// busy reports whether an order to build or take apart would be ignored now.
+func (s *site) busy() bool { return len(s.turn) > 0 || s.resting(preparing) }
 
 // start runs work beside the caller, unless the layout is busy. The caller holds w.mu.
 func (w *Workshop) start(s *site, what task, work func(*job, context.Context) error) {
-	if s == nil || s.busy() || what == opening && s.resting() {
+	if s == nil || s.resting(what) {
 		return
 	}
 	select {
@@ -198,6 +206,8 @@ type job struct {
 	site *site
 	layout.Layout
 	stage layout.Stage
+	// resumed says that an earlier job began the build.
+	resumed bool
 }
 
 // await takes the layout's next turn.
@@ -235,7 +245,7 @@ func (j *job) reach(stage layout.Stage) (err error) {
 	j.note(func(s *site) {
 		next := stored{Layout: j.Layout, Stage: stage}
 		if err = j.store.put(next); err == nil {
-			s.stored, j.stage = next, stage
+			s.stored, s.file, j.stage = next, nil, stage
 		}
 	})
 	return err

@@ -1,0 +1,244 @@
+package prepare
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+func TestMain(m *testing.M) { testdisk.Main(m) }
+
+// pretendTool stands in for each program, as the kernel may have neither device-mapper
+// nor md. It notes its arguments. Its luksFormat writes a label and the word "new".
+const pretendTool = `#!/bin/bash
+echo "${0##*/} $*" >>${0%/*}/calls
+[[ $* == *luksFormat* ]] || exit 0
+put() { dd of=$2 bs=1 seek=$1 conv=notrunc status=none; }
+if [ -e ${0%/*}/crash ]; then head -c 8192 /dev/zero | put 0 ${!#}; exit 1; fi
+[[ $* =~ --uuid=([^ ]*) ]]
+printf 'LUKS\xba\xbe' | put 0 ${!#}
+printf %s ${BASH_REMATCH[1]} | put 168 ${!#}
+printf new | put 32768 ${!#}
+`
+
+// bench is a job on a layout of one loop device, and that job's Keeper.
+type bench struct {
+	*job
+	t      *testing.T
+	disk   testdisk.Disk
+	device *discovery.BlockDevice
+	volume layout.Volume
+	tools  string
+	// refusal is the answer to MayWrite.
+	refusal error
+}
+
+func (b *bench) MayWrite(context.Context) error                                 { return b.refusal }
+func (*bench) Taking(discovery.Identity) error                                  { return nil }
+func (*bench) Made(layout.Volume, discovery.Identity, usage.Evidence) error     { return nil }
+func (*bench) Freed(discovery.Identity, layout.Condition, usage.Evidence) error { return nil }
+
+func newBench(t *testing.T, shape layout.Shape, stage layout.Stage) *bench {
+	b := &bench{t: t, disk: testdisk.New(t, 16*testdisk.MiB), tools: t.TempDir()}
+	for _, tool := range []string{"cryptsetup", "dmsetup", "mdadm", "sfdisk", "partx"} {
+		testdisk.Must(t, os.WriteFile(b.tools+"/"+tool, []byte(pretendTool), 0o700))
+	}
+	t.Setenv("PATH", b.tools+":"+os.Getenv("PATH"))
+	found, err := discovery.Local().Volume(b.disk.Path)
+	testdisk.Must(t, err)
+	w, err := Open(Options{
+		Host: discovery.Local(), StateDir: t.TempDir(), LinkDir: t.TempDir(), Log: slog.New(slog.DiscardHandler),
+		Changed: func() {}, Go: func(func(context.Context)) {},
+	})
+	testdisk.Must(t, err)
+	l := layout.Layout{ID: uuid.New(), Dir: "/mnt", Shape: shape, Members: []discovery.Identity{found.Identity}, Ground: layout.Zeros}
+	w.add(stored{Layout: l, Stage: stage})
+	b.job, b.device, b.volume = &job{Workshop: w, site: w.sites[l.ID], Layout: l, stage: stage}, found.Device, l.Volumes()[0]
+	return b
+}
+
+func (b *bench) calls() string {
+	text, _ := os.ReadFile(b.tools + "/calls") // there is none before the first call
+	return string(text)
+}
+
+func labelled(b *bench) {
+	f, err := os.OpenFile(b.disk.Path, os.O_WRONLY|os.O_SYNC, 0)
+	testdisk.Must(b.t, err)
+	_, err = f.Write(headWith(memberLabel(b.Layout, b.device)))
+	testdisk.Must(b.t, errors.Join(err, f.Close()))
+}
+
+func blankDisk(*bench)      {}
+func foreignLabel(b *bench) { b.disk.Plant(b.t, 0, 512) }
+
+// dataAfterTheHead is where btrfs has its superblock.
+func dataAfterTheHead(b *bench) { b.disk.Plant(b.t, 64<<10, 4096) }
+
+var encrypted = layout.Shape{Encrypt: true}
+
+// In each case an earlier try has left its new key behind.
+func TestOnlyAnEmptyOrLabelledDiskIsFormatted(t *testing.T) {
+	for name, c := range map[string]struct {
+		stage     layout.Stage
+		setUp     func(*bench)
+		formatted bool
+	}{
+		"planned, and blank":               {layout.Planned, blankDisk, true},
+		"planned, and paused":              {layout.Planned, func(b *bench) { b.refusal = errors.New("paused") }, false},
+		"planned, in a restored directory": {layout.Planned, labelled, false},
+		"resumed on our label":             {layout.Building, labelled, true},
+		"resumed on another label":         {layout.Building, foreignLabel, false},
+		"resumed on data":                  {layout.Building, dataAfterTheHead, false},
+		"renewed on our label":             {layout.Built, labelled, true},
+		"renewed on another label":         {layout.Built, foreignLabel, false},
+		"renewed on data":                  {layout.Built, dataAfterTheHead, false},
+		"renewed while a pod maps it":      {layout.Built, func(b *bench) { labelled(b); testdisk.Attach(b.t, b.disk.Path, 512) }, false},
+		"renewed, and cryptsetup dies":     {layout.Built, func(b *bench) { labelled(b); testdisk.Must(b.t, os.WriteFile(b.tools+"/crash", nil, 0o600)) }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, encrypted, c.stage)
+			c.setUp(b)
+			testdisk.Must(t, b.keys.draft(b.volume))
+			before := b.disk.Contents(t)
+			d, err := b.look()
+			testdisk.Must(t, err)
+			if c.stage == layout.Built {
+				err = b.encrypt(t.Context(), d, b.volume, b)
+			} else {
+				err = b.build(t.Context(), b)
+			}
+			after := b.disk.Contents(t)
+			if formatted := luksLabel(b.volume).in(after) && bytes.HasPrefix(after[32768:], []byte("new")); formatted != c.formatted || !formatted && !bytes.Equal(before, after) {
+				t.Errorf("formatted is %t and unchanged is %t, after: %v", formatted, bytes.Equal(before, after), err)
+			}
+		})
+	}
+}
+
+func TestAResumedBuildSamplesWhatItHasMade(t *testing.T) {
+	for name, write := range map[string]func(*bench, devices) error{
+		"a table on the array": func(b *bench, d devices) error {
+			b.Stripe, b.Partitions = true, 1
+			_, err := b.partition(b.t.Context(), d, b)
+			return err
+		},
+		"a header on a partition": func(b *bench, d devices) error { return b.makeVolume(b.t.Context(), d, b.volume, b) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			// The loop device stands for the array or the partition.
+			b := newBench(t, encrypted, layout.Building)
+			b.resumed = true
+			dataAfterTheHead(b)
+			d, err := b.look()
+			testdisk.Must(t, err)
+			if err := write(b, d); b.site.found != layout.Foreign || b.calls() != "" {
+				t.Errorf("it gives %v, after: %s", err, b.calls())
+			}
+		})
+	}
+}
+
+func TestTakingApartErasesOnlyOurLabelAndOnlyWhenTold(t *testing.T) {
+	for name, c := range map[string]struct {
+		setUp                     func(*bench)
+		erase, unchanged, keyKept bool
+	}{
+		"empty":            {labelled, true, false, false},
+		"with data":        {labelled, false, true, true},
+		"someone else's":   {foreignLabel, true, true, false},
+		"a PV has come up": {func(b *bench) { labelled(b); b.refusal = errors.New("a PV is on its disks") }, true, true, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, encrypted, layout.Built)
+			c.setUp(b)
+			testdisk.Must(t, errors.Join(b.keys.draft(b.volume), b.keys.commit(b.volume)))
+			before := b.disk.Contents(t)
+			err := b.takeApart(t.Context(), c.erase, b)
+			if unchanged, key := bytes.Equal(before, b.disk.Contents(t)), b.Key(b.volume); !errors.Is(err, b.refusal) || unchanged != c.unchanged || (key == layout.KeyKept) != c.keyKept {
+				t.Errorf("unchanged is %t and the key is %s, after: %v", unchanged, key, err)
+			}
+		})
+	}
+}
+
+func TestADiskWithoutOurLabelIsNotOpened(t *testing.T) {
+	b := newBench(t, layout.Shape{Stripe: true}, layout.Built)
+	foreignLabel(b)
+	if err := b.assemble(t.Context()); err == nil || b.site.found != layout.Foreign || b.calls() != "" {
+		t.Errorf("it gives %v, after: %s", err, b.calls())
+	}
+}
+
+func TestOnlyOurOwnArrayIsStopped(t *testing.T) {
+	b := newBench(t, layout.Shape{Stripe: true}, layout.Built)
+	array := func(id string, below *discovery.BlockDevice) *discovery.BlockDevice {
+		return &discovery.BlockDevice{Name: "md127", Kind: discovery.KindRAID, Region: discovery.Region{Disk: discovery.DiskID{MDUUID: id}}, Below: []*discovery.BlockDevice{below}}
+	}
+	d := devices{Layout: b.Layout, members: []*discovery.BlockDevice{b.device}}
+	ours := func(a *discovery.BlockDevice) bool { return d.isOurArray(a) && !b.madeByOthers(a) }
+	if ours(array("", b.device)) {
+		t.Error("someone else's array on our disk is taken for ours")
+	}
+	labelled(b)
+	if !ours(array("", b.device)) || !ours(array(b.ID.String(), b.device)) {
+		t.Error("our own array is not recognised")
+	}
+	if ours(array(uuid.NewString(), b.device)) || ours(array(b.ID.String(), &discovery.BlockDevice{})) {
+		t.Error("an array with another UUID, or on a copy of our disk, is taken for ours")
+	}
+	if err := b.stop(t.Context(), array(b.ID.String(), b.device)); err != nil || b.calls() != "" {
+		t.Errorf("an array that has gone since the inventory gives %v, after: %s", err, b.calls())
+	}
+}
+
+func TestAMappingIsKnownByItsUUID(t *testing.T) {
+	b := newBench(t, encrypted, layout.Built)
+	mapping := func(name string) *discovery.BlockDevice {
+		return &discovery.BlockDevice{Kind: discovery.KindMapper, Region: discovery.Region{Disk: discovery.DiskID{DMUUID: mappingPrefix(b.volume) + name}}}
+	}
+	own := mapping(b.volume.Name())
+	if err := luksClose(t.Context(), b.volume, own); err != nil || !strings.HasSuffix(b.calls(), " --uuid="+own.Disk.DMUUID+"\n") {
+		t.Errorf("closing gives %v, after: %s", err, b.calls())
+	}
+	d := devices{Layout: b.Layout, inventory: &discovery.Inventory{Devices: []*discovery.BlockDevice{mapping("by-hand")}}}
+	if err := d.keyUnused(b.volume); !errors.Is(err, discovery.ErrInUse) {
+		t.Errorf("a mapping under another name gives %v", err)
+	}
+}
+
+func TestAScanRestoresALayoutsFile(t *testing.T) {
+	b := newBench(t, encrypted, layout.Building)
+	path, none := b.store.path(b.ID), func(layout.Layout) string { return "" }
+	for _, step := range []struct {
+		harm func() error
+		want layout.Stage
+	}{
+		{func() error { return nil }, layout.Building},
+		{func() error { return os.Remove(path) }, layout.Building},
+		{func() error { return os.WriteFile(path, []byte("{}"), 0o600) }, layout.Building},
+		{func() error { b.Recall(b.Layout); return nil }, layout.Built},
+	} {
+		testdisk.Must(t, step.harm())
+		for range 3 {
+			inventory, err := b.Host.Inventory()
+			testdisk.Must(t, err)
+			b.Survey(Scan{Inventory: inventory, Began: time.Now()}, &Tending{MountDir: none, Contested: none})
+		}
+		if all, err := b.store.load(b.Log); err != nil || len(all) != 1 || all[0].Stage != step.want {
+			t.Fatalf("the directory has %+v (%v), want a layout that is %s", all, err, step.want)
+		}
+	}
+}
