@@ -50,7 +50,9 @@ classes:
   - {name: store, volumeMode: Block, devices: [{byID: ["*STORE*"]}]}
 `
 
-const statefulSet = `
+// tenantSet begins a StatefulSet of one pod, whose name is its argument. The
+// container's volumes come next.
+const tenantSet = `
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: %[1]s}
@@ -63,7 +65,9 @@ spec:
       containers:
         - name: tenant
           image: ` + guest.BusyboxImage + `
-          imagePullPolicy: Never
+          imagePullPolicy: Never`
+
+const statefulSet = tenantSet + `
           volumeDevices: [{name: raw, devicePath: /dev/raw}]
           volumeMounts: [{name: formatted, mountPath: /formatted}, {name: mounted, mountPath: /mounted}]
   volumeClaimTemplates:
@@ -116,10 +120,15 @@ func joinedNode(t *testing.T, values string, disks ...*guest.Disk) *storageNode 
 
 func (n *storageNode) install(t *testing.T, args ...string) {
 	t.Helper()
+	n.installFrom(t, tools.Checkout(t), args...)
+}
+
+func (n *storageNode) installFrom(t *testing.T, checkout string, args ...string) {
+	t.Helper()
 	values := filepath.Join(t.TempDir(), "values.yaml")
 	scope.Must(t, os.WriteFile(values, []byte(n.values), 0o644))
 	n.Cluster.Helm(t, append([]string{
-		"upgrade", "--install", "diskwarden", filepath.Join(tools.Checkout(t), "deploy/chart"),
+		"upgrade", "--install", "diskwarden", filepath.Join(checkout, "deploy/chart"),
 		"--namespace", agentNamespace, "--create-namespace", "--values", values,
 	}, args...)...)
 }

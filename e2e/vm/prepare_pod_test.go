@@ -25,20 +25,7 @@ classes:
   - {name: combined, hostDir: /mnt/combined, fsType: ext4, prepare: {stripe: true, partitions: 2, encrypt: true}}
 `
 
-const preparedTenant = `
-apiVersion: apps/v1
-kind: StatefulSet
-metadata: {name: %[1]s}
-spec:
-  selector: {matchLabels: {app: %[1]s}}
-  template:
-    metadata: {labels: {app: %[1]s}}
-    spec:
-      automountServiceAccountToken: false
-      containers:
-        - name: tenant
-          image: ` + guest.BusyboxImage + `
-          imagePullPolicy: Never
+const preparedTenant = tenantSet + `
           volumeDevices: [{name: encrypted, devicePath: /dev/encrypted}, {name: striped, devicePath: /dev/striped}]
           volumeMounts: [{name: split, mountPath: /split}, {name: combined, mountPath: /combined}]
   volumeClaimTemplates:

@@ -25,6 +25,9 @@ const (
 	AgentRepository = "localhost/diskwarden"
 	AgentTag        = "lab" // Also the version that the binary reports.
 	AgentImage      = AgentRepository + ":" + AgentTag
+
+	ReleasedTag   = "released"
+	ReleasedImage = AgentRepository + ":" + ReleasedTag
 )
 
 // ImportAgent builds AgentImage from the checkout's Dockerfile, once for each
@@ -35,10 +38,23 @@ func (g *Guest) ImportAgent(t scope.T) {
 	g.Import(t, agentArchive(t))
 }
 
-// The bases are made here, from the guest's Debian packages and the host's Go.
-// The host's Go caches keep their paths, since those are part of the cache keys.
+// ImportReleased does the same for ReleasedImage, from the first release's Dockerfile.
+func (g *Guest) ImportReleased(t scope.T) {
+	t.Helper()
+	proc.Need(t, "buildah", "buildah")
+	g.Import(t, buildImage(t, lab.ReleasedCheckout(t), ReleasedTag))
+}
+
 var agentArchive = lab.Shared(func(t scope.T) string {
 	lab.AgentBinary(t) // Fills the caches.
+	return buildImage(t, tools.Checkout(t), AgentTag)
+})
+
+// buildImage returns the archive of a checkout's image. The bases are made here,
+// from the guest's Debian packages and the host's Go. The host's Go caches keep
+// their paths, since those are part of the cache keys.
+func buildImage(t scope.T, checkout, tag string) string {
+	name := AgentRepository + ":" + tag
 	dir := sandbox.Dir(t, "buildah")
 	archive := filepath.Join(dir, "diskwarden.tar")
 	scope.Must(t, scope.Run(t.Context(), func(t scope.T) {
@@ -57,14 +73,14 @@ var agentArchive = lab.Shared(func(t scope.T) string {
 		buildah("commit", "--quiet", base, "localhost/base:lab")
 		buildah("config", "--env=PATH=/usr/bin:"+goRoot+"/bin", "--env=GOMODCACHE="+modules, "--env=GOCACHE="+cache, "--env=GOPROXY=off", base)
 		buildah("commit", "--quiet", "--rm", base, "localhost/golang:lab")
-		buildah("bud", "--isolation=chroot", "--pull-never", "--tag="+AgentImage,
-			"--build-arg=GO_IMAGE=localhost/golang:lab", "--build-arg=BASE_IMAGE=localhost/base:lab", "--build-arg=VERSION="+AgentTag,
+		buildah("bud", "--isolation=chroot", "--pull-never", "--tag="+name,
+			"--build-arg=GO_IMAGE=localhost/golang:lab", "--build-arg=BASE_IMAGE=localhost/base:lab", "--build-arg=VERSION="+tag,
 			"--volume="+goRoot+":"+goRoot+":ro", "--volume="+modules+":"+modules+":ro", "--volume="+cache+":"+cache,
-			tools.Checkout(t))
-		buildah("push", "--quiet", AgentImage, "docker-archive:"+archive+":"+AgentImage)
+			checkout)
+		buildah("push", "--quiet", name, "docker-archive:"+archive+":"+name)
 	}))
 	return archive
-})
+}
 
 // busyboxArchive writes BusyboxImage in the format of docker save. It is simple
 // enough to need no buildah.

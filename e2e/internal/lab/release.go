@@ -13,23 +13,29 @@ import (
 // firstRelease is the commit of version 0.1.0.
 const firstRelease = "8b6dee2fdd442fc0c80369b8c8de3b225d785f33"
 
-// ReleasedAgent returns the path of the first release's agent, which it builds
-// once from git's history. It skips where that history is missing, under CI too,
-// since a shallow clone or an unpacked archive is no fault of the machine's.
+// ReleasedAgent returns the path of the first release's agent.
 func ReleasedAgent(t scope.T) string {
 	t.Helper()
-	checkout, dir := tools.Checkout(t), filepath.Join(tools.Dir(t), "released", firstRelease)
+	return filepath.Join(ReleasedCheckout(t), "bin", "diskwarden")
+}
+
+// ReleasedCheckout returns a folder with the first release's source and agent,
+// which it makes once from git's history. It skips where that history is missing,
+// under CI too, since a shallow clone or an unpacked archive is no fault of the machine's.
+func ReleasedCheckout(t scope.T) string {
+	t.Helper()
+	checkout, dir := tools.Checkout(t), filepath.Join(tools.Dir(t), "checkouts", firstRelease)
 	if _, err := proc.Output(t.Context(), exec.Command("git", "-C", checkout, "cat-file", "-e", firstRelease+"^{commit}")); err != nil {
 		t.Skipf("the released commit %.7s is not in this checkout's history; git fetch --unshallow gets it: %v", firstRelease, err)
 	}
 	scope.Must(t, tools.Cache(t.Context(), dir, func() error {
 		t.Logf("building the agent of %.7s in %s", firstRelease, dir)
-		const script = `mkdir -p "$0/source" && git -C "$1" archive "$2" | tar -x -C "$0/source" &&
-			go build -C "$0/source" -buildvcs=false -o ../diskwarden ./cmd/diskwarden && rm -r "$0/source"`
+		const script = `mkdir -p "$0" && git -C "$1" archive "$2" | tar -x -C "$0" &&
+			go build -C "$0" -buildvcs=false -o bin/ ./cmd/diskwarden`
 		cmd := exec.Command("sh", "-c", script, dir, checkout, firstRelease)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 		_, err := proc.Output(t.Context(), cmd)
 		return err
 	}))
-	return filepath.Join(dir, "diskwarden")
+	return dir
 }
