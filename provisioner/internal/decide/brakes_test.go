@@ -98,3 +98,13 @@ func TestAPVReleasedOutOfATaintIsDisputedOnlyOnce(t *testing.T) {
 		t.Errorf("the row %q; generation %d follows %d", d.Row, d.Record.Generation, o.Record.Generation)
 	}
 }
+
+// Otherwise the approval would still erase the data after an admin has set Retain.
+func TestAnApprovalFromBeforeAMissedTenancyDoesNotOutlastAPause(t *testing.T) {
+	if d := Decide(observe(with(pvmeta.ApproveWipe), released, paused)); len(d.Marks.Spent) != 1 {
+		t.Errorf("the row %q leaves the approval", d.Row)
+	}
+	if d := Decide(observe(bound, seen, released, with(pvmeta.ApproveWipe), paused)); len(d.Marks.Spent) > 0 {
+		t.Errorf("the row %q removes an approval that was given after the release", d.Row)
+	}
+}

@@ -228,7 +228,7 @@ func (s *situation) outdatedApprovals() bool {
 		return false
 	case s.contradicted:
 		return true
-	case s.released() && !s.retained() && !s.releasedInDoubt() && !s.owedDelay():
+	case s.released() && !s.retained() && !s.releasedInDoubt() && !s.owedDelay() && !s.Pause.Set():
 		return false
 	default:
 		return s.released() && pvmeta.StateOf(s.PV).Unclaimed() || s.recorded() && s.stored.PV.UID == s.PV.UID && s.hasLineage() && s.lineage.Generation != s.Record.Generation
