@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"net/http"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -22,6 +23,8 @@ const (
 	// stopWait bounds the wait for a stopped Job's pods. One that outlasts it
 	// is still known, and holds its volume back.
 	stopWait = 2 * time.Minute
+	// requestTimeout is how long an API server may go on with a request, by default.
+	requestTimeout = time.Minute
 	// EnvIdentity lets diskwarden's own cleaners check the disk that they open.
 	EnvIdentity = "DISKWARDEN_IDENTITY"
 )
@@ -49,10 +52,16 @@ func (c jobCleaner) Run(ctx context.Context, path string) error {
 	}
 	c.remember(c.pv.Name, c.wipe)
 	err := c.await(ctx, path)
+	settled := time.Now()
+	if errors.Is(err, errUnanswered) {
+		settled = settled.Add(requestTimeout)
+	}
 	stop, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWait)
 	defer cancel()
-	return errors.Join(err, c.takeAway(stop))
+	return errors.Join(err, c.takeAway(stop, settled))
 }
+
+var errUnanswered = errors.New("the API server did not say whether it has made it")
 
 func (c jobCleaner) await(ctx context.Context, path string) error {
 	if err := context.Cause(ctx); err != nil {
@@ -64,6 +73,9 @@ func (c jobCleaner) await(ctx context.Context, path string) error {
 	defer cancel()
 	job, err := c.client.Create(creating, c.manifest(path), metav1.CreateOptions{})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
+		if refusal, ok := errors.AsType[*apierrors.StatusError](err); !ok || refusal.Status().Code >= http.StatusInternalServerError {
+			err = fmt.Errorf("%w: %w", errUnanswered, err)
+		}
 		return fmt.Errorf("cannot create the Job %s: %w", prefix+c.pv.Name, err)
 	}
 	for ; ctx.Err() == nil; job, err = c.client.Get(ctx, prefix+c.pv.Name, metav1.GetOptions{}) {
@@ -83,11 +95,13 @@ func (c jobCleaner) await(ctx context.Context, path string) error {
 	return context.Cause(ctx)
 }
 
-func (c jobCleaner) takeAway(ctx context.Context) error {
+// takeAway deletes the Job and waits for its pods. Until settled, a Job that is not found
+// may still be on its way.
+func (c jobCleaner) takeAway(ctx context.Context, settled time.Time) error {
 	for ; ctx.Err() == nil; pause(ctx) {
 		job, err := c.client.Get(ctx, prefix+c.pv.Name, metav1.GetOptions{})
 		switch {
-		case apierrors.IsNotFound(err):
+		case apierrors.IsNotFound(err) && !time.Now().Before(settled):
 			c.forget(c.pv.Name)
 			return nil
 		case err != nil:

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,10 +40,15 @@ type slowServer struct {
 	batchclient.JobInterface
 	job      *batchv1.Job
 	storedAt time.Time
+	// lost is given at once in place of the answer, if it is set.
+	lost error
 }
 
 func (s *slowServer) Create(ctx context.Context, job *batchv1.Job, _ metav1.CreateOptions) (*batchv1.Job, error) {
 	s.job, s.storedAt = job, time.Now().Add(30*time.Second)
+	if s.lost != nil {
+		return new(batchv1.Job), s.lost
+	}
 	select {
 	case <-ctx.Done():
 		return new(batchv1.Job), ctx.Err()
@@ -64,15 +70,17 @@ func (s *slowServer) Delete(context.Context, string, metav1.DeleteOptions) error
 }
 
 func TestWipeThatIsStoppedWhileItsJobIsBeingCreatedLeavesNoJob(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := new(slowServer)
-		ctx, stop := context.WithTimeout(t.Context(), time.Second)
-		defer stop()
-		err := New(server, "node", "image", nil).Cleaner(new(corev1.PersistentVolume), "wipe", new(config.Class), nil).Run(ctx, "/mnt/a")
-		if err == nil || server.job != nil {
-			t.Errorf("the cleaner returned %v, and a Job is left: %t", err, server.job != nil)
-		}
-	})
+	for _, lost := range []error{nil, syscall.ECONNRESET, apierrors.NewTimeoutError("too slow", 0)} {
+		synctest.Test(t, func(t *testing.T) {
+			server := &slowServer{lost: lost}
+			ctx, stop := context.WithTimeout(t.Context(), time.Second)
+			defer stop()
+			err := New(server, "node", "image", nil).Cleaner(new(corev1.PersistentVolume), "wipe", new(config.Class), nil).Run(ctx, "/mnt/a")
+			if err == nil || server.job != nil {
+				t.Errorf("the cleaner returned %v, and a Job is left: %t", err, server.job != nil)
+			}
+		})
+	}
 }
 
 func TestWipeThatIsAlreadyStoppedCreatesNoJob(t *testing.T) {
