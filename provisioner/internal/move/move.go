@@ -82,7 +82,13 @@ func (m Mover) begin(ctx context.Context, o Order) (moves []pvmeta.Move, err err
 		return nil, err
 	}
 	for _, v := range plan.Volumes {
-		moves = append(moves, plan.move(v))
+		move := plan.move(v)
+		if earlier := pvmeta.MoveOf(v.PV); earlier != nil && earlier.Spare != move.Spare {
+			if err := m.unmark(ctx, earlier.Spare, *earlier); err != nil {
+				return nil, err
+			}
+		}
+		moves = append(moves, move)
 		if err := m.mark(ctx, plan, v, nil); err != nil {
 			return nil, err
 		}
@@ -237,12 +243,13 @@ func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, o Orde
 	return m.unmark(ctx, withdrawn.Spare, withdrawn)
 }
 
-// Unmark takes the mark of a finished move off its old PV, and then off its spare.
+// Unmark takes the mark of a finished move off its spare, and then off its old PV, where
+// the next try would look for it.
 func (m Mover) Unmark(ctx context.Context, move pvmeta.Move) error {
-	if err := m.unmark(ctx, move.From.Name, move); err != nil {
+	if err := m.unmark(ctx, move.Spare, move); err != nil {
 		return err
 	}
-	return m.unmark(ctx, move.Spare, move)
+	return m.unmark(ctx, move.From.Name, move)
 }
 
 func (m Mover) unmark(ctx context.Context, name string, move pvmeta.Move) error {

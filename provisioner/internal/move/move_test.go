@@ -136,6 +136,31 @@ func TestTheSpareTellsOfAMoveWhoseOldPVIsRemoved(t *testing.T) {
 	}
 }
 
+func TestASpareStaysPromisedToAMoveWhoseOldPVIsRemoved(t *testing.T) {
+	w := newWorld(t, 1)
+	_, err := w.Begin(t.Context(), w.order(0))
+	w.must(errors.Join(err, w.store.Delete(pvs, "", "pv-0")))
+	w.wantRefusal(w.check(w.order(1))[0].Refusal(), "pv-3 is kept for the move off pv-0")
+}
+
+func TestATryWithAnotherSpareClearsTheFirst(t *testing.T) {
+	w := newWorld(t, 2)
+	w.before = func() error {
+		if w.vacated() != nil {
+			return errKilled
+		}
+		return nil
+	}
+	if _, err := w.Begin(t.Context(), w.order(0)); !errors.Is(err, errKilled) {
+		t.Fatalf("the first try gives %v", err)
+	}
+	w.before = func() error { return nil }
+	w.annotate(3, pvmeta.AnnCordon, "why")
+	if _, err := w.Begin(t.Context(), w.order(0)); err != nil || w.vacated() != nil || pvmeta.Vacated(w.pv(4)) == nil {
+		t.Errorf("the second try gives %v, after %v", err, w.writes)
+	}
+}
+
 func TestOfTwoMoversInOneWorkloadAtMostOneGoesAhead(t *testing.T) {
 	for turn, overlapped := 0, true; overlapped; turn++ {
 		w, requests := newWorld(t, 2), 0

@@ -41,8 +41,8 @@ func (s *spares) find(p *Plan, workloads []workload) {
 		claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, &p.Volumes[i].PV.Spec.StorageClassName)
 		claims = append(claims, claim)
 	}
-	free := s.free()
-	var tried, reasons []string
+	free, reasons := s.free()
+	var tried []string
 	for _, pv := range free {
 		name := pvmeta.NodeOf(pv)
 		if slices.Contains(tried, name) || match(claims[:1], []*corev1.PersistentVolume{pv}, nil) == nil {
@@ -71,13 +71,20 @@ func (s *spares) find(p *Plan, workloads []workload) {
 	p.object(aboutSpare, "%s", lack)
 }
 
-// free lists the PVs that may serve as spares, smallest first.
-func (s *spares) free() (free []*corev1.PersistentVolume) {
+// free lists the PVs that may serve as spares, smallest first. promised says which are left
+// out for a move whose old PV is gone, since nothing else would show that.
+func (s *spares) free() (free []*corev1.PersistentVolume, promised []string) {
+	among := func(pvs []*corev1.PersistentVolume, pv *corev1.PersistentVolume) bool {
+		return slices.ContainsFunc(pvs, func(other *corev1.PersistentVolume) bool { return other.UID == pv.UID })
+	}
 	taken := slices.Clone(s.taken)
 	for _, pv := range s.managedPVs() {
-		ours := slices.ContainsFunc(s.leaving, func(left *corev1.PersistentVolume) bool { return left.UID == pv.UID })
-		if move := pvmeta.MoveOf(pv); move != nil && !ours {
+		if move := pvmeta.MoveOf(pv); move != nil && !among(s.leaving, pv) {
 			taken = append(taken, move.Spare)
+		}
+		if old := pvmeta.Vacated(pv); old != nil && pv.Spec.ClaimRef == nil && !among(s.leaving, old) && !among(s.managedPVs(), old) {
+			taken = append(taken, pv.Name)
+			promised = append(promised, fmt.Sprintf("%s is kept for the move off %s; if that is over, remove its annotation %s", pv.Name, old.Name, pvmeta.AnnMoving))
 		}
 	}
 	for _, pv := range s.managedPVs() {
@@ -90,7 +97,7 @@ func (s *spares) free() (free []*corev1.PersistentVolume) {
 	slices.SortStableFunc(free, func(a, b *corev1.PersistentVolume) int {
 		return a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage())
 	})
-	return free
+	return free, promised
 }
 
 // match gives each claim a PV of its own, or nil if one goes without.
