@@ -3,10 +3,12 @@ package operator
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
 )
@@ -72,6 +74,25 @@ func TestReplaceFinishesAMoveWhoseOldPVIsRemoved(t *testing.T) {
 	if mark := spare.Get().Annotations["diskwarden.io/moving"]; mark != "" {
 		t.Errorf("the spare keeps the mark %s", mark)
 	}
+}
+
+func TestReplaceOfARemovedPVTellsOfTheRestOfItsDisk(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	lost := disk.New(t)
+	parts := lost.Partition(4*disk.MiB, 4*disk.MiB)
+	n.Link("free", parts[0])
+	n.Link("used", parts[1])
+	n.Start()
+	free, used := n.WaitOffered("free"), n.WaitOffered("used")
+	used.Bind()
+	lost.Pull()
+	used.WaitHealth("Missing")
+	free.Approve(lab.Removal)
+	free.WaitGone()
+	sh := shellFor(t, n, free)
+	n.Until("the free volume has a record", func() bool { return strings.Contains(sh.ok("records"), free.Name) })
+	sh.refused("replace $PV", "replace "+used.Name)
 }
 
 func TestRescueDoesNotTakeTheDataOfALaterTenant(t *testing.T) {

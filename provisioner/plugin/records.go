@@ -132,13 +132,14 @@ func (p *Plugin) PruneRecords(ctx context.Context, f RecordFilter, consent Conse
 	return nil
 }
 
-// sayDeparted tells how the last volume of that name left, and reports whether one did.
-func (p *Plugin) sayDeparted(ctx context.Context, name string, uid types.UID) bool {
-	records, _ := p.matchingRecords(ctx, RecordFilter{PV: name}) // on an error there are none, and the caller reports its own
-	records = slices.DeleteFunc(records, func(r diskrecord.DiskRecord) bool { return uid != "" && r.Spec.Volume.UID != uid })
-	if len(records) == 0 {
-		return false
+// lastRecordOf gives the DiskRecord of the last volume of that name, or nil. If the records
+// cannot be read there is none, and the caller reports an error of its own.
+func (p *Plugin) lastRecordOf(ctx context.Context, name string, uid types.UID) *diskrecord.DiskRecord {
+	records, _ := p.matchingRecords(ctx, RecordFilter{PV: name})
+	for _, record := range slices.Backward(records) {
+		if uid == "" || record.Spec.Volume.UID == uid {
+			return &record
+		}
 	}
-	p.console.say(name + " has left service, and its disk is no longer on its node:")
-	return render.RecordTable(p.console.Out, records[len(records)-1:], true) == nil
+	return nil
 }

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,25 +87,6 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 		return r.keep(ctx)
 	}
 	return r.retire(ctx)
-}
-
-// afterRemoval is for a name that no volume has now. It finishes a move that the
-// removed PV had begun, and says how the volume left. With neither, it gives notFound.
-func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
-	name, uid := strings.TrimPrefix(r.request.Volume, "pv/"), r.request.UID
-	all, err := r.matching(ctx, Filter{})
-	for _, spare := range all {
-		if spare.pv == nil || r.request.DryRun {
-			continue
-		}
-		if pv := pvmeta.Vacated(spare.pv); pv != nil && pv.Name == name && (uid == "" || uid == pv.UID) {
-			r.volumes, notFound = append(r.volumes, newTarget(pv)), nil
-		}
-	}
-	if err = cmp.Or(err, r.resume(ctx)); err != nil || r.sayDeparted(ctx, name, uid) {
-		return err
-	}
-	return notFound
 }
 
 // survey finds every volume on the disks of the named one.

@@ -15,8 +15,7 @@ import (
 )
 
 // otherTenant says why a volume's data may no longer be what a person agreed to
-// give up, or gives "". The release itself, the
-// cordon and the wipe are all expected.
+// give up, or gives "". The release itself, the cordon and the wipe are all expected.
 func otherTenant(shown, now *corev1.PersistentVolume) string {
 	was, is := volume.FromPV(shown), volume.FromPV(now)
 	switch {
@@ -70,15 +69,23 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 	if why := t.Refusal(Retire); why != "" {
 		return fmt.Errorf("%s cannot be wiped now: %s", t.Name, why)
 	} else if !t.Underway(Retire) {
-		// Under Retain, the release has ordered no wipe.
-		if pv, err = r.annotate(ctx, pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant); err != nil {
-			if now, readErr := r.current(ctx, shown); now == nil && readErr == nil {
-				return nil // the agent was quicker
-			}
+		if pv, err = r.approveRetirement(ctx, t); pv == nil || err != nil {
 			return err
 		}
 	}
 	return w.run(ctx, pv)
+}
+
+// approveRetirement orders the wipe that a release under Retain does not. It gives no PV
+// and no error if the agent has removed the PV meanwhile.
+func (r *replacement) approveRetirement(ctx context.Context, t target) (*corev1.PersistentVolume, error) {
+	pv, err := r.annotate(ctx, t.pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant)
+	if err != nil {
+		if now, readErr := r.current(ctx, t.pv); now == nil && readErr == nil {
+			return now, nil
+		}
+	}
+	return pv, err
 }
 
 // awaitKeyErasure waits until the agent has destroyed the key of a released,
@@ -87,9 +94,8 @@ func (r *replacement) awaitKeyErasure(ctx context.Context, t target) error {
 	if !t.Prepared.Encrypt || t.Claim == nil {
 		return nil
 	}
-	// Under Retain, as self-healing leaves it, the release has ordered no wipe.
 	if held := t.Attention == pvmeta.NeedsRemovalApproval || t.Attention == pvmeta.NeedsWipeApproval; held && !t.Underway(Retire) && t.Refusal(Retire) == "" {
-		if _, err := r.annotate(ctx, t.pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant); err != nil {
+		if _, err := r.approveRetirement(ctx, t); err != nil {
 			return err
 		}
 	}
