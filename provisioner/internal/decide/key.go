@@ -44,13 +44,15 @@ func (s *situation) keyErasable() bool {
 }
 
 // keyToBeDestroyed reports whether a wipe is due that only needs to destroy the key.
-// The PV of an absent disk then gets that wipe, and is not removed unwiped.
+// The PV of an absent disk then gets that wipe, and is not removed unwiped. A retained
+// one that is to be retired stays too, since replace is about to approve that wipe.
 func (s *situation) keyToBeDestroyed() bool {
 	if !s.keyErasable() {
 		return false
 	}
-	waived := s.approves(pvmeta.ApproveRemoval) && (s.releasedInDoubt() || s.delayed())
-	return s.intent != nil || s.keyGivenUp() || s.released() && !s.retained() && !waived
+	waits := s.retained() || s.releasedInDoubt() || s.delayed()
+	wanted := s.released() && (!s.retained() || s.retiresOnRelease())
+	return s.intent != nil || s.keyGivenUp() || wanted && (!waits || !s.approves(pvmeta.ApproveRemoval))
 }
 
 // keyStrength overwrites the volume too, before a disk is retired that may hold

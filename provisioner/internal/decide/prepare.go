@@ -125,9 +125,10 @@ func (l Legacy) Erase() bool { return l.Empty || l.WipeOwed }
 func (s *situation) legacy() Legacy {
 	l := s.Prepared.Standing
 	var legacy Legacy
-	// The ledger cannot know what someone else has put on the disks, or on their array.
-	if l.Condition != layout.Foreign {
-		legacy.Empty = l.Stage != layout.Built || s.eachVolume(empty)
+	// The ledger cannot know what someone else has put on the disks or on their array, and
+	// nothing has watched the volumes of a half-built layout.
+	if l.Condition != layout.Foreign && l.Stage != layout.Building {
+		legacy.Empty = l.Stage == layout.Planned || s.eachVolume(empty)
 		legacy.WipeOwed = !legacy.Empty && s.eachVolume(func(r ledger.Record, key layout.Key) bool { return empty(r, key) || r.Salvage.WipeOwed })
 	}
 	zeroed := func(r ledger.Record, _ layout.Key) bool { return r.Usage.Is(usage.Clean) }

@@ -104,6 +104,10 @@ func init() {
 		when("released with its disk gone", encrypted, released, memberGone, ephemeral).then("released, policy Delete", Intend),
 		when("released with its disk gone, and approved for removal", encrypted, released, memberGone, with(pvmeta.ApproveRemoval)).then("released, policy Delete", Intend),
 		when("retained with its disk gone", encrypted, released, retaining, memberGone).then("released, policy keeps the data", Keep),
+		when("retained with its disk gone, and to be retired", encrypted, released, retaining, memberGone, ephemeral, annotated(pvmeta.AnnRetireOnRelease, "pv-uid")).
+			then("released, policy keeps the data", Keep),
+		when("the same, and approved for removal", encrypted, bound, seen, released, retaining, memberGone, annotated(pvmeta.AnnRetireOnRelease, "pv-uid"), with(pvmeta.ApproveRemoval)).
+			then("absence confirmed", Remove),
 		when("erased on a dead disk", encrypted, released, wiped, closed, keyIs(layout.KeyDestroyed)).then("wiped, released or retiring", Remove).retiring(),
 		when("released without its key", encrypted, released, keyIs(layout.KeyMissing), ephemeral).then("released, cannot be wiped now", Keep).saying("the.key is missing"),
 		when("its key is lost after the intent", encrypted, released, intended, keyIs(layout.KeyMissing)).then("intent no longer holds", Keep),
@@ -157,5 +161,11 @@ func TestAKeyRetiresOnlyADiskThatBeganClean(t *testing.T) {
 		if got := Decide(observe(c.facts...)).Strength; !got.DestroyKey || got.Overwrite != c.overwrite || got.Thorough != c.thorough {
 			t.Errorf("%s: the wipe is %+v", name, got)
 		}
+	}
+}
+
+func TestAHalfBuiltLayoutIsTakenApartWithoutAWrite(t *testing.T) {
+	if d := Decide(observe(noPV, striped, building, wanting(layout.Shape{}))); d.Action != TakeApart || d.Legacy.Erase() {
+		t.Errorf("got %s with %+v", d.Action, d.Legacy)
 	}
 }

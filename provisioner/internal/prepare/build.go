@@ -165,6 +165,12 @@ func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices,
 	if err != nil {
 		return d, err
 	}
+	if found == layout.Whole {
+		// sfdisk writes this last, and the kernel ignores a table without it.
+		if found, err = readLabel(base, protectiveMBR); err != nil {
+			return d, err
+		}
+	}
 	if found != layout.Whole || j.PartitionBytes == 0 {
 		// No partition reaches the end of a member, where md looks for superblocks too.
 		room := base.Size - int64(len(j.Members)-1)*layout.Alignment

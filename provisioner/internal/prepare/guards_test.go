@@ -25,12 +25,13 @@ func TestMain(m *testing.M) { testdisk.Main(m) }
 const pretendTool = `#!/bin/bash
 echo "${0##*/} $*" >>${0%/*}/calls
 [[ $* == *luksFormat* ]] || exit 0
-put() { dd of=$2 bs=1 seek=$1 conv=notrunc status=none; }
-if [ -e ${0%/*}/crash ]; then head -c 8192 /dev/zero | put 0 ${!#}; exit 1; fi
+target=${!#}
+put() { dd of=${target/self/$$} bs=1 seek=$1 conv=notrunc status=none; }
+if [ -e ${0%/*}/crash ]; then head -c 8192 /dev/zero | put 0; exit 1; fi
 [[ $* =~ --uuid=([^ ]*) ]]
-printf 'LUKS\xba\xbe' | put 0 ${!#}
-printf %s ${BASH_REMATCH[1]} | put 168 ${!#}
-printf new | put 32768 ${!#}
+printf 'LUKS\xba\xbe' | put 0
+printf %s ${BASH_REMATCH[1]} | put 168
+printf new | put 32768
 `
 
 // bench is a job on a layout of one loop device, and that job's Keeper.
@@ -240,5 +241,29 @@ func TestAScanRestoresALayoutsFile(t *testing.T) {
 		if all, err := b.store.load(b.Log); err != nil || len(all) != 1 || all[0].Stage != step.want {
 			t.Fatalf("the directory has %+v (%v), want a layout that is %s", all, err, step.want)
 		}
+	}
+}
+
+func TestATableWithoutItsProtectiveMBRIsWrittenAgain(t *testing.T) {
+	b := newBench(t, layout.Shape{Partitions: 2}, layout.Building)
+	b.PartitionBytes = b.PartitionSize(b.device.Size)
+	labelled(b)
+	d, err := b.look()
+	testdisk.Must(t, err)
+	if _, err := b.partition(t.Context(), d, b); !strings.HasPrefix(b.calls(), "sfdisk") {
+		t.Errorf("it gives %v, after: %s", err, b.calls())
+	}
+}
+
+func TestAnOpenInBetweenDoesNotEndTheBackOff(t *testing.T) {
+	b := newBench(t, encrypted, layout.Built)
+	var work func(context.Context)
+	b.Go = func(job func(context.Context)) { work = job }
+	b.start(b.site, takingApart, func(*job, context.Context) error { return errors.New("busy") })
+	work(t.Context())
+	b.site.ended = time.Time{}
+	b.start(b.site, opening, func(*job, context.Context) error { return nil })
+	if work(t.Context()); !b.site.busy() || b.site.failure != nil {
+		t.Errorf("the next try may begin at once, or the open gave %v", b.site.failure)
 	}
 }

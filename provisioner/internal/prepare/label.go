@@ -41,6 +41,9 @@ func (l label) conditionOf(head []byte) layout.Condition {
 	}
 }
 
+// protectiveMBR is the boot signature that goes with every GPT (UEFI 2.10, 5.2.3).
+var protectiveMBR = label{magicAt: 510, magic: []byte{0x55, 0xaa}}
+
 // arrayLabel is of struct mdp_superblock_1 (linux/raid/md_p.h), which version 1.2 keeps at 4 KiB.
 func arrayLabel(l layout.Layout) label {
 	return label{4096, 4096 + 16, []byte{0xfc, 0x4e, 0x2b, 0xa9}, l.ID[:]}

@@ -89,7 +89,7 @@ func (s *site) observe(d devices) layout.Standing {
 		}
 	}
 	if names != s.devices {
-		s.devices, s.found, s.failure, s.failures = names, "", nil, 0
+		s.devices, s.found, s.failure, s.failures, s.setbacks = names, "", nil, 0, 0
 		clear(s.opened)
 	}
 	switch {
@@ -146,7 +146,7 @@ func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, curren
 	case tried && opened == nil && top != nil:
 		delete(s.opened, v)
 		if err := link(targetFor(d, top), w.linkOf(v)); err != nil {
-			s.failure, s.failures, s.task = fmt.Errorf("cannot link it, so the node's /dev must be writable: %w", err), unlinkable, opening
+			s.failure, s.failures = fmt.Errorf("cannot link it, so the node's /dev must be writable: %w", err), unlinkable
 			return s.failure
 		}
 		w.Changed()

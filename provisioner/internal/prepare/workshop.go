@@ -57,9 +57,13 @@ type site struct {
 	turn chan struct{}
 	// began and ended are the times of the last job.
 	began, ended time.Time
-	task         task
-	failure      error
-	failures     int
+	// failure is that of the last job, and failures counts the jobs that failed in a row.
+	failure  error
+	failures int
+	// setbacks counts the failed tries to build or take apart, and retryAt is the time of
+	// the next. An open that succeeds in between does not reset them.
+	setbacks int
+	retryAt  time.Time
 	// opened has the result of the last try to open each volume.
 	opened map[layout.Volume]error
 	// found is Blank or Foreign if that is what the disks last showed.
@@ -157,14 +161,10 @@ const (
 // waits a minute at most, since a pod may need the volume. Other tasks do not wait
 // after a failed open, since they may mend its cause.
 func (s *site) resting(next task) bool {
-	switch {
-	case s.failures == 0:
-		return false
-	case next == opening:
-		return time.Since(s.ended) < min(schedule.Backoff(s.failures), time.Minute)
-	default:
-		return s.task != opening && time.Since(s.ended) < schedule.Backoff(s.failures)
+	if next == opening {
+		return s.failures > 0 && time.Since(s.ended) < min(schedule.Backoff(s.failures), time.Minute)
 	}
+	return s.setbacks > 0 && time.Now().Before(s.retryAt)
 }
 
 // busy reports whether an order to build or take apart would be ignored now.
@@ -180,7 +180,7 @@ func (w *Workshop) start(s *site, what task, work func(*job, context.Context) er
 	default:
 		return
 	}
-	s.began, s.task = time.Now(), what
+	s.began = time.Now()
 	j := &job{Workshop: w, site: s, Layout: s.Layout, stage: s.Stage}
 	w.Go(func(ctx context.Context) {
 		err := work(j, ctx)
@@ -193,6 +193,12 @@ func (w *Workshop) start(s *site, what task, work func(*job, context.Context) er
 		}
 		if s.failure, s.failures = err, s.failures+1; err == nil {
 			s.failures = 0
+		}
+		if what != opening && err == nil {
+			s.setbacks = 0
+		} else if what != opening {
+			s.setbacks++
+			s.retryAt = time.Now().Add(schedule.Backoff(s.setbacks))
 		}
 		w.mu.Unlock()
 		j.end()

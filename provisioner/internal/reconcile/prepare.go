@@ -82,6 +82,9 @@ func (r *Reconciler) pvsOn(l layout.Layout) (some, rival string) {
 		for _, pv := range r.PVs.At(path) {
 			note(pv.PV.Name, path)
 		}
+		for _, name := range r.foreignAt(r.View(), path, discovery.Identity{}) {
+			note(name, "")
+		}
 	}
 	for _, member := range l.Members {
 		for _, pv := range r.PVs.Overlapping(member) {
@@ -150,7 +153,7 @@ func (s *step) workOnLayout(d decide.Decision) {
 	s.others.mu.Lock()
 	searched := s.others.served[s.path]
 	s.others.mu.Unlock()
-	if s.Now().Sub(searched) > readLife {
+	if s.Now().Sub(searched) >= readLife {
 		s.spendSearch(s.path)
 		s.askForSearch(s.path)
 		return
@@ -183,13 +186,13 @@ func (k *keeper) MayWrite(ctx context.Context) error {
 	if pause := k.Pauses.Read(ctx, k.class, false); pause.Set() {
 		return errors.New(pause.Why)
 	}
-	if now := k.Now(); now.Sub(k.readAt) > readLife {
+	if k.Now().Sub(k.readAt) > readLife {
 		for _, name := range k.pvNames() {
 			if _, err := k.Read(ctx, name); err != nil {
 				return err
 			}
 		}
-		k.readAt = now
+		k.readAt = k.Now()
 	}
 	return k.unclaimed()
 }
@@ -267,12 +270,14 @@ func (k *keeper) contentsAfter(blanked usage.Evidence, id discovery.Identity, ot
 }
 
 func (k *keeper) Freed(member discovery.Identity, found layout.Condition, blanked usage.Evidence) error {
-	if k.layout.Stage == layout.Planned && found != layout.Foreign {
+	if k.layout.Stage == layout.Planned && (found == layout.Blank || found == layout.Unsure) {
 		return nil // nothing was written, so its record is still true
 	}
 	contents, salvage := usage.New().After(usage.UsedByHost), ledger.Salvage{StripeOf: k.legacy.StripeOf}
 	var err error
 	switch {
+	case found == layout.Blank && k.legacy.WipeOwed && k.Ledger.Lookup(member).Salvage.WipeOwed:
+		return nil // an earlier try has erased the label, and noted that
 	case found == layout.Blank:
 		contents = usage.New().After(usage.Unwatched)
 	case found != layout.Whole: // without our label, it may hold someone else's data

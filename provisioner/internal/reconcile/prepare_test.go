@@ -130,3 +130,35 @@ func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 		}
 	}
 }
+
+func TestASecondTryToTakeApartKeepsTheOwedWipe(t *testing.T) {
+	n := newStripeNode(t)
+	member, k := n.standing.Members[0], n.order(t, decide.Legacy{Salvage: ledger.Salvage{WipeOwed: true}})
+	testdisk.Must(t, errors.Join(k.Freed(member, layout.Whole, nil), k.Freed(member, layout.Blank, nil)))
+	if got := n.r.Ledger.Lookup(member); !got.Salvage.WipeOwed {
+		t.Errorf("the record is %+v", got)
+	}
+}
+
+func TestADiskThatAPlannedLayoutHasLabelledCountsAsUsed(t *testing.T) {
+	n := newStripeNode(t)
+	n.standing.Stage = layout.Planned
+	member := n.standing.Members[0]
+	testdisk.Must(t, n.order(t, decide.Legacy{Empty: true}).Freed(member, layout.Whole, nil))
+	if got := n.r.Ledger.Lookup(member); !got.Usage.HoldsData() {
+		t.Errorf("the record is %+v", got)
+	}
+}
+
+func TestAForeignPVStopsOnlyTheLayoutThatItLeadsTo(t *testing.T) {
+	n := newStripeNode(t)
+	k := n.order(t, decide.Legacy{})
+	for path, stops := range map[Path]bool{"/srv/elsewhere": false, n.path(): true} {
+		pv := &corev1.PersistentVolume{}
+		pv.Spec.Local, pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(path)}, pvmeta.Affinity("node", nil)
+		n.r.noteForeign("by-hand", pv)
+		if err := k.MayWrite(t.Context()); (err != nil) != stops {
+			t.Errorf("a PV at %s gives %v", path, err)
+		}
+	}
+}

@@ -61,12 +61,13 @@ func (o *others) serves(path Path, now time.Time) bool {
 }
 
 // spareSearch lets a path get its next PV without a search, if the agent has just
-// wiped and removed its last one.
+// wiped and removed its last one. The time is put back so that work on a layout, which
+// reaches beyond this volume, still asks for a search.
 func (r *Reconciler) spareSearch(path Path, warrant decide.Warrant) {
 	if warrant.Ground() == decide.WipeVerified {
 		r.others.mu.Lock()
 		defer r.others.mu.Unlock()
-		r.others.served[path] = r.Now()
+		r.others.served[path] = r.Now().Add(-readLife)
 	}
 }
 
@@ -182,7 +183,7 @@ func (r *Reconciler) foreignAt(v *View, path Path, id discovery.Identity) []stri
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.others.foreign)), func(name string) bool {
 		pv := r.others.foreign[name]
 		for _, entry := range append(v.index.Overlapping(id), path) {
-			if strings.HasPrefix(string(pv.path)+"/", string(entry)+"/") {
+			if entry != "" && strings.HasPrefix(string(pv.path)+"/", string(entry)+"/") {
 				return false
 			}
 		}
