@@ -56,9 +56,14 @@ type Ledger struct {
 	damaged map[ID]bool
 	disks   map[ID]diskRecord
 	outbox  map[ID]outgoing
-	// fault is the error of the last write, which went to the directory faultIn.
-	fault   error
-	faultIn string
+	latest  write
+}
+
+// write is one try to store a text in the directory sub.
+type write struct {
+	sub   string
+	text  []byte
+	fault error
 }
 
 // Open locks dir and reads it. A damaged record is set aside, and its volume
@@ -341,15 +346,15 @@ func (l *Ledger) lockFile(id ID) (unlock func()) {
 }
 
 func (l *Ledger) store(sub, name string, text []byte) error {
-	return l.noteWrite(sub, l.write(filepath.Join(l.dir, sub, name+".json"), text))
+	return l.noteWrite(write{sub, text, l.write(filepath.Join(l.dir, sub, name+".json"), text)})
 }
 
-func (l *Ledger) noteWrite(sub string, err error) error {
-	if err != nil {
-		err = l.unusable(err)
+func (l *Ledger) noteWrite(w write) error {
+	if w.fault != nil {
+		w.fault = l.unusable(w.fault)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fault, l.faultIn = err, sub
-	return err
+	l.latest = w
+	return w.fault
 }

@@ -100,7 +100,7 @@ func TestAStaleRecordIsNotStored(t *testing.T) {
 func TestAFailedWriteChangesNothingAndIsToldUntilMended(t *testing.T) {
 	var fault error
 	l := open(t, t.TempDir(), func(path string, text []byte) error {
-		if fault != nil {
+		if fault != nil && len(text) > 0 { // a full filesystem still takes an empty file
 			return fault
 		}
 		return WriteDurably(path, text)
@@ -109,6 +109,9 @@ func TestAFailedWriteChangesNothingAndIsToldUntilMended(t *testing.T) {
 	record.Usage, fault = known(t, usage.Clean), syscall.ENOSPC
 	if _, err := l.Put(record); !errors.Is(err, fault) || !errors.Is(l.Fault(), fault) || l.Lookup(wholeDisk).Usage.State() != usage.Used {
 		t.Errorf("got %v, the fault %v and %+v", err, l.Fault(), l.Lookup(wholeDisk))
+	}
+	if l.Retry(); !errors.Is(l.Fault(), fault) {
+		t.Errorf("while there is still no room, a retry leaves the fault %v", l.Fault())
 	}
 	fault = nil
 	l.Retry()

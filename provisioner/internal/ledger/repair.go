@@ -13,25 +13,26 @@ import (
 func (l *Ledger) Fault() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.fault
+	return l.latest.fault
 }
 
 // Retry follows a failed write with another, so that a mended directory is
 // noticed and an emptied one is filled again. Fault tells how that went.
 func (l *Ledger) Retry() {
 	l.mu.Lock()
-	fault, sub := l.fault, l.faultIn
+	failed := l.latest
 	l.mu.Unlock()
-	if fault == nil {
+	if failed.fault == nil {
 		return
 	}
-	if _, err := os.Stat(filepath.Join(l.dir, sub)); err != nil && l.Repair() != nil {
+	if _, err := os.Stat(filepath.Join(l.dir, failed.sub)); err != nil && l.Repair() != nil {
 		return
 	}
 	const probe = "write-test"
 	defer l.lockFile(probe)()
-	path := filepath.Join(l.dir, sub, probe)
-	_ = l.noteWrite(sub, l.write(path, nil))
+	// The same text is tried, because a full filesystem still takes an empty file.
+	path := filepath.Join(l.dir, failed.sub, probe)
+	_ = l.noteWrite(write{failed.sub, failed.text, l.write(path, failed.text)})
 	_ = os.Remove(path) // nothing reads it
 }
 
@@ -41,7 +42,7 @@ func (l *Ledger) Repair() error {
 	l.repairing.Lock()
 	defer l.repairing.Unlock()
 	if err := l.acquire(); err != nil {
-		return l.noteWrite(volumesDir, err)
+		return l.noteWrite(write{sub: volumesDir, fault: err})
 	}
 	l.mu.Lock()
 	volumes, disks, outbox := slices.Collect(maps.Keys(l.records)), slices.Collect(maps.Keys(l.disks)), slices.Collect(maps.Keys(l.outbox))
