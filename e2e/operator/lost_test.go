@@ -93,6 +93,7 @@ func TestReplaceOfARemovedPVTellsOfTheRestOfItsDisk(t *testing.T) {
 	sh := shellFor(t, n, free)
 	n.Until("the free volume has a record", func() bool { return strings.Contains(sh.ok("records"), free.Name) })
 	sh.refused("replace $PV", "replace "+used.Name)
+	sh.refused("replace $PV --keep-data", "replace "+used.Name+" --keep-data")
 }
 
 func TestRescueDoesNotTakeTheDataOfALaterTenant(t *testing.T) {

@@ -19,11 +19,17 @@ func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
 	name, uid := strings.TrimPrefix(r.request.Volume, "pv/"), r.request.UID
 	record := r.lastRecordOf(ctx, name, uid)
 	all, err := r.matching(ctx, Filter{})
-	for _, spare := range all {
-		if spare.pv == nil || r.request.DryRun {
+	sameDisk := func(t target) bool {
+		return record != nil && t.pv != nil && t.Health == volume.Missing &&
+			slices.ContainsFunc(t.Disks, func(d volume.Disk) bool { return listsDisk(record.Spec, t.Node, d.ID) })
+	}
+	for _, t := range all {
+		if t.pv == nil || r.request.DryRun {
 			continue
 		}
-		switch old := pvmeta.Vacated(spare.pv); {
+		switch old := pvmeta.Vacated(t.pv); {
+		case sameDisk(t):
+			r.volumes = append(r.volumes, t)
 		case old == nil:
 		case old.Name == name && (uid == "" || uid == old.UID), record != nil && r.leftWith(ctx, record.Spec, old.Name):
 			r.volumes, notFound = append(r.volumes, newTarget(old)), nil
@@ -37,8 +43,13 @@ func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
 		return err
 	}
 	for _, t := range all {
-		if t.Bound() && t.Health == volume.Missing && slices.ContainsFunc(t.Disks, func(d volume.Disk) bool { return listsDisk(record.Spec, t.Node, d.ID) }) {
-			return fmt.Errorf("%s was on the same disk, and is still Bound; carry on with: %s", t.Name, r.shell.Plugin("replace", t.Name))
+		// The key of an encrypted volume is still to be destroyed, though its disk is gone.
+		if keyLeft := t.RetireOnRelease && t.Prepared.Encrypt; sameDisk(t) && (t.Bound() || keyLeft) {
+			next := []string{"replace", t.Name}
+			if r.request.KeepData {
+				next = append(next, "--keep-data")
+			}
+			return fmt.Errorf("%s was on the same disk, and is not dealt with yet; carry on with: %s", t.Name, r.shell.Plugin(next...))
 		}
 	}
 	return nil
