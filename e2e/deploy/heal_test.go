@@ -83,9 +83,10 @@ func TestControllerHealsWhereverItIsKilledAndKeepsTheData(t *testing.T) {
 		return h.controller.Kill
 	})
 	h.waitMoved(1)
-	h.pvs[1].Wait("has lost its mark", func(pv *corev1.PersistentVolume) bool { return pv.Annotations["diskwarden.io/moving"] == "" })
+	unmarked := func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving] == "" }
+	h.db.Volume(1).Wait("has lost the mark's copy", unmarked)
 	h.controller.Start()
-	h.db.Volume(1).Wait("has lost the mark's copy", func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving] == "" })
+	h.pvs[1].Wait("has lost its mark", unmarked)
 	h.plug(1)
 	h.pvs[1].WaitStatus("its data is kept")
 	old := h.disks[h.pvs[1].Entry]

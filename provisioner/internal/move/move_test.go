@@ -141,6 +141,13 @@ func TestASpareStaysPromisedToAMoveWhoseOldPVIsRemoved(t *testing.T) {
 	_, err := w.Begin(t.Context(), w.order(0))
 	w.must(errors.Join(err, w.store.Delete(pvs, "", "pv-0")))
 	w.wantRefusal(w.check(w.order(1))[0].Refusal(), "pv-3 is kept for the move off pv-0")
+
+	unfit := w.pv(3)
+	unfit.Spec.StorageClassName = "another"
+	w.must(w.store.Update(pvs, unfit, ""))
+	if refusal := w.check(w.order(1))[0].Refusal(); refusal == nil || strings.Contains(refusal.Error(), "pv-3") {
+		t.Errorf("with a promised spare that would not fit anyway, the refusal is: %v", refusal)
+	}
 }
 
 func TestATryWithAnotherSpareClearsTheFirst(t *testing.T) {

@@ -41,11 +41,14 @@ func (s *spares) find(p *Plan, workloads []workload) {
 		claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, &p.Volumes[i].PV.Spec.StorageClassName)
 		claims = append(claims, claim)
 	}
-	free, reasons := s.free()
-	var tried []string
+	fits := func(pv *corev1.PersistentVolume) bool {
+		return match(claims[:1], []*corev1.PersistentVolume{pv}, nil) != nil
+	}
+	free, promised := s.free()
+	var tried, reasons []string
 	for _, pv := range free {
 		name := pvmeta.NodeOf(pv)
-		if slices.Contains(tried, name) || match(claims[:1], []*corev1.PersistentVolume{pv}, nil) == nil {
+		if slices.Contains(tried, name) || !fits(pv) {
 			continue
 		}
 		tried = append(tried, name)
@@ -62,6 +65,11 @@ func (s *spares) find(p *Plan, workloads []workload) {
 		}
 		reasons = append(reasons, why)
 	}
+	for _, pv := range promised {
+		if fits(pv) {
+			reasons = append(reasons, fmt.Sprintf("%s is kept for the move off %s; if that is over, remove its annotation %s", pv.Name, pvmeta.Vacated(pv).Name, pvmeta.AnnMoving))
+		}
+	}
 	wanted := claims[0].Spec
 	lack := fmt.Sprintf("there is no spare for %s: no free, Healthy volume of class %s and at least %s fits its claim",
 		p.Replica.Pod, *wanted.StorageClassName, wanted.Resources.Requests.Storage())
@@ -73,7 +81,7 @@ func (s *spares) find(p *Plan, workloads []workload) {
 
 // free lists the PVs that may serve as spares, smallest first. promised says which are left
 // out for a move whose old PV is gone, since nothing else would show that.
-func (s *spares) free() (free []*corev1.PersistentVolume, promised []string) {
+func (s *spares) free() (free, promised []*corev1.PersistentVolume) {
 	among := func(pvs []*corev1.PersistentVolume, pv *corev1.PersistentVolume) bool {
 		return slices.ContainsFunc(pvs, func(other *corev1.PersistentVolume) bool { return other.UID == pv.UID })
 	}
@@ -83,8 +91,7 @@ func (s *spares) free() (free []*corev1.PersistentVolume, promised []string) {
 			taken = append(taken, move.Spare)
 		}
 		if old := pvmeta.Vacated(pv); old != nil && pv.Spec.ClaimRef == nil && !among(s.leaving, old) && !among(s.managedPVs(), old) {
-			taken = append(taken, pv.Name)
-			promised = append(promised, fmt.Sprintf("%s is kept for the move off %s; if that is over, remove its annotation %s", pv.Name, old.Name, pvmeta.AnnMoving))
+			taken, promised = append(taken, pv.Name), append(promised, pv)
 		}
 	}
 	for _, pv := range s.managedPVs() {
