@@ -226,10 +226,13 @@ func (s *situation) contradiction() string {
 }
 
 // watchLayout makes the leading volume poll a layout that is broken, unfinished or
-// outdated, since no event tells when that changes.
+// outdated, and each volume poll a PV that is in the way. No event tells when these change.
 func (s *situation) watchLayout(d *Decision) {
 	if l := s.Prepared.Standing; s.leadsLayout() && l.OnNode() && (l.Condition != layout.Whole || l.Stage != layout.Built || s.outdated()) {
 		d.within(pollTick)
+	}
+	if s.Prepared.Rival != "" {
+		d.within(ForeignTick)
 	}
 }
 

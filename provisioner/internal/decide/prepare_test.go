@@ -169,3 +169,10 @@ func TestAHalfBuiltLayoutIsTakenApartWithoutAWrite(t *testing.T) {
 		t.Errorf("got %s with %+v", d.Action, d.Legacy)
 	}
 }
+
+func TestAPVInTheWayOfALayoutIsReadAgain(t *testing.T) {
+	rival := func(o *Observation) { o.Prepared.PV, o.Prepared.Rival = "by-hand", "by-hand" }
+	if d := Decide(observe(noPV, encrypted, closed, keyIs(layout.KeyDestroyed), rival)); d.Action != Keep || d.Again != ForeignTick {
+		t.Errorf("got %s, and again in %s", d.Action, d.Again)
+	}
+}

@@ -238,6 +238,9 @@ func (s *step) explain(d decide.Decision) {
 	why := d.Marks.Status
 	if refusal := s.place.Refusal; refusal != nil && s.seen.Volume.Sight != decide.NotYetSeen {
 		why = refusal.Error()
+		if rival := s.seen.Prepared.Rival; rival != "" {
+			why += "; its disks are left alone until the PV " + rival + ", which leads to one of them, is deleted"
+		}
 	} else if d.Checking {
 		why = ""
 	}
