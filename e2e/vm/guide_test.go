@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,12 +74,13 @@ func (r *reader) typesNext(texts ...string) {
 
 func TestGettingStarted(t *testing.T) {
 	t.Parallel()
-	d := map[string]*guest.Disk{}
+	var disks []*guest.Disk
 	for _, serial := range strings.Fields("A B C D") {
-		d[serial] = small(guest.NVMe("GUIDE" + serial))
+		disks = append(disks, small(guest.NVMe("GUIDE"+serial)))
 	}
-	n := joinedNode(t, "", d["A"], d["B"], d["C"], d["D"])
-	d["D"].Fill(t)
+	n := joinedNode(t, "", disks...)
+	used := disks[3]
+	used.Fill(t)
 	r := newReader(t, "docs/getting-started.md", n.Cluster.Kubeconfig)
 	labelled := func(d *guest.Disk, key, value string) corev1.PersistentVolume {
 		return n.volume(t, d, "has the "+key+" "+value, func(pv *corev1.PersistentVolume) bool { return pv.Labels["diskwarden.io/"+key] == value })
@@ -93,30 +95,29 @@ func TestGettingStarted(t *testing.T) {
 	}
 
 	r.typesNext("successfully rolled out")
-	n.offered(t, nil, d["A"], d["B"], d["C"])
-	r.env = append(r.env, "PV="+labelled(d["D"], "taint", "HoldsData").Name)
+	n.offered(t, nil, disks[:3]...)
+	r.env = append(r.env, "PV="+labelled(used, "taint", "HoldsData").Name)
 	r.typesNext("GUIDED")
-	n.offered(t, nil, d["D"])
+	n.offered(t, nil, used)
 	r.typesNext("Bound", "Offered")
 
 	lostPV := n.Cluster.Kubectl(t, "get", "pvc", "data-db-1", "-o", "jsonpath={.spec.volumeName}")
 	r.env = append(r.env, "PV="+lostPV)
-	for serial, lost := range d {
-		if labelled(lost, "health", "Healthy").Name == lostPV {
-			r.typesNext(lost.Serial)
-			n.Unplug(t, lost)
-			labelled(lost, "health", "Missing")
-			d[serial] = small(guest.NVMe("GUIDENEW"))
-			r.typesNext("Missing", "ReplaceDisk")
-			r.typesNext("approve removal")
-			r.typesNext(lost.Serial, "Unwiped")
-			n.Plug(t, d[serial])
-			n.offered(t, nil, d[serial])
-		}
-	}
+	lost := slices.IndexFunc(disks, func(d *guest.Disk) bool { return labelled(d, "health", "Healthy").Name == lostPV })
+	r.typesNext(disks[lost].Serial)
+	n.Unplug(t, disks[lost])
+	missing := labelled(disks[lost], "health", "Missing")
+	r.typesNext("Missing", "ReplaceDisk")
+	r.typesNext("approve removal")
+	r.typesNext()
+	n.waitRecord(t, missing)
+	r.typesNext(disks[lost].Serial, "Unwiped")
+	disks[lost] = small(guest.NVMe("GUIDENEW"))
+	n.Plug(t, disks[lost])
+	n.offered(t, nil, disks[lost])
 
 	r.typesNext()
-	n.offered(t, nil, d["A"], d["B"], d["C"], d["D"])
+	n.offered(t, nil, disks...)
 	if len(r.blocks) > 0 {
 		t.Errorf("%d blocks of the guide were not run", len(r.blocks))
 	}

@@ -234,3 +234,11 @@ func (n *storageNode) diskwarden(t *testing.T, args ...string) string {
 	t.Helper()
 	return proc.Run(t, lab.AgentBinary(t), append(args, "--kubeconfig="+n.Cluster.Kubeconfig)...)
 }
+
+// waitRecord waits until the API server has the DiskRecord of a PV.
+func (n *storageNode) waitRecord(t *testing.T, pv corev1.PersistentVolume) {
+	t.Helper()
+	scope.Within(t, guest.Patience, pv.Name+" has a DiskRecord", func() bool {
+		return strings.Contains(n.Cluster.Kubectl(t, "get", "diskrecords", "-o", "json"), string(pv.UID))
+	})
+}

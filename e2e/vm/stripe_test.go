@@ -69,7 +69,7 @@ func TestStripeUnderEncryption(t *testing.T) {
 	for _, partition := range r.prepared(4, pv) {
 		r.wantReadable(partition, 0)
 	}
-	if left := r.sh("ls %s/keys; dmsetup ls --target crypt | grep prepared-; grep ^md /proc/mdstat; true", r.StateDir); left != "" {
+	if left := r.sh("ls %s/keys; { dmsetup ls --target crypt; cat /proc/mdstat; } | grep -e prepared- -e ^md || true", r.StateDir); left != "" {
 		t.Errorf("the old layout has left: %s", left)
 	}
 }

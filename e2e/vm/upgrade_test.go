@@ -34,9 +34,7 @@ func TestHelmUpgradeUnderARunningPod(t *testing.T) {
 
 	// Only the new agent, with the new CRD and role, can make a DiskRecord.
 	n.Cluster.Kubectl(t, "annotate", "pv", spare.Name, "diskwarden.io/approve-retire="+string(spare.UID))
-	scope.Within(t, guest.Patience, "the spare that the first release offered has a DiskRecord", func() bool {
-		return strings.Contains(n.Cluster.Kubectl(t, "get", "diskrecords", "-o", "json"), string(spare.UID))
-	})
+	n.waitRecord(t, spare)
 	x.wantData(t)
 	if now := n.WaitPodReady(t, "default", pod.Name); now.UID != pod.UID || now.Status.ContainerStatuses[0].RestartCount > 0 {
 		t.Errorf("the upgrade disturbed the pod: %+v", now.Status)

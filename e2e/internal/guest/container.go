@@ -56,7 +56,7 @@ var agentArchive = lab.Shared(func(t scope.T) string {
 func buildImage(t scope.T, checkout, tag string) string {
 	name := AgentRepository + ":" + tag
 	dir := sandbox.Dir(t, "buildah")
-	archive := filepath.Join(dir, "diskwarden.tar")
+	archive := filepath.Join(dir, "diskwarden-"+tag+".tar")
 	scope.Must(t, scope.Run(t.Context(), func(t scope.T) {
 		store := sandbox.Dir(t, "store")
 		buildah := func(args ...string) string {
