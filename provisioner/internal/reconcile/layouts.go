@@ -3,7 +3,6 @@ package reconcile
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -77,7 +76,7 @@ func (v *View) placeLayouts() {
 			continue
 		}
 		for n, volume := range l.Volumes() {
-			path := Path(filepath.Join(l.Dir, volume.Name()))
+			path := volumePath(l.Layout, volume)
 			entry := v.Places[path].Entry
 			if fault := l.Faults[n]; fault != nil {
 				entry = discovery.Entry{Name: volume.Name(), Err: fault}

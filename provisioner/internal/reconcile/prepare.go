@@ -68,17 +68,19 @@ func (r *Reconciler) recordsOf(l layout.Layout) []ledger.Record {
 	return records
 }
 
+func volumePath(l layout.Layout, v layout.Volume) Path { return Path(filepath.Join(l.Dir, v.Name())) }
+
 // pvsOn names a PV that has, or is about to have, a part of the layout's disks,
 // and one among them that is not a volume of the layout.
 func (r *Reconciler) pvsOn(l layout.Layout) (some, rival string) {
 	note := func(name string, path Path) {
-		if some = name; !slices.ContainsFunc(l.Volumes(), func(v layout.Volume) bool { return path == Path(filepath.Join(l.Dir, v.Name())) }) {
+		if some = name; !slices.ContainsFunc(l.Volumes(), func(v layout.Volume) bool { return path == volumePath(l, v) }) {
 			rival = name
 		}
 	}
 	// A closed volume is in no index, and its PV's identity may name none of the disks.
 	for _, v := range l.Volumes() {
-		path := Path(filepath.Join(l.Dir, v.Name()))
+		path := volumePath(l, v)
 		for _, pv := range r.PVs.At(path) {
 			note(pv.PV.Name, path)
 		}
@@ -206,7 +208,7 @@ func (k *keeper) pvNames() (names []string) {
 	}
 	var paths []Path
 	for _, volume := range k.layout.Volumes() {
-		paths = append(paths, Path(filepath.Join(k.layout.Dir, volume.Name())))
+		paths = append(paths, volumePath(k.layout.Layout, volume))
 	}
 	for _, member := range k.layout.Members {
 		paths = append(paths, v.index.Overlapping(member)...)
