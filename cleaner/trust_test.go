@@ -1,10 +1,12 @@
 package cleaner
 
 import (
+	"bytes"
 	"context"
 	"strings"
 	"testing"
 
+	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/testdisk"
 )
@@ -40,4 +42,16 @@ func TestStackWithAnUnknownLayerIsWrittenAndNotCalledClear(t *testing.T) {
 			wantZeros(t, below)
 		})
 	}
+}
+
+// Only the guest has thin pools, so here the test gives the verdict on the stack.
+func TestAVolumeThatWouldFillItsPoolIsNotWritten(t *testing.T) {
+	disk := testdisk.New(t, 4*mib).Filled(t)
+	before := disk.Contents(t)
+	tryWipeWith(t, disk.Path, Plan{Settings: Settings{Method: MethodOverwrite}}, func(v *discovery.Opened, plan Plan) (Proof, error) {
+		plan.Settings = plan.Settings.withDefaults()
+		_, err := wipeDevice(t.Context(), &job{volume: v, plan: plan, trust: stack.Trust{NoRoom: "extend the pool"}})
+		return Proof{}, err
+	}).failed(t, nil, "extend the pool")
+	want(t, "the volume is unchanged", bytes.Equal(before, disk.Contents(t)), true)
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/record"
 
@@ -64,6 +65,10 @@ func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
 		"now only a prediction": {func(d *dueMove) { d.PV.Annotations[pvmeta.AnnFailure] = string(pvmeta.FailurePredicted) }, true, "no longer seen to have failed"},
 		"a lost path":           {func(d *dueMove) { d.PV.Labels[pvmeta.LabelAttention] = string(pvmeta.NeedsPath) }, true, "other than a new disk"},
 		"a paused Node":         {func(d *dueMove) { d.node.Annotations = map[string]string{pvmeta.AnnPause: ""} }, true, "is paused"},
+		"a silent agent": {func(d *dueMove) {
+			d.PV.Labels[pvmeta.LabelState] = string(pvmeta.StateOffered)
+			d.PV.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound, LastPhaseTransitionTime: new(metav1.NewTime(time.Now().Add(-time.Hour)))}
+		}, true, "may be stale"},
 	} {
 		d := newDueMove(c.change)
 		if due, err := d.consider(t.Context(), d.PV); due != c.due || err != nil {
@@ -72,6 +77,23 @@ func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
 		err := d.permit(t.Context(), &move.Plan{Volumes: []move.Volume{d.Volume}})
 		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%s: the last check gives %v, want %q", name, err, c.refusal)
+		}
+	}
+}
+
+func TestSelfHealingLooksOnlyAtTheClassesThatItIsGiven(t *testing.T) {
+	for class, considered := range map[string]bool{"fast": true, "other": false} {
+		d := newDueMove(func(d *dueMove) {
+			d.PV.Spec.StorageClassName, d.PV.Status.Phase = class, corev1.VolumeBound
+			d.AutoReplace.Classes, d.AutoReplace.After = []string{"fast"}, 3*time.Hour
+		})
+		d.metrics, d.pvs = newMetrics(), coreinformers.NewPersistentVolumeInformer(d.client, 0, nil)
+		if err := d.pvs.GetStore().Add(d.PV); err != nil {
+			t.Fatal(err)
+		}
+		d.sweep(t.Context())
+		if c := d.cases[d.PV.UID]; (c != nil && c.state == stateWaiting) != considered {
+			t.Errorf("a broken volume of the class %s stands at %+v", class, c)
 		}
 	}
 }

@@ -133,6 +133,7 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("an old claimRef is applied over a tenant", b, seen, a, claimDeleted).then(doubt, Keep),
 		when("and is seen before the phase changes", b, seen, claimedBy("b", "older"), func(o *Observation) { o.Claim = ClaimGone }, seen, claimDeleted).then(doubt, Keep),
 		when("a taint turns into a release", holdingData, seen, a, claimDeleted).then(doubt, Keep).saying("while it was tainted"),
+		when("the same, with no ledger", holdingData, seen, a, claimDeleted, unrecorded).then(doubt, Keep).saying("while it was tainted"),
 		when("a claim beats a taint", etcdUndoes(func(o *Observation) { o.Volume.Size *= 2 }, seen), a, seen, claimDeleted).then(ordinary, Intend),
 		when("a reservation is cleared", a, seen, keptFor("a"), seen, reopened).then("tainted", Keep, pvmeta.HoldsData),
 

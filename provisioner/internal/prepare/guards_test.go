@@ -88,6 +88,8 @@ func foreignLabel(b *bench) { b.disk.Plant(b.t, 0, 512) }
 // dataAfterTheHead is where btrfs has its superblock.
 func dataAfterTheHead(b *bench) { b.disk.Plant(b.t, 64<<10, 4096) }
 
+func dataAtTheEnd(b *bench) { b.disk.Plant(b.t, b.device.Size-4096, 4096) }
+
 var encrypted = layout.Shape{Encrypt: true}
 
 // In each case an earlier try has left its new key behind.
@@ -100,6 +102,7 @@ func TestOnlyAnEmptyOrLabelledDiskIsFormatted(t *testing.T) {
 		"planned, and blank":               {layout.Planned, blankDisk, true},
 		"planned, and paused":              {layout.Planned, func(b *bench) { b.refusal = errors.New("paused") }, false},
 		"planned, in a restored directory": {layout.Planned, labelled, false},
+		"planned, and written to since":    {layout.Planned, dataAtTheEnd, false},
 		"resumed on our label":             {layout.Building, labelled, true},
 		"resumed on another label":         {layout.Building, foreignLabel, false},
 		"resumed on data":                  {layout.Building, dataAfterTheHead, false},
@@ -172,6 +175,17 @@ func TestTakingApartErasesOnlyOurLabelAndOnlyWhenTold(t *testing.T) {
 				t.Errorf("unchanged is %t and the key is %s, after: %v", unchanged, key, err)
 			}
 		})
+	}
+}
+
+func TestAVolumeWithoutItsKeyIsErasedOnlyOnApproval(t *testing.T) {
+	for _, approved := range []bool{false, true} {
+		b := newBench(t, encrypted, layout.Built)
+		labelled(b)
+		_, err := b.Erase(t.Context(), Erasure{Volume: b.volume, Identity: b.device.Identity(), Approved: approved, Begin: func() error { return nil }})
+		if erased := strings.Contains(b.calls(), " erase "); erased != approved || !approved && b.Key(b.volume) != layout.KeyMissing {
+			t.Errorf("approved: %t; the key is %s, and it gives %v, after: %s", approved, b.Key(b.volume), err, b.calls())
+		}
 	}
 }
 

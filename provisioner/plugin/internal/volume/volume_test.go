@@ -190,3 +190,12 @@ func TestSuggestedCommandSurvivesAShell(t *testing.T) {
 		t.Errorf("%s gives %s (%v), want %s", line, got, err, want)
 	}
 }
+
+func TestWhatAWipeHasPartlyDestroyedIsNotRescued(t *testing.T) {
+	if why := (Shell{}).RescueRefusal(FromPV(retained())); why != "" {
+		t.Errorf("a whole volume is refused: %s", why)
+	}
+	if why := (Shell{}).RescueRefusal(FromPV(retained(annotated(pvmeta.AnnPartlyWiped, "true")))); !strings.Contains(why, "too late") {
+		t.Errorf("a partly wiped volume gives %q", why)
+	}
+}
