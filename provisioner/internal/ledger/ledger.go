@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -42,8 +43,10 @@ type Ledger struct {
 	// copied is set by Copy: nothing in the directory may change.
 	copied bool
 
-	// repairing guards lock after Open.
-	repairing sync.Mutex
+	// locking guards lock after Open.
+	locking sync.Mutex
+	// lockedOut says that the directory was replaced, and that another agent has locked the new one.
+	lockedOut atomic.Bool
 	// writing serialises the writes to each file, and lets most files be written at once.
 	writing [64]sync.Mutex
 
@@ -346,6 +349,9 @@ func (l *Ledger) lockFile(id ID) (unlock func()) {
 }
 
 func (l *Ledger) store(sub, name string, text []byte) error {
+	if l.lockedOut.Load() {
+		return l.noteWrite(write{sub, text, ErrLocked})
+	}
 	return l.noteWrite(write{sub, text, l.write(filepath.Join(l.dir, sub, name+".json"), text)})
 }
 

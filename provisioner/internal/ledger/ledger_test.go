@@ -274,3 +274,42 @@ func TestACopyChangesNothingInTheDirectory(t *testing.T) {
 		t.Errorf("the directory has the record %+v, and a history: %t", l.Lookup(wholeDisk), saved)
 	}
 }
+
+func TestADirectoryThatWasRemovedWhileFullIsFilledAgain(t *testing.T) {
+	dir, full := filepath.Join(t.TempDir(), "state"), false
+	l := open(t, dir, func(path string, text []byte) error {
+		if full && len(text) > 0 {
+			return syscall.ENOSPC
+		}
+		return WriteDurably(path, text)
+	})
+	put(t, l, wholeDisk, usage.Used)
+	must(t, os.RemoveAll(dir))
+	if full = true; !errors.Is(l.Repair(), syscall.ENOSPC) {
+		t.Fatalf("the fault is %v", l.Fault())
+	}
+	full = false
+	l.Retry()
+	if files, err := jsonFiles(filepath.Join(dir, volumesDir)); len(files) != 1 || err != nil || l.Fault() != nil {
+		t.Errorf("the directory has %v (%v), and the fault is %v", files, err, l.Fault())
+	}
+}
+
+func TestNothingIsWrittenWhileAnotherAgentHasTheDirectory(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "state")
+	l := open(t, dir, WriteDurably)
+	record := put(t, l, wholeDisk, usage.Used)
+	must(t, os.RemoveAll(dir))
+	other, err := Open(dir, WriteDurably, l.log)
+	must(t, err)
+	repair := l.Repair()
+	l.Retry()
+	record.Cordoned = true
+	if _, err := l.Put(record); !errors.Is(repair, ErrLocked) || !errors.Is(err, ErrLocked) || !errors.Is(l.Fault(), ErrLocked) {
+		t.Errorf("the repair gives %v and a write %v, and the fault is %v", repair, err, l.Fault())
+	}
+	must(t, other.Close())
+	l.Retry()
+	_, err = l.Put(record)
+	must(t, errors.Join(err, l.Fault()))
+}

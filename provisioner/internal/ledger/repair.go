@@ -22,27 +22,37 @@ func (l *Ledger) Retry() {
 	l.mu.Lock()
 	failed := l.latest
 	l.mu.Unlock()
-	if failed.fault == nil {
-		return
+	if failed.fault != nil && l.relock() == nil && l.probe(failed) == nil {
+		_ = l.Repair() // Fault has its error
 	}
-	if _, err := os.Stat(filepath.Join(l.dir, failed.sub)); err != nil && l.Repair() != nil {
-		return
+}
+
+// probe tries the text of a failed write, because a full filesystem still takes an empty file.
+func (l *Ledger) probe(failed write) error {
+	const name = "write-test"
+	defer l.lockFile(name)()
+	path := filepath.Join(l.dir, failed.sub, name)
+	defer func() { _ = os.Remove(path) }() // nothing reads it
+	return l.noteWrite(write{failed.sub, failed.text, l.write(path, failed.text)})
+}
+
+// relock makes the directories and takes the lock again, if they were removed. While another
+// agent has the lock, every write is refused.
+func (l *Ledger) relock() error {
+	l.locking.Lock()
+	defer l.locking.Unlock()
+	err := l.acquire()
+	if l.lockedOut.Store(errors.Is(err, ErrLocked)); err != nil {
+		return l.noteWrite(write{sub: volumesDir, fault: err})
 	}
-	const probe = "write-test"
-	defer l.lockFile(probe)()
-	// The same text is tried, because a full filesystem still takes an empty file.
-	path := filepath.Join(l.dir, failed.sub, probe)
-	_ = l.noteWrite(write{failed.sub, failed.text, l.write(path, failed.text)})
-	_ = os.Remove(path) // nothing reads it
+	return nil
 }
 
 // Repair puts back the files that were removed or replaced under the running
 // agent. What the agent has in memory is never older than they are.
 func (l *Ledger) Repair() error {
-	l.repairing.Lock()
-	defer l.repairing.Unlock()
-	if err := l.acquire(); err != nil {
-		return l.noteWrite(write{sub: volumesDir, fault: err})
+	if err := l.relock(); err != nil {
+		return err
 	}
 	l.mu.Lock()
 	volumes, disks, outbox := slices.Collect(maps.Keys(l.records)), slices.Collect(maps.Keys(l.disks)), slices.Collect(maps.Keys(l.outbox))
