@@ -2,6 +2,7 @@ package move
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -142,12 +143,30 @@ func TestASpareStaysPromisedToAMoveWhoseOldPVIsRemoved(t *testing.T) {
 	w.must(errors.Join(err, w.store.Delete(pvs, "", "pv-0")))
 	w.wantRefusal(w.check(w.order(1))[0].Refusal(), "pv-3 is kept for the move off pv-0")
 
+	w.setHealth(3, pvmeta.Degraded)
+	if refusal := w.check(w.order(1))[0].Refusal(); refusal == nil || strings.Contains(refusal.Error(), "pv-3") {
+		t.Errorf("with a promised spare that is Degraded, the refusal is: %v", refusal)
+	}
+
+	w.setHealth(3, pvmeta.Healthy)
 	unfit := w.pv(3)
 	unfit.Spec.StorageClassName = "another"
 	w.must(w.store.Update(pvs, unfit, ""))
 	if refusal := w.check(w.order(1))[0].Refusal(); refusal == nil || strings.Contains(refusal.Error(), "pv-3") {
 		t.Errorf("with a promised spare that would not fit anyway, the refusal is: %v", refusal)
 	}
+}
+
+func TestAPromisedSpareIsNamedHoweverManyNodesAreBarred(t *testing.T) {
+	w := newWorld(t, 1+namedNodes)
+	_, err := w.Begin(t.Context(), w.order(0))
+	w.must(errors.Join(err, w.store.Delete(pvs, "", "pv-0")))
+	for i := range namedNodes {
+		node := fmt.Sprint("barred-", i)
+		w.must(w.store.Add(&corev1.Node{ObjectMeta: w.meta("", node), Spec: corev1.NodeSpec{Unschedulable: true}}))
+		w.editPV(4+i, func(pv *corev1.PersistentVolume) { pv.Labels[pvmeta.LabelNode] = node })
+	}
+	w.wantRefusal(w.check(w.order(1))[0].Refusal(), "pv-3 is kept for the move off pv-0")
 }
 
 func TestATryWithAnotherSpareClearsTheFirst(t *testing.T) {

@@ -41,14 +41,19 @@ func (s *spares) find(p *Plan, workloads []workload) {
 		claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, &p.Volumes[i].PV.Spec.StorageClassName)
 		claims = append(claims, claim)
 	}
-	fits := func(pv *corev1.PersistentVolume) bool {
-		return match(claims[:1], []*corev1.PersistentVolume{pv}, nil) != nil
+	fits := func(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
+		return match([]*corev1.PersistentVolumeClaim{claim}, []*corev1.PersistentVolume{pv}, nil) != nil
 	}
 	free, promised := s.free()
 	var tried, reasons []string
+	for _, pv := range promised {
+		if slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return fits(claim, pv) }) {
+			reasons = append(reasons, fmt.Sprintf("%s is kept for the move off %s; if that is over, remove its annotation %s", pv.Name, pvmeta.Vacated(pv).Name, pvmeta.AnnMoving))
+		}
+	}
 	for _, pv := range free {
 		name := pvmeta.NodeOf(pv)
-		if slices.Contains(tried, name) || !fits(pv) {
+		if slices.Contains(tried, name) || !fits(claims[0], pv) {
 			continue
 		}
 		tried = append(tried, name)
@@ -64,11 +69,6 @@ func (s *spares) find(p *Plan, workloads []workload) {
 			why = name + " lacks a fitting volume for one of the claims"
 		}
 		reasons = append(reasons, why)
-	}
-	for _, pv := range promised {
-		if fits(pv) {
-			reasons = append(reasons, fmt.Sprintf("%s is kept for the move off %s; if that is over, remove its annotation %s", pv.Name, pvmeta.Vacated(pv).Name, pvmeta.AnnMoving))
-		}
 	}
 	wanted := claims[0].Spec
 	lack := fmt.Sprintf("there is no spare for %s: no free, Healthy volume of class %s and at least %s fits its claim",
@@ -90,14 +90,15 @@ func (s *spares) free() (free, promised []*corev1.PersistentVolume) {
 		if move := pvmeta.MoveOf(pv); move != nil && !among(s.leaving, pv) {
 			taken = append(taken, move.Spare)
 		}
-		if old := pvmeta.Vacated(pv); old != nil && pv.Spec.ClaimRef == nil && !among(s.leaving, old) && !among(s.managedPVs(), old) {
-			taken, promised = append(taken, pv.Name), append(promised, pv)
-		}
 	}
 	for _, pv := range s.managedPVs() {
 		_, cordoned := pv.Annotations[pvmeta.AnnCordon]
-		if pv.Spec.ClaimRef == nil && pvmeta.HealthOf(pv) == pvmeta.Healthy && !cordoned && !slices.Contains(taken, pv.Name) &&
-			!slices.ContainsFunc(s.leaving, func(left *corev1.PersistentVolume) bool { return pvmeta.ShareDisk(left, pv) }) {
+		switch old := pvmeta.Vacated(pv); {
+		case pv.Spec.ClaimRef != nil, pvmeta.HealthOf(pv) != pvmeta.Healthy, cordoned, slices.Contains(taken, pv.Name):
+		case slices.ContainsFunc(s.leaving, func(left *corev1.PersistentVolume) bool { return pvmeta.ShareDisk(left, pv) }):
+		case old != nil && !among(s.leaving, old) && !among(s.managedPVs(), old):
+			promised = append(promised, pv)
+		default:
 			free = append(free, pv)
 		}
 	}
