@@ -66,6 +66,8 @@ type Decision struct {
 	Exposes bool
 	// Ready says that the volume is fit to be prepared, which a stripe's other disks wait for.
 	Ready bool
+	// Rival names the PV whose deletion the work on a layout waits for.
+	Rival string
 	// Legacy is for TakeApart.
 	Legacy Legacy
 	// Depth is for Inspect, and Strength for Intend and Wipe.

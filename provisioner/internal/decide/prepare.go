@@ -233,6 +233,10 @@ func (s *situation) watchLayout(d *Decision) {
 	}
 	if s.Prepared.Rival != "" {
 		d.within(ForeignTick)
+		alone := *s
+		if alone.Prepared.PV, alone.Prepared.Rival = "", ""; !s.layoutSpent() && (alone.layoutUnfinished() || alone.layoutSpent()) {
+			d.Rival = s.Prepared.Rival
+		}
 	}
 }
 

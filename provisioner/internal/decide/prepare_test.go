@@ -170,9 +170,18 @@ func TestAHalfBuiltLayoutIsTakenApartWithoutAWrite(t *testing.T) {
 	}
 }
 
-func TestAPVInTheWayOfALayoutIsReadAgain(t *testing.T) {
+func TestAPVOnALayoutIsReadAgainAndNamedOnlyIfItIsInTheWay(t *testing.T) {
 	rival := func(o *Observation) { o.Prepared.PV, o.Prepared.Rival = "by-hand", "by-hand" }
-	if d := Decide(observe(noPV, encrypted, closed, keyIs(layout.KeyDestroyed), rival)); d.Action != Keep || d.Again != ForeignTick {
-		t.Errorf("got %s, and again in %s", d.Action, d.Again)
+	for name, c := range map[string]struct {
+		fact  fact
+		named string
+	}{
+		"it is due a new key": {keyIs(layout.KeyDestroyed), "by-hand"},
+		"it is half built":    {func(o *Observation) { o.Prepared.Standing.Stage = layout.Building }, "by-hand"},
+		"its key is missing":  {keyIs(layout.KeyMissing), ""},
+	} {
+		if d := Decide(observe(noPV, encrypted, closed, c.fact, rival)); d.Action != Keep || d.Again == 0 || d.Again > ForeignTick || d.Rival != c.named {
+			t.Errorf("%s: got %s, again in %s, and the PV %q", name, d.Action, d.Again, d.Rival)
+		}
 	}
 }

@@ -236,12 +236,12 @@ func (s *step) awaitWhatIsAsked(d decide.Decision) {
 // explain logs why an entry gets no PV, once for each reason.
 func (s *step) explain(d decide.Decision) {
 	why := d.Marks.Status
-	if refusal := s.place.Refusal; refusal != nil && s.seen.Volume.Sight != decide.NotYetSeen {
+	switch refusal := s.place.Refusal; {
+	case d.Rival != "":
+		why = "the PV " + d.Rival + " leads to one of its disks, so they are not prepared until that PV is deleted"
+	case refusal != nil && s.seen.Volume.Sight != decide.NotYetSeen:
 		why = refusal.Error()
-		if rival := s.seen.Prepared.Rival; rival != "" {
-			why += "; its disks are left alone until the PV " + rival + ", which leads to one of them, is deleted"
-		}
-	} else if d.Checking {
+	case d.Checking:
 		why = ""
 	}
 	if why == "" {

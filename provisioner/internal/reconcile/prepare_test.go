@@ -162,3 +162,17 @@ func TestAForeignPVStopsOnlyTheLayoutThatItLeadsTo(t *testing.T) {
 		}
 	}
 }
+
+// The disk has no entry in the class's directory here, so only the layout's own path can read the PV.
+func TestALayoutNoticesThatAForeignPVOnItsDiskIsDeleted(t *testing.T) {
+	n := newStripeNode(t)
+	n.r.view.Store(&View{Config: &config.Config{}, Places: map[Path]Place{n.path(): {Prepared: Prepared{n.standing.Volumes()[0], &n.standing}}}})
+	n.r.others.foreign["by-hand"] = foreignPV{path: "/dev/disk/by-id/one", device: n.standing.Members[0], readAt: n.now}
+	for _, want := range []string{"by-hand", ""} {
+		testdisk.Must(t, n.r.confirmForeign(t.Context(), n.path()))
+		if _, rival := n.r.pvsOn(n.standing.Layout); rival != want {
+			t.Errorf("the PV in its way is %q, want %q", rival, want)
+		}
+		n.now = n.now.Add(decide.ForeignTick)
+	}
+}

@@ -200,6 +200,12 @@ func (r *Reconciler) confirmForeign(ctx context.Context, path Path) error {
 		id = pvs[0].Identity
 	}
 	names := r.foreignAt(v, path, id)
+	// A layout waits for a PV on any of its disks, and those may have no entry of their own.
+	if l := v.Places[path].Prepared.Standing; l != nil {
+		for _, member := range l.Members {
+			names = append(names, r.foreignAt(v, "", member)...)
+		}
+	}
 	if !id.IsZero() {
 		names = append(names, r.Ledger.Lookup(id).Foreign...)
 	}
