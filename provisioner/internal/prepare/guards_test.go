@@ -178,13 +178,19 @@ func TestTakingApartErasesOnlyOurLabelAndOnlyWhenTold(t *testing.T) {
 	}
 }
 
-func TestAVolumeWithoutItsKeyIsErasedOnlyOnApproval(t *testing.T) {
-	for _, approved := range []bool{false, true} {
+func TestAVolumeWithoutItsKeyIsErasedOnlyIfApprovedAndFree(t *testing.T) {
+	for name, c := range map[string]struct{ approved, mapped, erased bool }{
+		"not approved":       {},
+		"approved":           {approved: true, erased: true},
+		"approved, but busy": {approved: true, mapped: true},
+	} {
 		b := newBench(t, encrypted, layout.Built)
-		labelled(b)
-		_, err := b.Erase(t.Context(), Erasure{Volume: b.volume, Identity: b.device.Identity(), Approved: approved, Begin: func() error { return nil }})
-		if erased := strings.Contains(b.calls(), " erase "); erased != approved || !approved && b.Key(b.volume) != layout.KeyMissing {
-			t.Errorf("approved: %t; the key is %s, and it gives %v, after: %s", approved, b.Key(b.volume), err, b.calls())
+		if labelled(b); c.mapped {
+			testdisk.Attach(t, b.disk.Path, 512)
+		}
+		_, err := b.Erase(t.Context(), Erasure{Volume: b.volume, Identity: b.device.Identity(), Approved: c.approved, Begin: func() error { return nil }})
+		if erased := strings.Contains(b.calls(), " erase "); erased != c.erased || !erased && b.Key(b.volume) != layout.KeyMissing {
+			t.Errorf("%s: the key is %s, and it gives %v, after: %s", name, b.Key(b.volume), err, b.calls())
 		}
 	}
 }
