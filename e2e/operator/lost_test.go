@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
@@ -94,6 +95,36 @@ func TestReplaceOfARemovedPVTellsOfTheRestOfItsDisk(t *testing.T) {
 	n.Until("the free volume has a record", func() bool { return strings.Contains(sh.ok("records"), free.Name) })
 	sh.refused("replace $PV", "replace "+used.Name)
 	sh.refused("replace $PV --keep-data", "replace "+used.Name+" --keep-data")
+}
+
+func TestReplaceOfARemovedPVFinishesTheMovesOffItsDisk(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.WaitForFirstConsumer)
+	lost := disk.New(t)
+	parts := lost.Partition(4*disk.MiB, 4*disk.MiB)
+	n.Link("used", parts[0])
+	n.Start()
+	kubelet := n.RunPods()
+	used := n.Database(func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(1)) }).WaitSettled()[0]
+	n.Link("free", parts[1])
+	n.Disk("spare")
+	free := n.WaitOffered("free")
+	settled(n.WaitOffered("spare")).WaitHealth("Healthy")
+	lost.Pull()
+	used.WaitHealth("Missing")
+	free.WaitGone()
+	through := proxy.Start(t, n.Cluster.Config)
+	deletion := through.Hold(lab.MoveWrites()[2])
+	first := newShell(t, through.Config()).start("exec kubectl-diskwarden replace --yes --force " + used.Name)
+	deletion.Wait()
+	kubelet.SetReady("db-0", false)
+	deletion.Release()
+	first.await("db-0 to be Ready").process.Kill()
+	sh := shellFor(t, n, free)
+	n.Until("the free volume has a record", func() bool { return strings.Contains(sh.ok("records"), free.Name) })
+	second := sh.start("kubectl diskwarden replace $PV").await("db-0 to be Ready")
+	kubelet.SetReady("db-0", true)
+	second.succeeds("db-0 is Ready", "has left service")
 }
 
 func TestRescueDoesNotTakeTheDataOfALaterTenant(t *testing.T) {

@@ -107,6 +107,9 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
+	if err := r.keepWhatIsMoving(ctx); err != nil {
+		return err
+	}
 	var begun []target
 	var unbegun []pvmeta.Replica
 	for _, t := range r.volumes {
@@ -137,6 +140,27 @@ func (r *replacement) resume(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// keepWhatIsMoving applies --keep-data to the moves that an earlier run has begun without it.
+// Their volumes are wiped as soon as their pods have ended, so this comes before any wait.
+func (r *replacement) keepWhatIsMoving(ctx context.Context) error {
+	var errs []error
+	for _, t := range r.volumes {
+		if !r.request.KeepData || t.move == nil || t.pv == nil {
+			continue
+		}
+		if err := r.mover.KeepData(ctx, *t.move); errors.Is(err, move.ErrReleased) {
+			errs = append(errs, errors.New(r.tooLateToKeep(t)))
+		} else if !errors.Is(err, move.ErrNotBegun) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *replacement) tooLateToKeep(t target) string {
+	return "--keep-data comes too late for " + t.Name + "; see what can be saved with: " + r.shell.Plugin("describe", t.Ref())
 }
 
 // agree checks every move, shows the whole, and asks.
@@ -195,7 +219,7 @@ func (r *replacement) refusal(ctx context.Context, plans []*move.Plan) error {
 	for i, t := range r.volumes {
 		doomed := t.Wipe != nil || len(t.Approvals) > 0 || t.Claim != nil && t.Claim.Released && t.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 		if r.request.KeepData && (doomed || i == 0 && t.pv == nil) {
-			reasons, forcible = append(reasons, "--keep-data comes too late for "+t.Name+"; see what can be saved with: "+r.shell.Plugin("describe", t.Ref())), false
+			reasons, forcible = append(reasons, r.tooLateToKeep(t)), false
 		}
 	}
 	if len(reasons) == 0 {

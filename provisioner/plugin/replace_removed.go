@@ -42,9 +42,13 @@ func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
 	if err := render.RecordTable(r.console.Out, []diskrecord.DiskRecord{*record}, true); err != nil {
 		return err
 	}
+	// The moves may have taken hours.
+	if all, err = r.matching(ctx, Filter{Node: record.Spec.Node}); err != nil {
+		return err
+	}
 	for _, t := range all {
 		// The key of an encrypted volume is still to be destroyed, though its disk is gone.
-		if keyLeft := t.RetireOnRelease && t.Prepared.Encrypt; sameDisk(t) && (t.Bound() || keyLeft) {
+		if keyLeft := t.RetireOnRelease && t.Prepared.Encrypt && !r.request.KeepData; sameDisk(t) && (t.Bound() || keyLeft) {
 			next := []string{"replace", t.Name}
 			if r.request.KeepData {
 				next = append(next, "--keep-data")

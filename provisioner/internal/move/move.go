@@ -182,8 +182,7 @@ func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) 
 		}
 		switch {
 		case o.KeepData:
-			e.takeBack(&move)
-			e.Spec.Policy = corev1.PersistentVolumeReclaimRetain
+			e.keepData(&move)
 		case !pvmeta.RetiresOnRelease(now):
 			notes[pvmeta.AnnRetireOnRelease], move.Retires = new(string(now.UID)), true
 			e.sign(&move, o.Approver)
@@ -214,6 +213,11 @@ func (e *edit) sign(move *pvmeta.Move, name string) {
 	if e.Metadata.Annotations[pvmeta.AnnApprovedBy], move.Signs = nil, name != ""; move.Signs {
 		e.Metadata.Annotations[pvmeta.AnnApprovedBy] = &name
 	}
+}
+
+func (e *edit) keepData(move *pvmeta.Move) {
+	e.takeBack(move)
+	e.Spec.Policy = corev1.PersistentVolumeReclaimRetain
 }
 
 // takeBack removes what the move has said of the volume's data.
