@@ -34,6 +34,8 @@ var ErrChanged = errors.New("the ledger record has changed")
 // ErrLocked means that another agent has the state directory.
 var ErrLocked = errors.New("another diskwarden agent holds its lock; run one agent per node")
 
+var errTakenOver = fmt.Errorf("%w, and then restart this one", ErrLocked)
+
 // Ledger is an open, locked state directory. It is safe for concurrent use.
 type Ledger struct {
 	dir   string
@@ -45,8 +47,9 @@ type Ledger struct {
 
 	// locking guards lock after Open.
 	locking sync.Mutex
-	// lockedOut says that the directory was replaced, and that another agent has locked the new one.
-	lockedOut atomic.Bool
+	// takenOver says that the directory was replaced, and that another agent has locked the new one.
+	// What is in memory may then be older than the files, so nothing is written ever again.
+	takenOver atomic.Bool
 	// writing serialises the writes to each file, and lets most files be written at once.
 	writing [64]sync.Mutex
 
@@ -349,8 +352,8 @@ func (l *Ledger) lockFile(id ID) (unlock func()) {
 }
 
 func (l *Ledger) store(sub, name string, text []byte) error {
-	if l.lockedOut.Load() {
-		return l.noteWrite(write{sub, text, ErrLocked})
+	if l.takenOver.Load() {
+		return l.noteWrite(write{sub, text, errTakenOver})
 	}
 	return l.noteWrite(write{sub, text, l.write(filepath.Join(l.dir, sub, name+".json"), text)})
 }

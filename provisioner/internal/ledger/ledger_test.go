@@ -275,41 +275,45 @@ func TestACopyChangesNothingInTheDirectory(t *testing.T) {
 	}
 }
 
-func TestADirectoryThatWasRemovedWhileFullIsFilledAgain(t *testing.T) {
-	dir, full := filepath.Join(t.TempDir(), "state"), false
+func TestAFaultLastsUntilARemovedDirectoryIsFilledAgain(t *testing.T) {
+	dir, refusals := filepath.Join(t.TempDir(), "state"), 0
 	l := open(t, dir, func(path string, text []byte) error {
-		if full && len(text) > 0 {
+		if refusals--; refusals >= 0 {
 			return syscall.ENOSPC
 		}
 		return WriteDurably(path, text)
 	})
 	put(t, l, wholeDisk, usage.Used)
+	must(t, l.Post(diskrecord.Spec{}))
 	must(t, os.RemoveAll(dir))
-	if full = true; !errors.Is(l.Repair(), syscall.ENOSPC) {
-		t.Fatalf("the fault is %v", l.Fault())
+	if refusals = 1; !errors.Is(l.Repair(), syscall.ENOSPC) || !errors.Is(l.Fault(), syscall.ENOSPC) {
+		t.Fatalf("after one write of two has failed, the fault is %v", l.Fault())
 	}
-	full = false
 	l.Retry()
 	if files, err := jsonFiles(filepath.Join(dir, volumesDir)); len(files) != 1 || err != nil || l.Fault() != nil {
 		t.Errorf("the directory has %v (%v), and the fault is %v", files, err, l.Fault())
 	}
 }
 
-func TestNothingIsWrittenWhileAnotherAgentHasTheDirectory(t *testing.T) {
+func TestNothingIsWrittenOnceAnotherAgentHasHadTheDirectory(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "state")
 	l := open(t, dir, WriteDurably)
-	record := put(t, l, wholeDisk, usage.Used)
+	record := put(t, l, wholeDisk, usage.Clean)
 	must(t, os.RemoveAll(dir))
 	other, err := Open(dir, WriteDurably, l.log)
 	must(t, err)
-	repair := l.Repair()
-	l.Retry()
-	record.Cordoned = true
-	if _, err := l.Put(record); !errors.Is(repair, ErrLocked) || !errors.Is(err, ErrLocked) || !errors.Is(l.Fault(), ErrLocked) {
-		t.Errorf("the repair gives %v and a write %v, and the fault is %v", repair, err, l.Fault())
+	put(t, other, wholeDisk, usage.Used)
+	if err := l.Repair(); !errors.Is(err, ErrLocked) {
+		t.Errorf("the repair gives %v", err)
 	}
 	must(t, other.Close())
 	l.Retry()
-	_, err = l.Put(record)
-	must(t, errors.Join(err, l.Fault()))
+	record.Cordoned = true
+	if _, err := l.Put(record); !errors.Is(err, ErrLocked) || !strings.Contains(fmt.Sprint(l.Fault()), "restart") {
+		t.Errorf("a write gives %v, and the fault is %v", err, l.Fault())
+	}
+	must(t, l.Close())
+	if got := open(t, dir, WriteDurably).Lookup(wholeDisk); got.Usage.State() != usage.Used {
+		t.Errorf("the other agent's record has become %+v", got)
+	}
 }

@@ -72,6 +72,9 @@ func (l *Ledger) Unpost(pv types.UID) error {
 	if _, kept := l.Posted(pv); !kept {
 		return nil
 	}
+	if l.takenOver.Load() {
+		return l.unusable(errTakenOver)
+	}
 	id, dir := outboxID(pv), filepath.Join(l.dir, outboxDir)
 	defer l.lockFile(id)()
 	err := os.Remove(filepath.Join(dir, string(id)+".json"))

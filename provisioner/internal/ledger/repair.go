@@ -36,13 +36,19 @@ func (l *Ledger) probe(failed write) error {
 	return l.noteWrite(write{failed.sub, failed.text, l.write(path, failed.text)})
 }
 
-// relock makes the directories and takes the lock again, if they were removed. While another
-// agent has the lock, every write is refused.
+// relock makes the directories and takes the lock again, if they were removed.
 func (l *Ledger) relock() error {
 	l.locking.Lock()
 	defer l.locking.Unlock()
-	err := l.acquire()
-	if l.lockedOut.Store(errors.Is(err, ErrLocked)); err != nil {
+	err := errTakenOver
+	if !l.takenOver.Load() {
+		err = l.acquire()
+	}
+	if errors.Is(err, ErrLocked) {
+		l.takenOver.Store(true)
+		err = errTakenOver
+	}
+	if err != nil {
 		return l.noteWrite(write{sub: volumesDir, fault: err})
 	}
 	return nil
@@ -57,35 +63,38 @@ func (l *Ledger) Repair() error {
 	l.mu.Lock()
 	volumes, disks, outbox := slices.Collect(maps.Keys(l.records)), slices.Collect(maps.Keys(l.disks)), slices.Collect(maps.Keys(l.outbox))
 	l.mu.Unlock()
-	var errs []error
+	var writes []write
 	for _, id := range volumes {
-		errs = append(errs, l.restore(volumesDir, id, func() []byte { return encode(l.records[id]) }))
+		writes = append(writes, l.restore(volumesDir, id, func() []byte { return encode(l.records[id]) }))
 	}
 	for _, id := range disks {
-		errs = append(errs, l.restore(disksDir, id, func() []byte { return encode(l.disks[id]) }))
+		writes = append(writes, l.restore(disksDir, id, func() []byte { return encode(l.disks[id]) }))
 	}
 	for _, id := range outbox {
-		errs = append(errs, l.restore(outboxDir, id, func() []byte {
+		writes = append(writes, l.restore(outboxDir, id, func() []byte {
 			if current, kept := l.outbox[id]; kept {
 				return encode(current)
 			}
 			return nil
 		}))
 	}
-	return errors.Join(errs...)
+	if i := slices.IndexFunc(writes, func(w write) bool { return w.fault != nil }); i >= 0 {
+		return l.noteWrite(writes[i])
+	}
+	return nil
 }
 
 // restore writes a file that differs from current, which gives nil for one that has
 // been dropped meanwhile.
-func (l *Ledger) restore(sub string, id ID, current func() []byte) error {
+func (l *Ledger) restore(sub string, id ID, current func() []byte) write {
 	defer l.lockFile(id)()
 	l.mu.Lock()
 	text := current()
 	l.mu.Unlock()
 	path := filepath.Join(l.dir, sub, string(id)+".json")
 	if found, err := os.ReadFile(path); text == nil || err == nil && bytes.Equal(found, text) {
-		return nil
+		return write{}
 	}
 	l.log.Info("writing a ledger file again, as it differs from what the agent knows", "file", path)
-	return l.store(sub, string(id), text)
+	return write{sub, text, l.write(path, text)}
 }
