@@ -231,34 +231,6 @@ func TestForcedReplaceBesideADamagedSiblingKeepsTheData(t *testing.T) {
 	expectCanaries(t, d.disks[1].Disk, 0)
 }
 
-func TestKeepDataSavesAMoveThatWasBegunWithoutIt(t *testing.T) {
-	t.Parallel()
-	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	d.spare("spare")
-	// The finalizer keeps the PV Bound, as a pod that is slow to end would.
-	finalize := func(patch string) {
-		d.Cluster.Kubectl(t, "patch", "pvc/data-db-1", "-n", d.Name, "-p", `{"metadata": `+patch+`}`)
-	}
-	finalize(`{"finalizers": ["example.com/hold"]}`)
-	d.sh.start("exec kubectl-diskwarden replace $PV --yes").await("data-db-1 to go").process.Kill()
-	second := d.sh.start("kubectl diskwarden replace $PV --yes --keep-data").await("Carrying on")
-	finalize(`{"$deleteFromPrimitiveList/finalizers": ["example.com/hold"]}`)
-	second.succeeds("db-1 is Ready", "It keeps its data")
-	waitState(d.pvs[1], "Retained")
-	expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
-}
-
-func TestKeepDataSaysAtOnceThatItComesTooLate(t *testing.T) {
-	t.Parallel()
-	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	d.spare("spare")
-	d.Stop()
-	d.kubelet.SetReady("db-1", false)
-	d.sh.start("exec kubectl-diskwarden replace $PV --yes --force").await("db-1 to be Ready").process.Kill()
-	d.pvs[1].WaitPhase(corev1.VolumeReleased)
-	d.sh.refused("replace $PV --yes --keep-data", "comes too late for "+d.pvs[1].Name)
-}
-
 // The spare will be the disk that goes into the same bay.
 func TestForcedReplaceWithNoSpareDoesNotWaitForOne(t *testing.T) {
 	t.Parallel()

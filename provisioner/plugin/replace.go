@@ -43,6 +43,8 @@ type replacement struct {
 	mover   move.Mover
 	// volumes are all on the disk, as they were shown. The one that was named is first.
 	volumes []target
+	// resumed says that an earlier run's move was found, and moving that this run has moves of its own.
+	resumed, moving bool
 }
 
 // Replace shows what is at stake and asks once. It then moves each replica off
@@ -75,7 +77,11 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 	if err != nil || request.DryRun {
 		return err
 	}
-	if err := r.withhold(ctx, len(orders) > 0); err != nil {
+	r.moving = len(orders) > 0
+	if err := r.retain(ctx); err != nil {
+		return err
+	}
+	if err := r.withhold(ctx); err != nil {
 		return err
 	}
 	for _, order := range orders {
@@ -107,8 +113,10 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
-	if err := r.keepWhatIsMoving(ctx); err != nil {
-		return err
+	if r.resumed = slices.ContainsFunc(r.volumes, func(t target) bool { return t.pv != nil && t.move != nil }); r.resumed {
+		if err := r.retain(ctx); err != nil {
+			return err
+		}
 	}
 	var begun []target
 	var unbegun []pvmeta.Replica
@@ -142,27 +150,6 @@ func (r *replacement) resume(ctx context.Context) error {
 	return nil
 }
 
-// keepWhatIsMoving applies --keep-data to the moves that an earlier run has begun without it.
-// Their volumes are wiped as soon as their pods have ended, so this comes before any wait.
-func (r *replacement) keepWhatIsMoving(ctx context.Context) error {
-	var errs []error
-	for _, t := range r.volumes {
-		if !r.request.KeepData || t.move == nil || t.pv == nil {
-			continue
-		}
-		if err := r.mover.KeepData(ctx, *t.move); errors.Is(err, move.ErrReleased) {
-			errs = append(errs, errors.New(r.tooLateToKeep(t)))
-		} else if !errors.Is(err, move.ErrNotBegun) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (r *replacement) tooLateToKeep(t target) string {
-	return "--keep-data comes too late for " + t.Name + "; see what can be saved with: " + r.shell.Plugin("describe", t.Ref())
-}
-
 // agree checks every move, shows the whole, and asks.
 func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error) {
 	var bound []*corev1.PersistentVolume
@@ -183,7 +170,7 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 	}
 	plans, err := r.mover.Check(ctx, orders...)
 	if err != nil {
-		return nil, fmt.Errorf("%w; nothing was changed", err)
+		return nil, fmt.Errorf("%w; %s", err, r.unchanged())
 	}
 	for i, plan := range plans {
 		if r.request.Force {
@@ -217,19 +204,25 @@ func (r *replacement) refusal(ctx context.Context, plans []*move.Plan) error {
 		reasons, forcible = append(reasons, pause), false
 	}
 	for i, t := range r.volumes {
-		doomed := t.Wipe != nil || len(t.Approvals) > 0 || t.Claim != nil && t.Claim.Released && t.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-		if r.request.KeepData && (doomed || i == 0 && t.pv == nil) {
-			reasons, forcible = append(reasons, r.tooLateToKeep(t)), false
+		if r.request.KeepData && (wipeOrdered(t.Volume) || i == 0 && t.pv == nil) {
+			reasons, forcible = append(reasons, r.cannotKeep(t).Error()), false
 		}
 	}
 	if len(reasons) == 0 {
 		return nil
 	}
-	text := "the disk is not replaced, and nothing was changed:\n  - " + strings.Join(reasons, "\n  - ")
+	text := "the disk is not replaced, and " + r.unchanged() + ":\n  - " + strings.Join(reasons, "\n  - ")
 	if forcible {
 		text += "\nTo go ahead all the same, add --force"
 	}
 	return errors.New(text)
+}
+
+func (r *replacement) unchanged() string {
+	if r.resumed {
+		return "nothing more was changed"
+	}
+	return "nothing was changed"
 }
 
 // pause names a pause over the disk. One that cannot be read is left to the
@@ -248,8 +241,8 @@ func (r *replacement) pause(ctx context.Context) string {
 
 // withhold keeps a new claim from landing on the very disk that it is to leave.
 // While replicas move, a taint may lift and a wipe may end.
-func (r *replacement) withhold(ctx context.Context, moving bool) error {
-	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil || !moving {
+func (r *replacement) withhold(ctx context.Context) error {
+	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil || !r.moving {
 		return err
 	}
 	for _, t := range r.volumes {
@@ -335,16 +328,6 @@ func (r *replacement) finish(ctx context.Context, m pvmeta.Move) error {
 		case <-time.After(moveTick):
 		}
 	}
-}
-
-// keep ends a replacement that wipes nothing.
-func (r *replacement) keep(ctx context.Context) error {
-	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef != nil }); err != nil {
-		return err
-	}
-	r.console.say("No claim uses the disk now. It keeps its data, so do not give it away. To erase it and free it for pulling: " +
-		r.shell.Plugin("replace", r.volumes[0].Name))
-	return nil
 }
 
 // current reads a PV again. It gives nil if that very PV is gone, and fails if

@@ -47,6 +47,9 @@ func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
 		return err
 	}
 	for _, t := range all {
+		if r.request.KeepData && sameDisk(t) && wipeOrdered(t.Volume) {
+			return r.cannotKeep(t)
+		}
 		// The key of an encrypted volume is still to be destroyed, though its disk is gone.
 		if keyLeft := t.RetireOnRelease && t.Prepared.Encrypt && !r.request.KeepData; sameDisk(t) && (t.Bound() || keyLeft) {
 			next := []string{"replace", t.Name}

@@ -60,6 +60,10 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 	if err != nil || t.pv == nil || t.NodeGone {
 		return err
 	}
+	// This run marked each claimed volume before its moves, and a person may have thought better since.
+	if r.moving && t.Claim != nil && !t.RetireOnRelease && !t.Underway(Retire) {
+		return fmt.Errorf("%s is not wiped, as its annotation %s was removed meanwhile. To wipe it all the same, run this command again", t.Name, pvmeta.AnnRetireOnRelease)
+	}
 	if t.Health == volume.Missing {
 		return r.awaitKeyErasure(ctx, t)
 	}
@@ -79,6 +83,10 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 // approveRetirement orders the wipe that a release under Retain does not. It gives no PV
 // and no error if the agent has removed the PV meanwhile.
 func (r *replacement) approveRetirement(ctx context.Context, t target) (*corev1.PersistentVolume, error) {
+	// An approval would outlast the pause, and override a policy Retain that is set during it.
+	if pause := r.pause(ctx); pause != "" {
+		return nil, fmt.Errorf("%s is not wiped yet: %s. The same command carries on after the pause", t.Name, pause)
+	}
 	pv, err := r.annotate(ctx, t.pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant)
 	if err != nil {
 		if now, readErr := r.current(ctx, t.pv); now == nil && readErr == nil {

@@ -1,7 +1,6 @@
 package move
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,9 +19,6 @@ const overdue = time.Minute
 // ErrNotBegun means that a move was marked, and its claim is not deleted.
 var ErrNotBegun = errors.New("the claim is not deleted")
 
-// ErrReleased means that a move's old PV is released under a policy that wipes it.
-var ErrReleased = errors.New("the PV is released already")
-
 // Progress is how far a move that has begun has come.
 type Progress struct {
 	Done bool
@@ -32,29 +28,6 @@ type Progress struct {
 
 func waiting(format string, args ...any) Progress {
 	return Progress{Status: "Waiting for " + fmt.Sprintf(format, args...) + "."}
-}
-
-// KeepData makes a move that has begun keep the data of its old PV, as if its order had said so.
-func (m Mover) KeepData(ctx context.Context, move pvmeta.Move) error {
-	c := m.look(ctx)
-	claim := c.claim(move.Namespace, move.Claim)
-	if c.err != nil {
-		return c.err
-	} else if claim != nil && claim.UID == move.ClaimUID && claim.DeletionTimestamp == nil {
-		return ErrNotBegun
-	}
-	var late error
-	err := m.write(ctx, move.From.Name, nil, func(now *corev1.PersistentVolume, e *edit) {
-		switch marked := pvmeta.MoveOf(now); {
-		case marked == nil || marked.ClaimUID != move.ClaimUID:
-		case pvmeta.BindingOf(now) != pvmeta.Bound && now.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete:
-			late = ErrReleased
-		default:
-			e.keepData(marked)
-			e.setMove(*marked)
-		}
-	})
-	return cmp.Or(err, late)
 }
 
 // Finish takes one look at a move that has begun, and does what is due. The

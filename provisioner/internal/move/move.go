@@ -182,7 +182,8 @@ func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) 
 		}
 		switch {
 		case o.KeepData:
-			e.keepData(&move)
+			e.takeBack(&move)
+			e.Spec.Policy = corev1.PersistentVolumeReclaimRetain
 		case !pvmeta.RetiresOnRelease(now):
 			notes[pvmeta.AnnRetireOnRelease], move.Retires = new(string(now.UID)), true
 			e.sign(&move, o.Approver)
@@ -191,6 +192,28 @@ func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) 
 		}
 		e.setMove(move)
 	})
+}
+
+// KeepData sets a claimed PV to Retain, and takes back its mark to retire, whether or not it is
+// being moved. A PV that is released under Delete is left alone, as its wipe may have begun.
+// It returns the PV as it was before the write, or nil if that tenancy has ended.
+func (m Mover) KeepData(ctx context.Context, pv *corev1.PersistentVolume) (found *corev1.PersistentVolume, err error) {
+	err = m.write(ctx, pv.Name, nil, func(now *corev1.PersistentVolume, e *edit) {
+		if found = nil; !sameTenancy(pv, now) {
+			return
+		}
+		found = now
+		retained := now.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+		if retained && !pvmeta.RetiresOnRelease(now) || !retained && pvmeta.BindingOf(now) == pvmeta.Released {
+			return
+		}
+		e.Metadata.Annotations[pvmeta.AnnRetireOnRelease], e.Spec.Policy = nil, corev1.PersistentVolumeReclaimRetain
+		if move := pvmeta.MoveOf(now); move != nil {
+			e.takeBack(move)
+			e.setMove(*move)
+		}
+	})
+	return found, err
 }
 
 // copyToSpare lets the move be finished after a crash even if the old PV has been
@@ -213,11 +236,6 @@ func (e *edit) sign(move *pvmeta.Move, name string) {
 	if e.Metadata.Annotations[pvmeta.AnnApprovedBy], move.Signs = nil, name != ""; move.Signs {
 		e.Metadata.Annotations[pvmeta.AnnApprovedBy] = &name
 	}
-}
-
-func (e *edit) keepData(move *pvmeta.Move) {
-	e.takeBack(move)
-	e.Spec.Policy = corev1.PersistentVolumeReclaimRetain
 }
 
 // takeBack removes what the move has said of the volume's data.
