@@ -30,13 +30,16 @@ type storedProof struct {
 	Unchecked string         `json:"unchecked,omitempty"`
 }
 
+// traceless are the levels after which a device shows nothing of its last tenant.
+var traceless = []cleaner.Level{cleaner.LevelZeroed, cleaner.LevelClear, cleaner.LevelKeyDestroyed, cleaner.LevelPurge}
+
 // Prove accepts the cleaner's evidence if it is about the volume.
 func Prove(evidence Evidence, volume discovery.Identity, thorough bool, finished time.Time) (Proof, error) {
 	if evidence.Identity().IsZero() || !evidence.Identity().Matches(volume) {
 		return Proof{}, discovery.ErrOtherVolume
 	}
 	report := evidence.Report()
-	residue := !volume.IsFilesystem() && !slices.Contains([]cleaner.Level{cleaner.LevelClear, cleaner.LevelZeroed, cleaner.LevelKeyDestroyed}, report.Level)
+	residue := !volume.IsFilesystem() && !slices.Contains(traceless, report.Level)
 	return Proof{storedProof{Report: report, Finished: finished.UTC(), Thorough: thorough, Residue: residue, Remains: evidence.Remains(), Unchecked: evidence.Unchecked()}}, nil
 }
 

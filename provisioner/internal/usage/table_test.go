@@ -100,7 +100,10 @@ func TestAWipeIsVerifiedOnlyByTheCleanersProofOfThatVolume(t *testing.T) {
 			t.Errorf("%+v gave %v, and the usage %s", wrong, err, begun.Verified(proof).State())
 		}
 	}
-	for level, want := range map[cleaner.Level]State{cleaner.LevelClear: Clean, cleaner.LevelSignatures: Residue} {
+	for level, want := range map[cleaner.Level]State{
+		cleaner.LevelSignatures: Residue, cleaner.LevelUnverified: Residue,
+		cleaner.LevelZeroed: Clean, cleaner.LevelClear: Clean, cleaner.LevelKeyDestroyed: Clean, cleaner.LevelPurge: Clean,
+	} {
 		proof, err := Prove(evidence{level, disk}, disk, true, time.Now())
 		if got := begun.Verified(proof).State(); err != nil || got != want {
 			t.Errorf("a wipe to level %s gave %v and %s, want %s", level, err, got, want)
