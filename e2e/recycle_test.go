@@ -327,6 +327,7 @@ func TestSignaturesWipeIsRecordedAsSuchAndNeverRetiresADisk(t *testing.T) {
 	if d.Canaries() == 0 {
 		t.Fatal("Signatures erased the whole device")
 	}
+	wantEqual(t, "the PV tells of the residue", strings.Contains(pv.Get().Annotations["diskwarden.io/lineage"], `"residue":true`), true)
 	pv.Approve(lab.Retire)
 	pv.WaitGone()
 	wantClean(t, d)

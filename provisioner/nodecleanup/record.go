@@ -13,11 +13,11 @@ import (
 )
 
 // departure is the record of a deleted Node's volume. With no ledger to ask,
-// only a PV that was still offered as proven clean counts as unused.
+// only a PV that was still offered as clean, with no residue, counts as unused.
 func (c *controller) departure(pv *corev1.PersistentVolume, node string) diskrecord.Spec {
 	s := diskrecord.Describe(pv, node, time.Now())
 	s.Outcome, s.Reason, s.Writer = diskrecord.Unwiped, diskrecord.NodeDeleted, diskrecord.Writer{Component: diskrecord.Controller, Version: c.Version}
-	if pvmeta.BindingOf(pv) == pvmeta.Unbound && pvmeta.StateOf(pv) == pvmeta.StateOffered {
+	if pvmeta.BindingOf(pv) == pvmeta.Unbound && pvmeta.StateOf(pv) == pvmeta.StateOffered && !pvmeta.LineageOf(pv).Residue {
 		s.Outcome = diskrecord.Unused
 	}
 	return s

@@ -238,13 +238,14 @@ func (s *situation) outdatedApprovals() bool {
 // nextLineage is what the PV should say of its place in the history. It repeats
 // only what the ledger has been able to store.
 func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
+	residue := record.Usage.Is(usage.Residue) && !record.Salvage.Noise
 	if s.PV == nil {
-		return &pvmeta.Lineage{Generation: record.Generation}
+		return &pvmeta.Lineage{Generation: record.Generation, Residue: residue}
 	}
 	lineage := s.lineage
 	lineage.Dispute = s.currentDispute()
 	if s.keepsRecord() && s.LedgerFault == "" {
-		lineage.Generation = record.Generation
+		lineage.Generation, lineage.Residue = record.Generation, residue
 		// A new PV is not written just to add its UID, as that would race with the binder. The
 		// UID goes in with the next write.
 		if isNew := s.lineage.UID == "" && s.hasLineage() && s.binding == pvmeta.Unbound && s.announceIn() > 0; !isNew {

@@ -26,6 +26,8 @@ type Lineage struct {
 	UID        types.UID  `json:"uid,omitempty"`
 	Generation Generation `json:"generation"`
 	Dispute    Dispute    `json:"dispute,omitzero"`
+	// Residue says that the volume's last wipe may have left a tenant's data on it.
+	Residue bool `json:"residue,omitempty"`
 }
 
 // LineageOf gives the zero Lineage for a PV that has none.
