@@ -92,15 +92,47 @@ func TestKeepDataDoesNotClaimWhatWasWipedMeanwhile(t *testing.T) {
 
 func TestKeepDataStopsAReplaceThatIsStillRunning(t *testing.T) {
 	t.Parallel()
-	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer, lab.Retain))
-	d.spare("spare")
-	first := startMove(t, d.Node, d.kubelet, "db-1", d.pvs[1].Name)
-	second := d.sh.start("kubectl diskwarden replace $PV --yes --keep-data").await("Carrying on")
-	d.kubelet.SetReady("db-1", true)
-	first.fails("is not wiped")
-	second.succeeds("It keeps its data")
-	expectNoApproval(t, d.pvs[1])
-	expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
+	for name, resumed := range map[string]bool{"in its own move": false, "in the move of an earlier run": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer, lab.Retain))
+			d.spare("spare")
+			first := startMove(t, d.Node, d.kubelet, "db-1", d.pvs[1].Name)
+			if resumed {
+				first.process.Kill()
+				first = d.sh.start("kubectl diskwarden replace $PV --yes").await("Carrying on")
+			}
+			second := d.sh.start("kubectl diskwarden replace $PV --yes --keep-data").await("Carrying on")
+			d.kubelet.SetReady("db-1", true)
+			first.fails("is not wiped")
+			second.succeeds("It keeps its data")
+			expectNoApproval(t, d.pvs[1])
+			expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
+		})
+	}
+}
+
+// Under Delete, the first volume is wiped and retired while its replica catches up.
+func TestKeepDataStopsARunningReplaceBeforeItsNextMove(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []corev1.PersistentVolumeReclaimPolicy{corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain} {
+		t.Run(string(policy), func(t *testing.T) {
+			t.Parallel()
+			d := newTwoTenants(t)
+			d.first.SetPolicy(policy)
+			d.next.SetPolicy(policy)
+			first := startMove(t, d.Node, d.kubelet, "db-0", "--patience=3s "+d.first.Name)
+			if policy == corev1.PersistentVolumeReclaimDelete {
+				d.Until("the first volume is listed as retired", func() bool { return d.Object().Annotations["diskwarden.io/retired"] != "" })
+			}
+			shellFor(t, d.Node, d.next).start("exec kubectl-diskwarden replace $PV --yes --keep-data").await("Carrying on").process.Kill()
+			d.kubelet.SetReady("db-0", true)
+			first.fails("is not moved", "with --keep-data meanwhile")
+			if pv := d.next.Get(); pv.Status.Phase != corev1.VolumeBound || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+				t.Errorf("the second volume is %s, with the policy %s", pv.Status.Phase, pv.Spec.PersistentVolumeReclaimPolicy)
+			}
+		})
+	}
 }
 
 func TestAPauseInMidMoveLeavesTheDataToRescue(t *testing.T) {
@@ -113,7 +145,7 @@ func TestAPauseInMidMoveLeavesTheDataToRescue(t *testing.T) {
 	deletion.Wait()
 	d.PatchNode(`{"metadata":{"annotations":{"diskwarden.io/pause":"incident"}}}`)
 	deletion.Release()
-	first.fails("db-1 is Ready", "is not wiped yet", "is paused (incident)")
+	first.fails("db-1 is Ready", "is not wiped", "is paused (incident)")
 	expectNoApproval(t, d.pvs[1])
 	d.sh.refused("replace $PV --yes --keep-data", "cannot keep "+d.pvs[1].Name)
 	d.pvs[1].SetPolicy(corev1.PersistentVolumeReclaimRetain)

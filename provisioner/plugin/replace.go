@@ -15,7 +15,6 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
 
@@ -43,8 +42,10 @@ type replacement struct {
 	mover   move.Mover
 	// volumes are all on the disk, as they were shown. The one that was named is first.
 	volumes []target
-	// resumed says that an earlier run's move was found, and moving that this run has moves of its own.
-	resumed, moving bool
+	// atStart are the volumes as they were before this run had waited for anything.
+	atStart []target
+	// resumed says that a move of an earlier run was found.
+	resumed bool
 }
 
 // Replace shows what is at stake and asks once. It then moves each replica off
@@ -64,7 +65,7 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 	if err := r.survey(ctx, named); err != nil {
 		return err
 	}
-	if !request.DryRun {
+	if r.atStart = r.volumes; !request.DryRun {
 		// First, since a replica that is still on its way would hold up the next.
 		if err := r.resume(ctx); err != nil {
 			return err
@@ -77,11 +78,10 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 	if err != nil || request.DryRun {
 		return err
 	}
-	r.moving = len(orders) > 0
 	if err := r.retain(ctx); err != nil {
 		return err
 	}
-	if err := r.withhold(ctx); err != nil {
+	if err := r.withhold(ctx, len(orders) > 0); err != nil {
 		return err
 	}
 	for _, order := range orders {
@@ -113,11 +113,6 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
-	if r.resumed = slices.ContainsFunc(r.volumes, func(t target) bool { return t.pv != nil && t.move != nil }); r.resumed {
-		if err := r.retain(ctx); err != nil {
-			return err
-		}
-	}
 	var begun []target
 	var unbegun []pvmeta.Replica
 	for _, t := range r.volumes {
@@ -136,6 +131,11 @@ func (r *replacement) resume(ctx context.Context) error {
 			if err := r.mover.Unmark(ctx, *t.move); err != nil {
 				return err
 			}
+		}
+	}
+	if r.resumed = len(begun)+len(unbegun) > 0; r.resumed {
+		if err := r.retain(ctx); err != nil {
+			return err
 		}
 	}
 	for _, t := range begun {
@@ -183,7 +183,9 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 		return nil, err
 	}
 	if open {
-		err = r.console.confirm(ctx, r.request.Consent, preview)
+		if err = r.console.confirm(ctx, r.request.Consent, preview); err != nil && r.resumed {
+			err = fmt.Errorf("%w (what was done to finish the earlier run stays)", err)
+		}
 	}
 	if err == nil && r.request.DryRun {
 		r.console.say("The replacement would go ahead" + r.request.suffix() + ".")
@@ -225,24 +227,10 @@ func (r *replacement) unchanged() string {
 	return "nothing was changed"
 }
 
-// pause names a pause over the disk. One that cannot be read is left to the
-// agent, which holds the wipe.
-func (r *replacement) pause(ctx context.Context) string {
-	for _, t := range r.volumes {
-		for kind, name := range map[kube.Kind]string{kube.NodeKind: t.Node, kube.ClassKind: t.Class} {
-			annotations, _ := r.api.Annotations(ctx, kind, name)
-			if reason, paused := annotations[pvmeta.AnnPause]; paused && t.pv != nil {
-				return fmt.Sprintf("the %s %s is paused (%s)", kind, name, reason)
-			}
-		}
-	}
-	return ""
-}
-
 // withhold keeps a new claim from landing on the very disk that it is to leave.
 // While replicas move, a taint may lift and a wipe may end.
-func (r *replacement) withhold(ctx context.Context) error {
-	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil || !r.moving {
+func (r *replacement) withhold(ctx context.Context, moving bool) error {
+	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil || !moving {
 		return err
 	}
 	for _, t := range r.volumes {
@@ -271,12 +259,7 @@ func (r *replacement) cordon(ctx context.Context, wait bool, chosen func(target)
 
 func (r *replacement) move(ctx context.Context, order move.Order) error {
 	// The replica before this one may have taken hours.
-	order.Permit = func(*move.Plan) error {
-		if pause := r.pause(ctx); pause != "" {
-			return errors.New(pause)
-		}
-		return nil
-	}
+	order.Permit = func(*move.Plan) error { return r.braked(ctx) }
 	// Refusals and errors are tried again for a while. A budget learns a moment late
 	// that the last replica is Ready, and a write to the claim can make its deletion conflict.
 	var moves []pvmeta.Move
@@ -340,7 +323,7 @@ func (r *replacement) current(ctx context.Context, shown *corev1.PersistentVolum
 	case err != nil:
 		return nil, fmt.Errorf("cannot read the PV %s: %w", shown.Name, err)
 	case otherTenant(shown, pv) != "":
-		return nil, fmt.Errorf("%s is not wiped: %s. Look again with: %s", pv.Name, otherTenant(shown, pv), r.shell.Plugin("describe", pv.Name))
+		return nil, fmt.Errorf("%s is not wiped: %w, as %s. Look again with: %s", pv.Name, errBraked, otherTenant(shown, pv), r.shell.Plugin("describe", pv.Name))
 	default:
 		return pv, nil
 	}

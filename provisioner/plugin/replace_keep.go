@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -16,6 +17,10 @@ import (
 
 func wipeOrdered(v volume.Volume) bool {
 	return v.Wipe != nil || len(v.Approvals) > 0 || v.Claim != nil && v.Claim.Released && v.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+}
+
+func keptSince(shown, now *corev1.PersistentVolume) bool {
+	return shown.Annotations[pvmeta.AnnKeptAt] != now.Annotations[pvmeta.AnnKeptAt]
 }
 
 func (r *replacement) cannotKeep(t target) error {

@@ -27,6 +27,8 @@ func otherTenant(shown, now *corev1.PersistentVolume) string {
 		return "a claim may have had it since it was shown"
 	case was.ReservedFor == nil && is.ReservedFor != nil:
 		return "it has been reserved for a claim since it was shown"
+	case keptSince(shown, now):
+		return "someone has asked to keep its data since it was shown"
 	case was.ReclaimPolicy != is.ReclaimPolicy:
 		return "its reclaim policy has changed since it was shown"
 	default:
@@ -48,10 +50,11 @@ func (r *replacement) retire(ctx context.Context) error {
 	for _, e := range b.entries {
 		errs = append(errs, e.err)
 	}
-	if ctx.Err() != nil {
-		return errors.Join(errs...)
+	failure := errors.Join(errs...)
+	if ctx.Err() != nil || errors.Is(failure, errBraked) {
+		return failure
 	}
-	return r.conclude(ctx, errors.Join(errs...))
+	return r.conclude(ctx, failure)
 }
 
 // retireOne returns nil too for a volume that no agent can reach. conclude tells of that.
@@ -59,10 +62,6 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 	t, err := r.awaitRelease(ctx, shown)
 	if err != nil || t.pv == nil || t.NodeGone {
 		return err
-	}
-	// This run marked each claimed volume before its moves, and a person may have thought better since.
-	if r.moving && t.Claim != nil && !t.RetireOnRelease && !t.Underway(Retire) {
-		return fmt.Errorf("%s is not wiped, as its annotation %s was removed meanwhile. To wipe it all the same, run this command again", t.Name, pvmeta.AnnRetireOnRelease)
 	}
 	if t.Health == volume.Missing {
 		return r.awaitKeyErasure(ctx, t)
@@ -83,9 +82,9 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 // approveRetirement orders the wipe that a release under Retain does not. It gives no PV
 // and no error if the agent has removed the PV meanwhile.
 func (r *replacement) approveRetirement(ctx context.Context, t target) (*corev1.PersistentVolume, error) {
-	// An approval would outlast the pause, and override a policy Retain that is set during it.
-	if pause := r.pause(ctx); pause != "" {
-		return nil, fmt.Errorf("%s is not wiped yet: %s. The same command carries on after the pause", t.Name, pause)
+	// An approval would outlast a pause, and override a policy Retain that is set during it.
+	if err := r.braked(ctx); err != nil {
+		return nil, fmt.Errorf("%s is not wiped: %w. The same command carries on", t.Name, err)
 	}
 	pv, err := r.annotate(ctx, t.pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant)
 	if err != nil {

@@ -21,6 +21,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -195,16 +196,15 @@ func (m Mover) mark(ctx context.Context, plan *Plan, v Volume, dryRun []string) 
 }
 
 // KeepData sets a claimed PV to Retain, and takes back its mark to retire, whether or not it is
-// being moved. A PV that is released under Delete is left alone, as its wipe may have begun.
+// being moved. A PV that is released under Delete keeps both, as its wipe may have begun.
 // It returns the PV as it was before the write, or nil if that tenancy has ended.
 func (m Mover) KeepData(ctx context.Context, pv *corev1.PersistentVolume) (found *corev1.PersistentVolume, err error) {
 	err = m.write(ctx, pv.Name, nil, func(now *corev1.PersistentVolume, e *edit) {
 		if found = nil; !sameTenancy(pv, now) {
 			return
 		}
-		found = now
-		retained := now.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
-		if retained && !pvmeta.RetiresOnRelease(now) || !retained && pvmeta.BindingOf(now) == pvmeta.Released {
+		found, e.Metadata.Annotations[pvmeta.AnnKeptAt] = now, new(time.Now().UTC().Format(time.RFC3339Nano))
+		if pvmeta.BindingOf(now) == pvmeta.Released && now.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 			return
 		}
 		e.Metadata.Annotations[pvmeta.AnnRetireOnRelease], e.Spec.Policy = nil, corev1.PersistentVolumeReclaimRetain

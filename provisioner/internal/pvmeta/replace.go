@@ -20,6 +20,9 @@ const (
 	// AnnMoving is a Move, as JSON, until the replica is Ready on another volume.
 	// The move's spare has a copy, since the PV of a lost disk may be removed first.
 	AnnMoving = "diskwarden.io/moving"
+	// AnnKeptAt is when a person last asked to keep the volume's data. A replacement
+	// that sees it change wipes nothing more.
+	AnnKeptAt = "diskwarden.io/kept-at"
 )
 
 // NodeWide is the one value of AnnCordonScope.
