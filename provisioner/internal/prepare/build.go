@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
@@ -146,13 +147,24 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 		err := createArray(ctx, j.Layout, d.members)
 		if err != nil {
 			for _, member := range d.members {
-				if condition, _ := readLabel(member, arrayLabel(j.Layout)); condition == layout.Whole {
-					_ = run(ctx, nil, "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) // if this fails, the next try finds our label and goes on
-				}
+				j.unlabel(ctx, member)
 			}
 		}
 		return err
 	})
+}
+
+// unlabel removes the superblock that a failed mdadm has left, even while the agent stops. It tries a
+// few times, since udev holds a disk for a moment after each write. If the superblock stays, the
+// next build finds our label and goes on.
+func (j *job) unlabel(ctx context.Context, member *discovery.BlockDevice) {
+	for range 10 {
+		if found, _ := readLabel(member, arrayLabel(j.Layout)); found != layout.Whole ||
+			run(context.WithoutCancel(ctx), nil, "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) == nil {
+			return
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
 }
 
 func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices, error) {
