@@ -63,7 +63,6 @@ func awaitPause(s *situation) Decision {
 	}
 	d = d.saying("", "It is neither wiped nor removed for now, and approvals wait, as %s. The agent carries on when the pause ends.%s", s.Pause.Why, rescue)
 	d.Marks.Paused, d.Event = s.Pause.Why, Event{Reason: WipePaused, Message: d.Marks.Status}
-	d.within(s.delayLeft())
 	return d
 }
 
@@ -109,7 +108,7 @@ func (s *situation) delayLeft() time.Duration { return max(s.wipeAt().Sub(s.Now)
 func awaitDelay(s *situation) Decision {
 	d := s.hold().saying("", "Released, and its data is kept until %s, as its class has wipe.delay; to erase it now, %s. %s",
 		s.wipeAt().Format(time.RFC3339), s.command(pvmeta.ApproveWipe), s.rescueAdvice())
-	d.Pausable, d.Again, d.Event = true, s.delayLeft(), Event{Reason: WipeDelayed, Message: d.Marks.Status}
+	d.Pausable, d.Event = true, Event{Reason: WipeDelayed, Message: d.Marks.Status}
 	return d
 }
 
@@ -121,6 +120,7 @@ func (s *situation) showBrakes(d Decision) Decision {
 	d.Marks.Unreserve = d.Record.PV.ReservedFor != "" && d.Record.Usage.Clean()
 	if d.Marks.Intent == nil && !s.bound() {
 		d.Marks.WipeAt, d.Marks.PartlyWiped = s.wipeAt(), d.Record.Usage.Is(usage.PartlyWiped)
+		d.within(s.delayLeft())
 	}
 	return d
 }

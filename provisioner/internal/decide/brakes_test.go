@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -88,6 +89,12 @@ func TestAPauseKeepsTheIntentTheCheckpointAndTheApprovals(t *testing.T) {
 	}
 	if CurrentWipe(o) != "" {
 		t.Error("the Job of a paused wipe is left to run")
+	}
+}
+
+func TestTheEndOfADelayIsAwaitedWhateverElseHoldsTheVolume(t *testing.T) {
+	if d := Decide(observe(delaying, released, encrypted, closed, keyIs(layout.KeyMissing))); d.Marks.WipeAt.IsZero() || d.Again == 0 {
+		t.Errorf("the row %q shows the time %s, and is decided again in %s", d.Row, d.Marks.WipeAt, d.Again)
 	}
 }
 
