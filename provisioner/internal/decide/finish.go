@@ -21,6 +21,7 @@ const announceDelay = 2 * time.Second
 // finish fills in what follows from the step, whichever row chose it.
 func (s *situation) finish(d Decision) Decision {
 	m := &d.Marks
+	d.Record.Generation = s.dated(d.Record.Generation)
 	m.Health, m.Adoption, m.Lineage, d.Checked = s.healthLabel(), s.adoption, s.nextLineage(d.Record), s.checked
 	if m.State == "" {
 		m.State = s.state(*m)

@@ -235,6 +235,15 @@ func (s *situation) outdatedApprovals() bool {
 	}
 }
 
+// dated raises a new generation to the time in milliseconds. If both witnesses are restored,
+// the history forks, and a mere count would give two branches the same number.
+func (s *situation) dated(g pvmeta.Generation) pvmeta.Generation {
+	if g <= s.stored.Generation || g == s.lineage.Generation {
+		return g
+	}
+	return max(g, pvmeta.Generation(s.Now.UnixMilli()))
+}
+
 // nextLineage is what the PV should say of its place in the history. It repeats
 // only what the ledger has been able to store.
 func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {

@@ -160,6 +160,17 @@ func TestAnOlderLedgerNoLongerSaysWhoseTheDataIs(t *testing.T) {
 	}
 }
 
+// Both witnesses go back, a tenant comes, and then etcd alone returns to where it was.
+func TestAnApprovalFromAnAbandonedHistoryIsRefused(t *testing.T) {
+	var abandoned *corev1.PersistentVolume
+	keep := func(o *Observation) { abandoned = o.PV.DeepCopy() }
+	o := observe(seen, etcdUndoes(ledgerForgets(claimedBy("a", "a-uid"), seen, reopened, seen, with(pvmeta.ApproveWipe), keep)), later(time.Hour), claimedBy("b", "b-uid"), seen)
+	o.PV, o.Claim = abandoned, ClaimGone
+	if d := Decide(o); d.Action != Keep || len(d.Marks.Spent) != 1 {
+		t.Errorf("the row %q gives %s, and takes off %v", d.Row, d.Action, d.Marks.Spent)
+	}
+}
+
 func TestARestoreDoesNotTakeARetiredDiskBack(t *testing.T) {
 	o := observe(claimedBy("a", "a-uid"), seen, etcdUndoes(claimDeleted, wiped, func(o *Observation) {
 		o.Record = o.Record.Removed(true)

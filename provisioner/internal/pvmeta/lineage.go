@@ -14,8 +14,8 @@ const (
 	AnnOfferedAt = "diskwarden.io/offered-at"
 )
 
-// Generation counts the times that a volume may have gained data, or lost its
-// PV. The ledger counts, and the PV repeats the number, so that whichever was
+// Generation rises each time that a volume may have gained data, or lost its
+// PV. The ledger raises it, and the PV repeats the number, so that whichever was
 // put back to an earlier day has the lower one.
 type Generation int64
 
