@@ -208,7 +208,10 @@ func (j *judge) needProof(p *pv, what string) {
 	j.keys.agentEnds(p)
 	d := j.node.diskOfPV(p)
 	confirmed := d.absentWhenAsked && (approves(p, pvmeta.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten && d.hidden)
-	if d.data != "" && d.data != hostUser && !confirmed {
+	// A tenant came after the wipe was ordered, and a restore has removed every trace of it.
+	o := j.orders[p.Spec.Local.Path]
+	untraced := o != nil && o.pv == p.UID && d.writes > o.writes && d.forgotten && d.onlyPVKnows && d.restoredOver
+	if d.data != "" && d.data != hostUser && !confirmed && !untraced {
 		j.t.Fatalf("NO PROOF: %s was %s while its disk holds the data of %s", p.Name, what, d.data)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
@@ -174,5 +175,19 @@ func TestALayoutNoticesThatAForeignPVOnItsDiskIsDeleted(t *testing.T) {
 			t.Errorf("the PV in its way is %q, want %q", rival, want)
 		}
 		n.now = n.now.Add(decide.ForeignTick)
+	}
+}
+
+func TestAClosedVolumeIsLookedAtOnceItIsTakenBack(t *testing.T) {
+	n := newStripeNode(t)
+	n.r.view.Store(&View{Config: &config.Config{}, Places: map[Path]Place{n.path(): {Prepared: Prepared{n.standing.Volumes()[0], &n.standing}}}})
+	record := n.r.Ledger.Lookup(n.standing.Members[0])
+	record.Retired = &pvmeta.Retired{}
+	record, err := n.r.Ledger.Put(record)
+	testdisk.Must(t, err)
+	var asked []Path
+	n.r.Enqueue = func(path Path) { asked = append(asked, path) }
+	if err := n.r.Unretire(string(record.ID)); err != nil || !slices.Contains(asked, n.path()) {
+		t.Errorf("it gives %v, and asks for passes over %v", err, asked)
 	}
 }

@@ -128,7 +128,7 @@ func (r *Reconciler) Unretire(id string) error {
 	}
 	record.Retired, record.Cordon = nil, ledger.Cordon{}
 	_, err := r.Ledger.Put(record)
-	r.enqueueOverlapping(record.Identity)
+	r.EnqueueAll() // an encrypted volume is closed until it has a new key, and so is in no index
 	return err
 }
 
