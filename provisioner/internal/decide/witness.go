@@ -124,7 +124,7 @@ func (s *situation) disputeWithStranger() pvmeta.DisputeReason {
 	switch {
 	case s.copied(), claimed && s.PV.Status.Phase == corev1.VolumePending:
 		return pvmeta.Copied
-	case created < known.NewestPV, created == known.NewestPV && s.behind():
+	case created < known.NewestPV, s.behind() && (s.hasLineage() || created == known.NewestPV):
 		return pvmeta.Superseded
 	case s.claimedOverTaint():
 		return pvmeta.ClaimedWhileTainted
@@ -188,6 +188,12 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 	// missed, so the tenant's name is forgotten.
 	if wentOn := s.lineage.Generation > s.stored.Generation || reason == pvmeta.Unrecorded && s.hasLineage(); wentOn && s.claim() != tenant.UID {
 		r.Tenant.Name = ""
+	}
+	// The other claim may really have had the volume, and then the data is not the tenant's alone.
+	if reason == pvmeta.ClaimReplaced && s.claim() != tenant.UID {
+		if r.Tenant.UID = ""; tenant.Name != s.claimName() {
+			r.Tenant.Name = ""
+		}
 	}
 	if s.note(usage.Contradicted); pvmeta.ShowsData(s.PV) {
 		s.note(usage.WasClaimed)

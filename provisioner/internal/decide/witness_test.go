@@ -106,6 +106,11 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("etcd goes back to before data was offered on purpose", retaining, etcdUndoes(a, seen, reopened, seen), phaseBegan).then("tainted", Keep, pvmeta.HoldsData),
 		when("etcd goes back within a tenancy", a, etcdUndoes(seen), claimDeleted).then(ordinary, Intend),
 		when("etcd brings back an approval", holdingData, with(pvmeta.ApproveReuse), etcdUndoes(seen, b, seen)).then("approval cannot apply", Keep, pvmeta.HoldsData),
+		when("etcd goes back to a claim whose successor came and went unseen", a, seen, etcdUndoes(claimedBy("a", "again"), claimDeleted, seen), seen, claimDeleted).then(doubt, Keep),
+		when("etcd goes back to a reservation, over a tenant that came and went unseen", retaining, a, seen, keptFor("a"), etcdUndoes(reopened, seen, b, claimDeleted, seen)).
+			then("tainted", Keep, pvmeta.HoldsData),
+		when("etcd brings back a PV that the restored ledger has never heard of", a, seen, replaced, signedAs("pv-uid-next"), b, func(o *Observation) { o.Record.Generation++ }, seen, claimDeleted).
+			then(doubt, Keep).saying("has come back"),
 		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
 
 		when("the ledger forgets a user", ledgerForgets(mounted, seen), func(o *Observation) { o.Volume.Holders = nil; showing(pvmeta.HoldsData)(o) }, checkedAs(true)).

@@ -133,6 +133,8 @@ func (v *View) presence(path Path, id discovery.Identity, find func(discovery.Id
 		return discovery.Reshaped
 	case l.Condition == layout.Whole:
 		return discovery.Present // though it may be closed
+	case l.Condition == layout.Incomplete && !slices.ContainsFunc(l.Members, func(member discovery.Identity) bool { return find(member) != discovery.Present }):
+		return discovery.Present // the disk has come back since the scan
 	default:
 		return discovery.Doubtful
 	}

@@ -154,7 +154,7 @@ func (b *brakes) passEnded(path string, err error) {
 	for _, p := range b.api.all() {
 		known, _ := b.agent.PVs.Get(p.Name)
 		seen := err == nil && p.Spec.Local.Path == path && known.PV != nil && known.PV.UID == p.UID && known.PV.ResourceVersion == p.ResourceVersion
-		if seen && b.rescued[p.UID] && p.Spec.ClaimRef == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
+		if seen && b.rescued[p.UID] && p.Spec.ClaimRef == nil && p.DeletionTimestamp == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
 			b.t.Fatalf("LEAK: %s was rescued for one claim, and the agent leaves it open to all", p.Name)
 		}
 		// Left to an action, this would hardly ever come before the owner's claim.

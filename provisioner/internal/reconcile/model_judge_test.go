@@ -57,12 +57,30 @@ type order struct {
 	approved bool
 	// revoked: an admin has changed the PV since. heard: the agent has had a full pass since then.
 	revoked, heard bool
-	// policy is the PV's. sawFlip: a pass has ended with another in the agent's
+	// terms are the PV's. sawFlip: a pass has ended with others in the agent's
 	// copy. One that writes nothing need not look past a lagging watch.
-	policy  corev1.PersistentVolumeReclaimPolicy
+	terms   terms
 	sawFlip bool
 	// stoppedByHand: someone has taken the intent off, so the PV may not show the damage.
 	stoppedByHand bool
+}
+
+// untraced holds if a tenant came after the order, and restores have left neither witness a trace of it.
+func (o *order) untraced() bool {
+	return o.disk.writes > o.writes && o.disk.forgotten && o.disk.restoredOver
+}
+
+// terms are the parts of a PV's spec that an order rests on.
+type terms struct {
+	policy corev1.PersistentVolumeReclaimPolicy
+	claim  claimUID
+}
+
+func termsOf(p *pv) terms {
+	if claimed(p) {
+		return terms{p.Spec.PersistentVolumeReclaimPolicy, p.Spec.ClaimRef.UID}
+	}
+	return terms{policy: p.Spec.PersistentVolumeReclaimPolicy}
 }
 
 func claimed(p *pv) bool { return p.Spec.ClaimRef != nil && p.Spec.ClaimRef.UID != "" }
@@ -87,8 +105,8 @@ func (j *judge) noteEdit(old, edited *pv) {
 		if rescued && !o.revoked {
 			j.tally.rescues++
 		}
-		// Flipping the policy there and back, unseen, revokes nothing.
-		flippedBack := old.Spec.PersistentVolumeReclaimPolicy != o.policy && edited.Spec.PersistentVolumeReclaimPolicy == o.policy
+		// Changing the policy or the claim there and back, unseen, revokes nothing.
+		flippedBack := termsOf(old) != o.terms && termsOf(edited) == o.terms
 		o.revoked = (o.revoked || rescued) && (!flippedBack || o.sawFlip)
 		o.heard = o.heard && o.revoked
 	}
@@ -108,7 +126,7 @@ func (j *judge) passEnded(path string, revokedBefore bool) {
 	if o := j.orders[path]; o != nil && o.revoked && revokedBefore {
 		o.heard = true
 		o.sawFlip = o.sawFlip || slices.ContainsFunc(j.agent.PVs.At(reconcile.Path(path)), func(known pvcache.Known) bool {
-			return known.PV.UID == o.pv && known.PV.Spec.PersistentVolumeReclaimPolicy != o.policy
+			return known.PV.UID == o.pv && termsOf(known.PV) != o.terms
 		})
 	}
 }
@@ -169,7 +187,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 		approved := (approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire)) && (!j.replayed[p.UID] || d.forgotten)
 		byClass := j.class.ExistingData == config.Wipe && (d.data == previousOwner || d.forgotten)
 		j.orders[p.Spec.Local.Path] = &order{
-			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, policy: p.Spec.PersistentVolumeReclaimPolicy,
+			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, terms: termsOf(p),
 			approved: approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire),
 			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || d.forgotten && d.hidden && !claimed(old),
 		}
@@ -196,7 +214,7 @@ func (j *judge) agentDeletes(p *pv) {
 	}
 	d := j.node.diskOfPV(p)
 	if o := j.orders[p.Spec.Local.Path]; o == nil || o.pv != p.UID {
-		if !d.absentWhenAsked {
+		if !d.absentWhenAsked && !j.givenUpUnseen(p) {
 			j.t.Fatalf("%s was deleted with neither a wipe nor an absence", p.Name)
 		}
 		j.tally.absences++
@@ -204,14 +222,19 @@ func (j *judge) agentDeletes(p *pv) {
 	j.needProof(p, "deleted")
 }
 
+// givenUpUnseen holds for a PV of upstream's that names only a path, which leads nowhere. The
+// agent cannot know its disk, and takes the admin's word that it is gone.
+func (j *judge) givenUpUnseen(p *pv) bool {
+	return p.Annotations[pvmeta.AnnIdentity] == "" && approves(p, pvmeta.ApproveRemoval)
+}
+
 func (j *judge) needProof(p *pv, what string) {
 	j.keys.agentEnds(p)
 	d := j.node.diskOfPV(p)
 	confirmed := d.absentWhenAsked && (approves(p, pvmeta.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten && d.hidden)
-	// A tenant came after the wipe was ordered, and a restore has removed every trace of it.
 	o := j.orders[p.Spec.Local.Path]
-	untraced := o != nil && o.pv == p.UID && d.writes > o.writes && d.forgotten && d.onlyPVKnows && d.restoredOver
-	if d.data != "" && d.data != hostUser && !confirmed && !untraced {
+	untraced := o != nil && o.pv == p.UID && o.untraced()
+	if d.data != "" && d.data != hostUser && !confirmed && !untraced && !j.givenUpUnseen(p) {
 		j.t.Fatalf("NO PROOF: %s was %s while its disk holds the data of %s", p.Name, what, d.data)
 	}
 }
@@ -223,7 +246,7 @@ func (j *judge) agentErases(d *disk, o *order) {
 	case j.now.Sub(j.api.lastRead[o.name]) > schedule.ConfirmationLifetime:
 		j.t.Fatalf("LOSS: disk %s is being erased, though its PV has not been read since %s", d.serial, j.api.lastRead[o.name])
 	// An admin who hands the PV to a claim in mid-wipe races with the wipe.
-	case d.data != "" && !o.lawful && (!o.revoked || d.writes == o.writes):
+	case d.data != "" && !o.lawful && !o.untraced() && (!o.revoked || d.writes == o.writes):
 		j.t.Fatalf("LOSS: the data of %s is being erased without authority", d.data)
 	case o.heard:
 		j.t.Fatalf("LOSS: disk %s is still being erased after its PV was rescued", d.serial)
@@ -254,7 +277,8 @@ func (j *judge) atRest() {
 		if j.bound(p) { // Kubelet goes by the path.
 			standsFor[j.node.at(p.Spec.Local.Path)] = true
 		}
-		if !j.api.managed(p) {
+		// An upstream PV that appears is not searched for until its path has an entry.
+		if !j.api.managed(p) || p.Labels[pvmeta.LabelNode] == "" && j.node.at(p.Spec.Local.Path) == nil {
 			standsFor[j.node.at(p.Spec.Local.Path)] = true
 			continue
 		}

@@ -168,6 +168,9 @@ func (r *Reconciler) SetView(v *View) {
 		r.enqueueRaw()
 	}
 	for _, path := range changed {
+		if was := old.Places[path].Volume.Identity; !was.IsZero() && !was.Matches(v.Places[path].Volume.Identity) {
+			r.spendSearch(path) // it was made for the volume that has gone
+		}
 		r.Enqueue(path)
 		r.enqueueOverlapping(old.Places[path].Volume.Identity)
 		r.enqueueOverlapping(v.Places[path].Volume.Identity)
