@@ -33,6 +33,8 @@ func (j *judge) ledgerRestored() {
 	for _, d := range j.node.disks {
 		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
 		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
+		// Both witnesses may now be from a day on which an admin had offered the disk as it was.
+		d.accepted = d.accepted || d.restoredOver && j.everAccepted[d]
 	}
 }
 
