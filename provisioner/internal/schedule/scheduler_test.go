@@ -50,6 +50,20 @@ func TestWipeStopsByItselfTwentySecondsAfterTheLastLiveRead(t *testing.T) {
 	})
 }
 
+func TestAWipeWhoseLiveReadTookTooLongIsStoppedBeforeItRuns(t *testing.T) {
+	var stopped error
+	s := New(Options{
+		Now: time.Now, Wake: func(pvmeta.Path) {}, Go: func(job func(context.Context)) { job(t.Context()) },
+		After: func(time.Duration, func()) func() bool { return func() bool { return true } }, // a timer that comes late
+	})
+	s.SetLimits(1, 0)
+	order := endlessWipe("A")
+	order.Confirmed, order.Run = time.Now().Add(-ConfirmationLifetime), func(ctx context.Context, _ Meter) error { stopped = ctx.Err(); return stopped }
+	if s.StartWipe("a", order); stopped == nil {
+		t.Error("the wipe has run")
+	}
+}
+
 func TestFullChecksAndWipesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, woken := newScheduler(t)

@@ -55,7 +55,11 @@ func (s *Scheduler) ConfirmWipe(path pvmeta.Path, order Wipe) bool {
 // arm gives the wipe a timer of its own, so that neither a request that hangs
 // nor a full work queue can keep it running.
 func (s *Scheduler) arm(w *wipe, order Wipe) {
-	w.disarm = s.After(order.Confirmed.Add(ConfirmationLifetime).Sub(s.Now()), func() {
+	left := order.Confirmed.Add(ConfirmationLifetime).Sub(s.Now())
+	if left <= 0 {
+		w.cancel() // the read was too slow, and the wipe must not race with the timer
+	}
+	w.disarm = s.After(left, func() {
 		s.mu.Lock()
 		running := w.running
 		w.cancel()
