@@ -190,8 +190,8 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 		r.Tenant.Name = ""
 	}
 	// The other claim may really have had the volume, and then the data is not the tenant's alone.
-	if reason == pvmeta.ClaimReplaced && s.claim() != tenant.UID {
-		if r.Tenant.UID = ""; tenant.Name != s.claimName() {
+	if s.claim() != "" && s.claim() != tenant.UID {
+		if r.Tenant.UID = ""; reason == pvmeta.ClaimReplaced && tenant.Name != s.claimName() {
 			r.Tenant.Name = ""
 		}
 	}

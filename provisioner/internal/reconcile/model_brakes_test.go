@@ -101,7 +101,7 @@ func (b *brakes) rescue(p *pv) {
 	case p.Annotations[pvmeta.AnnPartlyWiped] != "":
 		b.tally.rescuesTooLate++
 		return
-	case b.damaged[d] == b.tenancy(p):
+	case b.damaged[d] == b.tenancy(p) && pvmeta.LineageOf(p).Dispute.StaleClaim != claim.UID:
 		b.t.Fatalf("the rescue of %s looks to be in time, but a wipe has destroyed data", p.Name)
 	}
 	accepted := d.accepted

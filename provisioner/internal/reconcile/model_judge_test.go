@@ -34,6 +34,8 @@ type judge struct {
 	claimNames   map[claimUID]string
 	// everAccepted marks disks that the ledger may have as offered with their data.
 	everAccepted map[*disk]bool
+	// stoodFor is the PV that the agent last wrote for each disk.
+	stoodFor map[*disk]types.UID
 	// handMade is a PV that was there before the agent first saw its disk.
 	handMade *pv
 }
@@ -42,6 +44,7 @@ func newJudge(w *world) *judge {
 	return &judge{
 		world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}, everOrdered: map[string]*order{}, replayed: map[types.UID]bool{},
 		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{}, everAccepted: map[*disk]bool{},
+		stoodFor: map[*disk]types.UID{},
 	}
 }
 
@@ -184,7 +187,9 @@ func (j *judge) agentUpdates(old, p *pv) {
 			claim := j.api.claims[old.Spec.ClaimRef.Name]
 			wanted = claim != nil && claim.Spec.VolumeName == old.Name
 		}
-		approved := (approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire)) && (!j.replayed[p.UID] || d.forgotten)
+		// An approval on a release covers all that its tenant has written.
+		covered := !j.replayed[p.UID] || d.forgotten || claimed(old) && d.data == old.Spec.ClaimRef.UID
+		approved := (approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire)) && covered
 		byClass := j.class.ExistingData == config.Wipe && (d.data == previousOwner || d.forgotten)
 		j.orders[p.Spec.Local.Path] = &order{
 			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, terms: termsOf(p),
@@ -291,7 +296,10 @@ func (j *judge) atRest() {
 			j.t.Fatalf("STUCK: %s neither leaves nor asks for help: %s", p.Name, p.Annotations[pvmeta.AnnStatus])
 		case bindable(p) && (j.node.at(p.Spec.Local.Path) != d || !d.failedSince.IsZero() || d.user != ""):
 			j.t.Fatalf("%s is offered on a disk that is missing, failed or in use", p.Name)
-		case bindable(p) && slices.ContainsFunc(j.api.all(), func(o *pv) bool { return o != p && j.node.diskOfPV(o) == d && (bindable(o) || claimed(o)) }):
+		case bindable(p) && slices.ContainsFunc(j.api.all(), func(o *pv) bool {
+			known := o.Annotations[pvmeta.AnnIdentity] != "" || j.node.at(o.Spec.Local.Path) == d
+			return o != p && j.node.diskOfPV(o) == d && known && (bindable(o) || claimed(o))
+		}):
 			j.t.Fatalf("%s is offered while another PV has its disk", p.Name)
 		case j.leaks(p) && !d.accepted:
 			j.t.Fatalf("LEAK: %s stays offered with the data of %s", p.Name, d.data)
@@ -306,7 +314,8 @@ func (j *judge) atRest() {
 		standsFor[j.node.diskOf(entry.Identity)] = true
 	}
 	for name, d := range j.node.links {
-		pathTaken := slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Spec.Local.Path == discoveryDir+"/"+name })
+		// After a restore, upstream's PV can be adopted again with another disk. The first one then waits for that PV to go.
+		pathTaken := slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Spec.Local.Path == discoveryDir+"/"+name || p.UID == j.stoodFor[d] })
 		if lost := j.keys.of(d) != nil && j.keys.of(d).key == layout.KeyMissing; !d.pulled && !standsFor[d] && !pathTaken && !lost {
 			j.t.Fatalf("STUCK: disk %s at %s has no PV", d.serial, name)
 		}

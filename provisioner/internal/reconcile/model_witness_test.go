@@ -14,6 +14,7 @@ import (
 // the PV shows.
 func (j *judge) agentTellsOf(p *pv) {
 	d := j.node.diskOfPV(p)
+	j.stoodFor[d] = p.UID
 	if d.hadPV = true; j.ledgerFails || j.sharedWithAnother(p) {
 		return
 	}
@@ -90,9 +91,7 @@ func (j *judge) copyMade(p *pv) {
 	d := j.node.diskOfPV(p)
 	j.handOpened[p.UID], d.restoredOver = true, true
 	d.forgotten = d.forgotten || d.onlyPVKnows
-	if claimed(p) {
-		j.copiedClaims[p.UID] = p.Spec.ClaimRef.UID
-	}
+	j.copiedClaims[p.UID] = termsOf(p).claim
 	// With no record of a later tenant, a reservation is the admin's word.
 	d.accepted = d.accepted || d.forgotten && bindable(p) && p.Spec.ClaimRef != nil
 }
@@ -124,7 +123,8 @@ func (j *judge) endsTenancy(p *pv) bool {
 	if j.copiedClaims[p.UID] == claim && !j.confirmed[p.UID] && p.Labels[pvmeta.LabelNode] != "" {
 		return false
 	}
-	return slices.Contains(d.owners, claim) || d.forgotten
+	// A copy that a claim of the owner's name has really had is that owner's again.
+	return slices.Contains(d.owners, claim) || j.confirmed[p.UID] && j.reservedForOwner(p) || d.forgotten
 }
 
 // reservedForOwner holds for a PV that only a claim of its data's own name can bind.
