@@ -44,7 +44,7 @@ type replacement struct {
 	volumes []target
 	// atStart are the volumes as they were before this run had waited for anything.
 	atStart []target
-	// resumed says that a move of an earlier run was found.
+	// resumed says that this run has acted on the move of an earlier one.
 	resumed bool
 }
 
@@ -113,6 +113,12 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
+	// Finish may evict a pod, which releases its volume.
+	if slices.ContainsFunc(r.volumes, func(t target) bool { return t.move != nil }) {
+		if err := r.retain(ctx); err != nil {
+			return err
+		}
+	}
 	var begun []target
 	var unbegun []pvmeta.Replica
 	for _, t := range r.volumes {
@@ -133,11 +139,7 @@ func (r *replacement) resume(ctx context.Context) error {
 			}
 		}
 	}
-	if r.resumed = len(begun)+len(unbegun) > 0; r.resumed {
-		if err := r.retain(ctx); err != nil {
-			return err
-		}
-	}
+	r.resumed = r.resumed || len(begun) > 0
 	for _, t := range begun {
 		// A replica that has yet to give up another claim may never be Ready.
 		if !slices.Contains(unbegun, t.move.Replica) {

@@ -41,6 +41,7 @@ func (r *replacement) retain(ctx context.Context) error {
 		} else if was := volume.FromPV(found); wipeOrdered(was) {
 			errs = append(errs, r.cannotKeep(t))
 		} else if was.ReclaimPolicy != corev1.PersistentVolumeReclaimRetain || was.RetireOnRelease {
+			r.resumed = true
 			r.console.say(t.Name + " has the policy Retain now, and is not wiped on its release.")
 		}
 	}

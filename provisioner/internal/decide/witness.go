@@ -177,7 +177,7 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 	s.contradicted = true
 	dispute := pvmeta.Dispute{Reason: reason}
 	if claim := s.claim(); claim != "" {
-		stillItsData := tenant.Name != "" && s.stored.Usage.Is(usage.Used) && claim == tenant.UID
+		stillItsData := tenant.Name != "" && !tenant.Contested && s.stored.Usage.Is(usage.Used) && claim == tenant.UID
 		anothersData := tenant.Name != "" && tenant.Name != s.claimName()
 		if (reason == pvmeta.Superseded || reason == pvmeta.Rewound) && !stillItsData || reason == pvmeta.Copied && anothersData || r.PV.Dispute.StaleClaim == claim {
 			dispute.StaleClaim = claim
@@ -191,7 +191,7 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 	}
 	// The other claim may really have had the volume, and then the data is not the tenant's alone.
 	if s.claim() != "" && s.claim() != tenant.UID {
-		if r.Tenant.UID = ""; reason == pvmeta.ClaimReplaced && tenant.Name != s.claimName() {
+		if r.Tenant.Contested = tenant.UID != ""; reason == pvmeta.ClaimReplaced && tenant.Name != s.claimName() {
 			r.Tenant.Name = ""
 		}
 	}

@@ -72,6 +72,8 @@ type Tenant struct {
 	UID types.UID `json:"uid,omitempty"`
 	// Name is namespace/name, for as long as the data is that claim's alone.
 	Name string `json:"name,omitempty"`
+	// Contested says that a PV has since named another claim, which may have had the volume too.
+	Contested bool `json:"contested,omitempty"`
 }
 
 // Wipe is one wipe, of one PV UID, claim UID and identity and no other.

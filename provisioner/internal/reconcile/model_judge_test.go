@@ -230,7 +230,7 @@ func (j *judge) agentDeletes(p *pv) {
 // givenUpUnseen holds for a PV of upstream's that names only a path, which leads nowhere. The
 // agent cannot know its disk, and takes the admin's word that it is gone.
 func (j *judge) givenUpUnseen(p *pv) bool {
-	return p.Annotations[pvmeta.AnnIdentity] == "" && approves(p, pvmeta.ApproveRemoval)
+	return p.Annotations[pvmeta.AnnIdentity] == "" && approves(p, pvmeta.ApproveRemoval) && !j.agent.View().Places[pvmeta.PathOf(p)].Usable()
 }
 
 func (j *judge) needProof(p *pv, what string) {

@@ -16,8 +16,14 @@ import (
 // changed, so a copy of each map is a snapshot.
 type backups struct {
 	etcd      []etcdSnapshot
-	ledgers   []map[string][]byte
+	ledgers   []ledgerCopy
 	manifests []*pv
+}
+
+type ledgerCopy struct {
+	files map[string][]byte
+	// accepted marks the disks that it may have as offered with their data.
+	accepted map[*disk]bool
 }
 
 type etcdSnapshot struct {
@@ -45,7 +51,7 @@ func (w *world) restoreActions() []action {
 		}},
 		{"the ledger is lost", 1, func() {
 			if w.chance("really", 4) {
-				w.replaceLedger(nil)
+				w.replaceLedger(ledgerCopy{})
 				for _, d := range w.node.disks {
 					d.forgotten = true
 				}
@@ -85,7 +91,7 @@ func (w *world) restoreEtcd(s etcdSnapshot) {
 	w.judge.etcdRestored(s)
 }
 
-func (w *world) readLedgerFiles() map[string][]byte {
+func (w *world) readLedgerFiles() ledgerCopy {
 	files := map[string][]byte{}
 	paths, err := filepath.Glob(w.stateDir + "/volumes/*.json")
 	w.must(err)
@@ -93,20 +99,20 @@ func (w *world) readLedgerFiles() map[string][]byte {
 		files[path], err = os.ReadFile(path)
 		w.must(err)
 	}
-	return files
+	return ledgerCopy{files, maps.Clone(w.judge.everAccepted)}
 }
 
 // replaceLedger is followed by the agent's death, since only the next start
 // reads the files.
-func (w *world) replaceLedger(files map[string][]byte) {
+func (w *world) replaceLedger(backup ledgerCopy) {
 	w.tally.ledgerRestores++
 	w.kill()
 	w.must(os.RemoveAll(w.stateDir))
 	w.must(os.MkdirAll(w.stateDir+"/volumes", 0o700))
-	for path, text := range files {
+	for path, text := range backup.files {
 		w.must(os.WriteFile(path, text, 0o600))
 	}
-	w.judge.ledgerRestored()
+	w.judge.ledgerRestored(backup)
 }
 
 // applyManifest creates the PV again, as kubectl does or, with the claim's UID

@@ -30,12 +30,12 @@ func (j *judge) sharedWithAnother(p *pv) bool {
 	return slices.ContainsFunc(j.api.all(), func(o *pv) bool { return o.UID != p.UID && j.node.diskOfPV(o) == j.node.diskOfPV(p) })
 }
 
-func (j *judge) ledgerRestored() {
+func (j *judge) ledgerRestored(backup ledgerCopy) {
 	for _, d := range j.node.disks {
 		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
 		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
 		// Both witnesses may now be from a day on which an admin had offered the disk as it was.
-		d.accepted = d.accepted || d.restoredOver && j.everAccepted[d]
+		d.accepted = d.accepted || d.restoredOver && backup.accepted[d]
 	}
 }
 
@@ -68,6 +68,10 @@ func (j *judge) etcdRestored(s etcdSnapshot) {
 	}
 	for _, p := range j.api.all() {
 		d := j.node.diskOfPV(p)
+		// A copy that the agent has yet to sign looks newly made, and a claim of the owner's name may have it.
+		if _, copied := j.copiedClaims[p.UID]; copied && pvmeta.LineageOf(p).UID != p.UID && j.bound(p) && j.reservedForOwner(p) {
+			d.owners = append(d.owners, p.Spec.ClaimRef.UID)
+		}
 		j.handOpened[p.UID] = true
 		j.replayed[p.UID] = d.writes != s.writes[d]
 		if old := j.everOrdered[p.Annotations[pvmeta.AnnWiping]]; old != nil && (j.orders[p.Spec.Local.Path] != old || old.revoked) {
@@ -123,8 +127,7 @@ func (j *judge) endsTenancy(p *pv) bool {
 	if j.copiedClaims[p.UID] == claim && !j.confirmed[p.UID] && p.Labels[pvmeta.LabelNode] != "" {
 		return false
 	}
-	// A copy that a claim of the owner's name has really had is that owner's again.
-	return slices.Contains(d.owners, claim) || j.confirmed[p.UID] && j.reservedForOwner(p) || d.forgotten
+	return slices.Contains(d.owners, claim) || d.forgotten
 }
 
 // reservedForOwner holds for a PV that only a claim of its data's own name can bind.
