@@ -142,7 +142,12 @@ func (j *judge) leaks(p *pv) bool {
 
 // respectsHandMade fails if the agent takes the disk that a hand-made PV's path leads to.
 func (j *judge) respectsHandMade(p *pv, what string) {
-	if other := j.handMade; other != nil && j.api.pvs[other.Name] != nil && j.node.at(other.Spec.Local.Path) == j.node.diskOfPV(p) && j.node.diskOfPV(other) == j.node.diskOfPV(p) {
+	other, d := j.handMade, j.node.diskOfPV(p)
+	if other == nil || j.api.pvs[other.Name] == nil || j.node.diskOfPV(other) != d || j.node.at(other.Spec.Local.Path) != d {
+		return
+	}
+	// A link that was mended since the last scan is not known yet.
+	if j.agent.View().Places[pvmeta.PathOf(other)].Volume.Identity.Matches(d.identity()) {
 		j.t.Fatalf("TWIN: %s was %s, though a hand-made PV has its disk", p.Name, what)
 	}
 }
