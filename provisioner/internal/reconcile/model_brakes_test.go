@@ -9,7 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
 // brakes models the pause, and judges the agent on pauses, delays and rescues.
@@ -19,8 +21,10 @@ type brakes struct {
 	pause, pauses int
 	// watchable is false under a role that cannot watch. shown is what the watch has told.
 	watchable, shown bool
-	// passBegan is the pause that was set when the present pass began.
-	passBegan int
+	// passBegan is the pause that was set when the present pass began, and knownAtStart
+	// the PVs that the agent had at its path. One that it meets on the way is left to the next pass.
+	passBegan    int
+	knownAtStart []pvcache.Known
 	// heard has the pause that has lasted through a whole pass over each path.
 	heard map[string]int
 	// damaged disks have lost data to a wipe that the agent ordered, and rescued
@@ -144,6 +148,10 @@ func (b *brakes) forgetDamage(p *pv) {
 	}
 }
 
+func (b *brakes) passBegins(path string) {
+	b.passBegan, b.knownAtStart = b.pause, b.agent.PVs.At(reconcile.Path(path))
+}
+
 func (b *brakes) passEnded(path string, err error) {
 	if err == nil && b.pausedThroughout() {
 		if b.heard[path] != b.pause && len(b.jobs) > 0 {
@@ -153,7 +161,8 @@ func (b *brakes) passEnded(path string, err error) {
 	}
 	for _, p := range b.api.all() {
 		known, _ := b.agent.PVs.Get(p.Name)
-		seen := err == nil && p.Spec.Local.Path == path && known.PV != nil && known.PV.UID == p.UID && known.PV.ResourceVersion == p.ResourceVersion
+		seen := err == nil && known.PV != nil && known.PV.UID == p.UID && known.PV.ResourceVersion == p.ResourceVersion &&
+			slices.ContainsFunc(b.knownAtStart, func(k pvcache.Known) bool { return k.PV.UID == p.UID })
 		if seen && b.rescued[p.UID] && p.Spec.ClaimRef == nil && p.DeletionTimestamp == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
 			b.t.Fatalf("LEAK: %s was rescued for one claim, and the agent leaves it open to all", p.Name)
 		}

@@ -307,7 +307,7 @@ func (w *world) pass(path string) {
 	delete(w.queue, path)
 	o := w.judge.orders[path]
 	revoked := o != nil && o.revoked
-	w.brakes.passBegan = w.brakes.pause
+	w.brakes.passBegins(path)
 	again, err := w.agent.Reconcile(context.Background(), reconcile.Path(path))
 	w.brakes.passEnded(path, err)
 	if err != nil {
