@@ -102,3 +102,36 @@ func TestRestoreOfEtcdByTheGuide(t *testing.T) {
 		}
 	}
 }
+
+func TestARescueThatARestoreBringsBackEndsWithTheWipe(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t)
+	n := lab.NewNode(t, lab.On(c), lab.Direct, delayed)
+	d := n.Disk("a")
+	pv, claim := occupied(n, d)
+	claim.Release()
+	waitState(pv, "Waiting")
+	shellFor(t, n, pv).ok("rescue $PV --yes")
+	waitState(pv, "Reserved")
+	snapshot := c.Snapshot(t)
+
+	claim = n.Claim(lab.Named("data"))
+	claim.WaitBound()
+	waitState(pv, "Bound")
+	claim.Release()
+	waitState(pv, "Waiting")
+	pv.Approve(lab.Wipe)
+	pv.WaitRecycled().Bind(lab.Named("later"))
+	d.Fill()
+	waitState(n.Find("a"), "Bound")
+	c.Restore(t, snapshot)
+
+	pv.WaitTaint("HoldsData")
+	expectCanaries(t, d, d.Size())
+	pv.Approve(lab.Wipe)
+	waitState(pv, "Offered")
+	if !pv.Offered() {
+		t.Errorf("the clean volume is still reserved: %s", pv.Status())
+	}
+	expectCanaries(t, d, 0)
+}

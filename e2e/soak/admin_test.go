@@ -19,10 +19,15 @@ import (
 const wipeDelay = 2 * time.Second
 
 // attend is an admin who gives up data only where the PV asks for that, or where
-// a restore has brought back the rescue of a tenant who has since left.
+// a restore has brought back the rescue of a tenant who has since left. A PV that
+// is kept for such a tenant, though it is clean, is opened as its status says.
 func (s *soak) attend(pv *corev1.PersistentVolume) {
 	var approval lab.Approval
 	switch ref, attention := pv.Spec.ClaimRef, pv.Labels["diskwarden.io/attention"]; {
+	case ref.UID == "" && strings.HasPrefix(pv.Annotations["diskwarden.io/status"], "Clean, and reserved"):
+		s.patch(pv, fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"spec":{"claimRef":null}}`, pv.ResourceVersion))
+		s.AdminSteps++
+		return
 	case attention == "ApproveWipe", ref.Namespace == s.Name && ref.UID == "":
 		approval = lab.Wipe
 	case attention == "ReplaceDisk" && strings.Contains(pv.Annotations["diskwarden.io/taints"], "HoldsData"):

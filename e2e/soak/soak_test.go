@@ -162,7 +162,7 @@ func (s *soak) drain() footprint {
 			if pv := s.Find(v.entry); pv == nil {
 				s.t.Logf("%s is stuck in stage %d with no PV", v.entry, v.stage)
 			} else if v.stage != vacant || !pv.Offered() {
-				s.t.Logf("%s is stuck in stage %d: %s", v.entry, v.stage, pv.Status())
+				s.t.Logf("%s is stuck in stage %d with the claimRef %v: %s", v.entry, v.stage, pv.Get().Spec.ClaimRef, pv.Status())
 			}
 		}
 		s.t.Fatalf("%d volumes are stuck: %+v", waiting, s.tally)

@@ -68,6 +68,8 @@ func init() {
 		}).then(inDelay, Keep),
 
 		when("rescued", delaying, released, seen, rescued).then("offered", Keep).saying("Reserved with its data for the claim ns/db"),
+		when("clean, and reserved by hand", func(o *Observation) { o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"} }).
+			then("offered", Keep).saying("Clean, and reserved for the claim ns/db"),
 		when("rescued, then opened", delaying, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, with no ledger", delaying, released, seen, rescued, seen, unrecorded).then("offered", Keep).saying("Reserved"),
@@ -89,6 +91,24 @@ func TestAPauseKeepsTheIntentTheCheckpointAndTheApprovals(t *testing.T) {
 	}
 	if CurrentWipe(o) != "" {
 		t.Error("the Job of a paused wipe is left to run")
+	}
+}
+
+func TestAWipeEndsARescueThatWasHeldUpButNotAPreBinding(t *testing.T) {
+	busy := func(is bool) fact { return func(o *Observation) { o.Content.Busy = is } }
+	preBound := func(o *Observation) { o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"} }
+	for name, c := range map[string]struct {
+		before []fact
+		ends   bool
+	}{
+		"rescued while in use":       {[]fact{delaying, released, seen, rescued, busy(true), seen, busy(false), seen}, true},
+		"rescued too late":           {[]fact{released, wiping, stopped, retaining, seen, seen, rescued, seen}, true},
+		"pre-bound, and then in use": {[]fact{preBound, seen, busy(true), seen, busy(false), seen}, false},
+	} {
+		o := observe(append(c.before, with(pvmeta.ApproveWipe), wiped)...)
+		if d := Decide(o); d.Row != "wiped, to be offered again" || d.Marks.Unreserve != c.ends {
+			t.Errorf("%s: the row is %q, and the reservation ends: %t", name, d.Row, d.Marks.Unreserve)
+		}
 	}
 }
 

@@ -192,6 +192,10 @@ func (s *situation) noteAcceptance() {
 			s.note(usage.WasClaimed)
 		}
 	}
+	// A rescue that is held up, as after a restore, also ends with the volume's wipe.
+	if reservation != "" && r.Usage.HoldsData() && pvmeta.StateOf(s.PV).KeepsTenantData() {
+		r.PV.ReservedFor = reservation
+	}
 	switch {
 	case !r.Usage.Is(usage.Used):
 	// Even if the PV and the ledger disagree, a claim may have its own data back.

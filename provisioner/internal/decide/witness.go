@@ -160,7 +160,7 @@ func (s *situation) believeStranger() {
 		s.note(usage.WipeBegun)
 	case pvmeta.ShowsData(s.PV):
 		s.note(usage.WasClaimed)
-		r.PV.Claimed = pvmeta.StateOf(s.PV).Claimed() || pvmeta.StateOf(s.PV) == pvmeta.StateReserved
+		r.PV.Claimed = pvmeta.StateOf(s.PV).KeepsTenantData()
 	case s.copied():
 	case !s.labelled() || !s.recorded():
 		s.note(usage.Adopted)

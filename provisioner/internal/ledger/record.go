@@ -61,7 +61,7 @@ type Link struct {
 	// OwedSince is when its wipe.delay began, in Unix seconds.
 	OwedSince int64 `json:"owedSince,omitempty"`
 	// ReservedFor is the one claim, as namespace/name, that the volume's data
-	// was accepted for.
+	// was rescued or accepted for. The usage says whether that claim may have it.
 	ReservedFor string          `json:"reservedFor,omitempty"`
 	Adoption    pvmeta.Adoption `json:"adoption,omitempty"`
 	Dispute     pvmeta.Dispute  `json:"dispute,omitzero"`

@@ -19,6 +19,10 @@ func PathOf(pv *corev1.PersistentVolume) Path { return Path(filepath.Clean(pv.Sp
 // claim has, or had.
 func (s State) Claimed() bool { return s == StateBound || s == StateRetained || s == StateWaiting }
 
+// KeepsTenantData reports whether the agent gives this state only to a PV that
+// keeps a claim's data for it.
+func (s State) KeepsTenantData() bool { return s.Claimed() || s == StateReserved }
+
 // Unclaimed reports whether the agent gives this state only to an unbound PV.
 func (s State) Unclaimed() bool {
 	return s == StateOffered || s == StateUnverified || s == StateTainted || s == StateReserved
@@ -33,7 +37,7 @@ func ShowsData(pv *corev1.PersistentVolume) bool {
 		taints = append(taints, Taint(name))
 	}
 	state := StateOf(pv)
-	return wiping || BindingOf(pv) != Unbound || state.Claimed() || state == StateWiping || state == StateReserved || taints.Has(HoldsData) || taints.Has(InUse)
+	return wiping || BindingOf(pv) != Unbound || state.KeepsTenantData() || state == StateWiping || taints.Has(HoldsData) || taints.Has(InUse)
 }
 
 // ReservedFor names, as namespace/name, the claim that an admin keeps an
