@@ -125,7 +125,7 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.Cordoned:
 		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", pvmeta.AnnCordon)
 	}
-	if claim := s.reservation(); claim != "" && s.Record.Usage.Clean() && s.Record.PV.ReservedFor == "" {
+	if claim := s.reservation(); claim != "" && s.Record.Usage.Clean() {
 		return d.saying("", "Clean, and reserved for the claim %s%s; create that claim, or remove spec.claimRef to offer it to any.", claim, s.caveats())
 	}
 	switch s.Record.Usage.State() {
