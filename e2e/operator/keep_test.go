@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"net/http"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -41,6 +42,34 @@ func TestKeepDataSavesAMoveThatWasBegunWithoutIt(t *testing.T) {
 	expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
 }
 
+func TestKeepDataRetainsBeforeItEvictsThePodThatHoldsADeletedClaim(t *testing.T) {
+	t.Parallel()
+	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
+	d.spare("spare")
+	scheduledPod := func() string {
+		return d.Cluster.Kubectl(t, "get", "pods", "-n", d.Name, "--field-selector=metadata.name=db-1,spec.nodeName="+d.Name, "-o", "jsonpath={.items[*].metadata.uid}")
+	}
+	evicted, through := scheduledPod(), proxy.Start(t, d.Cluster.Config)
+	deletion := through.Hold(lab.MoveWrites()[2])
+	first := newShell(t, through.Config()).start("kubectl diskwarden replace --yes " + d.pvs[1].Name)
+	deletion.Wait()
+	d.Until("a new pod has the old claim", func() bool { pod := scheduledPod(); return pod != "" && pod != evicted })
+	refusal := through.Fail(lab.MoveWrites()[1], http.StatusForbidden)
+	deletion.Release()
+	first.fails("cannot evict")
+	refusal.Release()
+
+	eviction := through.Hold(lab.MoveWrites()[1])
+	second := newShell(t, through.Config()).start("kubectl diskwarden replace --yes --keep-data " + d.pvs[1].Name)
+	eviction.Wait()
+	if policy := d.pvs[1].Get().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain {
+		t.Errorf("the pod is evicted under the policy %s", policy)
+	}
+	eviction.Release()
+	second.succeeds("It keeps its data")
+	expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
+}
+
 // twoTenants is a disk that has both replicas of a database. There are spares for both.
 type twoTenants struct {
 	*lab.Node
@@ -75,6 +104,21 @@ func TestKeepDataProtectsAVolumeWhoseTurnHasNotCome(t *testing.T) {
 	replace.succeeds("It keeps its data")
 	if got := d.data.Canaries(); got != d.data.Size() {
 		t.Errorf("%d bytes of the second volume's data are left", got)
+	}
+}
+
+func TestKeepDataChangesNothingUnaskedBesideAMoveThatHasEnded(t *testing.T) {
+	t.Parallel()
+	d := newTwoTenants(t)
+	first := startMove(t, d.Node, d.kubelet, "db-0", d.first.Name)
+	d.first.WaitGone()
+	d.Until("the first volume is listed as retired", func() bool { return d.Object().Annotations["diskwarden.io/retired"] != "" })
+	first.process.Kill()
+	d.kubelet.SetReady("db-0", true)
+	d.Cluster.Kubectl(t, "wait", "--for=condition=Ready", "pod/db-0", "-n", d.Name)
+	shellFor(t, d.Node, d.next).refused("replace $PV --keep-data", "no terminal")
+	if pv := d.next.Get(); pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+		t.Errorf("with no consent, the policy became %s", pv.Spec.PersistentVolumeReclaimPolicy)
 	}
 }
 

@@ -113,8 +113,9 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
-	// Finish may evict a pod, which releases its volume.
-	if slices.ContainsFunc(r.volumes, func(t target) bool { return t.move != nil }) {
+	// Finish may evict a pod, which releases its volume. A retired volume's move may have ended long ago.
+	underway := slices.ContainsFunc(r.volumes, func(t target) bool { return t.move != nil && t.pv != nil })
+	if underway {
 		if err := r.retain(ctx); err != nil {
 			return err
 		}
@@ -139,7 +140,11 @@ func (r *replacement) resume(ctx context.Context) error {
 			}
 		}
 	}
-	r.resumed = r.resumed || len(begun) > 0
+	if r.resumed = r.resumed || len(begun) > 0; len(begun) > 0 && !underway {
+		if err := r.retain(ctx); err != nil {
+			return err
+		}
+	}
 	for _, t := range begun {
 		// A replica that has yet to give up another claim may never be Ready.
 		if !slices.Contains(unbegun, t.move.Replica) {

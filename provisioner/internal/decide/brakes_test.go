@@ -18,10 +18,11 @@ func delaying(o *Observation) { o.Class.Wipe.Delay = time.Hour }
 
 func later(d time.Duration) fact { return func(o *Observation) { o.Now = o.Now.Add(d) } }
 
-func rescued(o *Observation) {
-	reopened(o)
+func preBound(o *Observation) {
 	o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"}
 }
+
+func rescued(o *Observation) { reopened(o); preBound(o) }
 
 func unreserved(o *Observation) {
 	o.PV.Spec.ClaimRef = nil
@@ -68,8 +69,9 @@ func init() {
 		}).then(inDelay, Keep),
 
 		when("rescued", delaying, released, seen, rescued).then("offered", Keep).saying("Reserved with its data for the claim ns/db"),
-		when("clean, and reserved by hand", func(o *Observation) { o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"} }).
-			then("offered", Keep).saying("Clean, and reserved for the claim ns/db"),
+		when("clean, and reserved by hand", preBound).then("offered", Keep).saying("Clean, and reserved for the claim ns/db"),
+		when("the same after a wipe that fell short", preBound, func(o *Observation) { o.Record.Remains = "a thin pool" }).then("offered", Keep).saying("copies may remain"),
+		when("clean, with a rescue that the ledger still names", preBound, func(o *Observation) { o.Record.PV.ReservedFor = "ns/db" }).then("offered", Keep).saying("Clean, and reserved"),
 		when("rescued, then opened", delaying, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, with no ledger", delaying, released, seen, rescued, seen, unrecorded).then("offered", Keep).saying("Reserved"),
@@ -96,13 +98,13 @@ func TestAPauseKeepsTheIntentTheCheckpointAndTheApprovals(t *testing.T) {
 
 func TestAWipeEndsARescueThatWasHeldUpButNotAPreBinding(t *testing.T) {
 	busy := func(is bool) fact { return func(o *Observation) { o.Content.Busy = is } }
-	preBound := func(o *Observation) { o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"} }
 	for name, c := range map[string]struct {
 		before []fact
 		ends   bool
 	}{
 		"rescued while in use":       {[]fact{delaying, released, seen, rescued, busy(true), seen, busy(false), seen}, true},
 		"rescued too late":           {[]fact{released, wiping, stopped, retaining, seen, seen, rescued, seen}, true},
+		"rescued in mid-wipe":        {[]fact{released, wiping, rescued, seen, stopped, seen, seen}, true},
 		"pre-bound, and then in use": {[]fact{preBound, seen, busy(true), seen, busy(false), seen}, false},
 	} {
 		o := observe(append(c.before, with(pvmeta.ApproveWipe), wiped)...)

@@ -246,6 +246,9 @@ func (c rowCase) retiring() rowCase { c.want.retire = true; return c }
 var withoutPVCases = []rowCase{
 	when("nothing at the path", noPV, unlinked).then("no volume", Keep),
 	when("retired", noPV, func(o *Observation) { o.Record.Retired = &pvmeta.Retired{} }).then("retired", Keep),
+	when("tied to a PV that now stands for another disk", noPV, func(o *Observation) {
+		o.Path, o.Neighbours.Records = "/mnt/c", []ledger.Record{storedRecord}
+	}).then("overlaps another volume", Keep).saying("the ledger ties it to the PV pv"),
 	when("a second link", noPV, overlapping()).then("overlaps another volume", Keep).saying("the PV x"),
 	when("a hand-made PV names its path", stranger, foreign, existingData(config.Wipe)).then("someone else's PV has it", Keep).saying("by-hand"),
 	when("new, and nobody has searched", stranger, unsearched).then("others' PVs not searched", Keep),

@@ -33,6 +33,7 @@ func (s *situation) learn() {
 	s.noteContent()
 	s.noteAcceptance()
 	if s.PV != nil {
+		s.noteHeldUpRescue()
 		s.settleDispute()
 	}
 }
@@ -192,10 +193,6 @@ func (s *situation) noteAcceptance() {
 			s.note(usage.WasClaimed)
 		}
 	}
-	// A rescue that is held up, as after a restore, also ends with the volume's wipe.
-	if reservation != "" && r.Usage.HoldsData() && pvmeta.StateOf(s.PV).KeepsTenantData() {
-		r.PV.ReservedFor = reservation
-	}
 	switch {
 	case !r.Usage.Is(usage.Used):
 	// Even if the PV and the ledger disagree, a claim may have its own data back.
@@ -206,5 +203,14 @@ func (s *situation) noteAcceptance() {
 		}
 	case r.Usage.NeverOffered() && s.existingData() == config.Publish:
 		s.note(usage.Accept)
+	}
+}
+
+// noteHeldUpRescue records a rescue that cannot be honoured, as after a restore or
+// in mid-wipe, so that its reservation too ends with the volume's wipe.
+func (s *situation) noteHeldUpRescue() {
+	forData := pvmeta.StateOf(s.PV).KeepsTenantData() || s.intent != nil && s.intent.ClaimUID != ""
+	if claim := pvmeta.ReservedFor(s.PV); claim != "" && forData && s.Record.Usage.HoldsData() {
+		s.Record.PV.ReservedFor = claim
 	}
 }

@@ -69,6 +69,8 @@ const (
 	rivalPV      rivalKind = "the PV"
 	rivalEntry   rivalKind = "the entry"
 	rivalRetired rivalKind = "the retired volume"
+	// rivalTie is a PV that only the ledger ties to this very volume.
+	rivalTie rivalKind = "the recorded PV"
 )
 
 func (r rival) exists() bool   { return r.kind != "" }
@@ -87,10 +89,12 @@ func betterRight(o Observation) rival {
 	// The ledger knows of a PV before the API server does.
 	for _, record := range o.Neighbours.Records {
 		own := record.Identity.Matches(o.Record.Identity)
-		if record.PV.Path != "" && (pvmeta.Path(record.PV.Path) != o.Path || !own) {
+		switch {
+		case record.PV.Path != "" && !own:
 			return rival{rivalPV, record.PV.Name}
-		}
-		if record.Retired != nil && !own {
+		case record.PV.Path != "" && pvmeta.Path(record.PV.Path) != o.Path:
+			return rival{rivalTie, record.PV.Name}
+		case record.Retired != nil && !own:
 			return rival{rivalRetired, string(record.ID)}
 		}
 	}

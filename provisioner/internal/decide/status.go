@@ -67,7 +67,7 @@ func (s *situation) describeBound(d Decision) Decision {
 	case s.Class == nil:
 		return d.saying(pvmeta.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class %q again.", s.PV.Spec.StorageClassName)
 	case s.currentDispute().StaleClaim == s.claim():
-		d = d.saying("", "Bound, but the PV %s, and the volume has been wiped or given to another claim since; check its data before you trust it.", s.currentDispute().Reason.Explain())
+		d = d.saying("", "Bound, but the PV %s, and the volume may have been wiped or given to another claim since; check its data before you trust it.", s.currentDispute().Reason.Explain())
 		return warn(HistoryDisputed)
 	case s.firstLookPending() && pvmeta.StateOf(s.PV) == pvmeta.StateBound:
 		return wait(s)
@@ -126,15 +126,15 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", pvmeta.AnnCordon)
 	}
 	if claim := s.reservation(); claim != "" && s.Record.Usage.Clean() {
-		return d.saying("", "Clean, and reserved for the claim %s%s; create that claim, or remove spec.claimRef to offer it to any.", claim, s.caveats())
+		return d.saying("", "Clean, and reserved for the claim %s%s%s; create that claim, or remove spec.claimRef to offer it to any.", claim, s.caveats(), s.copiesBelow())
 	}
 	switch s.Record.Usage.State() {
 	case usage.Clean:
 		if s.encrypted() {
 			return d.saying("", "Encrypted with a new key and offered%s; nothing to do.", s.caveats())
 		}
-		if remains := s.Record.Remains; remains != "" {
-			return d.saying("", "Wiped and offered%s, though copies may remain below it (%s); nothing to do.", s.caveats(), remains)
+		if copies := s.copiesBelow(); copies != "" {
+			return d.saying("", "Wiped and offered%s%s; nothing to do.", s.caveats(), copies)
 		}
 		if s.Record.Proven || s.Record.Identity.IsFilesystem() {
 			return d.saying("", "Proven clean and offered%s; nothing to do.", s.caveats())
@@ -150,6 +150,14 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	default:
 		return d.saying("", "Offered, but unverified, as diskwarden did not see it cleaned%s; to wipe it first, %s.", s.caveats(), s.command(pvmeta.ApproveWipe))
 	}
+}
+
+// copiesBelow is a clause on what the last wipe could not reach.
+func (s *situation) copiesBelow() string {
+	if s.Record.Remains == "" {
+		return ""
+	}
+	return ", though copies may remain below it (" + s.Record.Remains + ")"
 }
 
 func (s *situation) whyHeld() string {

@@ -165,6 +165,20 @@ func TestAnOlderLedgerNoLongerSaysWhoseTheDataIs(t *testing.T) {
 	}
 }
 
+// The relink guard goes by the tenant's UID, and only an uncontested tenant's release is an order to wipe.
+func TestAnyDisputeOverAnotherClaimContestsTheTenantAndKeepsItsUID(t *testing.T) {
+	a, b := claimedBy("a", "a-uid"), claimedBy("b", "b-uid")
+	for reason, facts := range map[pvmeta.DisputeReason][]fact{
+		pvmeta.ClaimReplaced: {b, seen, a, claimDeleted},
+		pvmeta.Rewound:       {a, seen, claimDeleted, etcdUndoes(keptFor("b"), seen, b, seen)},
+		pvmeta.Copied:        {b, seen, a, claimDeleted, replaced},
+	} {
+		if r := Decide(observe(facts...)).Record; r.PV.Dispute.Reason != reason || !r.Tenant.Contested || r.Tenant.UID != "b-uid" {
+			t.Errorf("%s: the dispute is %+v, and the tenant %+v", reason, r.PV.Dispute, r.Tenant)
+		}
+	}
+}
+
 // Both witnesses go back, a tenant comes, and then etcd alone returns to where it was.
 func TestAnApprovalFromAnAbandonedHistoryIsRefused(t *testing.T) {
 	var abandoned *corev1.PersistentVolume

@@ -134,7 +134,6 @@ func (b *brakes) noteEdit(old, edited *pv) {
 		return
 	}
 	if old.Spec.ClaimRef != nil {
-		b.judge.handOpened[old.UID] = true
 		b.tally.reservationsCleared++
 	}
 	d.accepted = d.accepted || edited.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain

@@ -116,7 +116,7 @@ func (j *judge) noteEdit(old, edited *pv) {
 	if len(pvmeta.Given(edited)) > len(pvmeta.Given(old)) {
 		delete(j.replayed, old.UID)
 	}
-	if !bindable(old) && bindable(edited) {
+	if !bindable(old) && bindable(edited) || old.Spec.ClaimRef != nil && edited.Spec.ClaimRef == nil {
 		j.handOpened[old.UID] = true
 	}
 	// Handing a Released PV to its re-created claim is the same thing.
