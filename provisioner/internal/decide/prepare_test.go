@@ -70,6 +70,8 @@ func init() {
 		when("encrypted, and unknown to the ledger", stranger, encrypted, checkedAs(true)).then("new volume", Publish, pvmeta.HoldsData),
 		when("raw, and nobody has searched", stranger, raw, checkedAs(true), unsearched).then("others' PVs not searched", Keep),
 		when("raw with a foreign header", stranger, raw, checkedAs(false)).then("new volume", Publish, pvmeta.HoldsData),
+		when("raw, and only ever offered unchecked", noPV, raw, func(o *Observation) { o.Record.Usage = usage.New().After(usage.Adopted) }, checkedAs(true)).
+			then("new volume", Publish, pvmeta.Unprepared),
 		when("raw and failed", noPV, raw, failed).then("new volume", Publish, pvmeta.DiskFailed, pvmeta.Unprepared),
 		when("raw and unreadable", noPV, raw, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, pvmeta.HoldsData, pvmeta.Unprepared),
 		when("raw, with a gap in its proof", noPV, raw, func(o *Observation) { o.Record.Usage = clean.After(usage.Unwatched) }).

@@ -132,6 +132,19 @@ func TestOnlyAnEmptyOrLabelledDiskIsFormatted(t *testing.T) {
 	}
 }
 
+func TestABuildLeavesADiskWithAnotherLabelAlone(t *testing.T) {
+	for name, shape := range map[string]layout.Shape{"stripe": {Stripe: true}, "partitions": {Partitions: 2}, "encrypt": encrypted} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, shape, layout.Building)
+			foreignLabel(b)
+			err := b.build(t.Context(), b)
+			if wrote := strings.Contains(b.calls(), "mdadm") || strings.Contains(b.calls(), "sfdisk") || strings.Contains(b.calls(), "luksFormat"); wrote || b.site.found != layout.Foreign {
+				t.Errorf("it gives %v, after: %s", err, b.calls())
+			}
+		})
+	}
+}
+
 func TestAResumedBuildSamplesWhatItHasMade(t *testing.T) {
 	for name, write := range map[string]func(*bench, devices) error{
 		"a table on the array": func(b *bench, d devices) error {

@@ -199,3 +199,20 @@ func TestWhatAWipeHasPartlyDestroyedIsNotRescued(t *testing.T) {
 		t.Errorf("a partly wiped volume gives %q", why)
 	}
 }
+
+func TestAClaimInDoubtIsNotTakenForTheOwner(t *testing.T) {
+	disputed := func(dispute string) edit { return annotated(pvmeta.AnnLineage, `{"dispute": `+dispute+`}`) }
+	for name, c := range map[string]struct {
+		pv    *corev1.PersistentVolume
+		known bool
+	}{
+		"released by its tenant":       {retained(), true},
+		"disputed, with the last name": {retained(disputed(`{"reason": "Copied"}`)), true},
+		"back with a restore":          {retained(disputed(`{"reason": "Copied", "staleClaim": "claim1"}`)), false},
+		"in a taint's place":           {retained(disputed(`{"reason": "` + string(pvmeta.ClaimedWhileTainted) + `"}`)), false},
+	} {
+		if owner := FromPV(c.pv).Owner(); (owner != nil) != c.known {
+			t.Errorf("%s: the owner is %v", name, owner)
+		}
+	}
+}
