@@ -116,10 +116,18 @@ func TestKeepDataChangesNothingUnaskedBesideAMoveThatHasEnded(t *testing.T) {
 	first.process.Kill()
 	d.kubelet.SetReady("db-0", true)
 	d.Cluster.Kubectl(t, "wait", "--for=condition=Ready", "pod/db-0", "-n", d.Name)
-	shellFor(t, d.Node, d.next).refused("replace $PV --keep-data", "no terminal")
-	if pv := d.next.Get(); pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
-		t.Errorf("with no consent, the policy became %s", pv.Spec.PersistentVolumeReclaimPolicy)
+	expectRefusal := func(reason string) {
+		shellFor(t, d.Node, d.next).refused("replace $PV --keep-data --timeout 20s", reason)
+		if pv := d.next.Get(); pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+			t.Errorf("with no consent, the policy became %s", pv.Spec.PersistentVolumeReclaimPolicy)
+		}
 	}
+	expectRefusal("no terminal")
+
+	// The move stays ended when its pod fails later.
+	d.kubelet.SetReady("db-0", false)
+	d.Cluster.Kubectl(t, "wait", "--for=condition=Ready=false", "pod/db-0", "-n", d.Name)
+	expectRefusal("nothing was changed")
 }
 
 func TestKeepDataDoesNotClaimWhatWasWipedMeanwhile(t *testing.T) {

@@ -110,46 +110,57 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 	return err
 }
 
-// resume sees through the moves whose claims are deleted already. It asks
-// nothing, as they cannot be taken back.
-func (r *replacement) resume(ctx context.Context) error {
-	// Finish may evict a pod, which releases its volume. A retired volume's move may have ended long ago.
-	underway := slices.ContainsFunc(r.volumes, func(t target) bool { return t.move != nil && t.pv != nil })
-	if underway {
-		if err := r.retain(ctx); err != nil {
-			return err
-		}
-	}
-	var begun []target
-	var unbegun []pvmeta.Replica
+// openMoves are the moves on the disk that have not ended. A retired volume is listed
+// with its move for good, so the end of that move is not told again.
+func (r *replacement) openMoves(ctx context.Context) (open []pvmeta.Move, err error) {
 	for _, t := range r.volumes {
 		if t.move == nil {
 			continue
 		}
-		switch progress, err := r.mover.Finish(ctx, *t.move); {
-		case errors.Is(err, move.ErrNotBegun):
-			unbegun = append(unbegun, t.move.Replica)
-		case err != nil:
-			return err
-		case t.pv != nil || !progress.Done:
-			begun = append(begun, t)
-		default:
-			// A retired volume is listed with its move for good, so its end is not told again.
-			if err := r.mover.Unmark(ctx, *t.move); err != nil {
-				return err
+		ended := false
+		if t.pv == nil {
+			if ended, err = r.mover.Ended(ctx, *t.move); err != nil && !errors.Is(err, move.ErrNotBegun) {
+				return nil, err
 			}
 		}
-	}
-	if r.resumed = r.resumed || len(begun) > 0; len(begun) > 0 && !underway {
-		if err := r.retain(ctx); err != nil {
-			return err
+		if !ended {
+			open = append(open, *t.move)
+		} else if err := r.mover.Unmark(ctx, *t.move); err != nil {
+			return nil, err
 		}
 	}
-	for _, t := range begun {
+	return open, nil
+}
+
+// resume sees through the moves whose claims are deleted already. It asks
+// nothing, as they cannot be taken back.
+func (r *replacement) resume(ctx context.Context) error {
+	open, err := r.openMoves(ctx)
+	if err != nil || len(open) == 0 {
+		return err
+	}
+	// Retain cannot wait for consent. An eviction below may release a volume, and
+	// so may the run that made the marks, if it is still going.
+	if err := r.retain(ctx); err != nil {
+		return err
+	}
+	var begun []pvmeta.Move
+	var unbegun []pvmeta.Replica
+	for _, m := range open {
+		switch _, err := r.mover.Finish(ctx, m); {
+		case errors.Is(err, move.ErrNotBegun):
+			unbegun = append(unbegun, m.Replica)
+		case err != nil:
+			return err
+		default:
+			begun, r.resumed = append(begun, m), true
+		}
+	}
+	for _, m := range begun {
 		// A replica that has yet to give up another claim may never be Ready.
-		if !slices.Contains(unbegun, t.move.Replica) {
-			r.console.note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", t.move.Namespace, t.move.Claim)))
-			if err := r.finish(ctx, *t.move); err != nil {
+		if !slices.Contains(unbegun, m.Replica) {
+			r.console.note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", m.Namespace, m.Claim)))
+			if err := r.finish(ctx, m); err != nil {
 				return err
 			}
 		}

@@ -33,17 +33,44 @@ func waiting(format string, args ...any) Progress {
 // Finish takes one look at a move that has begun, and does what is due. The
 // caller repeats it until the move is done.
 func (m Mover) Finish(ctx context.Context, move pvmeta.Move) (Progress, error) {
+	progress, pod, err := m.look(ctx).progress(move)
+	if pod == nil {
+		return progress, err
+	}
+	if budget, err := m.evict(ctx, pod, nil); err != nil || budget != "" {
+		return waiting("the disruption budget: %s", budget), err
+	}
+	if end := pod.DeletionTimestamp; end != nil && time.Since(end.Time) > overdue {
+		return waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName), nil
+	}
+	return waiting("the pod %s to end", pod.Name), nil
+}
+
+// Ended reports whether a move whose old PV has gone is over. It writes nothing. Once Unmark
+// has cleared the spare, a pod that is not Ready is no longer the move's concern.
+func (m Mover) Ended(ctx context.Context, move pvmeta.Move) (bool, error) {
 	c := m.look(ctx)
+	if move.Spare != "" {
+		if spare := c.pv(move.Spare); spare == nil || !carries(spare, move) {
+			return c.err == nil, c.err
+		}
+	}
+	progress, _, err := c.progress(move)
+	return progress.Done, err
+}
+
+// progress says how far a move has come, or else gives a pod that must be evicted first.
+func (c *cluster) progress(move pvmeta.Move) (Progress, *corev1.Pod, error) {
 	// The pods are read first. A new pod's claim is made before the pod, so a
 	// claim that is then missing was not just late.
 	holders := c.holders(move.Namespace, move.Claim)
 	claim := c.claim(move.Namespace, move.Claim)
 	old := claim != nil && claim.UID == move.ClaimUID
 	if c.err != nil {
-		return Progress{}, c.err
+		return Progress{}, nil, c.err
 	}
 	if old && claim.DeletionTimestamp == nil {
-		return Progress{}, ErrNotBegun
+		return Progress{}, nil, ErrNotBegun
 	}
 	for _, pod := range holders {
 		scheduled := pod.Spec.NodeName != ""
@@ -52,22 +79,15 @@ func (m Mover) Finish(ctx context.Context, move pvmeta.Move) (Progress, error) {
 		blocks := old && scheduled
 		stranded := !old && move.Replica.Kind == statefulSet && pod.Name == move.Replica.Pod && pod.Status.Phase == corev1.PodPending &&
 			(claim == nil && ephemeralSource(pod, move.Claim) == nil || claim != nil && scheduled && claim.Spec.VolumeName == "")
-		if !blocks && !stranded {
-			continue
+		if blocks || stranded {
+			return Progress{}, pod, nil
 		}
-		if budget, err := m.evict(ctx, pod, nil); err != nil || budget != "" {
-			return waiting("the disruption budget: %s", budget), err
-		}
-		if end := pod.DeletionTimestamp; end != nil && time.Since(end.Time) > overdue {
-			return waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName), nil
-		}
-		return waiting("the pod %s to end", pod.Name), nil
 	}
 	if old {
-		return waiting("the claim %s to go; its finalizers are %v", move.Claim, claim.Finalizers), nil
+		return waiting("the claim %s to go; its finalizers are %v", move.Claim, claim.Finalizers), nil, nil
 	}
 	progress := c.successor(move, claim)
-	return progress, c.err
+	return progress, nil, c.err
 }
 
 // successor looks at the pod that takes the place of the old one.

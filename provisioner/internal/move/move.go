@@ -276,10 +276,16 @@ func (m Mover) Unmark(ctx context.Context, move pvmeta.Move) error {
 
 func (m Mover) unmark(ctx context.Context, name string, move pvmeta.Move) error {
 	return m.write(ctx, name, nil, func(now *corev1.PersistentVolume, e *edit) {
-		if marked := pvmeta.JSON[*pvmeta.Move](now, pvmeta.AnnMoving); marked != nil && marked.ClaimUID == move.ClaimUID && marked.By == move.By {
+		if carries(now, move) {
 			e.Metadata.Annotations[pvmeta.AnnMoving] = nil
 		}
 	})
+}
+
+// carries reports whether the PV has the mark of that move, as its old PV or as its spare.
+func carries(pv *corev1.PersistentVolume, move pvmeta.Move) bool {
+	marked := pvmeta.JSON[*pvmeta.Move](pv, pvmeta.AnnMoving)
+	return marked != nil && marked.ClaimUID == move.ClaimUID && marked.By == move.By
 }
 
 func sameTenancy(was, now *corev1.PersistentVolume) bool {
