@@ -181,8 +181,13 @@ func (s *situation) whyHeld() string {
 
 func (s *situation) describeDisputedRelease(d Decision) Decision {
 	whose := ""
-	if tenant := s.Record.Tenant.Name; tenant != "" {
-		whose = " It holds the data of the claim " + tenant + "."
+	switch tenant, reason := s.Record.Tenant, s.currentDispute().Reason; {
+	case tenant.Name == "":
+	// The claim of a PV that went back in time came before the tenant. Any other may have come after.
+	case tenant.Contested && reason != pvmeta.Rewound && reason != pvmeta.Superseded:
+		whose = " It holds the data of the claim " + tenant.Name + ", and another claim may have written to it since."
+	default:
+		whose = " It holds the data of the claim " + tenant.Name + "."
 	}
 	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release does not start a wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
 		s.currentDispute().Reason.Explain(), whose, s.command(pvmeta.ApproveWipe))

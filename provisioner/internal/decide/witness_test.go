@@ -165,6 +165,22 @@ func TestAnOlderLedgerNoLongerSaysWhoseTheDataIs(t *testing.T) {
 	}
 }
 
+func TestTheStatusWarnsOfAClaimThatMayHaveFollowedTheTenant(t *testing.T) {
+	a, b := claimedBy("a", "a-uid"), claimedBy("b", "b-uid")
+	for name, c := range map[string]struct {
+		facts []fact
+		says  string
+	}{
+		"over a taint":        {[]fact{a, seen, claimDeleted, reopened, seen, seen, b, claimDeleted}, "ns/a, and another claim may have written"},
+		"in a copy":           {[]fact{a, seen, b, claimDeleted, replaced}, "ns/a, and another claim may have written"},
+		"back with a restore": {[]fact{a, seen, claimDeleted, etcdUndoes(keptFor("b"), seen, b, seen)}, "ns/b. "},
+	} {
+		if status := Decide(observe(c.facts...)).Marks.Status; !strings.Contains(status, "It holds the data of the claim "+c.says) {
+			t.Errorf("%s: %s", name, status)
+		}
+	}
+}
+
 // The relink guard goes by the tenant's UID, and only an uncontested tenant's release is an order to wipe.
 func TestAnyDisputeOverAnotherClaimContestsTheTenantAndKeepsItsUID(t *testing.T) {
 	a, b := claimedBy("a", "a-uid"), claimedBy("b", "b-uid")
