@@ -130,6 +130,20 @@ func TestKeepDataChangesNothingUnaskedBesideAMoveThatHasEnded(t *testing.T) {
 	expectRefusal("nothing was changed")
 }
 
+func TestKeepDataRetainsThoughAnEarlierMoveCannotBeRead(t *testing.T) {
+	t.Parallel()
+	d := newTwoTenants(t)
+	startMove(t, d.Node, d.kubelet, "db-0", d.first.Name)
+	d.first.WaitGone()
+	d.Until("the first volume is listed as retired", func() bool { return d.Object().Annotations["diskwarden.io/retired"] != "" })
+	through := proxy.Start(t, d.Cluster.Config)
+	through.Fail(proxy.On(http.MethodGet, d.Name+"/pods"), http.StatusForbidden)
+	newShell(t, through.Config()).refused("replace --keep-data "+d.next.Name, "has the policy Retain now", "cannot read the pods")
+	if policy := d.next.Get().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain {
+		t.Errorf("the first run may still release the second volume under the policy %s", policy)
+	}
+}
+
 func TestKeepDataDoesNotClaimWhatWasWipedMeanwhile(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))

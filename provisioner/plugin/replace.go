@@ -110,39 +110,36 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 	return err
 }
 
-// openMoves are the moves on the disk that have not ended. A retired volume is listed
-// with its move for good, so the end of that move is not told again.
-func (r *replacement) openMoves(ctx context.Context) (open []pvmeta.Move, err error) {
+// sortMoves tells the moves on the disk that have ended from those that have not, or cannot
+// be read. A retired volume is listed with its move for good, so its end is not told again.
+func (r *replacement) sortMoves(ctx context.Context) (open, ended []pvmeta.Move) {
 	for _, t := range r.volumes {
-		if t.move == nil {
-			continue
-		}
-		ended := false
-		if t.pv == nil {
-			if ended, err = r.mover.Ended(ctx, *t.move); err != nil && !errors.Is(err, move.ErrNotBegun) {
-				return nil, err
-			}
-		}
-		if !ended {
+		switch {
+		case t.move == nil:
+		case t.pv == nil && r.mover.Ended(ctx, *t.move):
+			ended = append(ended, *t.move)
+		default:
 			open = append(open, *t.move)
-		} else if err := r.mover.Unmark(ctx, *t.move); err != nil {
-			return nil, err
 		}
 	}
-	return open, nil
+	return open, ended
 }
 
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
-	open, err := r.openMoves(ctx)
-	if err != nil || len(open) == 0 {
-		return err
+	open, ended := r.sortMoves(ctx)
+	// Retain comes first, and cannot wait for consent. An eviction below may release
+	// a volume, and so may the run that made the marks, if it is still going.
+	if len(open) > 0 {
+		if err := r.retain(ctx); err != nil {
+			return err
+		}
 	}
-	// Retain cannot wait for consent. An eviction below may release a volume, and
-	// so may the run that made the marks, if it is still going.
-	if err := r.retain(ctx); err != nil {
-		return err
+	for _, m := range ended {
+		if err := r.mover.Unmark(ctx, m); err != nil {
+			return err
+		}
 	}
 	var begun []pvmeta.Move
 	var unbegun []pvmeta.Replica

@@ -48,7 +48,7 @@ func leaveRetired(s *situation) Decision {
 
 func leaveToRival(s *situation) Decision {
 	if s.outrankedBy.kind == rivalTie {
-		return idle(s).saying("", "Not offered: the ledger ties it to the PV %s at another path, so it may hold that PV's data; delete that PV once its data may go.", s.outrankedBy.name)
+		return idle(s).saying("", "Not offered: the ledger ties it to the PV %s at another path, so it may hold that PV's data; delete that PV once its data may go, and see its status if it stays.", s.outrankedBy.name)
 	}
 	return idle(s).saying("", "Not offered: it overlaps %s; remove one of the two entries.", s.outrankedBy)
 }

@@ -46,17 +46,18 @@ func (m Mover) Finish(ctx context.Context, move pvmeta.Move) (Progress, error) {
 	return waiting("the pod %s to end", pod.Name), nil
 }
 
-// Ended reports whether a move whose old PV has gone is over. It writes nothing. Once Unmark
-// has cleared the spare, a pod that is not Ready is no longer the move's concern.
-func (m Mover) Ended(ctx context.Context, move pvmeta.Move) (bool, error) {
+// Ended reports whether a move whose old PV has gone is known to be over. It writes nothing,
+// and leaves a failed read for Finish to report. Once the spare has lost the move's mark, a
+// pod that is not Ready is no longer the move's concern.
+func (m Mover) Ended(ctx context.Context, move pvmeta.Move) bool {
 	c := m.look(ctx)
 	if move.Spare != "" {
 		if spare := c.pv(move.Spare); spare == nil || !carries(spare, move) {
-			return c.err == nil, c.err
+			return c.err == nil
 		}
 	}
 	progress, _, err := c.progress(move)
-	return progress.Done, err
+	return err == nil && progress.Done
 }
 
 // progress says how far a move has come, or else gives a pod that must be evicted first.
