@@ -137,8 +137,8 @@ func TestKeepDataRetainsThoughAnEarlierMoveCannotBeRead(t *testing.T) {
 	d.first.WaitGone()
 	d.Until("the first volume is listed as retired", func() bool { return d.Object().Annotations["diskwarden.io/retired"] != "" })
 	through := proxy.Start(t, d.Cluster.Config)
-	through.Fail(proxy.On(http.MethodGet, d.Name+"/pods"), http.StatusForbidden)
-	newShell(t, through.Config()).refused("replace --keep-data "+d.next.Name, "has the policy Retain now", "cannot read the pods")
+	through.Fail(proxy.On(http.MethodGet, d.Name+"/pods").Once(), http.StatusForbidden)
+	newShell(t, through.Config()).refused("replace --timeout 20s --keep-data "+d.next.Name, "has the policy Retain now", "cannot read the pods")
 	if policy := d.next.Get().Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain {
 		t.Errorf("the first run may still release the second volume under the policy %s", policy)
 	}

@@ -112,27 +112,31 @@ func (r *replacement) survey(ctx context.Context, named target) error {
 
 // sortMoves tells the moves on the disk that have ended from those that have not, or cannot
 // be read. A retired volume is listed with its move for good, so its end is not told again.
-func (r *replacement) sortMoves(ctx context.Context) (open, ended []pvmeta.Move) {
+func (r *replacement) sortMoves(ctx context.Context) (open, ended []pvmeta.Move, unread error) {
 	for _, t := range r.volumes {
-		switch {
-		case t.move == nil:
-		case t.pv == nil && r.mover.Ended(ctx, *t.move):
-			ended = append(ended, *t.move)
-		default:
-			open = append(open, *t.move)
+		if t.move == nil {
+			continue
 		}
+		if t.pv == nil {
+			over, err := r.mover.Ended(ctx, *t.move)
+			if unread = errors.Join(unread, err); over {
+				ended = append(ended, *t.move)
+				continue
+			}
+		}
+		open = append(open, *t.move)
 	}
-	return open, ended
+	return open, ended, unread
 }
 
 // resume sees through the moves whose claims are deleted already. It asks
 // nothing, as they cannot be taken back.
 func (r *replacement) resume(ctx context.Context) error {
-	open, ended := r.sortMoves(ctx)
+	open, ended, unread := r.sortMoves(ctx)
 	// Retain comes first, and cannot wait for consent. An eviction below may release
 	// a volume, and so may the run that made the marks, if it is still going.
 	if len(open) > 0 {
-		if err := r.retain(ctx); err != nil {
+		if err := errors.Join(r.retain(ctx), unread); err != nil {
 			return err
 		}
 	}

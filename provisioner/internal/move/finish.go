@@ -46,18 +46,17 @@ func (m Mover) Finish(ctx context.Context, move pvmeta.Move) (Progress, error) {
 	return waiting("the pod %s to end", pod.Name), nil
 }
 
-// Ended reports whether a move whose old PV has gone is known to be over. It writes nothing,
-// and leaves a failed read for Finish to report. Once the spare has lost the move's mark, a
-// pod that is not Ready is no longer the move's concern.
-func (m Mover) Ended(ctx context.Context, move pvmeta.Move) bool {
+// Ended reports whether a move whose old PV has gone is known to be over. It writes nothing.
+// Once the spare has lost the move's mark, a pod that is not Ready is no longer the move's concern.
+func (m Mover) Ended(ctx context.Context, move pvmeta.Move) (bool, error) {
 	c := m.look(ctx)
 	if move.Spare != "" {
 		if spare := c.pv(move.Spare); spare == nil || !carries(spare, move) {
-			return c.err == nil
+			return c.err == nil, c.err
 		}
 	}
-	progress, _, err := c.progress(move)
-	return err == nil && progress.Done
+	progress, _, _ := c.progress(move) // a move that has not begun is not over
+	return c.err == nil && progress.Done, c.err
 }
 
 // progress says how far a move has come, or else gives a pod that must be evicted first.
