@@ -195,8 +195,7 @@ func (s *situation) noteAcceptance() {
 	}
 	switch {
 	case !r.Usage.Is(usage.Used):
-	// Even if the PV and the ledger disagree, a claim may have its own data back.
-	case reservation != "" && reservation == r.Tenant.Name, s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
+	case s.reservedForTenant(reservation), s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
 		s.note(usage.Accept)
 		if r.PV.ReservedFor = reservation; reservation == "" && !s.contradicted && s.recorded() {
 			r.Generation = s.stored.Generation // any claim may have the data, so no new generation is needed
@@ -204,6 +203,14 @@ func (s *situation) noteAcceptance() {
 	case r.Usage.NeverOffered() && s.existingData() == config.Publish:
 		s.note(usage.Accept)
 	}
+}
+
+// reservedForTenant lets a claim have its own data back, even if the PV and the ledger disagree.
+// If another claim may have written since, a reservation that a restore brought back does not
+// count, because whoever made it could not know of that claim.
+func (s *situation) reservedForTenant(reservation string) bool {
+	tenant := s.Record.Tenant
+	return reservation != "" && reservation == tenant.Name && (!tenant.Contested || !s.behind())
 }
 
 // noteHeldUpRescue records a rescue that cannot be honoured, as after a restore or

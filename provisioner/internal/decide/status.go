@@ -181,10 +181,10 @@ func (s *situation) whyHeld() string {
 
 func (s *situation) describeDisputedRelease(d Decision) Decision {
 	whose := ""
-	switch tenant, reason := s.Record.Tenant, s.currentDispute().Reason; {
+	switch tenant := s.Record.Tenant; {
 	case tenant.Name == "":
-	// The claim of a PV that went back in time came before the tenant. Any other may have come after.
-	case tenant.Contested && reason != pvmeta.Rewound && reason != pvmeta.Superseded:
+	// Even on a PV that went back in time, the other claim may have come after the restore.
+	case tenant.Contested:
 		whose = " It holds the data of the claim " + tenant.Name + ", and another claim may have written to it since."
 	default:
 		whose = " It holds the data of the claim " + tenant.Name + "."

@@ -52,6 +52,18 @@ func ledgerForgets(facts ...fact) fact {
 	}
 }
 
+// overwritten has the claim a use the volume and its PV change as given. Then etcd goes back to the
+// first offer, the claim b comes and goes, and etcd returns to the changed PV.
+func overwritten(change fact) fact {
+	return func(o *Observation) {
+		offer := o.PV.DeepCopy()
+		claimedBy("a", "a-uid")(o)
+		seen(o)
+		change(o)
+		etcdUndoes(func(o *Observation) { o.PV = offer }, claimedBy("b", "b-uid"), claimDeleted, seen)(o)
+	}
+}
+
 // replaced ends the PV behind the agent's back, and makes another like it.
 func replaced(o *Observation) {
 	o.Record = o.Record.Vanished()
@@ -109,6 +121,10 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("etcd goes back to a claim whose successor came and went unseen", a, seen, etcdUndoes(claimedBy("a", "again"), claimDeleted, seen), seen, claimDeleted).then(doubt, Keep),
 		when("etcd goes back to a reservation, over a tenant that came and went unseen", retaining, a, seen, keptFor("a"), etcdUndoes(reopened, seen, b, claimDeleted, seen)).
 			then("tainted", Keep, pvmeta.HoldsData),
+		when("etcd goes back to a reservation, over a claim that a first restore let in", overwritten(keptFor("a"))).then("tainted", Keep, pvmeta.HoldsData),
+		when("which is not lifted later", overwritten(keptFor("a")), seen, seen).then("tainted", Keep, pvmeta.HoldsData),
+		when("until an admin reserves it anew", overwritten(keptFor("a")), seen, seen, keptFor("a")).then("offered", Keep).saying("for the claim ns/a"),
+		when("a copy of that reservation", overwritten(keptFor("a")), replaced).then("tainted", Keep, pvmeta.HoldsData),
 		when("etcd brings back a PV that the restored ledger has never heard of", a, seen, replaced, signedAs("pv-uid-next"), b, func(o *Observation) { o.Record.Generation++ }, seen, claimDeleted).
 			then(doubt, Keep).saying("has come back"),
 		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
@@ -173,7 +189,8 @@ func TestTheStatusWarnsOfAClaimThatMayHaveFollowedTheTenant(t *testing.T) {
 	}{
 		"over a taint":        {[]fact{a, seen, claimDeleted, reopened, seen, seen, b, claimDeleted}, "ns/a, and another claim may have written"},
 		"in a copy":           {[]fact{a, seen, b, claimDeleted, replaced}, "ns/a, and another claim may have written"},
-		"back with a restore": {[]fact{a, seen, claimDeleted, etcdUndoes(keptFor("b"), seen, b, seen)}, "ns/b. "},
+		"after a restore":     {[]fact{etcdUndoes(a, seen), b, claimDeleted}, "ns/a, and another claim may have written"},
+		"with no other claim": {[]fact{a, seen, claimDeleted, replaced}, "ns/a. "},
 	} {
 		if status := Decide(observe(c.facts...)).Marks.Status; !strings.Contains(status, "It holds the data of the claim "+c.says) {
 			t.Errorf("%s: %s", name, status)
