@@ -27,13 +27,14 @@ type stripeNode struct {
 	Cluster
 	Layouts
 	Pauses
-	r        *Reconciler
-	standing layout.Standing
-	now      time.Time
-	pv       *corev1.PersistentVolume
-	apiErr   error
-	pause    decide.Pause
-	searches int
+	r            *Reconciler
+	standing     layout.Standing
+	now          time.Time
+	pv           *corev1.PersistentVolume
+	apiErr       error
+	pause        decide.Pause
+	duringSearch func()
+	searches     int
 	// keeper is that of the last order to take the stripe apart.
 	keeper prepare.Keeper
 }
@@ -46,7 +47,9 @@ func (n *stripeNode) GetPV(_ context.Context, name string) (*corev1.PersistentVo
 }
 
 func (n *stripeNode) EachUnlabelledPV(context.Context, func(*corev1.PersistentVolume)) error {
-	n.searches++
+	if n.searches++; n.duringSearch != nil {
+		n.duringSearch()
+	}
 	return nil
 }
 

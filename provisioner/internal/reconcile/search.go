@@ -92,6 +92,18 @@ func (r *Reconciler) spendSearch(path Path) {
 	delete(r.others.served, path)
 }
 
+// forgetSearches makes each path wait for a search that has yet to begin, since a
+// restore can bring back a PV that no earlier one has seen.
+func (r *Reconciler) forgetSearches() {
+	o := &r.others
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	clear(o.served)
+	for path := range o.asked {
+		o.asked[path] = o.begun + 1
+	}
+}
+
 // Search adopts upstream's PVs of this node, and notes those that others made.
 // It also serves every entry that has no PV yet.
 func (r *Reconciler) Search(ctx context.Context) error {

@@ -24,6 +24,27 @@ func TestASearchDoesNotServeTheNextVolumeAtItsPath(t *testing.T) {
 	}
 }
 
+// A restore breaks the watch, and may bring back someone else's PV.
+func TestASearchThatBeganBeforeTheWatchDoesNotCount(t *testing.T) {
+	n := newStripeNode(t)
+	searched := func() bool {
+		n.r.askForSearch(n.path())
+		return n.r.searchState(n.path()).Done
+	}
+	if !searched() {
+		t.Fatal("a search does not serve the path that asked")
+	}
+	if n.r.Listed(nil); n.r.searchState(n.path()).Done {
+		t.Error("a search that had ended still counts")
+	}
+	if n.duringSearch = func() { n.r.Listed(nil) }; searched() {
+		t.Error("a search that was running still counts")
+	}
+	if n.duringSearch = nil; !searched() {
+		t.Error("the next search does not count either")
+	}
+}
+
 func TestADiskThatHasReturnedSinceTheScanIsPresent(t *testing.T) {
 	n := newStripeNode(t)
 	n.standing.Condition = layout.Incomplete

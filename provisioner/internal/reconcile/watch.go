@@ -46,6 +46,7 @@ func (r *Reconciler) Listed(pvs []*corev1.PersistentVolume) {
 	for _, pv := range r.PVs.All() {
 		r.notes.edit(pv.PV.UID, func(n *notes) { n.sampled = false })
 	}
+	r.forgetSearches()
 	r.PVs.Listed(slices.DeleteFunc(pvs, r.disowns))
 }
 
