@@ -140,6 +140,11 @@ func (s *situation) noteOtherUsers() {
 		s.note(usage.UsedByHost)
 		r.PV.Claimed = false
 	}
+	// A volume that is held anyway gains data too. Without a new generation, a restored
+	// ledger that has it as clean would agree with the PV.
+	if s.PV != nil && s.binding == pvmeta.Unbound && (s.inUse() || s.foreign()) && !s.shown.Has(pvmeta.InUse) && !s.behind() {
+		r.Generation = max(r.Generation, s.stored.Generation+1)
+	}
 }
 
 // noteUnprovenRoot records the top directory of a volume that is offered as it was
@@ -197,8 +202,10 @@ func (s *situation) noteAcceptance() {
 	case !r.Usage.Is(usage.Used):
 	case s.reservedForTenant(reservation), s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
 		s.note(usage.Accept)
-		if r.PV.ReservedFor = reservation; reservation == "" && !s.contradicted && s.recorded() {
-			r.Generation = s.stored.Generation // any claim may have the data, so no new generation is needed
+		// No new generation is needed if any claim may have the data, or if this reservation
+		// was honoured before and the binder has yet to change the phase.
+		if r.PV.ReservedFor = reservation; (reservation == "" || s.awaitsBinder(reservation)) && !s.contradicted && s.recorded() {
+			r.Generation = s.stored.Generation
 		}
 	case r.Usage.NeverOffered() && s.existingData() == config.Publish:
 		s.note(usage.Accept)
@@ -211,6 +218,10 @@ func (s *situation) noteAcceptance() {
 func (s *situation) reservedForTenant(reservation string) bool {
 	tenant := s.Record.Tenant
 	return reservation != "" && reservation == tenant.Name && (!tenant.Contested || !s.behind())
+}
+
+func (s *situation) awaitsBinder(reservation string) bool {
+	return s.stored.Usage.Is(usage.Accepted) && s.stored.PV.ReservedFor == reservation && s.PV.Status.Phase != corev1.VolumeAvailable
 }
 
 // noteHeldUpRescue records a rescue that cannot be honoured, as after a restore or

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
@@ -185,5 +186,16 @@ func TestAPVOnALayoutIsReadAgainAndNamedOnlyIfItIsInTheWay(t *testing.T) {
 		if d := Decide(observe(noPV, encrypted, closed, c.fact, rival)); d.Action != Keep || d.Again == 0 || d.Again > ForeignTick || d.Rival != c.named {
 			t.Errorf("%s: got %s, again in %s, and the PV %q", name, d.Action, d.Again, d.Rival)
 		}
+	}
+}
+
+// A search is good for less time than it takes to read a large disk.
+func TestARenewedSearchLetsTheReadOfADiskGoOn(t *testing.T) {
+	d := Decide(observe(noPV, unsearched, func(o *Observation) {
+		o.Raw.Wanted, o.Record.Usage = true, clean.After(usage.Unwatched)
+		o.Content = Content{Running: true, Depth: cleaner.Whole}
+	}))
+	if !d.Search || !d.Checking {
+		t.Errorf("the row %q searches: %t, and keeps the read: %t", d.Row, d.Search, d.Checking)
 	}
 }

@@ -167,7 +167,7 @@ func (s *situation) whyHeld() string {
 	case !u.HoldsData():
 		return "it is not yet proven clean"
 	case s.Record.Tenant.Name != "":
-		return "it was used by the claim " + s.Record.Tenant.Name + " and has not been wiped since"
+		return "it was used by the claim " + s.Record.Tenant.Name + " and has not been wiped since" + s.laterWriter()
 	case s.disputed():
 		return "it may hold data, and the PV " + s.currentDispute().Reason.Explain()
 	case s.whyNotExistingData() != "":
@@ -179,15 +179,19 @@ func (s *situation) whyHeld() string {
 	}
 }
 
+// laterWriter is a clause to follow the tenant's name. Even on a PV that went back in
+// time, the other claim may have come after the restore.
+func (s *situation) laterWriter() string {
+	if !s.Record.Tenant.Contested {
+		return ""
+	}
+	return ", and another claim may have written to it"
+}
+
 func (s *situation) describeDisputedRelease(d Decision) Decision {
 	whose := ""
-	switch tenant := s.Record.Tenant; {
-	case tenant.Name == "":
-	// Even on a PV that went back in time, the other claim may have come after the restore.
-	case tenant.Contested:
-		whose = " It holds the data of the claim " + tenant.Name + ", and another claim may have written to it since."
-	default:
-		whose = " It holds the data of the claim " + tenant.Name + "."
+	if name := s.Record.Tenant.Name; name != "" {
+		whose = " It holds the data of the claim " + name + s.laterWriter() + "."
 	}
 	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release does not start a wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
 		s.currentDispute().Reason.Explain(), whose, s.command(pvmeta.ApproveWipe))

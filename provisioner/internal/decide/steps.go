@@ -66,6 +66,7 @@ func search(s *situation) Decision {
 		d = d.saying(pvmeta.NeedsConfig, "Nothing is wiped or offered until the cluster has been searched for other PVs on this volume, which is tried again: %s.", s.Search.Error)
 	}
 	d.Search, d.Pausable, d.Again = true, s.PV != nil || s.Raw.Wanted || s.layoutSpent() || s.layoutUnfinished(), time.Second
+	d.Checking = s.PV == nil && s.Content.Running // a full read can outlast the search that came before it
 	return d
 }
 

@@ -191,7 +191,7 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 	}
 	// The other claim may really have had the volume, and then the data is not the tenant's alone.
 	if s.claim() != "" && s.claim() != tenant.UID {
-		if r.Tenant.Contested = tenant.UID != ""; reason == pvmeta.ClaimReplaced && tenant.Name != s.claimName() {
+		if r.Tenant.Contested = tenant.UID != "" || tenant.Name != ""; reason == pvmeta.ClaimReplaced && tenant.Name != s.claimName() {
 			r.Tenant.Name = ""
 		}
 	}

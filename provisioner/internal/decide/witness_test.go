@@ -79,6 +79,15 @@ func signedAs(uid types.UID) fact {
 	}
 }
 
+// written makes a new record count as one that the ledger has stored.
+func written(o *Observation) {
+	was := o.Record
+	o.Record = storedRecord
+	o.Record.Usage, o.Record.Generation, o.Record.Tenant, o.Record.PV = was.Usage, was.Generation, was.Tenant, was.PV
+}
+
+func unmounted(o *Observation) { o.Volume.Holders = nil }
+
 func pending(o *Observation) { o.PV.Status.Phase, o.Claim = corev1.VolumePending, ClaimGone }
 
 func phaseBegan(o *Observation) { o.PV.Status.LastPhaseTransitionTime = &metav1.Time{Time: o.Now} }
@@ -121,15 +130,21 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("etcd goes back to a claim whose successor came and went unseen", a, seen, etcdUndoes(claimedBy("a", "again"), claimDeleted, seen), seen, claimDeleted).then(doubt, Keep),
 		when("etcd goes back to a reservation, over a tenant that came and went unseen", retaining, a, seen, keptFor("a"), etcdUndoes(reopened, seen, b, claimDeleted, seen)).
 			then("tainted", Keep, pvmeta.HoldsData),
-		when("etcd goes back to a reservation, over a claim that a first restore let in", overwritten(keptFor("a"))).then("tainted", Keep, pvmeta.HoldsData),
+		when("etcd goes back to a reservation, over a claim that a first restore let in", overwritten(keptFor("a"))).
+			then("tainted", Keep, pvmeta.HoldsData).saying("ns/a and has not been wiped since, and another claim may have written"),
 		when("which is not lifted later", overwritten(keptFor("a")), seen, seen).then("tainted", Keep, pvmeta.HoldsData),
 		when("until an admin reserves it anew", overwritten(keptFor("a")), seen, seen, keptFor("a")).then("offered", Keep).saying("for the claim ns/a"),
 		when("a copy of that reservation", overwritten(keptFor("a")), replaced).then("tainted", Keep, pvmeta.HoldsData),
+		when("the same reservation, if the ledger knows its tenant by name alone", overwritten(then(keptFor("a"), seen, unrecorded, seen, written))).then("tainted", Keep, pvmeta.HoldsData),
 		when("etcd brings back a PV that the restored ledger has never heard of", a, seen, replaced, signedAs("pv-uid-next"), b, func(o *Observation) { o.Record.Generation++ }, seen, claimDeleted).
 			then(doubt, Keep).saying("has come back"),
 		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
 
-		when("the ledger forgets a user", ledgerForgets(mounted, seen), func(o *Observation) { o.Volume.Holders = nil; showing(pvmeta.HoldsData)(o) }, checkedAs(true)).
+		when("the ledger forgets a user", ledgerForgets(mounted, seen), unmounted, showing(pvmeta.HoldsData), checkedAs(true)).
+			then("tainted", Keep, pvmeta.HoldsData),
+		when("the ledger forgets a user of a volume that it held anyway", ledgerForgets(holdingData, mounted, seen), unmounted, showing(pvmeta.HoldsData), checkedAs(true)).
+			then("tainted", Keep, pvmeta.HoldsData),
+		when("or a foreign PV on such a volume", ledgerForgets(holdingData, foreign, seen), func(o *Observation) { o.Neighbours.Foreign = nil }, showing(pvmeta.HoldsData), checkedAs(true)).
 			then("tainted", Keep, pvmeta.HoldsData),
 		when("the ledger forgets a claim that is Bound", ledgerForgets(a, seen), seen, claimDeleted).then(ordinary, Intend),
 		when("the ledger forgets a claim that is released", ledgerForgets(a, seen), claimDeleted).then(doubt, Keep),
@@ -171,6 +186,20 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 				t.Errorf("got %+v and %q, want %+v and %q", got, d.Marks.Status, c.want, c.says)
 			}
 		})
+	}
+}
+
+func TestWhatLastsBeginsOnlyOneGeneration(t *testing.T) {
+	rescuedAheadOfTheBinder := func(o *Observation) { o.PV.Spec.ClaimRef.UID = "" }
+	for name, facts := range map[string][]fact{
+		"a mount":      {holdingData, mounted},
+		"a foreign PV": {holdingData, foreign},
+		"a rescue":     {claimedBy("a", "a-uid"), seen, claimDeleted, rescuedAheadOfTheBinder},
+	} {
+		o := observe(append(facts, seen)...)
+		if d := Decide(o); d.Record.Generation != o.Record.Generation {
+			t.Errorf("%s: a second pass moves the generation from %d to %d", name, o.Record.Generation, d.Record.Generation)
+		}
 	}
 }
 
