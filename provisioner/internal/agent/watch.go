@@ -35,6 +35,8 @@ type follower[T watched] struct {
 	source  cache.ListerWatcherWithContext
 	listed  func([]T)
 	changed func(object T, deleted bool)
+	// broke, if set, is called before the pause that follows a broken watch or a failed list.
+	broke func()
 }
 
 // coreSource selects objects of the core group.
@@ -51,6 +53,9 @@ func (f follower[T]) run(ctx context.Context) {
 		began := time.Now()
 		for version := f.list(ctx); version != ""; {
 			version = f.watch(ctx, version)
+		}
+		if f.broke != nil {
+			f.broke()
 		}
 		if time.Since(began) > 2*last {
 			pause = first
@@ -121,6 +126,7 @@ func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
 		source:  a.ownPVs(),
 		listed:  func(pvs []*corev1.PersistentVolume) { a.reconciler.Listed(pvs); announce() },
 		changed: a.reconciler.Watched,
+		broke:   a.reconciler.ForgetSearches,
 	}.run(ctx)
 	return func(ctx context.Context) error {
 		select {

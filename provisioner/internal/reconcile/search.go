@@ -92,9 +92,9 @@ func (r *Reconciler) spendSearch(path Path) {
 	delete(r.others.served, path)
 }
 
-// forgetSearches makes each path wait for a search that has yet to begin, since a
-// restore can bring back a PV that no earlier one has seen.
-func (r *Reconciler) forgetSearches() {
+// ForgetSearches makes each path wait for a search that has yet to begin. It is for a
+// broken watch, since a restore can bring back a PV that no earlier search has seen.
+func (r *Reconciler) ForgetSearches() {
 	o := &r.others
 	o.mu.Lock()
 	defer o.mu.Unlock()

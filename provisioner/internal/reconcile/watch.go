@@ -46,7 +46,7 @@ func (r *Reconciler) Listed(pvs []*corev1.PersistentVolume) {
 	for _, pv := range r.PVs.All() {
 		r.notes.edit(pv.PV.UID, func(n *notes) { n.sampled = false })
 	}
-	r.forgetSearches()
+	r.ForgetSearches()
 	r.PVs.Listed(slices.DeleteFunc(pvs, r.disowns))
 }
 
