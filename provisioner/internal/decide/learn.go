@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/cleaner"
@@ -142,9 +144,14 @@ func (s *situation) noteOtherUsers() {
 	}
 	// A volume that is held anyway gains data too. Without a new generation, a restored
 	// ledger that has it as clean would agree with the PV.
-	if s.PV != nil && s.binding == pvmeta.Unbound && (s.inUse() || s.foreign()) && !s.shown.Has(pvmeta.InUse) && !s.behind() {
+	if s.PV != nil && s.binding == pvmeta.Unbound && (s.inUse() || s.foreign()) && !s.toldOfUser() {
 		r.Generation = max(r.Generation, s.stored.Generation+1)
 	}
+}
+
+// toldOfUser holds once the PV shows the taint InUse, or the write that adds it is due or was reverted.
+func (s *situation) toldOfUser() bool {
+	return s.shown.Has(pvmeta.InUse) || s.behind() || slices.Contains(s.Reverted.Keys, pvmeta.AnnTaints)
 }
 
 // noteUnprovenRoot records the top directory of a volume that is offered as it was
@@ -220,8 +227,10 @@ func (s *situation) reservedForTenant(reservation string) bool {
 	return reservation != "" && reservation == tenant.Name && (!tenant.Contested || !s.behind())
 }
 
+// awaitsBinder does not hold beside an approval. This may be a second rescue for the same
+// name, and the approval may then be older than the data.
 func (s *situation) awaitsBinder(reservation string) bool {
-	return s.stored.Usage.Is(usage.Accepted) && s.stored.PV.ReservedFor == reservation && s.PV.Status.Phase != corev1.VolumeAvailable
+	return s.stored.Usage.Is(usage.Accepted) && s.stored.PV.ReservedFor == reservation && s.PV.Status.Phase != corev1.VolumeAvailable && !s.hasApproval()
 }
 
 // noteHeldUpRescue records a rescue that cannot be honoured, as after a restore or

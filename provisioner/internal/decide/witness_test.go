@@ -86,6 +86,8 @@ func written(o *Observation) {
 	o.Record.Usage, o.Record.Generation, o.Record.Tenant, o.Record.PV = was.Usage, was.Generation, was.Tenant, was.PV
 }
 
+func rescuedAheadOfTheBinder(o *Observation) { o.PV.Spec.ClaimRef.UID = "" }
+
 func unmounted(o *Observation) { o.Volume.Holders = nil }
 
 func pending(o *Observation) { o.PV.Status.Phase, o.Claim = corev1.VolumePending, ClaimGone }
@@ -171,6 +173,8 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("a taint turns into a release", holdingData, seen, a, claimDeleted).then(doubt, Keep).saying("while it was tainted"),
 		when("the same, with no ledger", holdingData, seen, a, claimDeleted, unrecorded).then(doubt, Keep).saying("while it was tainted"),
 		when("a claim beats a taint", etcdUndoes(func(o *Observation) { o.Volume.Size *= 2 }, seen), a, seen, claimDeleted).then(ordinary, Intend),
+		when("an approval is older than an unseen tenancy and a second rescue", a, seen, keptFor("a"), seen, with(pvmeta.ApproveWipe), claimedBy("a", "again"), claimDeleted, rescuedAheadOfTheBinder).
+			then("approval cannot apply", Keep),
 		when("a reservation is cleared", a, seen, keptFor("a"), seen, reopened).then("tainted", Keep, pvmeta.HoldsData),
 
 		when("before 1.29, untouched", before129).then("offered", Keep),
@@ -190,13 +194,17 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 }
 
 func TestWhatLastsBeginsOnlyOneGeneration(t *testing.T) {
-	rescuedAheadOfTheBinder := func(o *Observation) { o.PV.Spec.ClaimRef.UID = "" }
+	stripped := func(o *Observation) {
+		delete(o.PV.Annotations, pvmeta.AnnTaints)
+		o.Reverted.Keys = []string{pvmeta.AnnTaints}
+	}
 	for name, facts := range map[string][]fact{
-		"a mount":      {holdingData, mounted},
-		"a foreign PV": {holdingData, foreign},
-		"a rescue":     {claimedBy("a", "a-uid"), seen, claimDeleted, rescuedAheadOfTheBinder},
+		"a mount":                        {holdingData, mounted, seen},
+		"a mount whose mark is reverted": {holdingData, failed, mounted, seen, stripped},
+		"a foreign PV":                   {holdingData, foreign, seen},
+		"a rescue":                       {claimedBy("a", "a-uid"), seen, claimDeleted, rescuedAheadOfTheBinder, seen},
 	} {
-		o := observe(append(facts, seen)...)
+		o := observe(facts...)
 		if d := Decide(o); d.Record.Generation != o.Record.Generation {
 			t.Errorf("%s: a second pass moves the generation from %d to %d", name, o.Record.Generation, d.Record.Generation)
 		}
