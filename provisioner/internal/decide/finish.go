@@ -34,6 +34,9 @@ func (s *situation) finish(d Decision) Decision {
 	if s.foreign() || s.PV == nil && s.Record.PV.Stage == ledger.Creating {
 		d.within(ForeignTick)
 	}
+	if s.keyMissing() {
+		d.within(slowTick) // no scan tells of a key that went and came back since the last one
+	}
 	if s.PV == nil {
 		s.watchLayout(&d)
 		return d

@@ -199,3 +199,11 @@ func TestARenewedSearchLetsTheReadOfADiskGoOn(t *testing.T) {
 		t.Errorf("the row %q searches: %t, and keeps the read: %t", d.Row, d.Search, d.Checking)
 	}
 }
+
+func TestAMissingKeyIsLookedForAgain(t *testing.T) {
+	for name, f := range map[string]fact{"with no PV": noPV, "bound": bound, "released": released, "held": holdingData} {
+		if d := Decide(observe(f, encrypted, keyIs(layout.KeyMissing))); d.Again == 0 {
+			t.Errorf("%s: the row %q asks for no further pass", name, d.Row)
+		}
+	}
+}
