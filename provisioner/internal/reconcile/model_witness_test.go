@@ -37,6 +37,13 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 		// Both witnesses may now be from a day on which an admin had offered the disk as it was.
 		d.accepted = d.accepted || d.restoredOver && backup.accepted[d]
 	}
+	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
+	for _, o := range j.orders {
+		p := j.api.pvs[o.name]
+		if o.lawful && o.disk.writes == o.writes && p != nil && p.Annotations[pvmeta.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p) && p.DeletionTimestamp == nil {
+			o.revoked, o.heard = false, false
+		}
+	}
 }
 
 func (j *judge) hasPV(d *disk) bool {
