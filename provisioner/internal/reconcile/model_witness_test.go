@@ -37,6 +37,11 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 		// Both witnesses may now be from a day on which an admin had offered the disk as it was.
 		d.accepted = d.accepted || d.restoredOver && backup.accepted[d]
 	}
+	// Or from one on which such an approval was waiting.
+	for _, p := range j.api.all() {
+		d := j.node.diskOfPV(p)
+		d.accepted = d.accepted || d.restoredOver && approves(p, pvmeta.ApproveReuse)
+	}
 	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
 	for _, o := range j.orders {
 		p := j.api.pvs[o.name]
