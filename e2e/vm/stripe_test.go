@@ -85,6 +85,15 @@ func buildsOnceItSafelyCan(r rig, disks ...*guest.Disk) *lab.PV {
 	without := func(module string) {
 		r.g.WriteFile(r.t, "/etc/modprobe.d/absent.conf", "install "+module+" /bin/false\n")
 	}
+	// udev may put a disk into an array as soon as it has a superblock. Here it always does.
+	shims := r.StateDir + "/../shims"
+	r.g.WriteFile(r.t, shims+"/mdadm", `#!/bin/bash
+PATH=/usr/sbin:/usr/bin
+[ "$1" = --create ] || exec mdadm "$@"
+mdadm "$@" || { mdadm --incremental "${!#}"; exit 1; }
+`)
+	r.sh("chmod +x %s/mdadm", shims)
+	r.Env = append(r.Env, "PATH="+shims+":/usr/sbin:/usr/bin")
 	without("dm-crypt")
 	r.Start()
 	r.waitLog("needs the module dm-crypt")

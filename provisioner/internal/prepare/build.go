@@ -147,7 +147,9 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 		err := createArray(ctx, j.Layout, d.members)
 		if err != nil {
 			for _, member := range d.members {
-				j.unlabel(ctx, member)
+				if err := j.unlabel(ctx, member); err != nil {
+					j.Log.Warn("a disk may keep the superblock of an array that did not start", "layout", j.ID, "disk", member.Name, "error", err)
+				}
 			}
 		}
 		return err
@@ -155,16 +157,24 @@ func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keepe
 }
 
 // unlabel removes the superblock that a failed mdadm has left, even while the agent stops. It tries a
-// few times, since udev holds a disk for a moment after each write. If the superblock stays, the
-// next build finds our label and goes on.
-func (j *job) unlabel(ctx context.Context, member *discovery.BlockDevice) {
+// few times, since udev holds a disk for a moment after each write, and may put it into an array
+// that never starts. If the superblock stays, the next build finds our label and goes on.
+func (j *job) unlabel(ctx context.Context, member *discovery.BlockDevice) (err error) {
+	ctx = context.WithoutCancel(ctx)
 	for range 10 {
-		if found, _ := readLabel(member, arrayLabel(j.Layout)); found != layout.Whole ||
-			run(context.WithoutCancel(ctx), nil, "mdadm", "--zero-superblock", "--metadata=1.2", member.Node) == nil {
-			return
+		var found layout.Condition
+		if found, err = readLabel(member, arrayLabel(j.Layout)); found != layout.Whole {
+			break
+		}
+		if _, err = j.closeAll(ctx); err == nil {
+			err = run(ctx, nil, "mdadm", "--zero-superblock", "--metadata=1.2", member.Node)
+		}
+		if err == nil {
+			break
 		}
 		time.Sleep(200 * time.Millisecond)
 	}
+	return err
 }
 
 func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices, error) {
