@@ -149,9 +149,11 @@ func (s *situation) noteOtherUsers() {
 	}
 }
 
-// toldOfUser holds once the PV shows the taint InUse, or the write that adds it is due or was reverted.
+// toldOfUser holds once the PV shows the taint InUse, or the write that adds it is due. Under a
+// graver taint only the annotation can show it, and something may keep reverting that.
 func (s *situation) toldOfUser() bool {
-	return s.shown.Has(pvmeta.InUse) || s.behind() || slices.Contains(s.Reverted.Keys, pvmeta.AnnTaints)
+	cannotShow := s.shown.With(pvmeta.InUse).Shown() != pvmeta.InUse && slices.Contains(s.Reverted.Keys, pvmeta.AnnTaints)
+	return s.shown.Has(pvmeta.InUse) || s.behind() || cannotShow
 }
 
 // noteUnprovenRoot records the top directory of a volume that is offered as it was

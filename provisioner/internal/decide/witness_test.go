@@ -148,6 +148,8 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 			then("tainted", Keep, pvmeta.HoldsData),
 		when("or a foreign PV on such a volume", ledgerForgets(holdingData, foreign, seen), func(o *Observation) { o.Neighbours.Foreign = nil }, showing(pvmeta.HoldsData), checkedAs(true)).
 			then("tainted", Keep, pvmeta.HoldsData),
+		when("or a user, while the list of taints is being reverted", func(o *Observation) { o.Reverted.Keys = []string{pvmeta.AnnTaints} },
+			ledgerForgets(holdingData, mounted, seen), unmounted, showing(pvmeta.HoldsData), checkedAs(true)).then("tainted", Keep, pvmeta.HoldsData),
 		when("the ledger forgets a claim that is Bound", ledgerForgets(a, seen), seen, claimDeleted).then(ordinary, Intend),
 		when("the ledger forgets a claim that is released", ledgerForgets(a, seen), claimDeleted).then(doubt, Keep),
 		when("the ledger forgets a whole PV", ledgerForgets(replaced, signedAs("pv-uid-next"), a, seen), claimDeleted, phaseBegan).then(doubt, Keep).saying("ledger lacks"),

@@ -24,6 +24,9 @@ type ledgerCopy struct {
 	files map[string][]byte
 	// accepted marks the disks that it may have as offered with their data.
 	accepted map[*disk]bool
+	// disks and intents are as they were when the copy was made.
+	disks   map[*disk]disk
+	intents []string
 }
 
 type etcdSnapshot struct {
@@ -99,7 +102,14 @@ func (w *world) readLedgerFiles() ledgerCopy {
 		files[path], err = os.ReadFile(path)
 		w.must(err)
 	}
-	return ledgerCopy{files, maps.Clone(w.judge.everAccepted)}
+	backup := ledgerCopy{files: files, accepted: maps.Clone(w.judge.everAccepted), disks: map[*disk]disk{}}
+	for _, d := range w.node.disks {
+		backup.disks[d] = *d
+	}
+	for _, o := range w.judge.orders {
+		backup.intents = append(backup.intents, o.intent)
+	}
+	return backup
 }
 
 // replaceLedger is followed by the agent's death, since only the next start

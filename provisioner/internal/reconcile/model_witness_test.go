@@ -40,12 +40,14 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 	// Or from one on which such an approval was waiting.
 	for _, p := range j.api.all() {
 		d := j.node.diskOfPV(p)
-		d.accepted = d.accepted || d.restoredOver && approves(p, pvmeta.ApproveReuse)
+		lacksData := backup.disks[d].writes != d.writes || backup.disks[d].onlyPVKnows
+		d.accepted = d.accepted || d.restoredOver && lacksData && approves(p, pvmeta.ApproveReuse)
 	}
 	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
 	for _, o := range j.orders {
 		p := j.api.pvs[o.name]
-		if o.lawful && o.disk.writes == o.writes && p != nil && p.Annotations[pvmeta.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p) && p.DeletionTimestamp == nil {
+		asFound := p != nil && p.Annotations[pvmeta.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p) && p.DeletionTimestamp == nil
+		if asFound && o.lawful && o.disk.writes == o.writes && slices.Contains(backup.intents, o.intent) {
 			o.revoked, o.heard = false, false
 		}
 	}
