@@ -61,6 +61,21 @@ func BenchmarkDeviceThatCannotDiscard(b *testing.B) {
 	})
 }
 
+// The device has all of its blocks, so that each read moves bytes.
+func BenchmarkFirstRead(b *testing.B) {
+	d := testdisk.New(b, 2048*mib)
+	testdisk.Run(b, "", "dd", "if=/dev/zero", "of="+d.Path, "bs=1M", "count=2048", "oflag=direct", "status=none")
+	read := func() {
+		content, err := with(b, d.Path, discovery.Peek, func(v *discovery.Opened) (Content, error) {
+			return Inspection{Depth: Whole, Progress: func(Progress) {}}.Run(b.Context(), v)
+		})
+		if must(b, err); !content.Clean {
+			b.Fatalf("the device holds %s", content.Found)
+		}
+	}
+	compare(b, "x-fio", func() {}, read, func() time.Duration { return fioBest(b, d.Path, "read") })
+}
+
 func BenchmarkManyFiles(b *testing.B) {
 	for _, perDirectory := range []int{1000, *benchFiles} {
 		b.Run(fmt.Sprint(perDirectory, " per directory"), func(b *testing.B) {
@@ -102,7 +117,7 @@ func BenchmarkSmallDevice(b *testing.B) {
 func BenchmarkSample(b *testing.B) {
 	_, err := with(b, testdisk.New(b, 32*mib).Path, discovery.Peek, func(v *discovery.Opened) (content Content, err error) {
 		for b.Loop() && err == nil {
-			content, err = Inspect(b.Context(), v, Sample)
+			content, err = Inspection{Depth: Sample}.Run(b.Context(), v)
 		}
 		return content, err
 	})

@@ -31,6 +31,14 @@ func Estimate(v discovery.Volume, s Settings) time.Duration {
 	return time.Duration(sweeps * float64(v.Size) / typicalSpeed(v.Device) * float64(time.Second))
 }
 
+// EstimateRead guesses how long it takes to read every byte of a device.
+func EstimateRead(v discovery.Volume) time.Duration {
+	if v.Device == nil || v.Identity.IsFilesystem() {
+		return 0
+	}
+	return time.Duration(float64(v.Size) / typicalSpeed(v.Device) * float64(time.Second))
+}
+
 // typicalSpeed is an assumed sequential speed, in bytes per second.
 func typicalSpeed(d *discovery.BlockDevice) float64 {
 	switch {

@@ -113,7 +113,7 @@ func want[T comparable](t testing.TB, what string, got, want T) {
 
 func inspect(t testing.TB, path string, depth Depth) (Content, error) {
 	t.Helper()
-	return with(t, path, discovery.Peek, func(v *discovery.Opened) (Content, error) { return Inspect(t.Context(), v, depth) })
+	return with(t, path, discovery.Peek, func(v *discovery.Opened) (Content, error) { return Inspection{Depth: depth}.Run(t.Context(), v) })
 }
 
 // found gives "" for a clean volume.

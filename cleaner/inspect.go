@@ -14,7 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
-// Depth is how much of a device Inspect reads.
+// Depth is how much of a device an Inspection reads.
 type Depth int
 
 // The depths.
@@ -26,21 +26,17 @@ const (
 	Whole
 )
 
-// Content is what Inspect saw.
+// Content is what an Inspection saw.
 type Content struct {
 	Clean bool
 	// Found completes "the volume holds ...".
 	Found string
 }
 
-// Inspect looks for data, and writes nothing. A device is clean if it reads as
-// zeros, and a filesystem if it holds at most an empty lost+found.
-func Inspect(ctx context.Context, v *discovery.Opened, depth Depth) (Content, error) {
-	return Inspection{Depth: depth}.Run(ctx, v)
-}
-
-// Inspection is an Inspect that, where it reads a whole device, keeps to a
-// bandwidth cap and tells of its progress. Limiter and Progress may be nil.
+// Inspection looks for data, and writes nothing. A device is clean if it reads as
+// zeros, and a filesystem if it holds at most lost+found and doors, all empty. Where it
+// reads a whole device, it keeps to a bandwidth cap and tells of its progress. Limiter
+// and Progress may be nil.
 type Inspection struct {
 	Depth    Depth
 	Limiter  *Limiter
@@ -117,7 +113,7 @@ func (i Inspection) device(ctx context.Context, fd int) (string, error) {
 func (i Inspection) metered(m medium.Medium) medium.Medium {
 	var mu sync.Mutex
 	progress := Progress{Step: StepVerifying, Total: m.Size}
-	if m.Admit = i.Limiter.wait; i.Progress != nil {
+	if m.Admit, m.Bulk = i.Limiter.wait, true; i.Progress != nil {
 		m.Done = func(bytes int64) {
 			mu.Lock()
 			defer mu.Unlock()

@@ -1,6 +1,8 @@
 package cleaner
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -9,6 +11,22 @@ import (
 )
 
 func trustIn(v discovery.Volume) stack.Trust { return stack.Judge(v.Stack, stack.Node{}) }
+
+// ErrUnzeroedPool is the fault of a device that no check or wipe can prove clean: its
+// tenant's first write to a block uncovers what another volume left in the rest of it.
+var ErrUnzeroedPool = errors.New("is a thin volume whose pool does not zero new blocks")
+
+// RequireZeroingPools gives ErrUnzeroedPool for a device on such a pool. A mounted
+// filesystem shows no byte that was not written to it.
+func RequireZeroingPools(v discovery.Volume) error {
+	if v.Mount != nil || !slices.ContainsFunc(v.Stack, func(d *discovery.BlockDevice) bool { return d.Kind == discovery.KindMapper }) {
+		return nil
+	}
+	if thin := trustIn(v).Unzeroed; thin != "" {
+		return fmt.Errorf("%s %w", thin, ErrUnzeroedPool)
+	}
+	return nil
+}
 
 // distrust says why zeros that are read back after p would not show that the
 // media were zeroed. It is empty if they would.

@@ -96,7 +96,7 @@ func (inv *Inventory) steadyName(d *BlockDevice, names []string) string {
 // an NVMe drive's model and serial wanders between its namespaces, and one
 // made from a disk's contents is the tenant's to forge.
 func linkRank(name string) int {
-	for rank, prefix := range []string{"dm-uuid-", "nvme-eui.", "nvme-uuid.", "nvme-nvme.", "wwn-"} {
+	for rank, prefix := range []string{"dm-uuid-", "md-uuid-", "nvme-eui.", "nvme-uuid.", "nvme-nvme.", "wwn-"} {
 		if strings.HasPrefix(name, prefix) {
 			return rank
 		}
@@ -181,19 +181,16 @@ func (c Candidate) Mend(path string) (changed bool, err error) {
 	if !IsSelectorLink(path) || len(c.Names) == 0 || linkRank(c.Names[0]) == unusableRank {
 		return false, nil
 	}
-	target := c.byID + "/" + c.Names[0]
-	if now, err := os.Readlink(path); now == target {
+	link, target := ReadLink(path), c.byID+"/"+c.Names[0]
+	if link.Target == target {
 		return false, nil
-	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return false, err
 	}
-	// Made in a directory, which is no volume, so that it cannot get a PV of its own.
-	dir, err := os.MkdirTemp(filepath.Dir(path), ".mending-")
-	if err != nil {
-		return false, err
+	if _, err := os.Lstat(path); link.Target == "" && !errors.Is(err, os.ErrNotExist) {
+		return false, fmt.Errorf("%s is not a link; remove it", path)
 	}
-	err = errors.Join(os.Symlink(target, dir+"/link"), os.Rename(dir+"/link", path))
-	return err == nil, errors.Join(err, os.RemoveAll(dir))
+	link.Target = target
+	err = link.Write(path)
+	return err == nil, err
 }
 
 // RemoveDeadLink removes path if Link made it and it leads nowhere.

@@ -50,10 +50,12 @@ type BlockDevice struct {
 	Node, SysDir string
 	Kind         DeviceKind
 	Transport    Transport
-	Size         int64
-	Rotational   bool
-	Removable    bool
-	ReadOnly     bool
+	// Network is the transport over which a disk is reached, if it is not a local one.
+	Network    Transport
+	Size       int64
+	Rotational bool
+	Removable  bool
+	ReadOnly   bool
 	// Zoned is set for a host-managed zoned device, which takes writes only in order.
 	Zoned bool
 	// Region identifies the device; for a partition, Disk is its parent's.
@@ -152,6 +154,7 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 		d.Kind, id.Slot = KindCache, bcacheSlot+strings.TrimPrefix(name, "bcache")
 	default:
 		d.Transport, d.Removable = transportOf(name, dir), kernel.Attribute(dir, "removable") == "1"
+		d.Network = networkOf(name, dir, id.Model)
 		id.Slot = slotOf(strings.TrimPrefix(controllerPath(dir), h.Sys))
 	}
 	id.Size, id.Weak = d.Size, id.strongest() == ""
@@ -279,13 +282,18 @@ func transportOf(name, dir string) Transport {
 	}
 }
 
-// controllerPath leads from a native multipath NVMe namespace, which sysfs
-// files under a virtual subsystem, to its first controller.
+// inSubsystem holds for a native multipath NVMe namespace, which sysfs files under
+// a virtual subsystem.
+func inSubsystem(dir string) bool {
+	return strings.HasPrefix(filepath.Base(filepath.Dir(dir)), "nvme-subsys")
+}
+
+// controllerPath leads from such a namespace to its first controller.
 func controllerPath(dir string) string {
-	subsystem := filepath.Dir(dir)
-	if !strings.HasPrefix(filepath.Base(subsystem), "nvme-subsys") {
+	if !inSubsystem(dir) {
 		return dir
 	}
+	subsystem := filepath.Dir(dir)
 	for _, name := range kernel.Children(subsystem) {
 		if target, err := os.Readlink(subsystem + "/" + name); err == nil && strings.HasPrefix(name, "nvme") {
 			return filepath.Join(subsystem, target, filepath.Base(dir))

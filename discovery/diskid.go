@@ -96,7 +96,7 @@ func (d DiskID) lookupKeys() []string {
 		keys = append(keys, "slot:"+d.Slot)
 	}
 	if d.Serial != "" {
-		keys = append(keys, d.unitKey())
+		keys = append(keys, d.unitKey(), "number:"+d.Serial)
 	}
 	if d.Label != "" {
 		keys = append(keys, d.Label)
@@ -224,6 +224,8 @@ func (d DiskID) mayBe(o DiskID) bool {
 	if d.Size != o.Size || d == o || conflict(d.Machine, o.Machine) {
 		return false
 	}
-	sameUnit := d.Serial != "" && d.Serial == o.Serial && d.Namespace == o.Namespace
+	// Behind a SCSI controller, an NVMe drive has no namespace.
+	sameNamespace := d.Namespace == o.Namespace || d.Namespace == 0 || o.Namespace == 0
+	sameUnit := d.Serial != "" && d.Serial == o.Serial && sameNamespace
 	return (sameUnit || d.Slot != "" && d.Slot == o.Slot && d.compare(o) == inconclusive) && !d.Matches(o)
 }

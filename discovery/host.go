@@ -3,6 +3,8 @@
 package discovery
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery/kernel"
@@ -32,6 +34,28 @@ func Local() Host { return Host{Sys: "/sys", Proc: "/proc", Dev: "/dev", memory:
 
 // BootID changes at every boot. It is empty if the kernel does not tell.
 func (h Host) BootID() string { return kernel.Attribute(h.Proc, "sys/kernel/random/boot_id") }
+
+// Uptime is a moment by the one clock that nobody can set. Its JSON form is a released format.
+type Uptime struct {
+	Boot  string        `json:"boot"`
+	Since time.Duration `json:"since"`
+}
+
+// Uptime is the present moment.
+func (h Host) Uptime() Uptime {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every kernel has this clock
+	return Uptime{h.BootID(), time.Duration(now.Nano())}
+}
+
+// After is the least time that has passed since an earlier moment. It leaves out
+// what lies between that moment and the present boot.
+func (u Uptime) After(earlier Uptime) time.Duration {
+	if u.Boot != earlier.Boot {
+		return u.Since
+	}
+	return max(u.Since-earlier.Since, 0)
+}
 
 // closeFD closes a descriptor that was only read, where failure loses nothing.
 func closeFD(fd int) { _ = unix.Close(fd) }

@@ -70,6 +70,13 @@ func arrayUUID(words, metadata string) string {
 // Compute Engine, on NVMe or SCSI.
 var gceLocalSSD = regexp.MustCompile(`^(nvme_card\d*/nvme_card\d*|EphemeralDisk/local-ssd-\d+)$`)
 
+// instanceStoreModels are those of Amazon EC2 and of Azure.
+var instanceStoreModels = []string{"Amazon EC2 NVMe Instance Storage", "Microsoft NVMe Direct Disk", "Microsoft NVMe Direct Disk v2"}
+
+func isInstanceStore(id DiskID) bool {
+	return slices.Contains(instanceStoreModels, id.Model) || gceLocalSSD.MatchString(id.Model+"/"+id.Serial)
+}
+
 // scopeCloudDisks deals with disks that have the same identifiers in every virtual
 // machine. A local disk ends with its machine, so the machine's UUID becomes part of
 // its identity. A persistent disk moves between machines, so its identity is weak.

@@ -72,7 +72,7 @@ func (h Host) Reopen(v Volume, access Access) (*Opened, error) {
 func (h Host) unchanged(fd int, v Volume) bool {
 	if v.Mount != nil {
 		now := h.sightDirectory(fd, v.Path)
-		now.changed = v.seen.changed // a wipe or a chmod does not make it another directory
+		now.contents = v.seen.contents // a wipe or a chmod does not make it another directory
 		return now == v.seen
 	}
 	d := v.Device

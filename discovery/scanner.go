@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery/kernel"
@@ -30,6 +31,7 @@ var ErrPending = errors.New("it has not answered yet")
 // Entry is one name in a discovery directory: a Volume, or the reason why not.
 type Entry struct {
 	Name   string
+	Link   Link
 	Volume Volume
 	Err    error
 }
@@ -137,6 +139,7 @@ func list(dir string) Listing {
 	if len(names) > MaxEntries {
 		return Listing{Err: fmt.Errorf("%s has %d entries, over the limit of %d; is it the right directory?", dir, len(names), MaxEntries)}
 	}
+	names = slices.DeleteFunc(names, func(name os.DirEntry) bool { return strings.HasPrefix(name.Name(), draftPrefix) })
 	listing := Listing{Entries: make([]Entry, len(names))}
 	for i, name := range names {
 		listing.Entries[i].Name = name.Name()
@@ -156,6 +159,7 @@ func (s *Scanner) conclude(inv *Inventory, path string, look *sighter, answered 
 	switch {
 	case answered:
 		look.overdue = false
+		look.last.Link = look.Wait().link
 		look.last.Volume, look.last.Err = inv.volume(path, look.Wait())
 	case !look.overdue:
 		look.overdue = true

@@ -27,7 +27,10 @@ type Selector struct {
 
 // UnmarshalText accepts a transport in any letter case.
 func (t *Transport) UnmarshalText(text []byte) error {
-	known := []Transport{TransportNVMe, TransportSATA, TransportSAS, TransportSCSI, TransportUSB, TransportVirtio, TransportLoop, TransportOther}
+	known := []Transport{
+		TransportNVMe, TransportSATA, TransportSAS, TransportSCSI, TransportUSB, TransportVirtio, TransportLoop, TransportOther,
+		TransportISCSI, TransportFibreChannel, TransportSRP, TransportNVMeOF, TransportCloud, TransportNetwork,
+	}
 	if *t = Transport(strings.ToLower(string(text))); !slices.Contains(known, *t) {
 		return fmt.Errorf("%q is not a transport; use one of %v", text, known)
 	}
@@ -61,7 +64,11 @@ func (s Selector) Rejects(c Candidate) []string {
 	d, disk := c.Device, c.hardware()
 	reject(len(s.ByID) > 0 && !anyMatch(s.ByID, c.Names...), fmt.Sprintf("no by-id name matches %q", s.ByID))
 	reject(len(s.Model) > 0 && !anyMatch(s.Model, disk.Disk.Model), fmt.Sprintf("model %q does not match %q", disk.Disk.Model, s.Model))
-	reject(len(s.Transport) > 0 && !slices.Contains(s.Transport, disk.Transport), fmt.Sprintf("transport %s is not in %v", disk.Transport, s.Transport))
+	if network := disk.Network; network != "" {
+		reject(!slices.Contains(s.Transport, network), fmt.Sprintf("it is reached over a network, and may be another driver's volume; to take it, add %s to the selector's transport", network))
+	} else {
+		reject(len(s.Transport) > 0 && !slices.Contains(s.Transport, disk.Transport), fmt.Sprintf("transport %s is not in %v", disk.Transport, s.Transport))
+	}
 	reject(s.Rotational != nil && *s.Rotational != d.Rotational, fmt.Sprintf("rotational is %t", d.Rotational))
 	reject(d.Size < s.MinSize, fmt.Sprintf("%d bytes is below minSize", d.Size))
 	reject(s.MaxSize != 0 && d.Size > s.MaxSize, fmt.Sprintf("%d bytes is above maxSize", d.Size))

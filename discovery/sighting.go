@@ -22,18 +22,39 @@ type sighting struct {
 	err error
 	// missing is where a link that leads nowhere ends.
 	missing  string
+	link     Link
 	isDevice bool
 	device   DevNum
+	// devName is the first name in /dev on the way to the device.
+	devName string
 
 	realPath   string
 	mountID    int
 	inode      uint64
 	uuid, fsid string
 	size       int64
-	changed    time.Time
+	project    Project
+	contents
+}
+
+// contents is what changes in a directory that stays the same one.
+type contents struct {
+	changed time.Time
+	free    int64
+	top     Top
 }
 
 func (h Host) sight(path string) sighting {
+	link := ReadLink(path)
+	if link.Closed {
+		path = link.Destination(path)
+	}
+	seen := h.follow(path)
+	seen.link = link
+	return seen
+}
+
+func (h Host) follow(path string) sighting {
 	var st unix.Stat_t
 	if err := unix.Stat(path, &st); errors.Is(err, unix.EIO) {
 		// An XFS that has shut down answers stat with EIO, so it cannot be identified.
@@ -42,38 +63,26 @@ func (h Host) sight(path string) sighting {
 		return sighting{err: fmt.Errorf("the mount at %s has lost its server or device; unmount it and mount it again: %w", Printable(path), err)}
 	} else if err != nil {
 		if target, linkErr := os.Readlink(path); linkErr == nil {
-			return sighting{err: fmt.Errorf("the link %s leads to %s: %w", Printable(path), Printable(target), err), missing: lastTarget(path)}
+			chain := hops(path)
+			return sighting{err: fmt.Errorf("the link %s leads to %s: %w", Printable(path), Printable(target), err), missing: chain[len(chain)-1]}
 		}
 		return sighting{err: fmt.Errorf("cannot reach %s: %w", Printable(path), err)}
 	}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFBLK:
-		return sighting{isDevice: true, device: devNumOf(st.Rdev)}
+		return sighting{isDevice: true, device: devNumOf(st.Rdev), devName: h.firstInDev(path)}
 	case unix.S_IFDIR:
 		fd, err := openDirectory(path)
 		if err != nil {
 			return sighting{err: err}
 		}
 		defer closeFD(fd)
-		return h.sightDirectory(fd, path)
+		seen := h.sightDirectory(fd, path)
+		seen.top = readTop(fd)
+		return seen
 	default:
 		return sighting{err: fmt.Errorf("%s is neither a block device nor a mount point; remove it, or leave it out with namePattern", Printable(path))}
 	}
-}
-
-// lastTarget follows a chain of links as far as it goes.
-func lastTarget(path string) string {
-	for range 8 {
-		target, err := os.Readlink(path)
-		if err != nil {
-			break
-		}
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(path), target)
-		}
-		path = target
-	}
-	return path
 }
 
 func openDirectory(path string) (int, error) {
@@ -108,6 +117,10 @@ func (h Host) sightDirectory(fd int, path string) sighting {
 		return sighting{err: fmt.Errorf("cannot identify the filesystem at %s: %w", Printable(path), err)}
 	}
 	seen.inode, seen.size, seen.changed = st.Ino, int64(fs.Blocks)*fs.Frsize, time.Unix(st.Ctim.Unix())
+	seen.free = int64(fs.Bavail) * fs.Frsize
+	if fs.Type == unix.XFS_SUPER_MAGIC || fs.Type == unix.EXT4_SUPER_MAGIC {
+		seen.project = h.limitedProject(fd, devNumOf(st.Dev))
+	}
 	if fs.Fsid.Val != [2]int32{} {
 		seen.fsid = fmt.Sprintf("%08x%08x", uint32(fs.Fsid.Val[0]), uint32(fs.Fsid.Val[1]))
 	}

@@ -14,3 +14,16 @@ const (
 	TransportLoop   Transport = "loop"
 	TransportOther  Transport = "other"
 )
+
+// The transports over a network. A disk has one beside the transport above, which
+// still says what commands it understands.
+const (
+	TransportISCSI        Transport = "iscsi"
+	TransportFibreChannel Transport = "fc"
+	TransportSRP          Transport = "srp"
+	TransportNVMeOF       Transport = "nvme-of"
+	// TransportCloud is a cloud's network disk that poses as a local one.
+	TransportCloud Transport = "cloud"
+	// TransportNetwork is any other device that has no hardware on the node, such as rbd or nbd.
+	TransportNetwork Transport = "network"
+)

@@ -26,6 +26,16 @@ type Volume struct {
 	Mount *Mount
 	// Changed is when that directory itself last changed: its ctime.
 	Changed time.Time
+	Top     Top
+	// Free is how many more bytes a user who is not root can write there.
+	Free int64
+	// Project is the quota that limits the directory. Size and Free are then the quota's.
+	Project Project
+	// SectorsWritten is a device's count at the time of the scan: see Host.Written.
+	SectorsWritten int64
+	// ByKernelName says that Path reaches the device through a name that another
+	// device may have after a reboot.
+	ByKernelName bool
 	// Holders is empty if nothing on the node is seen to use the volume.
 	Holders []Holder
 	// System says that the node's own files are on the same filesystem.
@@ -40,6 +50,13 @@ type Volume struct {
 // Disks lists the physical disks below the volume.
 func (v Volume) Disks() []*BlockDevice {
 	return slices.DeleteFunc(slices.Clone(v.Stack), func(d *BlockDevice) bool { return d.Kind != KindDisk })
+}
+
+// OnInstanceStores reports whether all of the volume's disks are a cloud's local
+// ones, which the provider erases between its customers.
+func (v Volume) OnInstanceStores() bool {
+	disks := v.Disks()
+	return len(disks) > 0 && !slices.ContainsFunc(disks, func(d *BlockDevice) bool { return !isInstanceStore(d.Disk) })
 }
 
 // Unwritable says why no wipe can write to the volume, and the fix. It is nil
@@ -95,6 +112,10 @@ func (inv *Inventory) volume(path string, seen sighting) (Volume, error) {
 		}
 		v := inv.DeviceVolume(d)
 		v.Path, v.seen, v.silentLoop = path, seen, inv.silentLoop()
+		if v.ByKernelName = inv.host.handedOutAtBoot(seen.devName, d); seen.link.Closed {
+			v.Path = seen.link.Destination(path)
+		}
+		v.SectorsWritten, _ = inv.host.sectorsWritten(d)
 		return v.identified()
 	}
 	m, ok := inv.mountByID[seen.mountID]
@@ -109,6 +130,9 @@ func (inv *Inventory) mountVolume(path string, m Mount, seen sighting) (Volume, 
 		return Volume{}, fmt.Errorf("the directory that is bind-mounted at %s was deleted; mount it again", Printable(path))
 	}
 	v := Volume{Path: path, Size: seen.size, Mount: &m, Changed: seen.changed, Holders: inv.mountHolders(m), System: inv.system[m.Num], seen: seen}
+	if v.Top, v.Free = seen.top, seen.free; slices.Contains(m.Options, "prjquota") {
+		v.Project = seen.project
+	}
 	fs := FilesystemID{Type: m.Type, UUID: seen.uuid, Root: Printable(m.Root)}
 	switch {
 	case m.Num.Major != 0:

@@ -172,3 +172,62 @@ func TestPauseOfARenamedClassHoldsThePVsOfItsOldName(t *testing.T) {
 	pv.WaitGone()
 	wantClean(t, d)
 }
+
+func TestReleaseWaitsForAnApprovalOnceItsPausedNodeHasVanished(t *testing.T) {
+	for _, agent := range []string{"runs", "is down"} {
+		t.Run("while the agent "+agent, func(t *testing.T) {
+			n := newNode(t)
+			d := n.Disk("a")
+			pv, claim := tenant(n, d)
+			pause(t, n, "node")
+			claim.Release()
+			waitPaused(pv, "incident 7")
+			if agent == "is down" {
+				n.Kill()
+			}
+			n.Unregister()
+			n.Register()
+			if agent == "is down" {
+				n.Start()
+			}
+			pv.WaitStatus("approve-wipe")
+			keepsData(n, pv, d)
+			pv.Approve(lab.Wipe)
+			pv.WaitRecycled()
+			wantClean(t, d)
+		})
+	}
+}
+
+func TestMisspeltDelayWipesNothing(t *testing.T) {
+	n := newNode(t)
+	d := n.Disk("a")
+	pv, claim := tenant(n, d)
+	n.Configure("storageClassMap", n.ConfigEntry("wipe: {dealy: 1h}"))
+	n.WaitLog("did you mean delay?")
+	n.Disk("b")
+	n.WaitOffered("b") // by a scan that has seen the mistake
+	claim.Release()
+	waitPaused(pv, "configuration has a mistake")
+	n.Configure("storageClassMap", n.ConfigEntry("wipe: {delay: 1h}"))
+	pv.WaitStatus("wipe.delay")
+	keepsData(n, pv, d)
+}
+
+func TestOfferedPVFollowsItsClassBothWays(t *testing.T) {
+	n := newNode(t)
+	n.Disk("b")
+	bound, _ := tenant(n, n.Disk("a"))
+	spare := n.WaitOffered("b")
+	classes := n.Cluster.Client.StorageV1().StorageClasses()
+	for _, policy := range []corev1.PersistentVolumeReclaimPolicy{corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete} {
+		class, err := classes.Get(t.Context(), n.Name, metav1.GetOptions{})
+		scope.Must(t, err)
+		scope.Must(t, classes.Delete(t.Context(), n.Name, metav1.DeleteOptions{}))
+		class.ObjectMeta, class.ReclaimPolicy = metav1.ObjectMeta{Name: n.Name}, &policy
+		_, err = classes.Create(t.Context(), class, metav1.CreateOptions{})
+		scope.Must(t, err)
+		spare.Wait("has the policy "+string(policy), func(pv *corev1.PersistentVolume) bool { return pv.Spec.PersistentVolumeReclaimPolicy == policy })
+		wantEqual(t, "the Bound PV's policy", bound.Get().Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	}
+}

@@ -76,7 +76,7 @@ func TestPVThatLostItsMarksStillStandsForItsOwnDisk(t *testing.T) {
 	n.Link("a", other)
 	claim.Release()
 	n.Start()
-	pv.WaitStatus("now leads to")
+	pv.WaitStatus("has closed that link")
 	keepsData(n, pv, other)
 	n.Link("a", d)
 	pv.WaitRecycled()

@@ -23,13 +23,12 @@ func TestTopDirectoryGoesBackToHowItWasClaimed(t *testing.T) {
 	old := upstreamPV(n, "adopted", n.Name, n.Object().UID)
 	old.Spec.VolumeMode = new(corev1.PersistentVolumeFilesystem)
 	n.CreatePV(old).WaitOffered()
-	n.WriteSecret("adopted")
 	const note = "user.note"
 	scope.Must(t, unix.Setxattr(n.Path("adopted"), note, []byte(disk.Canary), 0))
 	n.Start()
 	for entry, mode := range map[string]os.FileMode{"new": 0o777, "adopted": 0o775} {
-		pv, top := n.WaitOffered(entry), n.Path(entry)
-		pv.Wait("is looked after", adopted)
+		pv, top := n.WaitPV(entry), n.Path(entry)
+		pv.WaitStatus("Proven clean")
 		scope.Must(t, os.Remove(top+"/lost+found"))
 		scope.Must(t, os.Chmod(top, mode))
 		n.Until("the ledger has the admin's mode", func() bool {
@@ -39,17 +38,22 @@ func TestTopDirectoryGoesBackToHowItWasClaimed(t *testing.T) {
 				return strings.Contains(string(text), fmt.Sprint(`"mode": `, unix.S_IFDIR|uint32(mode)))
 			})
 		})
+		door, err := os.Stat(pv.Path)
+		scope.Must(t, err)
+		wantEqual(t, entry+": the mode that a pod would find", door.Mode(), os.ModeDir|mode)
 		claim := pv.Bind()
 		scope.Must(t, os.Chmod(top, 0o700))
 		pv.WaitStatus("Bound")
 		claim.Release()
-		pv.WaitRecycled()
+		door, err = os.Stat(pv.WaitRecycled().Path)
+		scope.Must(t, err)
+		wantEqual(t, entry+": the door's mode", door.Mode(), os.ModeDir|mode)
 		info, err := os.Stat(top)
 		scope.Must(t, err)
 		left, err := os.ReadDir(top)
 		scope.Must(t, err)
 		_, err = unix.Getxattr(top, note, nil)
-		wantEqual(t, entry+": the mode, the number of entries and the attribute", fmt.Sprint(info.Mode(), len(left), err), fmt.Sprint(os.ModeDir|mode, 0, unix.ENODATA))
+		wantEqual(t, entry+": the mode, the number of entries and the attribute", fmt.Sprint(info.Mode(), len(left), err), fmt.Sprint(os.ModeDir|mode, 1, unix.ENODATA))
 	}
 }
 
@@ -105,7 +109,7 @@ func TestReadOnlyDeviceIsOfferedOnlyForItsData(t *testing.T) {
 	pv.WaitStatus("is read-only")
 	blank.SetReadOnly(false)
 	pv.WaitOffered()
-	pv.WaitStatus("a sample of it is blank")
+	pv.WaitStatus("Proven clean")
 	pv.Bind().Release()
 	pv.WaitRecycled().WaitStatus("Proven clean")
 }

@@ -28,7 +28,7 @@ func TestDiskThatTookABoundPVsPlaceIsHeld(t *testing.T) {
 			pv, claim := tenant(n, d)
 			d.Pull()
 			fresh := n.Disk("a", disk.Size(256*disk.MiB))
-			pv.WaitStatus("now leads to")
+			pv.WaitStatus("has closed that link")
 			if hide(fresh); choice != "Hold" {
 				fresh.Plant(0, 4096)
 			}
@@ -55,7 +55,7 @@ func TestOfferedDiskThatABoundPVsPathReachedIsHeld(t *testing.T) {
 
 // The ledger is written before the PV, or this agent would never know of it.
 func TestVolumeOfferedByAnAgentThatDiedAtOnceIsHeld(t *testing.T) {
-	n := newNode(t)
+	n := newNode(t, lab.Sampling)
 	d := n.Disk("a", disk.Size(256*disk.MiB))
 	held := n.Proxy.Hold(proxy.On(http.MethodPost, pvs))
 	n.Start()
@@ -82,6 +82,24 @@ func TestExistingDataIsNotWipedInDoubt(t *testing.T) {
 		n.Start()
 		n.WaitPV("relinked").WaitStatus(old.Name)
 		staysHeld(n, "relinked", d)
+	})
+
+	t.Run("a Bound PV has lost a disk of its size", func(t *testing.T) {
+		n := newNode(t, lab.With(wipe))
+		d := n.Disk("a")
+		old, _ := tenant(n, d)
+		d.Pull()
+		old.WaitHealth("Missing")
+		d.Reidentify()
+		n.Unlink("a")
+		d.Plug()
+		n.Link("returned", d)
+		larger := disk.New(t, disk.Size(2*d.Size()))
+		larger.Fill()
+		n.Link("larger", larger)
+		n.WaitOffered("larger")
+		n.WaitPV("returned").WaitStatus(old.Name + " has lost a disk of this size")
+		staysHeld(n, "returned", d)
 	})
 
 	t.Run("a damaged record's volume was not seen again", func(t *testing.T) {

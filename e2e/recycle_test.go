@@ -197,7 +197,7 @@ func TestReleasedVolumeOnSwappedDiskIsNotWiped(t *testing.T) {
 	pv, claim := tenant(n, d)
 	n.Link("a", stranger)
 	claim.Release()
-	pv.WaitStatus("now leads to")
+	pv.WaitStatus("has closed that link")
 	n.Holds(lab.Settle, "neither disk is written", func() bool { return pv.Exists() && intact(d) && intact(stranger) })
 	n.Link("a", d)
 	pv.WaitRecycled()

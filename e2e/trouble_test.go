@@ -172,12 +172,16 @@ func TestReload(t *testing.T) {
 		n.Args = append(n.Args, "-config-sync-period=100ms")
 		return n
 	}
-	t.Run("a bad one keeps the last good config", func(t *testing.T) {
+	t.Run("a bad one keeps the last good config, and holds wipes", func(t *testing.T) {
 		n := reloading(t)
 		pv, claim := tenant(n, n.Disk("a"))
 		n.Configure("storageClassMap", "fast: [")
 		n.WaitLog("the last good one stays in force")
+		n.Disk("b")
+		n.WaitOffered("b")
 		claim.Release()
+		waitPaused(pv, "configuration has a mistake")
+		n.Configure("storageClassMap", n.ConfigEntry())
 		pv.WaitRecycled()
 	})
 

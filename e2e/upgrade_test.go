@@ -18,15 +18,23 @@ import (
 // The released agent puts a volume into each state, and is stopped in the
 // middle of a wipe. Today's agent must keep every PV and all data that is owed
 // to someone, and take each volume on from where it was.
-func TestUpgradeFromTheFirstRelease(t *testing.T) {
+func TestUpgradeFromEachRelease(t *testing.T) {
+	for name, release := range map[string]lab.Release{"format 1": lab.Format1, "format 2": lab.Format2} {
+		t.Run(name, func(t *testing.T) { upgradeFrom(t, release) })
+	}
+}
+
+func upgradeFrom(t *testing.T, release lab.Release) {
 	n := newNode(t)
-	n.Binary = lab.ReleasedAgent(t)
+	n.Binary = release.Agent(t)
 	disks, before, claims := map[string]*disk.Disk{}, map[string]*lab.PV{}, map[string]*lab.Claim{}
 	for _, entry := range []string{"offered", "bound", "deleted", "retained", "held", "accepted", "cordoned", "in-use", "missing", "retired", "released"} {
 		disks[entry] = n.Disk(entry, disk.Size(4*disk.MiB))
 	}
 	failed := n.FaultyDisk("failed", disk.Size(4*disk.MiB))
 	disks["failed"], disks["wiping"] = failed.Disk, n.FaultyDisk("wiping", disk.Size(256*disk.MiB)).Disk
+	disks["sampled"] = n.Disk("sampled", tooLargeToSample)
+	hideData(disks["sampled"])
 	disks["held"].Fill()
 	disks["accepted"].Fill()
 	n.Configure("health", "interval: 1s\nabsenceGrace: 1h\nretireAfter: 0s\n")
@@ -80,7 +88,10 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 			wantClean(t, disks[entry])
 		}
 	}
-	recycled("wiping", "released")
+	recycled("wiping", "released", "offered")
+	n.WaitTainted("sampled", "HoldsData")
+	// What was only sampled has to be read, and that waits for the other taint to end.
+	taints["cordoned"] = "HoldsData"
 	n.Holds(lab.Settle, "every other volume is as it was", func() bool {
 		for entry, taint := range taints {
 			wantEqual(t, "the taint of "+entry, before[entry].Taint(), taint)
@@ -100,10 +111,31 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	disks["missing"].Plug()
 	unmap()
 	before["in-use"].WaitTaint("HoldsData")
-	for _, entry := range []string{"retained", "held", "in-use"} {
+	for _, entry := range []string{"retained", "held", "in-use", "sampled"} {
 		before[entry].Approve(lab.Wipe)
 	}
-	recycled("bound", "deleted", "cordoned", "missing", "retained", "held", "in-use")
+	recycled("bound", "deleted", "cordoned", "missing", "retained", "held", "in-use", "sampled")
+}
+
+func TestUpgradeKeepsThePathOfAMountedVolumeUntilItsWipe(t *testing.T) {
+	n := newNode(t, lab.Filesystem)
+	n.Binary = lab.Format2.Agent(t)
+	n.MountedDisk("a")
+	n.MountedDisk("spare")
+	n.Start()
+	pv, claim := mountedTenant(t, n, "a")
+	spare := n.WaitOffered("spare")
+	n.Stop()
+	n.Binary = ""
+	n.Start()
+	n.Holds(lab.Settle, "both PVs stay as they are", func() bool { return spare.Offered() && pv.Exists() && podReads(pv) == disk.Canary })
+	claim.Release()
+	wantEqual(t, "the new PV's directory", filepath.Dir(pv.WaitRecycled().Path), pv.Path)
+
+	n.Stop()
+	n.Binary = lab.Format2.Agent(t)
+	n.Start()
+	wantEqual(t, "the failure of a rollback", n.WaitExit() != 0 && strings.Contains(n.Logs(), "format 3"), true)
 }
 
 // stacked is a loop device on a disk, which is a layer that the agent does not know.
@@ -113,7 +145,7 @@ func (s stacked) Path() string { return s.Name() }
 
 func TestUpgradeHoldsADeviceThatWasDiscardedThroughAStack(t *testing.T) {
 	n := newNode(t, lab.With("wipe: {method: Discard}"))
-	n.Binary = lab.ReleasedAgent(t)
+	n.Binary = lab.Format1.Agent(t)
 	below := disk.New(t, disk.Size(4*disk.MiB))
 	below.Fill()
 	loop, err := testdisk.NewLoop(below.Path(), 512)

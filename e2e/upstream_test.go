@@ -104,11 +104,17 @@ func TestAdoption(t *testing.T) {
 
 	t.Run("Available", func(t *testing.T) {
 		n := newNode(t)
-		n.Disk("a").Fill() // as upstream's quick reset leaves it
-		pv := inherited(n, "a")
+		leftover := n.Disk("a", tooLargeToSample)
+		hideData(leftover) // as upstream's quick reset leaves it
+		n.Disk("b")
+		pv, blank := inherited(n, "a"), inherited(n, "b")
 		n.Start()
-		pv.WaitStatus("unverified")
+		pv.WaitStatus("approve-wipe")
+		wantEqual(t, "the taint", pv.Taint(), "HoldsData")
+		blank.WaitStatus("Proven clean and offered")
+		pv.Approve(lab.Wipe)
 		pv.WaitOffered()
+		wantClean(t, leftover)
 	})
 
 	t.Run("Released", func(t *testing.T) {

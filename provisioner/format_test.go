@@ -21,9 +21,29 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// format1 holds what the agent stored at one moment, with shorter paths. It is
-// never edited or made again: every later release must open it whole.
-const format1 = "testdata/format1"
+// fixture is a directory with what a release stored at one moment, with shorter paths.
+// It is never edited or made again: every later release must open it whole.
+type fixture string
+
+// fixtures has what today's agent first does with each of their PVs.
+var fixtures = map[fixture]map[string]string{
+	"testdata/format1": {
+		"offered": "Inspect Tainted HoldsData", "mounted": "Keep Offered", "adopted": "Inspect Tainted HoldsData", "bound": "Keep Bound",
+		"retained": "Keep Retained", "held": "Keep Tainted HoldsData", "reserved": "Keep Tainted HoldsData,Cordoned",
+		"failed": "Keep Tainted DiskFailed,HoldsData", "wiping": "Wipe Wiping",
+	},
+	"testdata/format2": {
+		"offered": "Inspect Tainted HoldsData", "mounted": "Keep Offered", "adopted": "Inspect Tainted HoldsData", "bound": "Keep Bound",
+		"recycled": "Keep Offered", "delayed": "Keep Waiting", "rescued": "Keep Reserved", "held": "Keep Tainted HoldsData",
+		"disputed": "Keep Waiting", "wiping": "Wipe Wiping",
+	},
+}
+
+// migrated holds for what is read with a new meaning. An adopted volume has yet to be
+// read, and a delay that was timed by the wall clock begins anew.
+func migrated(leaf string) bool {
+	return leaf == ".usage=Unverified" || strings.HasPrefix(leaf, ".pv.owedSince=")
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -73,15 +93,15 @@ func wantWhole[V ledger.Record | ledger.WipeRecord | diskFile | pvmeta.Value](t 
 	text, err := json.Marshal(opened)
 	must(t, err)
 	for _, leaf := range leaves("", stored) {
-		if len(stored) > 0 && !slices.Contains(leaves("", text), leaf) {
+		if len(stored) > 0 && !migrated(leaf) && !slices.Contains(leaves("", text), leaf) {
 			t.Errorf("%s was lost", leaf)
 		}
 	}
 }
 
-func storedFiles(t *testing.T, dir string) (files []json.RawMessage) {
+func (f fixture) storedFiles(t *testing.T, dir string) (files []json.RawMessage) {
 	t.Helper()
-	paths, _ := filepath.Glob(filepath.Join(format1, "state", dir, "*.json"))
+	paths, _ := filepath.Glob(filepath.Join(string(f), "state", dir, "*.json"))
 	if len(paths) == 0 {
 		t.Fatalf("%s holds no files", dir)
 	}
@@ -91,24 +111,31 @@ func storedFiles(t *testing.T, dir string) (files []json.RawMessage) {
 	return files
 }
 
-func openFormat1(t *testing.T) (book *ledger.Ledger, dir string) {
+func (f fixture) open(t *testing.T) (book *ledger.Ledger, dir string) {
 	t.Helper()
 	dir = t.TempDir()
-	must(t, os.CopyFS(dir, os.DirFS(format1+"/state")))
+	must(t, os.CopyFS(dir, os.DirFS(string(f)+"/state")))
 	book, err := ledger.Open(dir, ledger.WriteDurably, slog.New(slog.DiscardHandler))
 	must(t, err)
 	t.Cleanup(func() { must(t, book.Close()) })
 	return book, dir
 }
 
-func TestLedgerOfFormat1OpensWhole(t *testing.T) {
-	book, dir := openFormat1(t)
-	for _, stored := range storedFiles(t, "volumes") {
+func TestWhatEachReleaseStoredOpensWhole(t *testing.T) {
+	for f := range fixtures {
+		t.Run(string(f)+"/ledger", f.testLedger)
+		t.Run(string(f)+"/PVs", f.testPVs)
+	}
+}
+
+func (f fixture) testLedger(t *testing.T) {
+	book, dir := f.open(t)
+	for _, stored := range f.storedFiles(t, "volumes") {
 		var key struct{ Identity discovery.Identity }
 		must(t, json.Unmarshal(stored, &key))
 		wantWhole(t, stored, book.Lookup(key.Identity))
 	}
-	for _, stored := range storedFiles(t, "disks") {
+	for _, stored := range f.storedFiles(t, "disks") {
 		var key struct{ Disk discovery.DiskID }
 		must(t, json.Unmarshal(stored, &key))
 		history, _ := book.History(key.Disk)
@@ -116,38 +143,37 @@ func TestLedgerOfFormat1OpensWhole(t *testing.T) {
 	}
 	wipes, err := ledger.ReadWipes(dir)
 	must(t, err)
-	for i, stored := range storedFiles(t, "wipes") {
+	for i, stored := range f.storedFiles(t, "wipes") {
 		wantWhole(t, stored, wipes[i])
 	}
 }
 
-func TestPVsOfFormat1KeepTheirMeaning(t *testing.T) {
-	book, _ := openFormat1(t)
-	node := load[corev1.Node](t, format1+"/node.json")
+func (f fixture) testPVs(t *testing.T) {
+	book, _ := f.open(t)
+	node := load[corev1.Node](t, string(f)+"/node.json")
 	wantWhole(t, []byte(node.Annotations["diskwarden.io/retired"]), pvmeta.JSON[[]pvmeta.Retired](&node, pvmeta.AnnRetired))
 
 	got := map[string]string{}
-	for _, pv := range load[[]corev1.PersistentVolume](t, format1+"/pvs.json") {
+	for _, pv := range load[[]corev1.PersistentVolume](t, string(f)+"/pvs.json") {
 		stored := func(name string) []byte { return []byte(pv.Annotations["diskwarden.io/"+name]) }
 		identity := pvmeta.JSON[discovery.Identity](&pv, pvmeta.AnnIdentity)
 		wantWhole(t, stored("identity"), identity)
 		wantWhole(t, stored("disks"), pvmeta.JSON[[]pvmeta.Disk](&pv, pvmeta.AnnDisks))
 		wantWhole(t, stored("wiping"), pvmeta.JSON[*pvmeta.Intent](&pv, pvmeta.AnnWiping))
+		wantWhole(t, stored("lineage"), pvmeta.JSON[*pvmeta.Lineage](&pv, pvmeta.AnnLineage))
 		wantWhole(t, stored("progress"), pvmeta.JSON[*pvmeta.Progress](&pv, pvmeta.AnnProgress))
 		wantWhole(t, stored("saved-claim"), pvmeta.JSON[*corev1.ObjectReference](&pv, pvmeta.AnnSavedClaim))
 
 		record := book.Lookup(identity)
 		d := decide.Decide(decide.Observation{
-			Now: pv.CreationTimestamp.Add(time.Minute), PV: &pv, Sampled: true, Class: &config.Class{}, Record: record,
+			Now: pv.CreationTimestamp.Add(time.Minute), PV: &pv, Sampled: true, Record: record,
+			Class: &config.Class{Wipe: config.WipeSettings{Delay: time.Hour}}, Uptime: discovery.Uptime{Boot: "now"},
 			Volume:  decide.Volume{Sight: decide.Here, Identity: identity, Size: record.Size, Presence: discovery.Present},
 			Verdict: health.Verdict{State: health.State(pv.Labels[pvmeta.LabelHealth]), Probed: true},
 		})
 		got[filepath.Base(pv.Spec.Local.Path)] = strings.TrimSpace(string(d.Action) + " " + string(d.Marks.State) + " " + d.Marks.Taints.String())
 	}
-	if diff := cmp.Diff(map[string]string{
-		"offered": "Keep Offered", "mounted": "Keep Offered", "adopted": "Keep Unverified", "bound": "Keep Bound", "retained": "Keep Retained",
-		"held": "Keep Tainted HoldsData", "reserved": "Keep Tainted Cordoned", "failed": "Keep Tainted DiskFailed", "wiping": "Wipe Wiping",
-	}, got); diff != "" {
+	if diff := cmp.Diff(fixtures[f], got); diff != "" {
 		t.Errorf("(-want +got)\n%s", diff)
 	}
 }

@@ -57,11 +57,14 @@ func printPlan(w io.Writer, plan provisioner.Plan) error {
 		}
 		table.WriteString(strings.Join(cells, "\t") + "\n")
 	}
-	count := 0
+	var count, reads, longest int64
 	row(&volumes, "PATH", "PV", "PHASE", "CLAIM", "HEALTH", "WOULD", "THE STATUS THAT IT WOULD HAVE")
 	row(&wipes, "PATH", "SIZE", "LAST CLAIM", "CAUSE", "METHOD", "ESTIMATE", "WAITS FOR")
 	for _, v := range plan.Volumes {
 		row(&volumes, v.Path, v.PV, string(v.Phase), v.Claim, v.Health, strings.Trim(fmt.Sprint(v.Steps), "[]"), v.Why)
+		if v.Check != nil {
+			reads, longest = reads+1, max(longest, v.Check.EstimatedSeconds)
+		}
 		if wipe := v.Wipe; wipe != nil {
 			estimate := "unknown"
 			if count++; wipe.EstimatedSeconds > 0 {
@@ -72,6 +75,9 @@ func printPlan(w io.Writer, plan provisioner.Plan) error {
 		}
 	}
 	text := fmt.Sprintf("On the node %s:\n%s\n", plan.Node, &volumes)
+	if reads > 0 {
+		text += fmt.Sprintf("Devices that would be read in full before they are offered: %d. The longest takes about %s.\n", reads, time.Duration(longest)*time.Second)
+	}
 	if count == 0 {
 		text += "No wipe would start.\n"
 	} else {

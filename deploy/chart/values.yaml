@@ -19,6 +19,9 @@ classes:
     # Two random passes and one of zeros. Leave it out for the fastest verified wipe.
     blockCleanerCommand: [/scripts/shred.sh, "2"]
     # wipe: {method: Auto, verify: Full, delay: 0}
+    # firstCheck: Full             # or Sample, the default for instance stores
+    # capacity: Share              # or Whole
+    # unzeroedPools: Withhold      # or Offer
     # existingData: Hold           # or Wipe, Publish
     # removeAbsent: Approval       # or Automatic
     # degradedDisks: Offer         # or Withhold
@@ -31,7 +34,7 @@ classes:
 
 # Probe periods and thresholds: see docs/health.md.
 health: {}
-# Limits on all wipes of a node together: parallel, and bandwidth in bytes per second.
+# Limits on all wipes and full reads of a node together: parallel, and bandwidth in bytes per second.
 wiping: {}
 
 # Labels for new PVs: copied from the Node, and fixed.

@@ -18,6 +18,3 @@ classes:
 
 # Keeps the agent running on a node whose root disk is full.
 priorityClassName: system-node-critical
-
-wiping:
-  parallel: 4

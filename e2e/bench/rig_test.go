@@ -87,7 +87,7 @@ func (r rig) timeToRecycle(claim *lab.Claim) time.Duration {
 
 // bindMounts makes entries that share one filesystem.
 func (r rig) bindMounts(count int) {
-	base := disk.New(r.t).Mount(filepath.Join(r.Scratch, "base"))
+	base := disk.New(r.t, disk.Size(4*disk.GiB)).Mount(filepath.Join(r.Scratch, "base"))
 	for i := range count {
 		sandbox.Bind(r.t, filepath.Join(base, fmt.Sprint(i)), r.Path(fmt.Sprint(i)))
 	}

@@ -55,7 +55,7 @@ func TestAnyEditorPausesAndOnlyAnApproverResumes(t *testing.T) {
 	})
 }
 
-func TestAReservationOverDataIsNotCleared(t *testing.T) {
+func TestAClaimRefOverDataIsNotCleared(t *testing.T) {
 	t.Parallel()
 	r := install(t, lab.NewNode(t), "")
 	admin := actor{r, r.Cluster.Client}
@@ -67,12 +67,28 @@ func TestAReservationOverDataIsNotCleared(t *testing.T) {
 	reservation := claimed("team", "data", "")
 	rescued, unseen := admin.store("rescued", reservation, in("Reserved")), admin.store("unseen", reservation, in("Waiting"))
 	clean := admin.store("clean", reservation, in("Offered"))
-	const denial = "keeps its data for one claim"
+	held, rebound := admin.store("held", tainted, retained, in("Tainted")), admin.store("rebound", reservation, retained, in("Tainted"))
+	missed := admin.store("missed", reservation, in("Bound"))
+	released, kept := admin.store("released", in("Offered")), admin.store("kept", retained, in("Offered"))
+	for _, pv := range []*lab.PV{released, kept} {
+		pv.Bind().Release()
+		pv.WaitPhase(corev1.VolumeReleased)
+	}
+	uninstalled := annotated("diskwarden.io/status", "By diskwarden uninstall: released.")
+	const denial, lastClaim = "keeps its data for one claim", "its last claim's data"
 	check(t, []rule{
+		{"clear a taint", "is tainted", admin.updates(held, unclaimed)},
+		{"clear what was put in a taint's place", "is tainted", admin.updates(rebound, unclaimed)},
+		{"lift a taint as the agent", allowed, r.agentOn(r.Name).updates(held, unclaimed)},
+		{"lift a taint as uninstall", allowed, admin.updates(held, unclaimed, uninstalled)},
+		{"re-open a release under Delete", lastClaim, admin.updates(released, unclaimed)},
+		{"re-open it and set Retain at once", lastClaim, admin.updates(released, unclaimed, retained)},
+		{"re-open it in two steps", denial, admin.updates(missed, unclaimed)},
+		{"re-open a release under Retain", allowed, admin.updates(kept, unclaimed)},
 		{"clear it", denial, admin.updates(rescued, unclaimed)},
 		{"clear it before the agent has seen it", denial, admin.updates(unseen, unclaimed)},
 		{"name another claim", allowed, admin.updates(rescued, claimed("team", "other", ""))},
-		{"pass the data on under Retain", allowed, admin.updates(rescued, unclaimed, retained)},
+		{"clear it under Retain", denial, admin.updates(rescued, unclaimed, retained)},
 		{"clear that of a clean volume", allowed, admin.updates(clean, unclaimed)},
 	})
 }

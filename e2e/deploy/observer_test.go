@@ -39,6 +39,7 @@ func wantPlan(t *testing.T, n *lab.Node, steps map[string]string) {
 	want(t, "volumes in the plan", len(p.Volumes), len(steps))
 	for _, v := range p.Volumes {
 		want(t, "the plan for "+v.Path+", which says "+v.Why, fmt.Sprint(v.Steps), steps[filepath.Base(v.Path)])
+		want(t, "a time for the read of "+v.Path, v.Check != nil && v.Check.EstimatedSeconds > 0, slices.Contains(v.Steps, "Check"))
 		want(t, "an estimate for "+v.Path, v.Wipe != nil && v.Wipe.EstimatedSeconds > 0, slices.Contains(v.Steps, "Wipe"))
 	}
 }
@@ -90,12 +91,13 @@ func TestObserverChangesNothingAndItsPlanComesTrue(t *testing.T) {
 	shows(pvs["bad"].Name, `state="Bound"`, `health="Failed"`)
 
 	wantPlan(t, n, map[string]string{
-		"released": "[Adopt Wipe Remove]", "retained": "[Adopt]", "free": "[Adopt]", "bad": "[Adopt]", "pulled": "[Adopt]",
-		"blank": "[Publish Offer]", "dirty": "[Publish Taint Wipe]",
+		"released": "[Adopt Wipe Remove]", "retained": "[Adopt]", "free": "[Adopt Taint Check]", "bad": "[Adopt]", "pulled": "[Adopt]",
+		"blank": "[Publish Taint Check Wipe]", "dirty": "[Publish Taint Wipe]",
 	})
 	table := plan(t, n)
 	t.Log(table)
-	want(t, "the table's summary", strings.Contains(table, "Wipes that would start: 2.") && strings.Contains(table, "its disk has failed"), true)
+	want(t, "the table's summary", strings.Contains(table, "Wipes that would start: 3.") &&
+		strings.Contains(table, "read in full before they are offered: 2. The longest takes about") && strings.Contains(table, "its disk has failed"), true)
 	disks["pulled"].Pull()
 	shows(pvs["pulled"].Name, `state="Bound"`, `health="Missing"`)
 
@@ -131,6 +133,7 @@ func TestObserverChangesNothingAndItsPlanComesTrue(t *testing.T) {
 func TestAgentTurnsIntoAnObserverWhenReconfigured(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
+	install(t, n, "")
 	d := n.Disk("a")
 	n.Start()
 	pv := n.WaitOffered("a")

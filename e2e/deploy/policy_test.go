@@ -201,6 +201,8 @@ func TestAgentWritesOnlyItsOwnVolumes(t *testing.T) {
 
 		{"another directory", directory, agent.creates(at("/etc/x"))},
 		{"a directory that begins alike", directory, agent.creates(at(r.Dir + "x/a"))},
+		{"a door", allowed, agent.creates(at(r.Path("a/diskwarden.0123456789abcdef")))},
+		{"a door of the directory itself", directory, agent.creates(at(r.Dir + "/./diskwarden.0123456789abcdef"))},
 		{"below an entry", directory, agent.creates(at(r.Path("a/b")))},
 		{"the directory itself", directory, agent.creates(at(r.Dir + "/."))},
 		{"another class", directory, agent.creates(func(pv *corev1.PersistentVolume) { pv.Spec.StorageClassName = "gold" })},
@@ -211,7 +213,8 @@ func TestAgentWritesOnlyItsOwnVolumes(t *testing.T) {
 		{"pinned to a neighbouring address", "pinned to the agent's own node", r.agentOn("10.0.0.5").creates(as("10.0.0.5"), pinned("10.0.0.6"))},
 		{"pinned to two nodes", affinity, agent.creates(pinned(r.Name, "elsewhere"))},
 		{"with a term of its own", affinity, agent.creates(func(pv *corev1.PersistentVolume) { admit(pv, "zone", "a") })},
-		{"change the policy", "reclaim policy", agent.updates(free, retained)},
+		{"follow the class's policy", allowed, agent.updates(free, retained)},
+		{"change a Bound PV's policy", "reclaim policy", agent.updates(bound, retained)},
 
 		{"create tainted", allowed, agent.creates(tainted)},
 		{"taint", allowed, agent.updates(free, tainted)},

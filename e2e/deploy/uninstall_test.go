@@ -1,6 +1,8 @@
 package deploy_test
 
 import (
+	"errors"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -26,7 +28,7 @@ func (r *release) uninstall(flags ...string) string {
 }
 
 func (r *release) versions() string {
-	return r.Cluster.Kubectl(r.t, "get", "pv,nodes", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
+	return r.Cluster.Kubectl(r.t, "get", "pv", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
 }
 
 func inState(state string) func(*corev1.PersistentVolume) bool {
@@ -73,7 +75,10 @@ func TestUninstallStrandsNothingAndHandsOverNoBadDisk(t *testing.T) {
 	claims["reopened"].Release()
 	pvs["deleted"].Wait("is held by us alone", func(pv *corev1.PersistentVolume) bool { return len(pv.Finalizers) == 1 })
 	pvs["reopened"].WaitPhase(corev1.VolumeReleased)
+	// The admission policy refuses this under Delete.
+	pvs["reopened"].SetPolicy(corev1.PersistentVolumeReclaimRetain)
 	pvs["reopened"].ClearClaimRef()
+	pvs["reopened"].SetPolicy(corev1.PersistentVolumeReclaimDelete)
 	pvs["reopened"].WaitPhase(corev1.VolumeAvailable)
 	pvs["dirty"].Approve(lab.Reuse)
 	n.PatchNode(annotation("diskwarden.io/unretire", `"`+retiredID+`"`))
@@ -193,4 +198,30 @@ func TestUninstallFinishesWhatAnEarlierRunLeft(t *testing.T) {
 	r.uninstall("--lift-taints=HoldsData")
 	n.Until("the spare is gone", func() bool { return len(n.PVs()) == 3 })
 	pv.WaitOffered()
+}
+
+func TestUninstallLeavesMountPointsWritableAndDoorsOpen(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.On(cluster.Start(t)), lab.Filesystem)
+	r := install(t, n, "", "nodeSelector: {lab: null}")
+	n.Configure("storageClassMap", n.ConfigEntry())
+	n.Tmpfs("plain")
+	n.MountedDisk("a")
+	n.Start()
+	n.WaitOffered("plain").WaitSettled()
+	pv := n.WaitOffered("a")
+	pv.Bind()
+	n.WriteSecret("a")
+	n.Until("the Node is searched", func() bool { return n.Object().Annotations[searched] != "" })
+	n.Unmount("plain")
+	write := func() error { return os.WriteFile(n.Path("plain/file"), nil, 0o600) }
+	want(t, "a write below the mount is refused", errors.Is(write(), os.ErrPermission), true)
+
+	// No kubelet ends the DaemonSet's pod.
+	wantRefusal(t, r.uninstallCommand("--timeout=1s"), "have not stopped")
+	n.Stop()
+	r.uninstall("--force", "--timeout=1s")
+	scope.Must(t, write())
+	want(t, "the tenant's data at its path", n.DataDir("a") == pv.Path && n.HasSecret("a"), true)
+	want(t, "the Node's annotation", n.Object().Annotations["diskwarden.io/uninstalling"], "")
 }

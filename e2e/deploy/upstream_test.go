@@ -98,3 +98,35 @@ func TestUpgradeFromUpstreamAndBack(t *testing.T) {
 	want(t, "its bytes", disks["kept"].Canaries(), disk.DefaultSize)
 	want(t, "the bytes of the held disk", dirty.Canaries(), disk.DefaultSize)
 }
+
+func TestUpgradeFromUpstreamAndBackWithDoors(t *testing.T) {
+	if os.Getenv(lab.UpstreamVariable) == "" {
+		t.Skip(lab.UpstreamVariable + " is not set")
+	}
+	t.Parallel()
+	n := lab.NewNode(t, lab.On(cluster.Start(t)), lab.Filesystem)
+	n.MountedDisk("a")
+	n.MountedDisk("spare")
+	n.Start()
+	pv, spare := n.WaitOffered("a"), n.WaitOffered("spare")
+	claim := pv.Bind()
+	n.WriteSecret("a")
+	pv.WaitStatus("Bound")
+	n.Stop()
+	(&release{n, t, ""}).uninstall()
+	ownArgs := n.Args
+	n.UseUpstream("-discovery-period=500ms")
+	n.Start()
+	n.Holds(lab.Settle, "upstream makes no second PV", func() bool { return len(n.PVs()) == 2 && spare.Offered() && n.HasSecret("a") })
+	claim.Release()
+	next := pv.WaitRecycled()
+	want(t, "the path of upstream's PV", next.Path, n.Path("a"))
+	want(t, "the tenant's file is left", n.HasSecret("a"), false)
+
+	n.Kill()
+	n.Binary, n.Args = "", ownArgs
+	n.Start()
+	spare.WaitStatus("Proven clean and offered")
+	n.WaitTainted("a", "HoldsData").Approve(lab.Wipe)
+	want(t, "the last path is used again", next.WaitRecycled().Path == pv.Path, false)
+}

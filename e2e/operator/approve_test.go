@@ -236,7 +236,7 @@ func TestReuseLiftsOnlyAFaultThatHasPassed(t *testing.T) {
 
 	smart.report(d, sataReport)
 	n.Until("the new report is read", func() bool { _, found := n.Metric("diskwarden_disk_temperature_celsius"); return found })
-	sh.ok("approve reuse $PV --yes --wait", "Offered as clean")
+	sh.ok("approve reuse $PV --yes --wait", "Proven clean and offered")
 }
 
 func TestRemovalOfADiskThatIsGone(t *testing.T) {

@@ -218,7 +218,7 @@ func boundClaims(n *lab.Node) map[string]string {
 	entries := map[string]string{}
 	for _, pv := range n.PVs() {
 		if pv.Status.Phase == corev1.VolumeBound && pv.Labels["diskwarden.io/state"] == "Bound" {
-			entries[pv.Spec.ClaimRef.Name] = strings.TrimPrefix(pv.Spec.Local.Path, n.Dir+"/")
+			entries[pv.Spec.ClaimRef.Name] = n.EntryOf(&pv)
 		}
 	}
 	return entries
@@ -273,5 +273,43 @@ func TestRunbookUndoesTheDeletionOfAStatefulSetsClaims(t *testing.T) {
 	})
 	for _, entry := range before {
 		expectCanaries(t, disks[entry], disks[entry].Size())
+	}
+}
+
+func TestLookingAtFoundDataDoesNotEraseIt(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.Filesystem)
+	n.MountedDisk("a")
+	n.WriteSecret("a")
+	n.Start()
+	pv := n.WaitTainted("a", "HoldsData")
+	sh := shellFor(t, n, pv)
+	sh.refused("rescue $PV --claim $NODE/look", "policy becomes Retain")
+	sh.ok("rescue $PV --claim $NODE/look --yes", "keeps its data")
+	look := pv.Bind(lab.Named("look"))
+	waitState(pv, "Bound")
+	look.Release()
+	waitState(pv, "Retained")
+	if pv.Path != n.Path("a") || !n.HasSecret("a") {
+		t.Errorf("the PV names %s, and the data's survival is %t", pv.Path, n.HasSecret("a"))
+	}
+}
+
+func TestRescuedDirectoryKeepsItsDoorAndItsPolicy(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.Filesystem, delayed)
+	n.MountedDisk("a")
+	n.Start()
+	pv := n.WaitOffered("a")
+	claim := pv.Bind(lab.Named("data"))
+	n.WriteSecret("a")
+	waitState(pv, "Bound")
+	pv.Delete()
+	claim.Release()
+	waitState(pv, "Waiting")
+	shellFor(t, n, pv).ok("rescue $PV --yes", "keeps its data")
+	next := n.Claim(lab.Named("data")).WaitBound()
+	if policy := next.Get().Spec.PersistentVolumeReclaimPolicy; next.Path != pv.Path || !n.HasSecret("a") || policy != corev1.PersistentVolumeReclaimDelete {
+		t.Errorf("the claim got %s under %s, in place of %s", next.Path, policy, pv.Path)
 	}
 }

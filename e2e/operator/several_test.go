@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/diskwarden/diskwarden/e2e/internal/cluster"
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 )
@@ -45,4 +46,23 @@ func TestOneQuestionCoversSeveralVolumesAndEachFailureIsTold(t *testing.T) {
 	// A node is not retired while one of its volumes is in use.
 	sh.refused("retire --yes --node $NODE", "3 of 4 volumes retired, 1 failed", "is Bound to")
 	expectCanaries(t, tenant, tenant.Size())
+}
+
+func TestMigrationGuideWipesWhatWasFoundAndNothingThatIsKept(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, lab.On(cluster.Start(t)), lab.Retain)
+	kept, first, second := n.Disk("a"), n.Disk("first"), n.Disk("second")
+	first.Fill()
+	second.Fill()
+	pv, claim := occupied(n, kept)
+	claim.Release()
+	waitState(pv, "Retained")
+	settled(n.WaitTainted("first", "HoldsData"))
+	settled(n.WaitTainted("second", "HoldsData"))
+	shellFor(t, n, nil).atTerminal(commands(t, "docs/migrating.md", "Upstream's leftovers")[0]).await(question).answer("yes").succeeds()
+	n.WaitOffered("first")
+	n.WaitOffered("second")
+	expectCanaries(t, first, 0)
+	expectCanaries(t, second, 0)
+	expectCanaries(t, kept, kept.Size())
 }

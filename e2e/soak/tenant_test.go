@@ -94,7 +94,7 @@ func (s *soak) turn(admit bool) (free int) {
 	}
 	pvs := map[string]*corev1.PersistentVolume{}
 	for i, pv := range list.Items {
-		pvs[pv.Spec.Local.Path] = &list.Items[i]
+		pvs[s.Path(s.EntryOf(&pv))] = &list.Items[i]
 	}
 	s.attendRetired(pvs)
 	for _, v := range s.volumes {

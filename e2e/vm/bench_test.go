@@ -24,7 +24,7 @@ func BenchmarkEncryption(b *testing.B) {
 	g := guest.Boot(b, guest.Config{Cluster: lab.Cluster(b), Disks: disks})
 	for _, one := range disks {
 		b.Run(one.Serial, func(b *testing.B) {
-			a := g.NewAgent(b)
+			a := g.NewAgent(b, lab.Sampling)
 			if a.Configure("health", "interval: 10s\n"); !strings.HasPrefix(one.Serial, "Zeroing") {
 				a.Configure("storageClassMap", a.ConfigEntry("prepare: {encrypt: true}"))
 			}

@@ -51,7 +51,7 @@ func TestEncrypt(t *testing.T) {
 		r.wantRecords(wipeRecord{Method: "DestroyKey", Level: "KeyDestroyed", Verify: "Sampled", Approval: "Released", BytesVerified: 63 * 4096})
 	})
 	t.Run("a wipe writes as little to 16 TiB as to 16 GiB", func(t *testing.T) {
-		r := preparing(t, g, "{encrypt: true}", d.of("SMALL", "HUGE"))
+		r := preparing(t, g, "{encrypt: true}", d.of("SMALL", "HUGE"), lab.Sampling)
 		r.Start()
 		pvs := r.prepared(2)
 		for _, pv := range pvs {

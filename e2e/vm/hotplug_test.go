@@ -52,7 +52,7 @@ func TestHotPlug(t *testing.T) {
 	})
 
 	t.Run("another disk under the old name is neither wiped nor blamed", func(t *testing.T) {
-		r := newRig(t, g, quickProbes)
+		r := newRig(t, g, quickProbes+"absenceGrace: 2s\n")
 		old := map[string]*guest.Disk{"nvme": small(guest.NVMe("OLDNVME")), "scsi": small(guest.SCSI("OLDSCSI"))}
 		swapped := map[string]*guest.Disk{"nvme": small(guest.NVMe("NEWNVME")), "scsi": small(guest.SCSI("NEWSCSI"))}
 		names := links{}
@@ -80,6 +80,7 @@ func TestHotPlug(t *testing.T) {
 			pv.WaitHealth("Missing")
 		}
 		for entry, pv := range pvs {
+			r.sh("test ! -e %s", r.Path(entry)) // until its PV is gone, the link stays with the old disk
 			pv.Approve(lab.Removal)
 			r.WaitTainted(entry, "HoldsData").WaitHealth("Healthy")
 			wantCanaries(t, swapped[entry], swapped[entry].Size)

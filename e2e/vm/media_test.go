@@ -89,6 +89,11 @@ func wipesReachTheMedia(t *testing.T, g *guest.Guest, d fleet) {
 	for entry, v := range volumes {
 		entries[entry] = v.device
 	}
+	r.link(links{"thin": entries["thin"]})
+	r.Start()
+	r.WaitTainted("thin", "UnzeroedPool").WaitStatus("unzeroedPools: Offer")
+	r.Stop()
+	r.Configure("storageClassMap", r.ConfigEntry("unzeroedPools: Offer"))
 	pvs, claims := r.offer(entries), map[string]*lab.Claim{}
 	for entry, v := range volumes {
 		claims[entry] = pvs[entry].Bind()

@@ -175,7 +175,7 @@ func (n *storageNode) offered(t *testing.T, old map[*guest.Disk]types.UID, disks
 		})
 		if d == n.mounted {
 			// A directory is emptied; its free blocks are not overwritten.
-			if files := n.Run(t, "ls -A /mnt/mounted/a"); files != "lost+found" {
+			if files := n.Run(t, "cd /mnt/mounted/a; find . -mindepth 1 ! -name lost+found ! -name 'diskwarden.*'"); files != "" {
 				t.Errorf("the directory is offered with %q", files)
 			}
 		} else if left := d.Canaries(t); left != 0 {

@@ -109,7 +109,7 @@ func (x *tenant) isForceDeleted(t *testing.T) {
 	scope.Holds(t, 6*time.Second, "the data is there", func() bool {
 		return !slices.ContainsFunc(x.disks, func(d *guest.Disk) bool { return d.Canaries(t) < tenantBytes })
 	})
-	x.Run(t, "test -s /mnt/mounted/a/data")
+	x.Run(t, "test -s /mnt/mounted/a/diskwarden.*/data")
 	thaw()
 	x.offered(t, x.pvs, x.disks...)
 }

@@ -235,7 +235,7 @@ func splitsADisk(t *testing.T, g *guest.Guest, d *guest.Disk) {
 	r.Configure("observeOnly", "false")
 	g.Cluster.Kubectl(t, "annotate", "storageclass", r.Name, "diskwarden.io/pause=drill")
 	r.Start()
-	r.waitLog("It is not prepared for now")
+	r.WaitPV(d.Serial).WaitStatus("is paused")
 	if got := r.bytesWritten(d); got != 0 {
 		t.Fatalf("%d bytes were written by a plan, an observer or under a pause", got)
 	}

@@ -18,7 +18,7 @@ import (
 // out under a pod that has a volume of each kind.
 func TestHelmUpgradeUnderARunningPod(t *testing.T) {
 	t.Parallel()
-	released := lab.ReleasedCheckout(t)
+	released := lab.Format1.Checkout(t)
 	n := newStorageNode(t)
 	n.ImportReleased(t)
 	n.installFrom(t, released, "--set=image="+guest.ReleasedImage)

@@ -74,6 +74,7 @@ func Run(ctx context.Context, o Options) error {
 	metrics := newMetrics()
 	api := rest.CopyConfig(o.API)
 	api.QPS, api.Burst = 50, 100
+	api.Timeout = 75 * time.Second // a watch that never answers is then replaced
 	api.Wrap(metrics.countRequests)
 	client, err := kubernetes.NewForConfig(api)
 	if err != nil {

@@ -144,11 +144,11 @@ func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
 	case s.Wipe.Step == "":
 		w.tell(s.Status)
 	case !w.group.several:
-		w.console.progress(render.Progress(s.Wipe))
+		w.console.progress(render.Progress(s.Wipe.Progress))
 	default:
 		if tenths := 1 + 10*s.Wipe.DoneBytes/max(s.Wipe.TotalBytes, 1); tenths != w.tenths {
 			w.tenths = tenths
-			w.console.note(s.Name + ": " + render.Progress(s.Wipe))
+			w.console.note(s.Name + ": " + render.Progress(s.Wipe.Progress))
 		}
 	}
 	return false, nil

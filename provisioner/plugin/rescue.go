@@ -52,7 +52,7 @@ func (p *Plugin) Rescue(ctx context.Context, r Rescue) error {
 	}
 	// A wipe may be about to begin on any of them, so none waits for another.
 	b.together(func(e *entry) error {
-		one := rescuer{Plugin: p, Consent: r.Consent, claim: claims[e]}
+		one := rescuer{Plugin: p, Consent: r.Consent, claim: claims[e], own: e.HoldsDataOf(claims[e])}
 		return one.run(ctx, e, r.Wait)
 	})
 	return b.finish(r.done("rescued"))
@@ -139,6 +139,8 @@ type rescuer struct {
 	*Plugin
 	Consent
 	claim volume.Claim
+	// own says that the data is that claim's, so that its release may erase it again.
+	own bool
 }
 
 func (r rescuer) run(ctx context.Context, e *entry, wait bool) (err error) {
@@ -191,7 +193,7 @@ func (r rescuer) reserve(ctx context.Context, shown *corev1.PersistentVolume) (*
 			want := r.reserved(ctx, pv)
 			if now.Wipe != nil { // a dry run can check only the first of the two writes
 				want = retained(pv)
-			} else if stopped {
+			} else if stopped && r.own {
 				want.Spec.PersistentVolumeReclaimPolicy = shown.Spec.PersistentVolumeReclaimPolicy
 			}
 			if pv, err = r.api.PatchPV(ctx, pv, want, r.DryRun); err == nil {
@@ -230,6 +232,10 @@ func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *cor
 	pvmeta.WithdrawApprovals(want)
 	// The binder may clear a claimRef that it takes for its own.
 	delete(want.Annotations, pvmeta.AnnBoundByBinder)
+	if !r.own && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+		want.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		pvmeta.SetAnnotation(want, pvmeta.AnnClassPolicy, "true")
+	}
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.claim.Namespace, Name: r.claim.Name}
 	taints := pvmeta.TaintsOf(pv)
 	if len(taints) == 0 {

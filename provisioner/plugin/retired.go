@@ -41,7 +41,7 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 		if published = err == nil && !slices.ContainsFunc(onNode, func(v Volume) bool { return v.Ref() == t.Ref() }); !published {
 			return false, err
 		}
-		i := slices.IndexFunc(onNode, func(v Volume) bool { return v.Retired == nil && v.Path == t.Path && v.Phase != "Pending" })
+		i := slices.IndexFunc(onNode, func(v Volume) bool { return v.Retired == nil && v.Entry == t.Entry && v.Phase != "Pending" })
 		if i >= 0 {
 			p.console.say(onNode[i].Name + ": " + onNode[i].Status)
 		}

@@ -39,6 +39,7 @@ func prepare(pv *corev1.PersistentVolume, lift pvmeta.Taints) string {
 	}
 	delete(pv.Labels, pvmeta.LabelHealth)
 	delete(pv.Labels, pvmeta.LabelAttention)
+	// The chart's admission policy knows uninstall by these words.
 	pvmeta.SetAnnotation(pv, pvmeta.AnnStatus, "By diskwarden uninstall: "+note+".")
 	return note
 }

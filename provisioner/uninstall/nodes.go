@@ -17,12 +17,12 @@ import (
 
 // lapsed are the annotations that an agent which returns must not find: it has
 // to look for the PVs made meanwhile, and an order must not fire months later.
-var lapsed = []string{pvmeta.AnnSearched, pvmeta.AnnUnretire}
+var lapsed = []string{pvmeta.AnnSearched, pvmeta.AnnUnretire, pvmeta.AnnUninstalling}
 
-func (u *uninstaller) handOverNodes(ctx context.Context) error {
+func (u *uninstaller) eachNode(ctx context.Context, do func(context.Context, *corev1.Node) error) error {
 	var errs []error
 	err := each(ctx, u.client.CoreV1().Nodes().List, func(node *corev1.Node) {
-		if err := u.handOverNode(ctx, node); err != nil {
+		if err := do(ctx, node); err != nil {
 			errs = append(errs, fmt.Errorf("node %s: %w", node.Name, err))
 		}
 	})
@@ -48,13 +48,26 @@ func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error
 		if _, set := node.Annotations[key]; !set {
 			continue
 		}
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, key)
-		_, err := u.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRun})
-		if errs = append(errs, err); err == nil {
+		err := u.annotate(ctx, node, key, "null")
+		if errs = append(errs, err); err == nil && key != pvmeta.AnnUninstalling {
 			u.say("node %s: %s removed", node.Name, key)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// tellAgent has the node's agent, as it stops, make the directories below its mounts writable again.
+func (u *uninstaller) tellAgent(ctx context.Context, node *corev1.Node) error {
+	if _, hasAgent := node.Annotations[pvmeta.AnnSearched]; !hasAgent {
+		return nil
+	}
+	return u.annotate(ctx, node, pvmeta.AnnUninstalling, `"true"`)
+}
+
+func (u *uninstaller) annotate(ctx context.Context, node *corev1.Node, key, json string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, key, json)
+	_, err := u.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRun})
+	return err
 }
 
 // guardRetired gives a retired volume a tainted PV, since another provisioner

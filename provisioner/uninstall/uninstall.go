@@ -61,10 +61,13 @@ func Run(ctx context.Context, o Options) (err error) {
 		u.dryRun = []string{metav1.DryRunAll}
 		u.say("A dry run: none of this is done.")
 	}
+	if err := u.eachNode(ctx, u.tellAgent); err != nil {
+		return fmt.Errorf("no agent was stopped, and no PV changed: %w", err)
+	}
 	if err := u.stopAgents(ctx); err != nil {
 		return err
 	}
-	if err = errors.Join(u.handOverVolumes(ctx), u.handOverNodes(ctx)); err == nil && !o.DryRun {
+	if err = errors.Join(u.handOverVolumes(ctx), u.eachNode(ctx, u.handOverNode)); err == nil && !o.DryRun {
 		err = u.confirm(ctx)
 	}
 	if err != nil {

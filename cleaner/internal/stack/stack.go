@@ -22,6 +22,8 @@ type Trust struct {
 	// Sparse is set for a thin volume on which whatever reads as zeros either has
 	// no place on the media or is zeros there. Only the rest needs writing.
 	Sparse bool
+	// Unzeroed names a thin volume whose pool may hand it blocks with another's data, or is empty.
+	Unzeroed string
 	// NoRoom is why the volume cannot be written in full without harm to others.
 	NoRoom string
 	// Remains lists where copies of the data may be after every byte was written.
@@ -62,6 +64,9 @@ func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
 		}
 		if l.forgetsDiscard {
 			t.NoDiscard = cmp.Or(t.NoDiscard, d.Name+" does not promise zeros after a discard")
+		}
+		if l.thin != nil && !l.thin.poolZeroes {
+			t.Unzeroed = d.Name
 		}
 		if l.remains != "" {
 			t.Remains = append(t.Remains, d.Name+" "+l.remains)

@@ -59,7 +59,7 @@ func list(dir int, buf []byte) ([]byte, error) {
 }
 
 // Leftover describes something that the directory holds, or gives "" if it
-// holds at most an empty lost+found. It changes nothing.
+// holds nothing but lost+found and doors, all empty. It changes nothing.
 func Leftover(root int) (string, error) {
 	f, err := newFence(root)
 	if err != nil {
@@ -85,7 +85,7 @@ func (f fence) leftover(parent int, name, prefix string) (string, error) {
 		}
 		for _, e := range entries(batch) {
 			switch path := prefix + e.name(); {
-			case path == LostAndFound:
+			case path == LostAndFound, discovery.IsDoor(path):
 				if found, err := f.leftover(dir, path, path+"/"); found != "" || err != nil {
 					return found, err
 				}
@@ -93,6 +93,22 @@ func (f fence) leftover(parent int, name, prefix string) (string, error) {
 				return describe("directory", path), nil
 			default:
 				return describe("file", path), nil
+			}
+		}
+	}
+}
+
+// Doors lists the doors at the top of a volume that holds little else.
+func Doors(root int) (doors []discovery.Door, err error) {
+	buf := make([]byte, smallBatch)
+	for {
+		batch, err := list(root, buf)
+		if err != nil || len(batch) == 0 {
+			return doors, err
+		}
+		for _, e := range entries(batch) {
+			if name := e.name(); discovery.IsDoor(name) {
+				doors = append(doors, discovery.Door(name))
 			}
 		}
 	}

@@ -58,7 +58,8 @@
       expression: >-
         !variables.creating || variables.directory != '' &&
         [string(object.spec.?local.?path.orValue(''))].all(path, path.startsWith(variables.directory) &&
-          [path.substring(size(variables.directory))].all(entry, !(entry in ['', '.', '..']) && !entry.contains('/')))
+          [path.substring(size(variables.directory))].all(entry,
+            entry.matches('^[^/]+(/diskwarden[.][0-9a-f]{16})?$') && !(entry.split('/')[0] in ['.', '..'])))
     - message: a new PV's affinity must be one hostname, and then the class's selector
       reason: Forbidden
       expression: >-
@@ -73,14 +74,19 @@
         variables.hostname.split('.')[0] == variables.node.split('.')[0] && !variables.node.matches('^[0-9]+[.]')
         {{- end }}
     {{- end }}
-    - message: an agent may not change a PV's class, reclaim policy, access modes, mount options or affinity
+    - message: an agent may not change a PV's class, access modes, mount options or affinity
       reason: Forbidden
       expression: >-
         !variables.updating ||
-        {{- range list "storageClassName" "persistentVolumeReclaimPolicy" "accessModes" "mountOptions" }}
+        {{- range list "storageClassName" "accessModes" "mountOptions" }}
         object.spec.?{{ . }} == oldObject.spec.?{{ . }} &&
         {{- end }}
         object.spec.?nodeAffinity == oldObject.spec.?nodeAffinity
+    - message: an agent may change the reclaim policy only of a PV that no claim has or had
+      reason: Forbidden
+      expression: >-
+        !variables.updating || !('bound' in variables.claims) ||
+        object.spec.?persistentVolumeReclaimPolicy == oldObject.spec.?persistentVolumeReclaimPolicy
     # This annotation overrides storageClassName.
     - message: an agent may not name a class in an annotation
       reason: Forbidden

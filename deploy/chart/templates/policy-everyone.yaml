@@ -12,12 +12,22 @@
     {{- include "diskwarden.annotationVariables" . }}
     - name: approves
       expression: variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k == 'diskwarden.io/retire-on-release')
+    - name: state
+      expression: "oldObject == null ? '' : oldObject.metadata.?labels[?'diskwarden.io/state'].orValue('')"
     - name: approver
       expression: {{ include "diskwarden.mayApprove" . }}
     # The agent of another release. An admin has every verb, and so this one too.
     - name: agent
       expression: >-
         !variables.approver && authorizer.group('diskwarden.io').resource('volumes').check('record').allowed()
+    # The claimRef that the request clears, if anyone but an agent or uninstall does: our taint, a binding or a reservation.
+    - name: cleared
+      expression: >-
+        oldObject == null || has(object.spec.claimRef) || !has(oldObject.spec.claimRef) || variables.agent ||
+        string(variables.after[?'diskwarden.io/status'].orValue('')).startsWith('By diskwarden uninstall') &&
+          !('diskwarden.io/wipe' in object.metadata.?finalizers.orValue([])) && variables.approver ? 'none' :
+        oldObject.spec.claimRef.?uid.orValue('') != '' ? 'binding' :
+        oldObject.spec.claimRef.?name.orValue('').startsWith('tainted_') || variables.state == 'Tainted' ? 'taint' : 'reservation'
   validations:
     # Taking an approval back needs no permission.
     - message: to approve, cordon or locate {{ $needsRole }}
@@ -52,15 +62,23 @@
         or remove the annotation diskwarden.io/wiping from an unbound one
       reason: Forbidden
       expression: "!('diskwarden.io/wiping' in variables.before) || object.spec.?claimRef == oldObject.spec.?claimRef || variables.agent"
-    # The agent would taint it, but a waiting claim could be faster. Waiting is the state until the agent has seen a rescue.
+    # The agent would taint such a PV, but it may be down, and a waiting claim is faster.
+    - message: >-
+        the PV is tainted, and any claim could bind it without that claimRef; the agent lifts the taint once its cause is gone,
+        so see the next step with: kubectl diskwarden describe
+      reason: Forbidden
+      expression: variables.cleared != 'taint'
+    - message: >-
+        the PV holds its last claim's data, and any claim could bind it without that claimRef; the agent wipes it and offers it anew,
+        or to keep the data for a claim, run: kubectl diskwarden rescue
+      reason: Forbidden
+      expression: "variables.cleared != 'binding' || [oldObject, object].all(pv, pv.spec.?persistentVolumeReclaimPolicy.orValue('') != 'Delete')"
+    # The state is the last claim's until the agent has seen a rescue.
     - message: >-
         the PV keeps its data for one claim, and any claim could bind it without that claimRef; to erase it, approve its wipe,
         or to give it to another claim, rescue it for that one
       reason: Forbidden
-      expression: >-
-        oldObject == null || has(object.spec.claimRef) || !has(oldObject.spec.claimRef) || oldObject.spec.claimRef.?uid.orValue('') != '' ||
-        object.spec.?persistentVolumeReclaimPolicy.orValue('') != 'Delete' ||
-        !(oldObject.metadata.?labels[?'diskwarden.io/state'].orValue('') in ['Reserved', 'Waiting'])
+      expression: variables.cleared != 'reservation' || variables.state in ['Offered', 'Unverified']
 
 {{- include "diskwarden.policy" (dict "root" . "name" "nodes" "resource" "nodes" "operations" "CREATE, UPDATE") }}
   matchConditions:

@@ -42,7 +42,7 @@ func (g *Guest) ImportAgent(t scope.T) {
 func (g *Guest) ImportReleased(t scope.T) {
 	t.Helper()
 	proc.Need(t, "buildah", "buildah")
-	g.Import(t, buildImage(t, lab.ReleasedCheckout(t), ReleasedTag))
+	g.Import(t, buildImage(t, lab.Format1.Checkout(t), ReleasedTag))
 }
 
 var agentArchive = lab.Shared(func(t scope.T) string {

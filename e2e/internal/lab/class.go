@@ -121,7 +121,7 @@ func (c *Class) Find(entry string) *PV {
 func (c *Class) find(entry string, accept func(*corev1.PersistentVolume) bool) *PV {
 	c.t.Helper()
 	for _, pv := range c.PVs() {
-		if pv.Spec.Local.Path == c.Path(entry) && accept(&pv) {
+		if c.EntryOf(&pv) == entry && accept(&pv) {
 			return c.handle(&pv)
 		}
 	}
@@ -140,10 +140,11 @@ func (c *Class) WaitOffered(entry string) *PV {
 	return c.waitFor(entry, "is offered", offered)
 }
 
-// WaitTainted waits until the entry has a PV with that taint, such as HoldsData.
+// WaitTainted waits until the entry has a PV with that taint, such as HoldsData, for
+// another reason than that its contents are still being read.
 func (c *Class) WaitTainted(entry, reason string) *PV {
 	c.t.Helper()
-	return c.waitFor(entry, "is tainted "+reason, func(pv *corev1.PersistentVolume) bool { return taint(pv) == reason })
+	return c.waitFor(entry, "is tainted "+reason, func(pv *corev1.PersistentVolume) bool { return taint(pv) == reason && !beingRead(pv) })
 }
 
 func (c *Class) waitFor(entry, state string, accept func(*corev1.PersistentVolume) bool) (pv *PV) {

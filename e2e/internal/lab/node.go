@@ -183,10 +183,16 @@ func (n *Node) Unmount(entry string) { n.t.Helper(); sandbox.Unmount(n.t, n.Path
 
 const secretFile = "secret"
 
+// DataDir is where a mounted entry's tenant writes: behind its door, if it has one.
+func (n *Node) DataDir(entry string) string {
+	doors, _ := filepath.Glob(filepath.Join(n.Path(entry), doorPrefix+"*")) // the pattern is sound
+	return append(doors, n.Path(entry))[0]
+}
+
 // WriteSecret leaves a tenant's file in a mounted entry.
 func (n *Node) WriteSecret(entry string) {
 	n.t.Helper()
-	file, err := os.OpenFile(filepath.Join(n.Path(entry), secretFile), os.O_WRONLY|os.O_CREATE|os.O_SYNC, 0o600)
+	file, err := os.OpenFile(filepath.Join(n.DataDir(entry), secretFile), os.O_WRONLY|os.O_CREATE|os.O_SYNC, 0o600)
 	scope.Must(n.t, err)
 	_, err = file.WriteString(disk.Canary)
 	scope.Must(n.t, errors.Join(err, file.Close()))
@@ -195,7 +201,7 @@ func (n *Node) WriteSecret(entry string) {
 // HasSecret reports whether the file of WriteSecret is there, intact.
 func (n *Node) HasSecret(entry string) bool {
 	n.t.Helper()
-	content, err := os.ReadFile(filepath.Join(n.Path(entry), secretFile))
+	content, err := os.ReadFile(filepath.Join(n.DataDir(entry), secretFile))
 	if !errors.Is(err, os.ErrNotExist) {
 		scope.Must(n.t, err)
 	}

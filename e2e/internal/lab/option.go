@@ -56,3 +56,7 @@ func On(c *cluster.Cluster) Option { return func(s *settings) { s.cluster = c } 
 func As(identity func(node string) *rest.Config) Option {
 	return func(s *settings) { s.identity = identity }
 }
+
+// Sampling offers a new device after a sample, for a test that needs a PV at once, or
+// whose disks are too large to read.
+var Sampling = With("firstCheck: Sample")

@@ -17,6 +17,7 @@ const (
 	prefix         = "diskwarden.io/"
 	taintNamespace = "diskwarden"
 	taintPrefix    = "tainted_"
+	doorPrefix     = "diskwarden."
 )
 
 const noFinalizers = `{"metadata":{"finalizers":null}}`
@@ -39,6 +40,7 @@ type PV struct {
 	Name  string
 	UID   types.UID
 	Entry string // Its name in the discovery directory.
+	Path  string // What a pod gets: the entry, or a door on it.
 
 	class *Class
 	t     scope.T
@@ -47,9 +49,16 @@ type PV struct {
 func (c *Class) handle(pv *corev1.PersistentVolume) *PV {
 	handle := &PV{Name: pv.Name, UID: pv.UID, class: c, t: c.t}
 	if pv.Spec.Local != nil {
-		handle.Entry = strings.TrimPrefix(pv.Spec.Local.Path, c.Dir+"/")
+		handle.Path = pv.Spec.Local.Path
+		handle.Entry = c.EntryOf(pv)
 	}
 	return handle
+}
+
+// EntryOf is the name in the discovery directory that a local PV's path goes through.
+func (c *Class) EntryOf(pv *corev1.PersistentVolume) string {
+	entry, _, _ := strings.Cut(strings.TrimPrefix(pv.Spec.Local.Path, c.Dir+"/"), "/"+doorPrefix)
+	return entry
 }
 
 func offered(pv *corev1.PersistentVolume) bool {
@@ -63,6 +72,11 @@ func taint(pv *corev1.PersistentVolume) string {
 		}
 	}
 	return ""
+}
+
+func beingRead(pv *corev1.PersistentVolume) bool {
+	status := pv.Annotations[prefix+"status"]
+	return strings.Contains(status, "are being checked") || strings.Contains(status, "has to be read in full")
 }
 
 func describe(pv *corev1.PersistentVolume) string {

@@ -25,6 +25,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -134,6 +135,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	cancel(nil)
 	a.stop()
+	a.unlockIfUninstalled()
 	if cause := context.Cause(ctx); errors.Is(cause, errNowObserving) {
 		return cause
 	}
@@ -228,9 +230,9 @@ func (a *agent) assemble(ctx context.Context) {
 	a.pauses = newPauses(a.cluster.client, a.NodeName, func() { a.reconciler.EnqueueAll() })
 	a.cluster.recordAs(nodeOf(a.node.Load()).Owner(a.config.Load().UseNodeNameOnly), a.NodeName)
 	a.reconciler = reconcile.New(reconcile.Options{
-		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.workshop, Pauses: a.pauses, Ledger: a.ledger, Metrics: a.metrics,
+		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.workshop, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
-		Log:   a.Log, Now: time.Now, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
+		Log:   a.Log, Now: time.Now, Uptime: a.host.Uptime, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
 		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
 		Go:             func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})
@@ -256,6 +258,19 @@ func (a *agent) stop() {
 		a.Log.Info("stopped")
 	case <-time.After(stopWait):
 		a.Log.Warn("stopped, leaving behind a call that has not returned")
+	}
+}
+
+// unlockIfUninstalled leaves the node's mount points as the agent found them.
+func (a *agent) unlockIfUninstalled() {
+	if !a.started.Load() || a.observer != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = a.readNode(ctx) // the watch's copy is nearly as good
+	if a.node.Load().Annotations[pvmeta.AnnUninstalling] != "" {
+		a.reconciler.UnlockAll()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -46,8 +47,9 @@ type cluster struct {
 	broadcaster record.EventBroadcaster
 	recorder    record.EventRecorder
 
-	classMu sync.Mutex
-	classes map[string]classReply
+	policies atomic.Pointer[classPolicies]
+	classMu  sync.Mutex
+	classes  map[string]classReply
 }
 
 type classReply struct {
@@ -71,7 +73,9 @@ func (a *agent) connect() (*cluster, error) {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
 	events := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: rememberedEvents}))
-	return &cluster{client: client, records: records, metrics: a.metrics, broadcaster: events, classes: map[string]classReply{}}, nil
+	c := &cluster{client: client, records: records, metrics: a.metrics, broadcaster: events, classes: map[string]classReply{}}
+	c.policies.Store(&classPolicies{})
+	return c, nil
 }
 
 // apiWitness learns from the agent's own requests whether the API server is

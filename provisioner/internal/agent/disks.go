@@ -10,6 +10,8 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/guard"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
@@ -61,25 +63,45 @@ func (d disks) Identify(path string) discovery.Identity {
 	return discovery.Identity{}
 }
 
-func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.Inspection) (content cleaner.Content, root cleaner.RootState, err error) {
+func (d disks) Written(v discovery.Volume) discovery.Written { return d.host.Written(v) }
+
+func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.Inspection) (found decide.Findings, err error) {
+	if err := cleaner.RequireZeroingPools(v); err != nil && !how.AnyPool {
+		return found, err
+	}
+	found.Written = d.host.Written(v)
 	// The exclusive open finds users that sysfs does not show. It is given up
 	// at once: reading every byte takes hours, and the PV may be bound meanwhile.
 	if !how.Shared {
 		claimed, err := prepare.Patiently(ctx, func() (*discovery.Opened, error) { return d.host.Reopen(v, discovery.Examine) })
 		if err != nil {
-			return content, root, err
+			return found, err
 		}
 		if err := claimed.Close(); err != nil {
-			return content, root, err
+			return found, err
 		}
 	}
 	opened, err := d.host.Reopen(v, discovery.Peek)
 	if err != nil {
-		return content, root, err
+		return found, err
 	}
-	root, rootErr := cleaner.ReadRoot(opened)
-	content, err = cleaner.Inspection{Depth: how.Depth, Encrypted: how.Encrypted, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier(v.Identity)}.Run(ctx, opened)
-	return content, root, errors.Join(err, rootErr, opened.Close())
+	defer func() { _ = opened.Close() }() // a change of its door has been synced
+	if found.Root, err = cleaner.ReadRoot(opened); err != nil {
+		return found, err
+	}
+	found.Content, err = cleaner.Inspection{Depth: how.Depth, Encrypted: how.Encrypted, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier(v.Identity)}.Run(ctx, opened)
+	switch door := how.Door; {
+	case err != nil:
+	case door != nil && door.HandOver:
+		err = cleaner.HandOver(opened, door.From, door.Name)
+	case door != nil && found.Clean:
+		err = cleaner.FitDoor(opened, door.Name, found.Root != door.Known)
+	case found.Clean && how.Depth == cleaner.Whole && d.host.Written(v).MovedSince(found.Written):
+		err = errors.New("something on the node wrote to it during the read")
+	case !found.Clean && v.Mount == nil:
+		found.Prepared, err = prepare.Labelled(opened.Volume().Device, how.Layouts)
+	}
+	return found, err
 }
 
 func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error) {
@@ -93,6 +115,16 @@ func (d disks) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 	}
 	return cleaner.Wipe(ctx, opened, plan)
 }
+
+// guards is reconcile.Guards on the real node.
+type guards struct{}
+
+func (guards) Relink(entry string, from, to discovery.Link) error {
+	return guard.Relink(entry, from, to)
+}
+func (guards) Unpin(entry string) error  { return guard.Unpin(entry) }
+func (guards) Lock(entry string) error   { return guard.Lock(entry) }
+func (guards) Unlock(entry string) error { return guard.Unlock(entry) }
 
 // hardware is reconcile.Hardware on the real node.
 type hardware struct {
@@ -142,6 +174,10 @@ func (h hardware) Lookalikes(id discovery.Identity) (found []discovery.Identity)
 	return found
 }
 
+func (h hardware) LastingName(d *discovery.BlockDevice) string {
+	return h.Inventory.LastingName(h.candidates(), d)
+}
+
 func (h hardware) Bay(disk *discovery.BlockDevice) discovery.Bay { return h.host.Bay(disk) }
 
 // unreadable is the hardware of a node that cannot be read.
@@ -152,5 +188,6 @@ func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay           { return d
 func (unreadable) Deselected(discovery.Entry, *config.Class) bool     { return false }
 func (unreadable) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
 func (unreadable) HoldsSystem(*discovery.BlockDevice) bool            { return true }
+func (unreadable) LastingName(*discovery.BlockDevice) string          { return "" }
 func (unreadable) Layouts() []layout.Standing                         { return nil }
 func (unreadable) CannotPrepare(layout.Shape) error                   { return nil }

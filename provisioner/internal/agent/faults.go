@@ -23,7 +23,7 @@ var faultMessages = [faultKinds]struct{ began, ended string }{
 	apiFault:    {"the API server is away; nothing is wiped or offered", "the API server is back"},
 	accessFault: {"the API server refuses the agent; failing disks may stay offered", "the agent has its permissions again"},
 	scanFault:   {"cannot scan the node", "able to scan the node again"},
-	configFault: {"the new configuration is not usable; the last good one stays in force", "the configuration is usable again"},
+	configFault: {"the new configuration is not usable; the last good one stays in force, and nothing is wiped", "the configuration is usable again"},
 }
 
 // faults holds the present trouble of each kind, and logs only its changes.

@@ -160,7 +160,7 @@ func withSelected(view *reconcile.View, snapshot discovery.Snapshot) map[string]
 	for _, c := range snapshot.Inventory.Candidates() {
 		class := selectingClass(view.Config, c)
 		if _, reached := view.EntryFor(c.Device.Identity()); class != nil && !reached && len(c.Unfit) == 0 && view.LayoutOn(c.Device.Identity()) == nil {
-			entry := discovery.Entry{Name: c.LinkName(), Volume: snapshot.Inventory.DeviceVolume(c.Device)}
+			entry := discovery.Entry{Name: c.LinkName(), Link: discovery.Link{Target: c.Device.Node}, Volume: snapshot.Inventory.DeviceVolume(c.Device)}
 			listings[class.MountDir] = discovery.Listing{Entries: append(listings[class.MountDir].Entries, entry)}
 		}
 	}

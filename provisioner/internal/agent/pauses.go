@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -12,9 +13,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
@@ -43,13 +43,20 @@ type pauses struct {
 	changed func()
 
 	mu sync.Mutex
-	// watched holds the reason for each pause that a watch shows.
-	watched map[metrics.Pausable]string
+	// watched holds each pause that a watch shows.
+	watched map[metrics.Pausable]pause
 	reads   map[metrics.Pausable]pauseRead
 }
 
-type pauseRead struct {
+// pause is what one object says. It is zero for an object that does not exist.
+type pause struct {
+	uid types.UID
+	// why is "" if the object has no pause.
 	why string
+}
+
+type pauseRead struct {
+	pause
 	err error
 	at  time.Time
 }
@@ -57,30 +64,38 @@ type pauseRead struct {
 func newPauses(client kubernetes.Interface, node string, changed func()) *pauses {
 	return &pauses{
 		client: client, node: metrics.Pausable{Kind: nodeKind, Name: node}, changed: changed,
-		watched: map[metrics.Pausable]string{}, reads: map[metrics.Pausable]pauseRead{},
+		watched: map[metrics.Pausable]pause{}, reads: map[metrics.Pausable]pauseRead{},
 	}
 }
 
 func classNamed(name string) metrics.Pausable { return metrics.Pausable{Kind: classKind, Name: name} }
 
-// whyPaused describes the object's pause, or gives "" if it has none.
-func whyPaused(kind string, object metav1.Object) string {
-	reason, paused := object.GetAnnotations()[pvmeta.AnnPause]
-	if !paused {
-		return ""
+func pauseOf(kind string, object metav1.Object) pause {
+	p := pause{uid: object.GetUID()}
+	if reason, paused := object.GetAnnotations()[pvmeta.AnnPause]; paused {
+		p.why = fmt.Sprintf("the %s %s is paused (%s=%.*s)", kind, object.GetName(), pvmeta.AnnPause, maxPauseReason, discovery.Printable(reason))
 	}
-	return fmt.Sprintf("the %s %s is paused (%s=%.*s)", kind, object.GetName(), pvmeta.AnnPause, maxPauseReason, discovery.Printable(reason))
+	return p
+}
+
+// joined is the pause of a Node and a StorageClass together.
+func joined(node, class pause) decide.Pause {
+	both := decide.Pause{Why: cmp.Or(node.why, class.why)}
+	if node.why != "" {
+		both.Holders.Node = node.uid
+	}
+	if class.why != "" {
+		both.Holders.Class = class.uid
+	}
+	return both
 }
 
 func (p *pauses) Known(class string) decide.Pause {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, object := range []metrics.Pausable{p.node, classNamed(class)} {
-		if why := p.watched[object]; why != "" {
-			return decide.Pause{Why: why, Watched: true}
-		}
-	}
-	return decide.Pause{}
+	known := joined(p.watched[p.node], p.watched[classNamed(class)])
+	known.Watched = known.Set()
+	return known
 }
 
 func (p *pauses) Read(ctx context.Context, class string, fresh bool) decide.Pause {
@@ -100,10 +115,14 @@ func (p *pauses) Read(ctx context.Context, class string, fresh bool) decide.Paus
 			return decide.Pause{Why: fmt.Sprintf("the %s %s cannot be read%s, so it counts as paused", objects[i].Kind, objects[i].Name, statusReason(read.err))}
 		}
 		if read.why != "" {
-			return decide.Pause{Why: read.why}
+			break
 		}
 	}
-	return decide.Pause{}
+	found := joined(reads[0].pause, reads[1].pause)
+	if found.Read = true; !found.Set() {
+		found.Unpaused = []types.UID{reads[0].uid, reads[1].uid}
+	}
+	return found
 }
 
 func statusReason(err error) string {
@@ -129,7 +148,7 @@ func (p *pauses) read(ctx context.Context, object metrics.Pausable, fresh bool) 
 			found, err = p.client.StorageV1().StorageClasses().Get(ctx, object.Name, metav1.GetOptions{})
 		}
 		if err == nil {
-			read.why = whyPaused(object.Kind, found)
+			read.pause = pauseOf(object.Kind, found)
 		} else if apierrors.IsNotFound(err) {
 			return nil
 		}
@@ -144,11 +163,11 @@ func (p *pauses) read(ctx context.Context, object metrics.Pausable, fresh bool) 
 }
 
 // edit changes what the watches show, and tells if that matters.
-func (p *pauses) edit(change func(watched map[metrics.Pausable]string)) {
+func (p *pauses) edit(change func(watched map[metrics.Pausable]pause)) {
 	p.mu.Lock()
 	before := maps.Clone(p.watched)
 	change(p.watched)
-	maps.DeleteFunc(p.watched, func(_ metrics.Pausable, why string) bool { return why == "" })
+	maps.DeleteFunc(p.watched, func(_ metrics.Pausable, p pause) bool { return p.why == "" })
 	same := maps.Equal(before, p.watched)
 	if !same {
 		clear(p.reads)
@@ -161,21 +180,21 @@ func (p *pauses) edit(change func(watched map[metrics.Pausable]string)) {
 
 // seeNode is also given a deleted Node, whose pause lasts until it registers again.
 func (p *pauses) seeNode(node *corev1.Node) {
-	p.edit(func(watched map[metrics.Pausable]string) { watched[p.node] = whyPaused(nodeKind, node) })
+	p.edit(func(watched map[metrics.Pausable]pause) { watched[p.node] = pauseOf(nodeKind, node) })
 }
 
 func (p *pauses) seeClasses(classes []*storagev1.StorageClass) {
-	p.edit(func(watched map[metrics.Pausable]string) {
-		maps.DeleteFunc(watched, func(object metrics.Pausable, _ string) bool { return object.Kind == classKind })
+	p.edit(func(watched map[metrics.Pausable]pause) {
+		maps.DeleteFunc(watched, func(object metrics.Pausable, _ pause) bool { return object.Kind == classKind })
 		for _, class := range classes {
-			watched[classNamed(class.Name)] = whyPaused(classKind, class)
+			watched[classNamed(class.Name)] = pauseOf(classKind, class)
 		}
 	})
 }
 
 func (p *pauses) seeClass(class *storagev1.StorageClass, deleted bool) {
-	p.edit(func(watched map[metrics.Pausable]string) {
-		if watched[classNamed(class.Name)] = whyPaused(classKind, class); deleted {
+	p.edit(func(watched map[metrics.Pausable]pause) {
+		if watched[classNamed(class.Name)] = pauseOf(classKind, class); deleted {
 			delete(watched, classNamed(class.Name))
 		}
 	})
@@ -192,34 +211,7 @@ func (p *pauses) shown(classes []string) map[metrics.Pausable]bool {
 	paused := map[metrics.Pausable]bool{}
 	for _, object := range objects {
 		read := p.reads[object]
-		paused[object] = p.watched[object] != "" || (read.why != "" || read.err != nil) && time.Since(read.at) < pauseShownFor
+		paused[object] = p.watched[object].why != "" || (read.why != "" || read.err != nil) && time.Since(read.at) < pauseShownFor
 	}
 	return paused
-}
-
-// followClasses watches the StorageClasses for as long as the role allows it.
-// The role of the first release does not, and Read alone then finds a pause.
-func (a *agent) followClasses(ctx context.Context) {
-	source := cache.NewListWatchFromClient(a.cluster.client.StorageV1().RESTClient(), "storageclasses", "", fields.Everything())
-	for ctx.Err() == nil {
-		watching, stop := context.WithCancel(ctx)
-		var watcher sync.WaitGroup
-		allowed := a.mayWatchClasses.Load()
-		if allowed {
-			watcher.Go(func() {
-				follower[*storagev1.StorageClass]{source: source, listed: a.pauses.seeClasses, changed: a.pauses.seeClass}.run(watching)
-			})
-		} else {
-			a.pauses.seeClasses(nil)
-			a.Log.Warn("the agent may not list and watch storageclasses, so it asks about a class's pause only while a volume waits; add both to its role")
-		}
-		for ctx.Err() == nil && a.mayWatchClasses.Load() == allowed {
-			select {
-			case <-ctx.Done():
-			case <-a.accessChecked:
-			}
-		}
-		stop()
-		watcher.Wait()
-	}
 }

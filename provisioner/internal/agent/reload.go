@@ -57,6 +57,11 @@ func (a *agent) followConfig(ctx context.Context, current []config.File) error {
 		if current = files; err == nil {
 			err = a.configure(files)
 		}
+		if last := *a.config.Load(); err != nil && !last.Outdated {
+			last.Outdated = true
+			a.config.Store(&last)
+			a.rescan.raise()
+		}
 		a.faults.set(configFault, err)
 		switch {
 		case err == nil && a.observer == nil && a.config.Load().ObserveOnly:
@@ -66,7 +71,7 @@ func (a *agent) followConfig(ctx context.Context, current []config.File) error {
 			a.Log.Info("configuration reloaded")
 			a.rescan.raise()
 		case changed && a.started.Load() && a.observer == nil:
-			a.nodeEvent(configInvalid, "The last good configuration stays in force: "+strings.ReplaceAll(err.Error(), "\n", "; "))
+			a.nodeEvent(configInvalid, "The last good configuration stays in force, and nothing is wiped: "+strings.ReplaceAll(err.Error(), "\n", "; "))
 		}
 	}
 	return nil

@@ -108,7 +108,6 @@ func classWarnings(view *reconcile.View) []string {
 	}
 	var warnings []string
 	told := map[topic]bool{}
-	filesystems := map[string]bool{}
 	for _, path := range slices.Sorted(maps.Keys(view.Places)) {
 		class, volume := view.Places[path].Class, view.Places[path].Volume
 		if class == nil || view.Places[path].Refusal != nil {
@@ -124,14 +123,14 @@ func classWarnings(view *reconcile.View) []string {
 			warn(l.Shape != class.Prepare.Shape, "outdated", fmt.Sprintf(
 				"was prepared as %s, but the class now says %s; nothing is changed until its disks hold no data and their PVs are deleted", l.Shape, class.Prepare.Shape))
 		}
+		warn(volume.ByKernelName && view.Hardware.LastingName(volume.Device) == "", "moving",
+			"is linked through a kernel name, and udev has no name for its device that survives a reboot; give the disk a serial number")
 		if class.Prepare.Encrypt {
 			continue // its wipe takes seconds, whatever the size
 		}
 		settings, command := class.Cleaning()
 		if volume.Mount != nil {
 			warn(filepath.Base(class.Command()[0]) != "quick_reset.sh", "cleaner", "is a mounted directory, which is emptied; blockCleanerCommand applies to devices only")
-			warn(filesystems[volume.Mount.Num.String()], "shared", "shares its filesystem with another volume, and each PV claims the whole size")
-			filesystems[volume.Mount.Num.String()] = true
 		} else if estimate := cleaner.Estimate(volume, settings); command == nil && class.Wipe.Method == "" && filepath.Base(class.Command()[0]) == "quick_reset.sh" {
 			warn(estimate > slowWipe, "slow", fmt.Sprintf(
 				"takes about %s to wipe and read back, where upstream's quick reset took seconds and left the data; to keep that, set wipe.method: Signatures",

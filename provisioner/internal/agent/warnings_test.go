@@ -26,7 +26,7 @@ func TestAStateDirectoryThatEndsWithThePodIsToldOf(t *testing.T) {
 func TestAQuickResetThatBecomesSlowIsToldOf(t *testing.T) {
 	hdd := &discovery.BlockDevice{Kind: discovery.KindDisk, Size: 18e12, Rotational: true, Transport: discovery.TransportSATA}
 	listings := map[string]discovery.Listing{"/a": {Entries: []discovery.Entry{
-		{Name: "hdd", Volume: discovery.Volume{Size: hdd.Size, Device: hdd, Stack: []*discovery.BlockDevice{hdd}}},
+		{Name: "hdd", Link: discovery.Link{Target: "/dev/disk/by-id/wwn-1"}, Volume: discovery.Volume{Size: hdd.Size, Device: hdd, Stack: []*discovery.BlockDevice{hdd}}},
 	}}}
 	for fields, want := range map[string]string{
 		"":                             "takes about 55h33m0s",

@@ -18,8 +18,9 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// watchLife is the least time for which a watch is asked to stay open.
-const watchLife = 5 * time.Minute
+// A watch is asked to end after one to one and a half times watchLife, and the next goes on
+// from there. A silent one looks like a quiet one, until it fails to end.
+const watchLife = 40 * time.Second
 
 // watched is a kind of object that the agent watches.
 type watched interface {
@@ -88,7 +89,7 @@ func (f follower[T]) list(ctx context.Context) string {
 // watch gives the version to go on from if the watch ran its full time, and ""
 // if it broke.
 func (f follower[T]) watch(ctx context.Context, version string) string {
-	began, life := time.Now(), wait.Jitter(watchLife, 1).Truncate(time.Second)
+	began, life := time.Now(), wait.Jitter(watchLife, 0.5).Truncate(time.Second)
 	ctx, cancel := context.WithTimeout(ctx, life+passTimeout)
 	defer cancel()
 	events, err := f.source.WatchWithContext(ctx, metav1.ListOptions{

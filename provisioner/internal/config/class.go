@@ -28,9 +28,12 @@ type Class struct {
 	NamePattern         string                            `json:"namePattern"`
 	Selector            []corev1.NodeSelectorTerm         `json:"selector"`
 
+	FirstCheck    FirstCheck           `json:"firstCheck"`
+	Capacity      Capacity             `json:"capacity"`
+	UnzeroedPools Withholding          `json:"unzeroedPools"`
 	ExistingData  ExistingData         `json:"existingData"`
 	RemoveAbsent  RemoveAbsent         `json:"removeAbsent"`
-	DegradedDisks DegradedDisks        `json:"degradedDisks"`
+	DegradedDisks Withholding          `json:"degradedDisks"`
 	Wipe          WipeSettings         `json:"wipe"`
 	Devices       []discovery.Selector `json:"devices"`
 	Prepare       Prepare              `json:"prepare"`
@@ -69,13 +72,37 @@ const (
 	Automatic RemoveAbsent = "Automatic"
 )
 
-// DegradedDisks is whether a new claim may get a volume that is Degraded.
-type DegradedDisks string
+// Withholding is whether a new claim may get a volume that has some flaw.
+type Withholding string
 
-// The choices for degradedDisks.
+// The choices for degradedDisks and unzeroedPools.
 const (
-	Offer    DegradedDisks = "Offer"
-	Withhold DegradedDisks = "Withhold"
+	Offer    Withholding = "Offer"
+	Withhold Withholding = "Withhold"
+)
+
+// FirstCheck is how much of a new device is read before it is offered. Where it is
+// empty, that depends on the disk.
+type FirstCheck string
+
+// The choices for firstCheck.
+const (
+	Full   FirstCheck = "Full"
+	Sample FirstCheck = "Sample"
+)
+
+// Samples reports whether a sample is enough for a new device.
+func (c *Class) Samples(instanceStore bool) bool {
+	return c.FirstCheck == Sample || c.FirstCheck == "" && instanceStore
+}
+
+// Capacity is what a directory promises of a filesystem that it shares.
+type Capacity string
+
+// The choices for capacity.
+const (
+	Share Capacity = "Share"
+	Whole Capacity = "Whole"
 )
 
 func (c *Class) globs() []string {

@@ -31,19 +31,22 @@ type Config struct {
 
 	// Warnings holds what was understood but looks like a mistake.
 	Warnings []string `json:"-"`
+	// Outdated says that this stays in force only because its successor has a mistake.
+	Outdated bool `json:"-"`
 }
 
 // Wiping limits the load of all wipes on a node together.
 type Wiping struct {
-	// Parallel is how many disks may be wiped at once.
-	Parallel int `json:"parallel"`
+	// Parallel is how many disks may be wiped or read in full at once. It is nil
+	// unless an admin has set it.
+	Parallel *int `json:"parallel"`
 	// Bandwidth is in bytes per second; 0 is no cap.
 	Bandwidth int64 `json:"bandwidth" unit:"bytes"`
 }
 
 // Default is the configuration of an empty directory.
 func Default() *Config {
-	return &Config{MinResyncPeriod: 5 * time.Minute, Health: health.DefaultConfig(), Wiping: Wiping{Parallel: 8}}
+	return &Config{MinResyncPeriod: 5 * time.Minute, Health: health.DefaultConfig()}
 }
 
 // SortedClasses lists the classes by name. Of two that want one entry, the

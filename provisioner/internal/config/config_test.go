@@ -43,6 +43,7 @@ func TestAClassIsReadAsPeopleWriteIt(t *testing.T) {
 	want := map[string]*config.Class{"fast": {
 		Name: "fast", HostDir: "/mnt/fast", MountDir: "/disks", VolumeMode: corev1.PersistentVolumeFilesystem,
 		AccessMode: corev1.ReadWriteOnce, NamePattern: "*", ExistingData: config.Hold, RemoveAbsent: config.Approval, DegradedDisks: config.Offer,
+		UnzeroedPools: config.Withhold, Capacity: config.Share,
 	}}
 	for name, text := range map[string]string{
 		"plain":            fast,
@@ -113,6 +114,13 @@ func TestAMistakeIsNamedWithItsLineAndFix(t *testing.T) {
 		{classes, fast + "slow: {hostDir: /mnt/slow, mountDir: /disks}\n", "is also the mountDir of fast"},
 		{classes, fast + "---\nslow: {}\n", "second YAML document"},
 		{classes, "- fast", "wants a mapping"},
+		{classes, fast + "  wipe: {dealy: 1h}\n", "wipe.dealy (line 4): unknown key; did you mean delay?"},
+		{classes, fast + "  devices:\n    - excludes: [S1]\n", "excludes (line 5): unknown key; did you mean exclude?"},
+		{classes, fast + "  prepare: {encrypted: true}\n", "did you mean encrypt?"},
+		{classes, fast + "  firstCheck: Quick\n", "use one of [Full Sample]"},
+		{"storageClasMap", fast, "did you mean storageClassMap?"},
+		{"health.yaml", "", "did you mean health?"},
+		{"README", "x", "README: unknown key; remove it, or use one of storageClassMap,"},
 		{"health", "timeout: 20s\ninterval: 10\n", `health.interval (line 2): "10" is not a duration; write it with a unit`},
 		{"health", "timeout: 20s\ninterval: -1s\n", "health (line 2)"},
 		{"wiping", "bandwidth: 500m", "is not a size"},
@@ -124,28 +132,6 @@ func TestAMistakeIsNamedWithItsLineAndFix(t *testing.T) {
 	} {
 		if _, err := parse(c.key, c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: %q gave %v, want an error that says %q", c.key, c.text, err, c.want)
-		}
-	}
-}
-
-func TestAnUnknownKeyIsAWarningWithTheNearMatch(t *testing.T) {
-	for key, want := range map[string]string{"storageClasMap": "did you mean storageClassMap?", "health.yaml": "did you mean health?", "README": "unknown key, ignored"} {
-		if got := mustParse(t, key, "x").Warnings[0]; !strings.HasSuffix(got, want) {
-			t.Errorf("%s gave %q, want %q", key, got, want)
-		}
-	}
-}
-
-func TestAnUnknownKeyKeepsItsClassFromWipingUnasked(t *testing.T) {
-	for fields, want := range map[string]config.ExistingData{
-		"devices: {transport: nvme, exclude: [S1]}":  config.Wipe,
-		"devices: {transport: nvme, excludes: [S1]}": config.Hold,
-		"devices: {transport: nvme}, exclude: [S1]":  config.Hold,
-	} {
-		cfg := mustParse(t, "storageClassMap", "a: {existingData: Wipe, "+fields+"}\na.b: {devices: {transport: sas}, other: 1}")
-		warned := strings.Contains(strings.Join(cfg.Warnings, "\n"), "counts as Hold until")
-		if got := cfg.Classes["a"].ExistingData; got != want || warned != (want == config.Hold) {
-			t.Errorf("%s gave %s and the warnings %q", fields, got, cfg.Warnings)
 		}
 	}
 }
@@ -178,9 +164,9 @@ func TestLooseYAMLKeepsItsMeaning(t *testing.T) {
 			t.Errorf("%q was read as %v, want %v", text, got, want)
 		}
 	}
-	for _, text := range []string{"note: a\nnote: b\nparallel: 2", "x: &list [{parallel: 2}]\n<<: *list", "PARALLEL: 2\n<<: {parallel: 3}"} {
-		if got := mustParse(t, "wiping", text).Wiping.Parallel; got != 2 {
-			t.Errorf("%q gave parallel %d, want 2", text, got)
+	for _, text := range []string{"<<: &list [{parallel: 2}]\n<<: *list", "PARALLEL: 2\n<<: {parallel: 3}"} {
+		if got := mustParse(t, "wiping", text).Wiping.Parallel; *got != 2 {
+			t.Errorf("%q gave parallel %d, want 2", text, *got)
 		}
 	}
 }
@@ -233,7 +219,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if cfg.Health.Interval <= 0 || cfg.Wiping.Parallel <= 0 {
+		if cfg.Health.Interval <= 0 || cfg.Wiping.Parallel != nil && *cfg.Wiping.Parallel <= 0 {
 			t.Errorf("accepted %+v", cfg)
 		}
 		for _, class := range cfg.SortedClasses() {

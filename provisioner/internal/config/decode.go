@@ -39,14 +39,11 @@ func (p place) String() string {
 type decoder struct {
 	errs     []error
 	warnings []string
-	unknown  []place
-	// unknownIn has the first unknown key under each entry of a map.
-	unknownIn map[string]place
-	lines     map[string]int
-	values    int
+	lines    map[string]int
+	values   int
 }
 
-func newDecoder() *decoder { return &decoder{lines: map[string]int{}, unknownIn: map[string]place{}} }
+func newDecoder() *decoder { return &decoder{lines: map[string]int{}} }
 
 func (d *decoder) fail(at place, err error) {
 	const shown = 20
@@ -149,9 +146,7 @@ func (d *decoder) decodeMapping(n *yaml.Node, into reflect.Value, at place, give
 		} else if named, known := fieldNamed(into, key.Value); known {
 			target = named
 		} else {
-			unknown := place{at.key + "." + key.Value, key.Line}
-			d.unknown = append(d.unknown, unknown)
-			d.warn(unknown, "unknown key, ignored"+suggest(into, key.Value))
+			d.fail(place{at.key + "." + key.Value, key.Line}, unknownKey(into, key.Value))
 			continue
 		}
 		here := place{at.key + "." + target.name, key.Line}
@@ -162,12 +157,8 @@ func (d *decoder) decodeMapping(n *yaml.Node, into reflect.Value, at place, give
 			continue
 		}
 		given[target.name] = true
-		before := len(d.unknown)
 		d.decode(value, target, here)
 		if into.Kind() == reflect.Map {
-			if len(d.unknown) > before {
-				d.unknownIn[here.key] = d.unknown[before]
-			}
 			into.SetMapIndex(reflect.ValueOf(key.Value).Convert(into.Type().Key()), target.value)
 		}
 	}

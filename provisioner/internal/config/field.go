@@ -33,19 +33,21 @@ func fieldNamed(structure reflect.Value, name string) (field, bool) {
 	return field{}, false
 }
 
-// suggest names the known key nearest to a misspelt one, if any is near.
-func suggest(structure reflect.Value, name string) string {
+// unknownKey names the known key nearest to a misspelt one, or all if none is near.
+func unknownKey(structure reflect.Value, name string) error {
+	var known []string
 	name = strings.ToLower(strings.TrimSuffix(strings.TrimSuffix(name, ".yaml"), ".yml"))
 	best, nearest := "", min(len(name)/3+2, 6)
 	for _, f := range fieldsOf(structure) {
+		known = append(known, f.name)
 		if distance := editDistance(name, strings.ToLower(f.name)); distance < nearest {
 			best, nearest = f.name, distance
 		}
 	}
 	if best == "" {
-		return ""
+		return fmt.Errorf("unknown key; remove it, or use one of %s", strings.Join(known, ", "))
 	}
-	return fmt.Sprintf("; did you mean %s?", best)
+	return fmt.Errorf("unknown key; did you mean %s?", best)
 }
 
 // editDistance is Levenshtein's, over bytes.

@@ -75,7 +75,7 @@ func Parse(files []File, stateDir string) (*Config, error) {
 	for _, file := range files {
 		field, ok := fieldNamed(root, file.Key)
 		if !ok {
-			d.warn(place{key: file.Key}, "unknown key, ignored"+suggest(root, file.Key))
+			d.fail(place{key: file.Key}, unknownKey(root, file.Key))
 			continue
 		}
 		at := place{key: field.name}
@@ -93,10 +93,6 @@ func Parse(files []File, stateDir string) (*Config, error) {
 		d.settle(config, stateDir)
 	}
 	if len(d.errs) > 0 {
-		// A misspelt key is often the cause of the error.
-		for _, warning := range d.warnings {
-			d.errs = append(d.errs, errors.New("note: "+warning))
-		}
 		return nil, errors.Join(d.errs...)
 	}
 	config.Warnings = d.warnings

@@ -8,7 +8,6 @@ import (
 func TestPrepareRefusesWhatItCannotKeep(t *testing.T) {
 	for fields, want := range map[string]string{
 		"prepare: {Stripe: yes, minDisks: 2, partitions: 8, encrypt: true}": "",
-		"prepare: {encrypted: true}":                                        "prepare.encrypted (line 1): is not a key of prepare",
 		"prepare: {partitions: 129}":                                        "must be from 1 to 128",
 		"prepare: {minDisks: 2}":                                            "stripe: true",
 		"prepare: {encrypt: true}, existingData: Publish":                   "use Hold or Wipe",

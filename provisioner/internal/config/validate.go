@@ -46,7 +46,7 @@ func (d *decoder) settle(c *Config, stateDir string) {
 	}
 	c.MinResyncPeriod = cmp.Or(c.MinResyncPeriod, Default().MinResyncPeriod)
 	d.require(c.MinResyncPeriod >= time.Second, "minResyncPeriod", "is under a second; the default is 5m")
-	d.require(c.Wiping.Parallel > 0, "wiping.parallel", "must be at least 1, or nothing would ever be wiped")
+	d.require(c.Wiping.Parallel == nil || *c.Wiping.Parallel > 0, "wiping.parallel", "must be at least 1, or nothing would ever be wiped")
 	if c.RemoveStartTaint && c.StartTaintKey == "" {
 		d.warn(d.at("removeNodeNotReadyTaint"), "has no effect until provisionerNotReadyNodeTaintKey names the taint")
 	}
@@ -92,14 +92,13 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	d.fail(d.at(key+".existingData"), choose(&c.ExistingData, Hold, Wipe, Publish))
 	d.fail(d.at(key+".removeAbsent"), choose(&c.RemoveAbsent, Approval, Automatic))
 	d.fail(d.at(key+".degradedDisks"), choose(&c.DegradedDisks, Offer, Withhold))
+	d.fail(d.at(key+".unzeroedPools"), choose(&c.UnzeroedPools, Withhold, Offer))
+	d.fail(d.at(key+".capacity"), choose(&c.Capacity, Share, Whole))
+	if c.FirstCheck != "" {
+		d.fail(d.at(key+".firstCheck"), choose(&c.FirstCheck, Full, Sample))
+	}
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")
-	// An unknown key may be a misspelt one that was meant to exclude a disk, so nothing is
-	// wiped or published unasked.
-	if unknown, has := d.unknownIn[key]; has && c.ExistingData != Hold {
-		d.warn(d.at(key+".existingData"), fmt.Sprintf("counts as Hold until the unknown key %s is mended or removed", unknown))
-		c.ExistingData = Hold
-	}
 
 	c.NamePattern = cmp.Or(c.NamePattern, "*")
 	for _, glob := range c.globs() {
@@ -119,12 +118,6 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 
 func (d *decoder) checkPrepare(c *Class, key string) {
 	p := c.Prepare
-	// A misspelt "encrypt" must not give tenants plain disks.
-	for _, unknown := range d.unknown {
-		if strings.HasPrefix(unknown.key, key+".prepare.") {
-			d.fail(unknown, errors.New("is not a key of prepare; use stripe, minDisks, partitions or encrypt"))
-		}
-	}
 	d.require(p.Partitions >= 0 && p.Partitions <= layout.MaxPartitions, key+".prepare.partitions", fmt.Sprintf("must be from 1 to %d; remove it for none", layout.MaxPartitions))
 	d.require(p.MinDisks == 0 || p.MinDisks > 0 && p.Stripe, key+".prepare.minDisks", "counts the disks of a stripe; give a positive number and stripe: true, or remove it")
 	if p.IsZero() {

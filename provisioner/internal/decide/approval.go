@@ -59,6 +59,9 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && !s.here() {
 			standing.Obstacle = s.Volume.Problem // a key can be destroyed without the disk, but an offer needs it
 		}
+		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && standing.Shown == pvmeta.HoldsData {
+			standing.Obstacle = s.whyBeyondDoor()
+		}
 		return a.Refusal(standing)
 	}
 }

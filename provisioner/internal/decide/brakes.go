@@ -4,7 +4,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -23,6 +25,10 @@ type Pause struct {
 	Why string
 	// Watched says that a watch will tell of its end.
 	Watched bool
+	Holders pvmeta.PauseHolders
+	// Read says that the API server was asked. Unpaused then has the objects that it has with no pause.
+	Read     bool
+	Unpaused []types.UID
 }
 
 // Set reports whether there is a pause.
@@ -44,6 +50,29 @@ func (s *situation) pausable(d Decision) bool {
 }
 
 func (s *situation) paused() bool { return s.heldByPause }
+
+// notePause remembers the objects that have a pause. If one of them is gone when the
+// pause is, then nobody has ended it, and what waited for it waits for an approval.
+func (s *situation) notePause() {
+	link := &s.Record.PV
+	holders := s.lineage.PausedBy.With(link.PausedBy)
+	if s.Pause.Set() || !s.Pause.Read {
+		link.PausedBy = holders.With(s.Pause.Holders)
+		return
+	}
+	if link.PausedBy = (pvmeta.PauseHolders{}); !holders.Among(s.Pause.Unpaused) && s.waitsForPause() {
+		s.dispute(pvmeta.PauseLost)
+	}
+}
+
+// waitsForPause holds for a PV that a pause, if there is one, keeps from a wipe or a removal.
+func (s *situation) waitsForPause() bool {
+	shown := s.heldByPause || s.PV.Annotations[pvmeta.AnnPaused] != ""
+	ordered := s.released() || s.intent != nil || s.hasApproval()
+	return !s.bound() && (shown || ordered)
+}
+
+func (s *situation) pauseLost() bool { return s.currentDispute().Reason == pvmeta.PauseLost }
 
 // awaitPause keeps the intent, the checkpoint and every approval. It shows the
 // pause on the PV only once the last write has ended.
@@ -78,32 +107,47 @@ func (s *situation) owedDelay() bool {
 	return owed && s.Class != nil && s.Class.Wipe.Delay > 0 && (!s.retiresOnRelease() || pvmeta.MoveOf(s.PV) == nil)
 }
 
+// delayTick is how much of a delay passes between two writes of the ledger, at least.
+// A reboot loses what has not been written.
+const delayTick = time.Minute
+
 // timeRelease starts the delay when the node first sees that a wipe is owed. The
 // time of the PV's phase would not do: it is by another clock, a restore puts it
 // back, and the whole delay could pass while the agent and its alerts are down.
 func (s *situation) timeRelease() {
-	switch link := &s.Record.PV; {
+	switch delay := &s.Record.PV.Delay; {
 	case !s.owedDelay():
-		link.OwedSince = 0
-	case link.OwedSince == 0 || s.claim() != s.stored.PV.Claim || s.contradicted:
-		link.OwedSince = s.Now.Add(time.Second - 1).Unix()
+		*delay = ledger.Wait{}
+	case *delay == ledger.Wait{} || s.claim() != s.stored.PV.Claim || s.contradicted:
+		*delay = ledger.Wait{Seen: s.Uptime}
+	case delay.Passed < s.Class.Wipe.Delay && s.Uptime.After(delay.Seen) >= delayTick:
+		*delay = delay.At(s.Uptime)
 	}
 }
 
-// wipeAt is the end of the delay, if that is what the PV waits for.
+// delayLeft is 0 unless the delay is what the PV waits for.
+func (s *situation) delayLeft() time.Duration {
+	delay := s.Record.PV.Delay
+	if !s.owedDelay() || s.intent != nil || s.releasedInDoubt() || delay == (ledger.Wait{}) {
+		return 0
+	}
+	return max(s.Class.Wipe.Delay-delay.At(s.Uptime).Passed, 0)
+}
+
+func (s *situation) delayed() bool { return s.delayLeft() > 0 }
+
+// wipeAt is the end of the delay by the node's clock, for people. What the PV shows
+// is kept unless that clock has been set.
 func (s *situation) wipeAt() time.Time {
-	if !s.owedDelay() || s.intent != nil || s.releasedInDoubt() || s.Record.PV.OwedSince == 0 {
+	if !s.delayed() {
 		return time.Time{}
 	}
-	if at := time.Unix(s.Record.PV.OwedSince, 0).Add(s.Class.Wipe.Delay).UTC(); at.After(s.Now) {
-		return at
+	at := s.Now.Add(s.delayLeft() + time.Second - 1).Truncate(time.Second)
+	if shown := pvmeta.WipeAt(s.PV); shown.Sub(at).Abs() <= 2*time.Second {
+		at = shown
 	}
-	return time.Time{}
+	return at.UTC()
 }
-
-func (s *situation) delayed() bool { return !s.wipeAt().IsZero() }
-
-func (s *situation) delayLeft() time.Duration { return max(s.wipeAt().Sub(s.Now), 0) }
 
 func awaitDelay(s *situation) Decision {
 	d := s.hold().saying("", "Released, and its data is kept until %s, as its class has wipe.delay; to erase it now, %s. %s",
@@ -121,6 +165,9 @@ func (s *situation) showBrakes(d Decision) Decision {
 	if d.Marks.Intent == nil && !s.bound() {
 		d.Marks.WipeAt, d.Marks.PartlyWiped = s.wipeAt(), d.Record.Usage.Is(usage.PartlyWiped)
 		d.within(s.delayLeft())
+	}
+	if s.Record.PV.PausedBy != (pvmeta.PauseHolders{}) && !s.Pause.Watched {
+		d.within(slowTick) // only a read tells how that pause ends
 	}
 	return d
 }

@@ -5,18 +5,33 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-func paused(o *Observation) { o.Pause = Pause{Why: "incident 7", Watched: true} }
+func paused(o *Observation) {
+	o.Pause = Pause{Why: "incident 7", Watched: true, Holders: pvmeta.PauseHolders{Node: "node-uid"}}
+}
+
+// unpausedAs is what a read shows once the Node of that UID has no pause.
+func unpausedAs(node types.UID) fact {
+	return func(o *Observation) { o.Pause = Pause{Read: true, Unpaused: []types.UID{node}} }
+}
+
+func clockSet(by time.Duration) fact { return func(o *Observation) { o.Now = o.Now.Add(by) } }
+
+func rebooted(o *Observation) { o.Uptime = discovery.Uptime{Boot: "second"} }
 
 func delaying(o *Observation) { o.Class.Wipe.Delay = time.Hour }
 
-func later(d time.Duration) fact { return func(o *Observation) { o.Now = o.Now.Add(d) } }
+func later(d time.Duration) fact {
+	return func(o *Observation) { o.Now, o.Uptime.Since = o.Now.Add(d), o.Uptime.Since+d }
+}
 
 func preBound(o *Observation) {
 	o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"}
@@ -50,7 +65,17 @@ func init() {
 		when("paused and sound", paused).then("offered", Keep),
 		when("paused, and rescued in mid-wipe", released, wiping, paused, retaining).then("intent no longer holds", Keep),
 		when("paused, deleted and rescued", released, delaying, seen, deleted, rescued, paused).then("deleted, no wipe owed", LetGo),
+		when("its pause was ended", released, paused, seen, unpausedAs("node-uid")).then("released, policy Delete", Intend),
+		when("its paused Node registered anew", released, paused, seen, unpausedAs("new-uid")).then("released, in doubt", Keep).saying("pause"),
+		when("the same with no ledger", released, paused, seen, unrecorded, unpausedAs("new-uid")).then("released, in doubt", Keep),
+		when("the same, with an approval that waited", holdingData, with(pvmeta.ApproveWipe), paused, seen, unpausedAs("new-uid")).then("approval cannot apply", Keep, pvmeta.HoldsData),
+		when("the same, and approved afterwards", released, paused, seen, unpausedAs("new-uid"), seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("the same, released only afterwards", bound, paused, seen, unpausedAs("new-uid"), seen, released).then("released, policy Delete", Intend),
 
+		when("within its delay, and the clock jumps a year", delaying, released, seen, clockSet(8760*time.Hour)).then(inDelay, Keep),
+		when("past its delay, and the clock went back a year", delaying, released, seen, clockSet(-8760*time.Hour), later(time.Hour)).then("released, policy Delete", Intend),
+		when("within its delay after a reboot", delaying, released, seen, later(40*time.Minute), seen, rebooted, later(19*time.Minute)).then(inDelay, Keep),
+		when("past its delay after a reboot", delaying, released, seen, later(40*time.Minute), seen, rebooted, later(20*time.Minute)).then("released, policy Delete", Intend),
 		when("just released, with a delay", delaying, released).then(inDelay, Keep).saying("kubectl diskwarden rescue pv"),
 		when("within its delay", delaying, released, seen, later(59*time.Minute)).then(inDelay, Keep),
 		when("within its delay and deleted", delaying, released, seen, deleted).then(inDelay, Keep),
@@ -73,6 +98,7 @@ func init() {
 		when("the same after a wipe that fell short", preBound, func(o *Observation) { o.Record.Remains = "a thin pool" }).then("offered", Keep).saying("copies may remain"),
 		when("clean, with a rescue that the ledger still names", preBound, func(o *Observation) { o.Record.PV.ReservedFor = "ns/db" }).then("offered", Keep).saying("Clean, and reserved"),
 		when("rescued, then opened", delaying, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
+		when("rescued, then opened under Retain", retaining, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, with no ledger", delaying, released, seen, rescued, seen, unrecorded).then("offered", Keep).saying("Reserved"),
 		when("rescued, then opened behind a cordon", delaying, released, seen, rescued, seen, cordoned, seen, reservationDropped, uncordoned).
@@ -135,5 +161,25 @@ func TestAnApprovalFromBeforeAMissedTenancyDoesNotOutlastAPause(t *testing.T) {
 	}
 	if d := Decide(observe(bound, seen, released, with(pvmeta.ApproveWipe), paused)); len(d.Marks.Spent) > 0 {
 		t.Errorf("the row %q removes an approval that was given after the release", d.Row)
+	}
+}
+
+func TestOnlyACleanUnclaimedPVFollowsItsClass(t *testing.T) {
+	const keep, erase = corev1.PersistentVolumeReclaimRetain, corev1.PersistentVolumeReclaimDelete
+	for name, c := range map[string]struct {
+		facts       []fact
+		class, want corev1.PersistentVolumeReclaimPolicy
+	}{
+		"offered":                  {nil, keep, keep},
+		"its class was Retain":     {[]fact{retaining, annotated(pvmeta.AnnClassPolicy, "true")}, erase, erase},
+		"an admin set Retain":      {[]fact{retaining}, erase, ""},
+		"bound":                    {[]fact{bound}, keep, ""},
+		"rescued with found data":  {[]fact{retaining, annotated(pvmeta.AnnClassPolicy, "true"), holdingData, with(pvmeta.ApproveReuse), seen}, erase, ""},
+		"its class cannot be read": {nil, "", ""},
+	} {
+		o := observe(c.facts...)
+		if o.ClassPolicy = c.class; Decide(o).Marks.Policy != c.want {
+			t.Errorf("%s: it gets the policy %q, want %q", name, Decide(o).Marks.Policy, c.want)
+		}
 	}
 }

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	book, err := ledger.Open(dir, ledger.WriteDurably, slog.Default())
 	if err == nil {
 		storedRecord, err = book.Put(ledger.Record{
-			ID: "id", Identity: identity, Usage: clean, Size: 1 << 30, NewestPV: epoch.Unix(),
+			ID: "id", Identity: identity, Usage: clean, Size: 1 << 30, Erased: true, NewestPV: epoch.Unix(),
 			PV: ledger.Link{Name: "pv", UID: "pv-uid", Path: "/mnt/a", Stage: ledger.Live, AvailableSince: epoch.Unix()},
 		})
 	}
@@ -48,7 +48,7 @@ func TestMain(m *testing.M) {
 }
 
 var (
-	clean = usage.New().After(usage.Sampled).After(usage.Offered)
+	clean = usage.New().After(usage.ReadInFull).After(usage.Offered)
 	used  = clean.After(usage.Claimed)
 )
 
@@ -66,7 +66,7 @@ func observe(facts ...fact) Observation {
 	pvmeta.SetJSON(pv, pvmeta.AnnIdentity, identity)
 	pvmeta.SetJSON(pv, pvmeta.AnnLineage, &pvmeta.Lineage{UID: pv.UID})
 	o := Observation{
-		Now: epoch.Add(48 * time.Hour), Path: "/mnt/a", PV: pv, Since: epoch, Sampled: true, Search: Search{Done: true}, AbsenceGrace: 10 * time.Minute, RetireAfter: 24 * time.Hour,
+		Uptime: discovery.Uptime{Boot: "first"}, Now: epoch.Add(48 * time.Hour), Path: "/mnt/a", PV: pv, Since: epoch, Sampled: true, Search: Search{Done: true}, AbsenceGrace: 10 * time.Minute, RetireAfter: 24 * time.Hour,
 		Class:   &config.Class{ExistingData: config.Hold, RemoveAbsent: config.Approval},
 		Volume:  Volume{Sight: Here, Identity: identity, Size: 1 << 30, Presence: discovery.Present},
 		Verdict: health.Verdict{State: health.Healthy, Probed: true},
@@ -101,7 +101,7 @@ func unsearched(o *Observation) { o.Search.Done = false }
 
 func checkedAs(clean bool) fact {
 	return func(o *Observation) {
-		o.Content = Content{Done: true, Fresh: true, Depth: cleaner.Sample, Content: cleaner.Content{Clean: clean}}
+		o.Content = Content{Done: true, Fresh: true, Depth: cleaner.Sample, Findings: Findings{Content: cleaner.Content{Clean: clean}}}
 	}
 }
 
@@ -204,15 +204,17 @@ func wiping(o *Observation) {
 	o.Record, o.Wipe.Running = o.Record.After(usage.WipeBegun), true
 }
 
-type evidence struct{}
+type evidence struct{ volume discovery.Identity }
 
-func (evidence) Report() cleaner.Report       { return cleaner.Report{Level: cleaner.LevelClear} }
-func (evidence) Remains() string              { return "" }
-func (evidence) Unchecked() string            { return "" }
-func (evidence) Identity() discovery.Identity { return identity }
+func (evidence) Report() cleaner.Report         { return cleaner.Report{Level: cleaner.LevelClear} }
+func (evidence) Remains() string                { return "" }
+func (evidence) Unchecked() string              { return "" }
+func (e evidence) Identity() discovery.Identity { return e.volume }
 
 func proven(thorough bool) fact {
-	return func(o *Observation) { o.Record.Wipe.Proof, _ = usage.Prove(evidence{}, identity, thorough, o.Now) }
+	return func(o *Observation) {
+		o.Record.Wipe.Proof, _ = usage.Prove(evidence{o.Record.Identity}, o.Record.Identity, thorough, o.Now)
+	}
 }
 
 func wiped(o *Observation) { wiping(o); o.Wipe.Running = false; proven(true)(o) }
@@ -259,7 +261,6 @@ var withoutPVCases = []rowCase{
 	when("upstream's Job runs", noPV, func(o *Observation) { o.CleanupJob = "j" }).then("cleanup Job unfinished", Keep),
 	when("no probe has answered", noPV, func(o *Observation) { o.Verdict.Probed = false }).then("not probed yet", Keep),
 	when("new", stranger).then("contents unknown", Inspect, pvmeta.HoldsData),
-	when("new and clean", stranger, checkedAs(true)).then("new volume", Publish),
 	when("new with data", stranger, checkedAs(false)).then("new volume", Publish, pvmeta.HoldsData),
 	when("new and unreadable", stranger, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, pvmeta.HoldsData),
 	when("new with data, to be published", stranger, checkedAs(false), existingData(config.Publish)).then("new volume", Publish),
@@ -333,7 +334,7 @@ var withPVCases = []rowCase{
 
 	when("retire", with(pvmeta.ApproveRetire)).then("approve-retire", Intend, pvmeta.HoldsData),
 	when("intended", released, intended).then("intent holds", Wipe),
-	when("backing off", released, intended, func(o *Observation) { o.Wipe.Failure = Failure{"EIO", o.Now.Add(time.Second)} }).
+	when("backing off", released, intended, func(o *Observation) { o.Wipe.Failure = Failure{Error: "EIO", RetryAt: o.Now.Add(time.Second)} }).
 		then("intent holds", Keep).saying("EIO"),
 	when("held and approved", holdingData, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend, pvmeta.HoldsData),
 	when("approved as its user lets go", holdingData, showing(pvmeta.InUse), with(pvmeta.ApproveWipe)).then("approve-wipe", Intend, pvmeta.HoldsData),
@@ -363,13 +364,12 @@ var withPVCases = []rowCase{
 	when("weak and long gone", longGone, func(o *Observation) { o.Record.Identity.Disk.Weak = true }).then("tainted", Keep, pvmeta.DiskMissing),
 	when("cordoned", annotated(pvmeta.AnnCordon, "")).then("tainted", Keep, pvmeta.Cordoned),
 	when("a hand-made PV names its path", foreign).then("tainted", Keep, pvmeta.InUse, pvmeta.HoldsData).saying("by-hand"),
-	when("after a restart", func(o *Observation) { o.Sampled = false }).then("offered, not sampled since the watch began", Recheck).saying("a sample of it is blank"),
+	when("after a restart", func(o *Observation) { o.Sampled = false }).then("offered, not sampled since the watch began", Recheck),
 	when("after a restart, with data", func(o *Observation) { o.Sampled = false }, checkedAs(false)).then("tainted", Keep, pvmeta.HoldsData),
-	when("as it was").then("offered", Keep).saying("a sample of it is blank"),
+	when("as it was").then("offered", Keep),
 	when("degraded", func(o *Observation) { o.Verdict.State = health.Degraded }).then("offered", Keep).saying("degraded"),
 	when("uncordoned and clean", showing(pvmeta.Cordoned), checkedAs(true)).then("offered", Keep),
 	when("wiped on approval", holdingData, with(pvmeta.ApproveWipe), wiped, seen, checkedAs(true)).then("offered", Keep),
-	when("adopted", fromUpstream).then("offered", Keep).saying("unverified"),
 	when("a retained PV is re-opened", retaining, reopened).then("offered", Keep).saying("as an admin chose"),
 }
 

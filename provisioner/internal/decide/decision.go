@@ -3,7 +3,10 @@ package decide
 import (
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
@@ -27,6 +30,8 @@ const (
 	Rebaseline Action = "Rebaseline"
 	// Recheck samples a volume that is on offer, without getting in a claim's way.
 	Recheck Action = "Recheck"
+	// HandOver gives data that is the PV's to have the door that the PV names.
+	HandOver Action = "HandOver"
 	// Relink ties the PV to the identity of the Record.
 	Relink Action = "Relink"
 	// Prepare plans a layout on the volume. Finish builds it, or gives one of its
@@ -70,9 +75,14 @@ type Decision struct {
 	Rival string
 	// Legacy is for TakeApart.
 	Legacy Legacy
+	// Door is for Publish, HandOver and the checks: the directory that the PV names.
+	Door discovery.Door
 	// Depth is for Inspect, and Strength for Intend and Wipe.
 	Depth    cleaner.Depth
 	Strength Strength
+	// ReadTime is the estimate for a read in full, which Uncapped frees from the bandwidth cap.
+	ReadTime time.Duration
+	Uncapped bool
 	// Warrant and Departure are for Remove and LetGo.
 	Warrant   Warrant
 	Departure Departure
@@ -100,6 +110,10 @@ type Marks struct {
 	PartlyWiped bool
 	// Unreserve drops the reservation that a taint has displaced.
 	Unreserve bool
+	// Policy, if set, is the reclaim policy that the PV takes from its class.
+	Policy corev1.PersistentVolumeReclaimPolicy
+	// Share, if set, is the capacity of a directory that shares its filesystem.
+	Share int64
 	// Spent lists approvals to take off: used, or refused.
 	Spent []pvmeta.Approval
 }

@@ -17,7 +17,7 @@ func init() {
 	shown := showing(pvmeta.DiskDegraded)
 	withoutPVCases = append(withoutPVCases,
 		when("new and withheld: sampled all the same", stranger, withholding, slow).then("contents unknown", Inspect, pvmeta.HoldsData),
-		when("new, withheld and clean", stranger, withholding, slow, checkedAs(true)).then("new volume", Publish, pvmeta.DiskDegraded),
+		when("new, withheld and clean", stranger, withholding, slow, readInFull).then("new volume", Publish, pvmeta.DiskDegraded),
 	)
 	withPVCases = append(withPVCases,
 		when("sound, in a class that withholds", withholding).then("offered", Keep),

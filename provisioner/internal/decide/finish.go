@@ -23,7 +23,7 @@ func (s *situation) finish(d Decision) Decision {
 	m := &d.Marks
 	d.Record.Generation = s.dated(d.Record.Generation)
 	m.Health, m.Adoption, m.Lineage, d.Checked = s.healthLabel(), s.adoption, s.nextLineage(d.Record), s.checked
-	if m.State == "" {
+	if m.Share = s.shareToShow(m.Taints); m.State == "" {
 		m.State = s.state(*m)
 	}
 	if s.keepsRecord() && s.LedgerFault == "" {
@@ -45,6 +45,7 @@ func (s *situation) finish(d Decision) Decision {
 	if len(m.Spent) == 0 && s.hasApproval() && s.outdatedApprovals() {
 		m.Spent, d.Event = s.refusals()
 	}
+	m.Policy = s.policyToFollow(d)
 	d = s.showBrakes(s.announce(s.tellOfReverts(d)))
 	d.Exposes = s.Volume.Sight == Other && s.binding != pvmeta.Unbound
 	if shown := d.Marks.Taints.Shown(); d.Event == (Event{}) && s.binding == pvmeta.Unbound && shown != s.shown.Shown() {

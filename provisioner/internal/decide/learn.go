@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
@@ -24,14 +23,16 @@ func (s *situation) learn() {
 		s.noteClaims()
 	}
 	s.noteVolume()
+	s.noteUnreadBytes()
 	s.noteOtherUsers()
 	s.noteLookalike()
 	s.noteForgottenKey()
 	if s.PV != nil {
+		s.notePause()
 		s.checkIntent()
 		s.timeRelease()
 	}
-	s.noteUnprovenRoot()
+	s.noteAcceptedRoot()
 	s.noteContent()
 	s.noteAcceptance()
 	if s.PV != nil {
@@ -57,8 +58,8 @@ func (s *situation) noteClaims() {
 		if claim != r.PV.Claim {
 			r.Generation = max(r.Generation, s.stored.Generation+1)
 		}
-		if s.settleDispute(); !s.disputed() {
-			r.Tenant = ledger.Tenant{UID: claim, Name: s.claimName()}
+		if s.settleDispute(); !s.disputed() && !s.behindAnotherDoor() {
+			r.Tenant = ledger.Tenant{UID: claim, Name: s.claimName(), Door: s.door()}
 		}
 		if s.bound() && !s.disputed() {
 			r.Retired = nil
@@ -154,39 +155,6 @@ func (s *situation) noteOtherUsers() {
 func (s *situation) toldOfUser() bool {
 	cannotShow := s.shown.With(pvmeta.InUse).Shown() != pvmeta.InUse && slices.Contains(s.Reverted.Keys, pvmeta.AnnTaints)
 	return s.shown.Has(pvmeta.InUse) || s.behind() || cannotShow
-}
-
-// noteUnprovenRoot records the top directory of a volume that is offered as it was
-// found. It leaves out extended attributes, which may be an earlier tenant's data, and
-// an fscrypt policy, whose key may have left with that tenant.
-func (s *situation) noteUnprovenRoot() {
-	if c := s.Content; s.unprovenRootUnread() && c.Done && c.Fresh {
-		if root := c.Root; !root.Encrypted {
-			root.Xattrs = s.Record.Root.Xattrs
-			s.Record.Root = root
-		}
-		s.checked = true
-	}
-}
-
-func (s *situation) noteContent() {
-	depth, wanted := s.checkDepth()
-	c := s.Content
-	if !wanted || !c.Done || depth == cleaner.Whole && c.Depth != cleaner.Whole || depth == cleaner.Sample && !c.Fresh {
-		return
-	}
-	s.checked = c.Fresh
-	switch r := &s.Record; {
-	case !c.Clean:
-		*r = r.Finding(c.Found)
-	case depth == cleaner.Whole:
-		s.note(usage.ReadInFull)
-	default:
-		if r.Usage.NeverOffered() || r.Usage.Clean() {
-			r.Root = c.Root
-		}
-		s.note(usage.Sampled)
-	}
 }
 
 // noteAcceptance honours the ways of offering data on purpose that need no

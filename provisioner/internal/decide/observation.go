@@ -23,8 +23,9 @@ import (
 
 // Observation is everything that one decision rests on.
 type Observation struct {
-	Now  time.Time
-	Path pvmeta.Path
+	Now    time.Time
+	Uptime discovery.Uptime
+	Path   pvmeta.Path
 	// PV is nil if the volume has none.
 	PV *corev1.PersistentVolume
 	// Run is the range of the PV's versions that the watch has shown with no gap, and with
@@ -42,8 +43,10 @@ type Observation struct {
 	// Claim is read only for a PV that is Released or disputed, or has a new claim.
 	Claim Claim
 	// Class is nil if the configuration no longer covers the PV.
-	Class  *config.Class
-	Volume Volume
+	Class *config.Class
+	// ClassPolicy is the reclaim policy of the PV's StorageClass, if that is known.
+	ClassPolicy corev1.PersistentVolumeReclaimPolicy
+	Volume      Volume
 	// Record has a zero Identity if the volume was never identified.
 	Record     ledger.Record
 	Verdict    health.Verdict
@@ -107,6 +110,10 @@ const (
 	Nothing
 )
 
+// ReadTime estimates a read of every byte, under the bandwidth cap and at the disk's own
+// speed. Own is 0 unless the volume is a whole disk.
+type ReadTime struct{ Capped, Own time.Duration }
+
 // Volume is what the node shows.
 type Volume struct {
 	Sight Sight
@@ -124,6 +131,19 @@ type Volume struct {
 	Unadmitted bool
 	// Unwritable is why no wipe could write to the volume.
 	Unwritable string
+	// Written is a device's count of writes now.
+	Written  discovery.Written
+	ReadTime ReadTime
+	// InstanceStore says that it lies on a cloud's local disks.
+	InstanceStore bool
+	// Top and Share are those of a mounted directory. NextDoor is for its next PV.
+	Top      discovery.Top
+	NextDoor discovery.Door
+	Share    Share
+	// Unguarded is why its path could not be made to lead to it or nowhere.
+	Unguarded string
+	// Closed says that its link has been taken away.
+	Closed bool
 	// Presence is that of the PV's hardware anywhere on the node, and
 	// AbsentSince the start of an unbroken absence.
 	Presence    discovery.Presence
@@ -142,11 +162,20 @@ type Content struct {
 	// Done is set while there is a result, and Fresh while that is enough for an offer.
 	Done, Fresh bool
 	Depth       cleaner.Depth
-	cleaner.Content
-	Root cleaner.RootState
+	Findings
 	// Busy says that something claims the device, unseen from here.
 	Busy bool
 	Failure
+}
+
+// Findings is the result of a check.
+type Findings struct {
+	cleaner.Content
+	Root cleaner.RootState
+	// Written is a device's count of writes before it was read.
+	Written discovery.Written
+	// Prepared says that the data begins with the label of one of the node's layouts.
+	Prepared bool
 }
 
 // WipeJob is the state of this process's work on the PV's intent.
@@ -162,4 +191,6 @@ type WipeJob struct {
 type Failure struct {
 	Error   string
 	RetryAt time.Time
+	// UnzeroedPool says that the error is cleaner.ErrUnzeroedPool.
+	UnzeroedPool bool
 }

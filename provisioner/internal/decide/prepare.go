@@ -61,6 +61,14 @@ func (s *situation) readyToPrepare() bool {
 	return s.Raw.Wanted && s.Record.Usage.Clean() && slices.Equal(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}) && s.Content.Error == ""
 }
 
+// readForPreparing holds for the PV that showed a new disk's first read, once that has found it clean.
+func (s *situation) readForPreparing() bool {
+	unwanted := s.binding == pvmeta.Unbound && s.intent == nil && s.reservation() == ""
+	return unwanted && s.Record.Usage.NeverOffered() && s.readyToPrepare()
+}
+
+func removeUnused(s *situation) Decision { return s.remove(s.warrant(NeverUsed), Event{}) }
+
 // awaitsOtherDisks holds for a clean disk that cannot be prepared yet. It may wait for
 // weeks, so it is not sampled or searched for meanwhile.
 func (s *situation) awaitsOtherDisks() bool {
@@ -243,8 +251,9 @@ func (s *situation) watchLayout(d *Decision) {
 // salvageToWipe holds for a disk of a broken stripe, until it has had the wipe
 // that the stripe was owed.
 func (s *situation) salvageToWipe() bool {
-	return s.Record.Salvage.WipeOwed && s.Record.Prepared.IsZero() && s.Record.Usage.HoldsData() &&
-		s.binding == pvmeta.Unbound && s.intent == nil && s.obstacle() == "" && !s.cordoned()
+	owed := s.Record.Salvage.WipeOwed && s.Record.Prepared.IsZero() && s.Record.Usage.HoldsData()
+	held := s.obstacle() != "" || s.cordoned() || s.pauseLost()
+	return owed && !held && s.binding == pvmeta.Unbound && s.intent == nil
 }
 
 // hasSurvivors holds for a volume that is gone with one disk of its stripe, while others remain.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
@@ -61,18 +62,22 @@ var (
 )
 
 func init() {
+	beingRead := func(o *Observation) { o.Record.Usage = usage.New(); showing(pvmeta.HoldsData, pvmeta.Unprepared)(o) }
+	withPVCases = append(withPVCases,
+		when("raw, and read in full", raw, beingRead, readInFull).then("found clean, and its class says prepare", Remove, pvmeta.HoldsData, pvmeta.Unprepared),
+		when("the same under a pause", raw, beingRead, readInFull, onPause).then("paused", Keep, pvmeta.HoldsData, pvmeta.Unprepared),
+	)
 	withoutPVCases = append(withoutPVCases,
-		when("raw and clean", stranger, raw, checkedAs(true)).then("clean, and its class says prepare", Prepare),
-		when("raw, clean and paused", stranger, raw, checkedAs(true), onPause).then("paused", Keep),
-		when("raw, and its stripe is short", stranger, raw, checkedAs(true), func(o *Observation) { o.Raw.Awaits = "more disks" }).
+		when("raw and clean", stranger, raw, firstCheck(config.Sample), checkedAs(true)).then("clean, and its class says prepare", Prepare),
+		when("raw, clean and paused", stranger, raw, firstCheck(config.Sample), checkedAs(true), onPause).then("paused", Keep),
+		when("raw, and its stripe is short", stranger, raw, firstCheck(config.Sample), checkedAs(true), func(o *Observation) { o.Raw.Awaits = "more disks" }).
 			then("clean, and its class says prepare", Keep).saying("more disks"),
 		when("raw, known clean, and its stripe is short", noPV, raw, unsearched, func(o *Observation) { o.Raw.Awaits = "more disks" }).
 			then("clean, and cannot be prepared yet", Keep).saying("more disks"),
 		when("encrypted, and unknown to the ledger", stranger, encrypted, checkedAs(true)).then("new volume", Publish, pvmeta.HoldsData),
-		when("raw, and nobody has searched", stranger, raw, checkedAs(true), unsearched).then("others' PVs not searched", Keep),
+		when("raw, and nobody has searched", stranger, raw, firstCheck(config.Sample), checkedAs(true), unsearched).then("others' PVs not searched", Keep),
 		when("raw with a foreign header", stranger, raw, checkedAs(false)).then("new volume", Publish, pvmeta.HoldsData),
-		when("raw, and only ever offered unchecked", noPV, raw, func(o *Observation) { o.Record.Usage = usage.New().After(usage.Adopted) }, checkedAs(true)).
-			then("new volume", Publish, pvmeta.Unprepared),
+		when("raw, with a blank sample", stranger, raw, checkedAs(true)).then("new volume", Publish, pvmeta.HoldsData).saying("it is prepared, as one volume, if"),
 		when("raw and failed", noPV, raw, failed).then("new volume", Publish, pvmeta.DiskFailed, pvmeta.Unprepared),
 		when("raw and unreadable", noPV, raw, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, pvmeta.HoldsData, pvmeta.Unprepared),
 		when("raw, with a gap in its proof", noPV, raw, func(o *Observation) { o.Record.Usage = clean.After(usage.Unwatched) }).

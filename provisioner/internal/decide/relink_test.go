@@ -35,7 +35,7 @@ func init() {
 		when("it may be a lost PV's disk", stranger, checkedAs(true), resembling(Lookalike{PV: "lost"})).then("may be a known volume", Keep).saying("the PV lost"),
 		when("it may be a retired disk", stranger, resembling(Lookalike{Retired: "r1"})).then("may be a known volume", Keep).saying("unretire=r1"),
 		when("it may be a disk that was used, and a sample is blank", stranger, checkedAs(true), resembling(Lookalike{})).then("new volume", Publish, pvmeta.HoldsData),
-		when("blank and read-only", stranger, checkedAs(true), readOnly).then("new volume", Publish, pvmeta.Unreachable).saying("read-only"),
+		when("blank and read-only", stranger, readInFull, readOnly).then("new volume", Publish, pvmeta.Unreachable).saying("read-only"),
 		when("read-only data, to be published", stranger, checkedAs(false), readOnly, existingData(config.Publish)).then("new volume", Publish),
 	)
 	withPVCases = append(withPVCases,

@@ -24,6 +24,8 @@ type Neighbours struct {
 	// UnseenPV names a claimed PV whose disk was never seen, and DamagedFile a
 	// record whose volume is unknown. Either may be this volume's.
 	UnseenPV, DamagedFile string
+	// MissingPV names a claimed PV that has lost a disk of the size of one of this volume's.
+	MissingPV string
 	// Lookalike is looked for while the volume is new to the node, or back on it with no PV.
 	Lookalike Lookalike
 }
@@ -151,6 +153,8 @@ func (s *situation) whyNotExistingData() string {
 		return "the damaged file " + n.DamagedFile + " may be its record"
 	case n.UnseenPV != "":
 		return "the disk of the PV " + n.UnseenPV + " was never seen, and may be this one"
+	case n.MissingPV != "":
+		return "the PV " + n.MissingPV + " has lost a disk of this size, which may be this one under new identifiers"
 	default:
 		return ""
 	}

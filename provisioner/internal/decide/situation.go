@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
@@ -156,7 +155,12 @@ func (s *situation) wipeDue() bool {
 }
 
 func (s *situation) wipedToStay() bool {
-	return s.wipedToLeave() && s.binding == pvmeta.Unbound && !s.intent.Retire && s.PV.DeletionTimestamp == nil && !s.Raw.Wanted && !s.keyless()
+	if !s.wipedToLeave() || s.binding != pvmeta.Unbound {
+		return false
+	}
+	toldToLeave := s.intent.Retire || s.PV.DeletionTimestamp != nil
+	needsNewPV := s.Raw.Wanted || s.keyless() || s.owedNewDoor()
+	return !toldToLeave && !needsNewPV
 }
 
 func (s *situation) wipedToLeave() bool {
@@ -168,7 +172,8 @@ func (s *situation) retained() bool {
 }
 
 func (s *situation) releasedInDoubt() bool {
-	return s.released() && (s.Claim == ClaimAsks || s.adoption == pvmeta.AdoptedLate || s.disputed())
+	mayBeAnothers := s.adoption == pvmeta.AdoptedLate || s.disputed() || s.behindAnotherDoor()
+	return s.released() && (s.Claim == ClaimAsks || mayBeAnothers)
 }
 
 // releasedBlocked reports whether something keeps a Released volume from being wiped.
@@ -214,7 +219,7 @@ func (s *situation) absenceConfirmed() bool {
 	switch {
 	case s.approves(pvmeta.ApproveRemoval):
 		return true
-	case s.Class == nil:
+	case s.Class == nil, s.pauseLost():
 		return false
 	case s.Class.RemoveAbsent == config.Automatic:
 		return s.absent() || s.madeAnew()
@@ -257,57 +262,6 @@ func (s *situation) condemned() bool {
 	return ok && left <= 0 && s.obstacle() == ""
 }
 
-// checkDepth says how the contents must be checked before the volume is
-// offered: when it is new, before the last taint lifts, and after the agent was away.
-func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
-	if s.binding != pvmeta.Unbound || s.intent != nil || len(slices.DeleteFunc(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}.Has)) > 0 || !s.here() {
-		return cleaner.Sample, false
-	}
-	switch state := s.Record.Usage.State(); state {
-	case usage.Unconfirmed:
-		return cleaner.Whole, true
-	case usage.Clean, usage.Unverified:
-		return cleaner.Sample, s.PV == nil || len(s.shown) > 0 || !s.Sampled && (state == usage.Clean || s.adoption == "")
-	default:
-		return cleaner.Sample, state == usage.Unchecked
-	}
-}
-
-func (s *situation) needsCheck() bool {
-	_, wanted := s.checkDepth()
-	return wanted && !s.checked && !s.onOffer()
-}
-
-// onOffer holds for a PV that is bindable, and whose volume the ledger also takes to
-// be bindable.
-func (s *situation) onOffer() bool {
-	return s.PV != nil && len(s.shown) == 0 && s.Record.Usage.Bindable()
-}
-
-// needsRecheck asks for a sample of an offered volume. The sample looks for a tenant
-// that neither the PV nor the ledger knows of: one that came and went while the agent
-// was away, and that a restore of etcd then undid.
-func (s *situation) needsRecheck() bool {
-	_, wanted := s.checkDepth()
-	return (wanted || s.unprovenRootUnread()) && !s.checked
-}
-
-// unprovenRootUnread holds for a directory that is offered as it was found, as an
-// adopted one is. Its owner and mode are taken for the admin's until it has had a claim.
-func (s *situation) unprovenRootUnread() bool {
-	return s.binding == pvmeta.Unbound && s.onOffer() && s.here() && s.Volume.Identity.IsFilesystem() &&
-		!s.Record.Usage.Clean() && s.Record.Tenant.UID == "" && !s.Record.PV.Claimed && !s.Sampled
-}
-
-// needsSample reports whether to check the contents before the PV is made. That is
-// done only for a sample, which is quick. A volume that needs a full read, or cannot
-// be read, is published tainted so that admins can see it. A disk that is to be
-// prepared gets even a full read first, as a PV would block its preparation.
-func (s *situation) needsSample() bool {
-	depth, _ := s.checkDepth()
-	return s.needsCheck() && (depth == cleaner.Sample || s.Raw.Wanted) && s.Content.Error == ""
-}
-
 func (s *situation) cordoned() bool { return s.cordon().Cordoned }
 
 func (s *situation) cordon() ledger.Cordon {
@@ -333,6 +287,7 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 	// An outward taint puts off the check of the contents, which a new volume still needs.
 	add(s.withheld() && s.Record.Usage.Bindable() && !s.Raw.Wanted, pvmeta.DiskDegraded)
 	add(s.unprepared(), pvmeta.Unprepared)
+	add(s.noRoom(), pvmeta.NoRoom)
 	add(s.cordoned(), pvmeta.Cordoned)
 	return taints
 }
@@ -348,12 +303,11 @@ func (s *situation) falselyWritable() bool {
 	if s.Volume.Unwritable == "" || s.Class == nil || s.failed() {
 		return false
 	}
-	modes, kept := []corev1.PersistentVolumeAccessMode{s.Class.AccessMode}, false
+	modes := []corev1.PersistentVolumeAccessMode{s.Class.AccessMode}
 	if s.PV != nil {
-		modes, kept = s.PV.Spec.AccessModes, s.PV.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete
+		modes = s.PV.Spec.AccessModes
 	}
-	onPurpose := kept || s.Class.ExistingData == config.Publish
-	return !slices.Contains(modes, corev1.ReadOnlyMany) && (s.Record.Usage.Clean() || s.Record.Usage.Is(usage.Unverified) && !onPurpose)
+	return !slices.Contains(modes, corev1.ReadOnlyMany) && s.Record.Usage.Clean()
 }
 
 func (s *situation) missing() bool {
@@ -365,6 +319,9 @@ func (s *situation) taints() pvmeta.Taints {
 	taints := s.outwardTaints()
 	if s.intent != nil || s.Wipe.Running || s.keepsRecord() && !s.Record.Usage.Bindable() {
 		taints = taints.With(pvmeta.HoldsData)
+	}
+	if s.onUnzeroedPool() {
+		taints = taints.With(pvmeta.UnzeroedPool)
 	}
 	return taints
 }

@@ -51,6 +51,9 @@ func (s *situation) caveats() string {
 	if s.Record.Identity.Weak() {
 		notes = append(notes, "its identity is weak")
 	}
+	if s.Volume.Unguarded != "" {
+		notes = append(notes, s.Volume.Unguarded)
+	}
 	if len(notes) == 0 {
 		return ""
 	}
@@ -66,6 +69,10 @@ func (s *situation) describeBound(d Decision) Decision {
 	switch {
 	case s.Class == nil:
 		return d.saying(pvmeta.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class %q again.", s.PV.Spec.StorageClassName)
+	case s.currentDispute().StaleClaim == s.claim() && (s.Volume.Closed || s.doorless()):
+		d = d.saying(pvmeta.NeedsPath, "Bound, but the PV %s, and the volume may have been given to another claim since, so its path leads nowhere; delete the claim, and the volume is held.",
+			s.currentDispute().Reason.Explain())
+		return warn(HistoryDisputed)
 	case s.currentDispute().StaleClaim == s.claim():
 		d = d.saying("", "Bound, but the PV %s, and the volume may have been wiped or given to another claim since; check its data before you trust it.", s.currentDispute().Reason.Explain())
 		return warn(HistoryDisputed)
@@ -82,6 +89,9 @@ func (s *situation) describeBound(d Decision) Decision {
 		return warn(EventReason(pvmeta.DiskMissing))
 	case s.Volume.Sight == Nothing:
 		d = d.saying(pvmeta.NeedsPath, "Bound, but unreachable (%s); restore %s.", s.Volume.Problem, s.path())
+		return warn(EventReason(pvmeta.Unreachable))
+	case s.doorless() && !s.failed():
+		d = s.describeDoorless(d)
 		return warn(EventReason(pvmeta.Unreachable))
 	case s.failed():
 		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If you just delete the claim instead, %s.", s.evidence(), move, s.afterRelease())
@@ -118,6 +128,10 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.HoldsData:
 		return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
 			s.whyHeld(), s.command(pvmeta.ApproveWipe), pvmeta.ApproveReuse)
+	case pvmeta.UnzeroedPool:
+		return s.describeCheck(d)
+	case pvmeta.NoRoom:
+		return describeNoRoom(d)
 	case pvmeta.Unprepared:
 		return s.describeUnprepared(d)
 	case pvmeta.DiskDegraded:
@@ -139,16 +153,17 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		if s.Record.Proven || s.Record.Identity.IsFilesystem() {
 			return d.saying("", "Proven clean and offered%s; nothing to do.", s.caveats())
 		}
-		return d.saying("", "Offered as clean, since a sample of it is blank%s; nothing to do.", s.caveats())
+		if s.Record.OnlySampled() {
+			return d.saying("", "Offered as clean, since a sample of it is blank%s; nothing to do.", s.caveats())
+		}
+		fallthrough
 	case usage.Residue:
 		return d.saying("", "Wiped as its class asks, and offered%s; nothing to do.", s.caveats())
-	case usage.Accepted:
+	default:
 		if claim := s.Record.PV.ReservedFor; claim != "" {
 			return d.saying("", "Reserved with its data for the claim %s, as an admin chose%s; create that claim to use it.", claim, s.caveats())
 		}
 		return d.saying("", "Offered with whatever it holds, as an admin chose%s; nothing to do.", s.caveats())
-	default:
-		return d.saying("", "Offered, but unverified, as diskwarden did not see it cleaned%s; to wipe it first, %s.", s.caveats(), s.command(pvmeta.ApproveWipe))
 	}
 }
 
@@ -200,8 +215,8 @@ func (s *situation) describeDisputedRelease(d Decision) Decision {
 // describeLoss is for a PV that is not Bound and whose volume is not at its path.
 func (s *situation) describeLoss(d Decision) Decision {
 	problem := s.Volume.Problem
-	unasked := s.Class.RemoveAbsent == config.Automatic ||
-		s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
+	unused := s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
+	unasked := !s.pauseLost() && (s.Class.RemoveAbsent == config.Automatic || unused)
 	switch {
 	case s.closed():
 		return s.describeClosed(d, "Held, as")

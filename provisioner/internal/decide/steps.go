@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
@@ -94,51 +93,14 @@ func awaitLedger(s *situation) Decision {
 	return d
 }
 
-func inspect(s *situation) Decision {
-	d := s.hold()
-	d.Depth, _ = s.checkDepth()
-	d.Checking = true
-	switch c := s.Content; {
-	case c.Error != "" && s.Now.Before(c.RetryAt):
-		d.Again = c.RetryAt.Sub(s.Now)
-	case c.Running:
-		if d.Marks.Progress = c.Progress; d.Depth == cleaner.Whole {
-			d.Again = pollTick
-		}
-	case c.Queued != "" && d.Depth == cleaner.Whole:
-		d.Queued, d.Again = true, pollTick
-		return d.saying("", "It has to be read in full before it is offered, and waits for %s.", c.Queued)
-	default:
-		d.Action, d.Again = Inspect, pollTick
-	}
-	if s.Content.Error != "" {
-		return d.saying(pvmeta.NeedsWipeApproval, "Not proven clean, as its contents cannot be checked (%s); the check is repeated, or %s.", s.Content.Error, s.command(pvmeta.ApproveWipe))
-	}
-	if d.Depth == cleaner.Whole {
-		return d.saying("", "Its contents are being checked in full, as someone may have written to it unseen; it is offered if they are clean.")
-	}
-	return d.saying("", "Its contents are being checked; it is offered if they are clean.")
-}
-
-// recheck leaves the PV on offer, so that a restart writes nothing.
-func recheck(s *situation) Decision {
-	d := offer(s)
-	d.Checking = true
-	if c := s.Content; s.Now.Before(c.RetryAt) {
-		d.Again = c.RetryAt.Sub(s.Now)
-	} else if !c.Running {
-		d.Action = Recheck
-	}
-	return d
-}
-
 func publish(s *situation) Decision {
 	d := s.hold()
-	if s.needsCheck() {
+	if d.Checking = s.needsCheck(); !d.Checking {
+		d = s.describeUnbound(d)
+	} else if d = s.describeCheck(d); !s.onUnzeroedPool() {
 		d.Marks.Taints = d.Marks.Taints.With(pvmeta.HoldsData)
 	}
-	d = s.describeUnbound(d)
-	d.Action = Publish
+	d.Action, d.Door = Publish, s.doorToPublish()
 	return d
 }
 
@@ -330,6 +292,9 @@ func awaitApproval(s *situation) Decision {
 		"Not wiped: it was released before diskwarden first saw its disk, and the disk may hold other data by now; to erase it, %s.", s.command(pvmeta.ApproveWipe))
 	if s.disputed() {
 		d = s.describeDisputedRelease(d)
+	} else if s.behindAnotherDoor() {
+		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: its volume has had a later tenancy, whose data is in %s; to give that back, use kubectl diskwarden rescue with --claim, or to erase it, %s.",
+			s.Volume.Top.Door, s.command(pvmeta.ApproveWipe))
 	} else if ref := s.PV.Spec.ClaimRef; s.Claim == ClaimAsks {
 		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: a new claim %s/%s asks for it by name; to hand it over, use kubectl diskwarden rescue or remove spec.claimRef.uid, or to erase it, %s.",
 			ref.Namespace, ref.Name, s.command(pvmeta.ApproveWipe))

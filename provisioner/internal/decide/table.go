@@ -29,6 +29,7 @@ var withoutPV = []row{
 	{"clean, and cannot be prepared yet", (*situation).awaitsOtherDisks, prepare},
 	{"others' PVs not searched", (*situation).unsearched, search},
 	{"not probed yet", (*situation).unprobed, idle},
+	{"share not allotted yet", (*situation).awaitsShare, awaitShare},
 	{"contents unknown", (*situation).needsSample, inspect},
 	{"clean, and its class says prepare", (*situation).readyToPrepare, prepare},
 	{"new volume", always, publish},
@@ -36,8 +37,9 @@ var withoutPV = []row{
 
 // withPV is the table for a PV. The first row that applies decides.
 var withPV = []row{
-	// This changes only what the PV stands for.
+	// These change only what the PV stands for, and where its path leads.
 	{"approve-relink", (*situation).relinkApproved, relink},
+	{"bound to its own data, behind another door", (*situation).ownerLockedOut, handOver},
 
 	// A Bound volume is never written to, tainted or deleted.
 	{"bound", (*situation).bound, report},
@@ -55,6 +57,7 @@ var withPV = []row{
 	// The only ways for a PV to leave.
 	{"wiped, released or retiring", (*situation).wipedToLeave, removeWiped},
 	{"absence confirmed", (*situation).absenceConfirmed, removeAbsent},
+	{"found clean, and its class says prepare", (*situation).readForPreparing, removeUnused},
 	{"deleted, no wipe owed", (*situation).freeToGo, letGo},
 
 	{"class not configured", (*situation).unconfigured, leaveUnconfigured},
@@ -76,6 +79,8 @@ var withPV = []row{
 	{"unused, condemned, past retireAfter", (*situation).condemned, intend(pvmeta.CauseCondemned)},
 
 	// What is left is unbound.
+	{"accepted, and its door is missing", (*situation).acceptedWithoutDoor, handOver},
+	{"share not allotted yet", (*situation).awaitsShare, awaitShare},
 	{"contents to be checked", (*situation).needsCheck, inspect},
 	{"tainted", (*situation).tainted, taint},
 	{"offered, not sampled since the watch began", (*situation).needsRecheck, recheck},

@@ -19,6 +19,8 @@ type Ground string
 const (
 	WipeVerified     Ground = "WipeVerified"
 	AbsenceConfirmed Ground = "AbsenceConfirmed"
+	// NeverUsed ends the PV of a clean disk that no claim could ever bind.
+	NeverUsed Ground = "NeverUsed"
 	// NoWipeOwed lets go of a PV that an admin deleted. It never deletes one.
 	NoWipeOwed Ground = "NoWipeOwed"
 )
@@ -64,7 +66,7 @@ func (w Warrant) Ground() Ground { return w.ground }
 
 // Target gives the name and the preconditions of the PV's deletion.
 func (w Warrant) Target() (name string, uid types.UID, resourceVersion string) {
-	if w.ground != WipeVerified && w.ground != AbsenceConfirmed {
+	if w.ground == "" || w.ground == NoWipeOwed {
 		return "", "", ""
 	}
 	return w.pv.Name, w.pv.UID, w.pv.ResourceVersion

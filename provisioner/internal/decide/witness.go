@@ -29,7 +29,7 @@ func (s *situation) compareWitnesses() {
 		reason = s.disputeWithStranger()
 	}
 	if !linked {
-		r.PV = ledger.Link{Name: s.PV.Name, UID: s.PV.UID, Path: s.PV.Spec.Local.Path, Stage: ledger.Live}
+		r.PV = ledger.Link{Name: s.PV.Name, UID: s.PV.UID, Path: string(pvmeta.PathOf(s.PV)), Stage: ledger.Live}
 	} else if s.PV.DeletionTimestamp == nil {
 		r.PV.Stage = ledger.Live
 	}
@@ -163,7 +163,7 @@ func (s *situation) believeStranger() {
 		r.PV.Claimed = pvmeta.StateOf(s.PV).KeepsTenantData()
 	case s.copied():
 	case !s.labelled() || !s.recorded():
-		s.note(usage.Adopted)
+		s.note(usage.Unwatched)
 	}
 	s.note(usage.Offered)
 	if !s.recorded() && r.PV.Claimed {
@@ -180,7 +180,7 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 		stillItsData := tenant.Name != "" && !tenant.Contested && s.stored.Usage.Is(usage.Used) && claim == tenant.UID
 		anothersData := tenant.Name != "" && tenant.Name != s.claimName()
 		if (reason == pvmeta.Superseded || reason == pvmeta.Rewound) && !stillItsData || reason == pvmeta.Copied && anothersData || r.PV.Dispute.StaleClaim == claim {
-			dispute.StaleClaim = claim
+			dispute.StaleClaim, dispute.Entitled = claim, s.entitled(reason)
 		}
 	}
 	r.PV.Dispute, r.PV.Claimed = dispute, false
@@ -190,7 +190,7 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 		r.Tenant.Name = ""
 	}
 	// The other claim may really have had the volume, and then the data is not the tenant's alone.
-	if s.claim() != "" && s.claim() != tenant.UID {
+	if s.claim() != "" && s.claim() != tenant.UID && !s.behindAnotherDoor() {
 		if r.Tenant.Contested = tenant.UID != "" || tenant.Name != ""; reason == pvmeta.ClaimReplaced && tenant.Name != s.claimName() {
 			r.Tenant.Name = ""
 		}
@@ -202,13 +202,29 @@ func (s *situation) dispute(reason pvmeta.DisputeReason) {
 	r.Generation = max(r.Generation, s.lineage.Generation+1)
 }
 
+// entitled holds for a claim that the ledger has not seen, but whose name the data
+// was meant for. A rescue that binds before the agent has written the PV looks so.
+func (s *situation) entitled(reason pvmeta.DisputeReason) bool {
+	known := s.stored
+	if earlier := s.Record.PV.Dispute; earlier.StaleClaim == s.claim() {
+		return earlier.Entitled
+	}
+	if reason != pvmeta.Rewound {
+		return false
+	}
+	if known.Usage.Is(usage.Accepted) {
+		return known.PV.ReservedFor == "" || known.PV.ReservedFor == s.claimName()
+	}
+	return known.Usage.Is(usage.Used) && known.Tenant.Name == s.claimName() && !known.Tenant.Contested
+}
+
 // settleDispute ends a dispute once the volume is known to be clean, or the claim
 // itself confirms that it has the PV. The phase Bound is not enough, because applying
 // a manifest over a PV changes its claimRef but not its phase.
 func (s *situation) settleDispute() {
 	dispute := &s.Record.PV.Dispute
 	confirmed := s.PV.Status.Phase == corev1.VolumeBound && s.Claim == ClaimHolds && s.claim() != dispute.StaleClaim
-	if s.bound() && s.claim() == dispute.StaleClaim {
+	if s.bound() && s.claim() == dispute.StaleClaim && !s.behindAnotherDoor() {
 		s.Record.Tenant.Name = "" // its pod may write over what the later claim left
 	}
 	if confirmed || s.Record.Usage.Clean() {
@@ -260,7 +276,10 @@ func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
 	lineage := s.lineage
 	lineage.Dispute = s.currentDispute()
 	if s.keepsRecord() && s.LedgerFault == "" {
-		lineage.Generation, lineage.Residue = record.Generation, residue
+		lineage.Generation, lineage.Residue, lineage.PausedBy = record.Generation, residue, pvmeta.PauseHolders{}
+		if s.waitsForPause() {
+			lineage.PausedBy = record.PV.PausedBy
+		}
 		// A new PV is not written just to add its UID, as that would race with the binder. The
 		// UID goes in with the next write.
 		if isNew := s.lineage.UID == "" && s.hasLineage() && s.binding == pvmeta.Unbound && s.announceIn() > 0; !isNew {

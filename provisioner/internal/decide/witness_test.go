@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // claimedBy has the binder confirm a claim. One name can have many UIDs.
@@ -182,8 +181,6 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("before 1.29, untouched", before129).then("offered", Keep),
 		when("before 1.29, written to under the watch", before129, writtenTo(pvmeta.Run{From: "7", To: "9"})).then("offered", Keep),
 		when("before 1.29, written to unseen", before129, writtenTo(pvmeta.Run{From: "9", To: "9"})).then("contents to be checked", Inspect, pvmeta.HoldsData),
-		when("before 1.29, unverified and written to unseen", before129, writtenTo(pvmeta.Run{From: "9", To: "9"}),
-			func(o *Observation) { o.Record.Usage = o.Record.Usage.After(usage.Adopted) }).then("tainted", Keep, pvmeta.HoldsData),
 		when("before 1.29, wiped on approval after a tenancy", before129, annotated(pvmeta.AnnBoundByBinder, "yes")).then("offered", Keep),
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -164,7 +164,7 @@ func Describe(pv *corev1.PersistentVolume, node string, leftAt time.Time) Spec {
 		Health: Health{State: pv.Labels[pvmeta.LabelHealth], Evidence: pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence)},
 	}
 	if pv.Spec.Local != nil {
-		s.Volume.Path = pv.Spec.Local.Path
+		s.Volume.Path = string(pvmeta.PathOf(pv))
 	}
 	for _, d := range pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks) {
 		s.Disks = append(s.Disks, Disk{ID: d.ID, Model: d.Model, Serial: d.Serial, Firmware: d.Firmware, SizeBytes: d.Size, Slot: d.Slot})

@@ -10,10 +10,9 @@ import (
 	"strings"
 )
 
-// Format is the newest version of a file in the state directory. Each file is
-// written in the oldest version that an earlier release cannot misread, so a
-// rollback is refused only while it would do harm.
-const Format = 2
+// Format is the newest version of a file in the state directory. Only the files of
+// volumes have it: the others have not changed since format 1.
+const Format = 3
 
 // maxFileSize is far above any real record.
 const maxFileSize = 1 << 20
@@ -29,6 +28,7 @@ type document interface {
 	format() int
 }
 
+func (Record) format() int     { return Format }
 func (diskRecord) format() int { return 1 }
 func (WipeRecord) format() int { return 1 }
 
@@ -50,6 +50,10 @@ func decode[D document](text []byte) (D, error) {
 	}
 	if file.Format < 1 || file.Data == nil {
 		return none, fmt.Errorf("%w: it has no format or no data", errDamaged)
+	}
+	if record, is := any(file.Data).(*Record); is && file.Format < 3 {
+		// These formats do not say whether a volume was wiped, but nothing else makes a tenant's clean.
+		record.Erased = record.Usage.Clean() && record.Tenant.UID != ""
 	}
 	return *file.Data, nil
 }

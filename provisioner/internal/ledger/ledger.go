@@ -163,6 +163,8 @@ func (l *Ledger) loadVolumes() error {
 			l.remember(record)
 		} else if err = l.setAside(path, err); err != nil {
 			return err
+		} else {
+			l.damaged[ID(strings.TrimSuffix(filepath.Base(path), ".json"))] = true
 		}
 	}
 	entries, err := os.ReadDir(dir)
@@ -185,7 +187,6 @@ func (l *Ledger) setAside(path string, why error) error {
 		return why
 	}
 	if l.copied {
-		l.damaged[ID(strings.TrimSuffix(filepath.Base(path), ".json"))] = true
 		return nil
 	}
 	l.log.Warn("setting a damaged ledger file aside", "error", why)

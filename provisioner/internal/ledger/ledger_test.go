@@ -79,7 +79,7 @@ func TestWhatWasStoredOutlastsARestart(t *testing.T) {
 
 func TestAPartitionOfAUsedDiskIsUsed(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
-	if got := l.Lookup(partition); got.Usage.State() != usage.Unchecked || !got.Usage.NeverOffered() {
+	if got := l.Lookup(partition); got.Usage.State() != usage.Unconfirmed || !got.Usage.NeverOffered() {
 		t.Errorf("a stranger is %+v", got)
 	}
 	put(t, l, wholeDisk, usage.Used)
@@ -157,7 +157,7 @@ func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
 	must(t, l.Close())
 	path := filepath.Join(l.dir, volumesDir, "a.json")
-	must(t, os.WriteFile(path, []byte(`{"format": 3, "data": []}`), 0o600))
+	must(t, os.WriteFile(path, []byte(`{"format": 4, "data": []}`), 0o600))
 	if _, err := Open(l.dir, WriteDurably, quiet); !errors.Is(err, ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
@@ -179,7 +179,7 @@ func TestTheOldestWipeRecordsGoFirst(t *testing.T) {
 }
 
 func TestNothingIsBindableAfterItsPVVanished(t *testing.T) {
-	for _, state := range []usage.State{usage.Unchecked, usage.Unconfirmed, usage.Clean, usage.Residue, usage.Unverified, usage.Accepted, usage.Used, usage.PartlyWiped} {
+	for _, state := range []usage.State{usage.Unconfirmed, usage.Clean, usage.Residue, usage.Accepted, usage.Used, usage.PartlyWiped} {
 		for _, stage := range []Stage{Creating, Live, Leaving} {
 			if got := (Record{Usage: known(t, state), PV: Link{Stage: stage}}).Vanished().Usage; !got.HoldsData() && !got.Is(usage.Unconfirmed) {
 				t.Errorf("%s at %s became %s", state, stage, got.State())
@@ -190,7 +190,7 @@ func TestNothingIsBindableAfterItsPVVanished(t *testing.T) {
 
 func known(t *testing.T, state usage.State) usage.Usage {
 	t.Helper()
-	u, err := usage.Stored{Usage: state, NeverOffered: state == usage.Unchecked}.Load()
+	u, err := usage.Stored{Usage: state}.Load()
 	must(t, err)
 	return u
 }
@@ -224,15 +224,9 @@ func refusedOrKept[D document](t *testing.T, text []byte) {
 	}
 }
 
-func TestOnlyADisputedRecordKeepsAnOlderReleaseFromStarting(t *testing.T) {
-	record := Record{Usage: usage.New(), Generation: 3}
-	if text := encode(record); !bytes.Contains(text, []byte(`"format": 1`)) {
-		t.Errorf("an ordinary record is written as %s", text)
-	}
-	record.PV.Dispute.Reason = pvmeta.Copied
-	text := encode(record)
-	if read, err := decode[Record](text); err != nil || !read.Equal(record) || !bytes.Contains(text, []byte(`"format": 2`)) {
-		t.Errorf("a disputed record is written as %s, and read as %+v, %v", text, read, err)
+func TestAVolumesRecordKeepsAReleaseWithoutDoorsFromStarting(t *testing.T) {
+	if text := encode(Record{Usage: usage.New()}); !bytes.Contains(text, []byte(`"format": 3`)) {
+		t.Errorf("a record is written as %s", text)
 	}
 }
 
@@ -315,5 +309,18 @@ func TestNothingIsWrittenOnceAnotherAgentHasHadTheDirectory(t *testing.T) {
 	must(t, l.Close())
 	if got := open(t, dir, WriteDurably).Lookup(wholeDisk); got.Usage.State() != usage.Used {
 		t.Errorf("the other agent's record has become %+v", got)
+	}
+}
+
+// A plan works on a copy, and must not hold a volume that the agent would wipe.
+func TestACopyCountsTheSameDamagedFilesAsTheLedger(t *testing.T) {
+	for folder, holds := range map[string]bool{volumesDir: true, disksDir: false} {
+		l := open(t, t.TempDir(), WriteDurably)
+		must(t, os.WriteFile(filepath.Join(l.dir, folder, "0123.json"), nil, 0o600))
+		copied, err := Copy(l.dir, quiet)
+		must(t, err)
+		if planned, live := copied.Unclaimed() != "", reopen(t, l).Unclaimed() != ""; planned != holds || live != holds {
+			t.Errorf("a damaged file in %s holds existing data in a plan: %t, and in the agent: %t", folder, planned, live)
+		}
 	}
 }

@@ -58,14 +58,26 @@ type Link struct {
 	Claim types.UID `json:"claim,omitempty"`
 	// Claimed says that a claim has had the PV since it was last tainted.
 	Claimed bool `json:"claimed,omitempty"`
-	// OwedSince is when its wipe.delay began, in Unix seconds.
-	OwedSince int64 `json:"owedSince,omitempty"`
+	// Delay is how much of its wipe.delay has passed, while it is owed a wipe.
+	Delay Wait `json:"delay,omitzero"`
+	// PausedBy has the objects whose pause has not been seen to end.
+	PausedBy pvmeta.PauseHolders `json:"pausedBy,omitzero"`
 	// ReservedFor is the one claim, as namespace/name, that the volume's data
 	// was rescued or accepted for. The usage says whether that claim may have it.
 	ReservedFor string          `json:"reservedFor,omitempty"`
 	Adoption    pvmeta.Adoption `json:"adoption,omitempty"`
 	Dispute     pvmeta.Dispute  `json:"dispute,omitzero"`
 }
+
+// Wait is a time that passes by the node's uptime, since its clock may be wrong.
+type Wait struct {
+	// Passed is how much of it had passed at the moment Seen.
+	Passed time.Duration    `json:"passed"`
+	Seen   discovery.Uptime `json:"seen"`
+}
+
+// At is the wait as it stands now.
+func (w Wait) At(now discovery.Uptime) Wait { return Wait{w.Passed + now.After(w.Seen), now} }
 
 // Tenant is the last claim that the node knew to have the volume.
 type Tenant struct {
@@ -74,6 +86,8 @@ type Tenant struct {
 	Name string `json:"name,omitempty"`
 	// Contested says that a PV has since named another claim, which may have had the volume too.
 	Contested bool `json:"contested,omitempty"`
+	// Door is the directory that its PV named.
+	Door discovery.Door `json:"door,omitempty"`
 }
 
 // Wipe is one wipe, of one PV UID, claim UID and identity and no other.
@@ -113,6 +127,10 @@ type Record struct {
 	Tenant     Tenant            `json:"tenant,omitzero"`
 	// Proven says that every byte of a clean device was read, and not only a sample.
 	Proven bool `json:"proven,omitempty"`
+	// Erased says that a wipe made it clean, however much of it was read back.
+	Erased bool `json:"erased,omitempty"`
+	// Written is a clean device's count of writes when it was known to be clean.
+	Written discovery.Written `json:"written,omitzero"`
 	// Remains is where its last wipe may have left copies below the volume.
 	Remains string `json:"remains,omitempty"`
 	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
@@ -157,15 +175,6 @@ func (r *Record) UnmarshalJSON(text []byte) (err error) {
 	return err
 }
 
-// format is the oldest that is safe for the record. A release that reads only
-// format 1 would take a disputed or delayed release for an order to wipe now.
-func (r Record) format() int {
-	if r.PV.Dispute != (pvmeta.Dispute{}) || r.PV.OwedSince != 0 && r.Wipe.Intent.ID == "" {
-		return 2
-	}
-	return 1
-}
-
 // Stored reports whether the record came from the ledger, and not from Lookup's
 // guess about a volume that it does not know.
 func (r Record) Stored() bool { return r.revision > 0 }
@@ -188,12 +197,17 @@ func (r Record) After(event usage.Event) Record {
 		// cover all of it.
 		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
 	case usage.WipeBegun:
-		r.Usage, r.Proven = r.Usage.After(event), false
+		r.Usage, r.Proven, r.Erased, r.Written = r.Usage.After(event), false, false, discovery.Written{}
 		return r
 	case usage.ReadInFull:
 		r.Proven = true
 	}
 	return r.using(r.Usage.After(event))
+}
+
+// OnlySampled holds for a device that nothing but a sample has found clean.
+func (r Record) OnlySampled() bool {
+	return r.Usage.Is(usage.Clean) && !r.Identity.IsFilesystem() && !r.Proven && !r.Erased
 }
 
 // Finding is the record once a content check has found data.
@@ -206,6 +220,9 @@ func (r Record) using(next usage.Usage) Record {
 		r.Generation++
 	}
 	r.Usage, r.Proven, r.Salvage.Noise = next, r.Proven && next.Is(usage.Clean), r.Salvage.Noise && next.Clean()
+	if !next.Clean() {
+		r.Erased, r.Written = false, discovery.Written{}
+	}
 	return r
 }
 
@@ -215,6 +232,7 @@ func (r Record) Wiped() Record {
 		r.Remains = r.Wipe.Proof.Remains()
 	}
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
+		r.Erased = r.Erased || r.Wipe.Done()
 		r.Tenant.Name, r.Salvage.WipeOwed = "", false
 		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
 	}

@@ -79,23 +79,51 @@ func memberLabel(l layout.Layout, member *discovery.BlockDevice) label {
 
 // readLabel reads a device's first bytes, past any cache, and gives their condition.
 func readLabel(d *discovery.BlockDevice, want label) (layout.Condition, error) {
-	opened, err := peek(d)
+	head, err := readHead(d)
 	if err != nil {
 		return layout.Unsure, err
+	}
+	return want.conditionOf(head), nil
+}
+
+// Labelled reports whether a device begins with a label that one of the layouts gave
+// to a disk, an array or a volume, whatever its identifiers say.
+func Labelled(d *discovery.BlockDevice, layouts []layout.Standing) (bool, error) {
+	if len(layouts) == 0 {
+		return false, nil
+	}
+	head, err := readHead(d)
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(layouts, func(l layout.Standing) bool {
+		// Another controller may show the disk with the other sector size.
+		labels := []label{arrayLabel(l.Layout), tableLabel(l.Layout, 512), tableLabel(l.Layout, 4096)}
+		for _, v := range l.Volumes() {
+			labels = append(labels, luksLabel(v))
+		}
+		return slices.ContainsFunc(labels, func(l label) bool { return l.in(head) })
+	}), nil
+}
+
+func readHead(d *discovery.BlockDevice) ([]byte, error) {
+	opened, err := peek(d)
+	if err != nil {
+		return nil, err
 	}
 	defer func() { _ = opened.Close() }() // it was only read
 	head, free, err := alignedBuffer(headBytes)
 	if err != nil {
-		return layout.Unsure, err
+		return nil, err
 	}
 	defer free()
 	switch n, err := unix.Pread(int(opened.Fd()), head, 0); {
 	case err != nil:
-		return layout.Unsure, fmt.Errorf("cannot read %s: %w", d.Name, err)
+		return nil, fmt.Errorf("cannot read %s: %w", d.Name, err)
 	case n < headBytes:
-		return layout.Unsure, fmt.Errorf("cannot read %s, which ends after %d bytes", d.Name, n)
+		return nil, fmt.Errorf("cannot read %s, which ends after %d bytes", d.Name, n)
 	default:
-		return want.conditionOf(head), nil
+		return bytes.Clone(head), nil
 	}
 }
 

@@ -162,7 +162,7 @@ func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, curren
 	}
 	dir := tending.MountDir(s.Layout)
 	entry := filepath.Join(dir, v.Name())
-	if target, _ := os.Readlink(entry); dir == "" || target == w.linkOf(v) {
+	if dir == "" || discovery.ReadLink(entry).Target == w.linkOf(v) {
 		return nil
 	}
 	if err := link(w.linkOf(v), entry); err != nil {

@@ -1,15 +1,36 @@
 package pvmeta
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // AnnPause is written by an admin on a Node or a StorageClass. Its value is the
 // reason, and an empty one counts too.
 const AnnPause = "diskwarden.io/pause"
+
+// PauseHolders identifies the Node and the StorageClass that have a pause. An object
+// that is made anew under the same name is another.
+type PauseHolders struct {
+	Node  types.UID `json:"node,omitempty"`
+	Class types.UID `json:"class,omitempty"`
+}
+
+// With adds other holders, each in place of any of its kind.
+func (h PauseHolders) With(o PauseHolders) PauseHolders {
+	return PauseHolders{cmp.Or(o.Node, h.Node), cmp.Or(o.Class, h.Class)}
+}
+
+// Among reports whether each holder is one of these objects.
+func (h PauseHolders) Among(objects []types.UID) bool {
+	found := func(uid types.UID) bool { return uid == "" || slices.Contains(objects, uid) }
+	return found(h.Node) && found(h.Class)
+}
 
 // Annotations on a PV, by which the agent says what holds a wipe back.
 const (

@@ -28,6 +28,8 @@ type Lineage struct {
 	Dispute    Dispute    `json:"dispute,omitzero"`
 	// Residue says that the volume's last wipe may have left a tenant's data on it.
 	Residue bool `json:"residue,omitempty"`
+	// PausedBy is the ledger's, while the PV waits for a pause.
+	PausedBy PauseHolders `json:"pausedBy,omitzero"`
 }
 
 // LineageOf gives the zero Lineage for a PV that has none.
@@ -45,6 +47,13 @@ type Dispute struct {
 	// StaleClaim is a claim that came back with the PV, though the volume has
 	// moved on since. Any other claim ends the dispute by being Bound.
 	StaleClaim types.UID `json:"staleClaim,omitempty"`
+	// Entitled says that a claim of that one's name may have the data all the same.
+	Entitled bool `json:"entitled,omitempty"`
+}
+
+// ShutsOut reports whether the volume has had a later tenancy than the claim's.
+func (d Dispute) ShutsOut(claim types.UID) bool {
+	return claim != "" && d.StaleClaim == claim && !d.Entitled
 }
 
 // DisputeReason is how a PV differs from what the ledger knows.
@@ -65,6 +74,8 @@ const (
 	ClaimReplaced DisputeReason = "ClaimReplaced"
 	// ClaimedWhileTainted is a PV whose taint was replaced with a claimRef.
 	ClaimedWhileTainted DisputeReason = "ClaimedWhileTainted"
+	// PauseLost is a PV that waited for a pause which nobody ended.
+	PauseLost DisputeReason = "PauseLost"
 )
 
 // Explain completes "The PV ...".
@@ -80,6 +91,8 @@ func (r DisputeReason) Explain() string {
 		return "names a claim that was never seen Bound to it, over data that was there before"
 	case ClaimedWhileTainted:
 		return "got its claimRef while it was tainted, and was never seen Bound"
+	case PauseLost:
+		return "waited for a pause that nobody ended, as its Node or StorageClass was deleted"
 	default:
 		return "has a history that the node's ledger lacks, as after the ledger was restored or lost"
 	}

@@ -44,6 +44,12 @@ const (
 	AnnEvidence = "diskwarden.io/evidence"
 	// AnnSize is the volume's size in bytes when its capacity was last set.
 	AnnSize = "diskwarden.io/size"
+	// AnnUsedByOthers is on a PV whose capacity is a share of its filesystem. It is how
+	// many bytes of that were not the volumes' to use when the capacity was set.
+	AnnUsedByOthers = "diskwarden.io/used-by-others"
+	// AnnClassPolicy says that the PV's policy Retain is nobody's choice for this PV, and
+	// so gives way to its class's Delete while the volume is clean and unclaimed.
+	AnnClassPolicy = "diskwarden.io/follows-class"
 	// AnnTaints is every Taint in force, gravest first, comma-separated.
 	AnnTaints = "diskwarden.io/taints"
 	// AnnSavedClaim is an admin's pre-binding, as JSON, while a taint stands
@@ -80,6 +86,8 @@ const (
 	// AnnSearched says that the agent has searched the cluster for PVs to
 	// adopt. Removing it makes the next start search again.
 	AnnSearched = "diskwarden.io/adoption-searched"
+	// AnnUninstalling tells an agent that is stopped that it will not return.
+	AnnUninstalling = "diskwarden.io/uninstalling"
 )
 
 // Names that Kubernetes and the upstream provisioner fix.
@@ -116,7 +124,7 @@ type State string
 const (
 	// StateOffered is unbound and bindable.
 	StateOffered State = "Offered"
-	// StateUnverified is offered, but not proven clean by diskwarden.
+	// StateUnverified is offered with whatever it holds, as an admin chose.
 	StateUnverified State = "Unverified"
 	// StateTainted is unbound and not bindable.
 	StateTainted State = "Tainted"

@@ -7,13 +7,29 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/discovery"
 )
 
-// Path is a volume's path on the node: a PV's spec.local.path.
+// Path is a volume's path on the node: a PV's spec.local.path, less its door.
 type Path string
 
-// PathOf gives the path of a local PV.
-func PathOf(pv *corev1.PersistentVolume) Path { return Path(filepath.Clean(pv.Spec.Local.Path)) }
+// PathOf gives the path of a local PV's volume.
+func PathOf(pv *corev1.PersistentVolume) Path {
+	path := filepath.Clean(pv.Spec.Local.Path)
+	if DoorOf(pv) != "" {
+		path = filepath.Dir(path)
+	}
+	return Path(path)
+}
+
+// DoorOf gives the directory that a local PV names on its volume, if it names one.
+func DoorOf(pv *corev1.PersistentVolume) discovery.Door {
+	if name := filepath.Base(pv.Spec.Local.Path); discovery.IsDoor(name) {
+		return discovery.Door(name)
+	}
+	return ""
+}
 
 // Claimed reports whether the agent gives this state only to a PV that a
 // claim has, or had.
@@ -50,10 +66,10 @@ func ReservedFor(pv *corev1.PersistentVolume) string {
 }
 
 // ReopenedOnPurpose reports whether an unbound PV that a claim had before is
-// meant to pass on its data. With policy Delete that takes a reservation.
+// meant to pass on its data. With policy Delete, or after a rescue, that takes a reservation.
 func ReopenedOnPurpose(pv *corev1.PersistentVolume) bool {
-	return BindingOf(pv) == Unbound && len(TaintsOf(pv)) == 0 &&
-		(pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || ReservedFor(pv) != "")
+	toAnyClaim := pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete && StateOf(pv) != StateReserved
+	return BindingOf(pv) == Unbound && len(TaintsOf(pv)) == 0 && (toAnyClaim || ReservedFor(pv) != "")
 }
 
 // Given lists the approvals on the PV that name its UID.

@@ -27,6 +27,10 @@ const (
 	// another provisioner runs.
 	RetiredDisk Taint = "Retired"
 	HoldsData   Taint = "HoldsData"
+	// UnzeroedPool is on a thin volume whose pool does not zero new blocks.
+	UnzeroedPool Taint = "UnzeroedPool"
+	// NoRoom is on a clean directory whose filesystem is promised to other volumes.
+	NoRoom Taint = "NoRoom"
 	// Unprepared is on a clean volume that lacks what its class's prepare promises.
 	Unprepared Taint = "Unprepared"
 	// DiskDegraded is used only where the class asks for it.
@@ -34,7 +38,7 @@ const (
 	Cordoned     Taint = "Cordoned"
 )
 
-var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, HoldsData, Unprepared, DiskDegraded, Cordoned}
+var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, UnzeroedPool, HoldsData, Unprepared, NoRoom, DiskDegraded, Cordoned}
 
 // AllTaints lists every reason.
 func AllTaints() Taints { return slices.Clone(gravestFirst) }

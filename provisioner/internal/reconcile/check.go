@@ -5,7 +5,9 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
@@ -19,16 +21,56 @@ type Inspection struct {
 	schedule.Meter
 	// Earlier looks up the device's last wipe, if that ignored the layers below it.
 	Earlier func(discovery.Identity) cleaner.Report
+	// AnyPool accepts a thin volume whose pool does not zero new blocks.
+	AnyPool bool
+	// Layouts are those whose labels are looked for on a device that holds data.
+	Layouts []layout.Standing
+	// Door is nil for a check that may write nothing.
+	Door *DoorOrder
+}
+
+// DoorOrder is the door that a mounted volume is to have if it is found empty.
+type DoorOrder struct {
+	Name discovery.Door
+	// Known is the top directory as the door last followed it. It is zero if the door is to be set up anew.
+	Known cleaner.RootState
+	// HandOver asks for the door whatever the volume holds, in place of the door From.
+	HandOver bool
+	From     discovery.Door
+}
+
+// inspection reads, and no more.
+func (s *step) inspection(depth cleaner.Depth) Inspection {
+	return Inspection{
+		Depth: depth, Shared: true, Encrypted: s.seen.Prepared.Standing.Encrypt, Earlier: s.Ledger.UncheckedWipe,
+		AnyPool: s.seen.Class.UnzeroedPools == config.Offer, Layouts: s.view.layouts,
+	}
 }
 
 func (s *step) inspect(d decide.Decision) {
-	disks, volume, how := s.Disks, s.place.Volume, Inspection{Depth: d.Depth, Shared: d.Action == decide.Recheck, Earlier: s.Ledger.UncheckedWipe}
-	how.Encrypted = s.seen.Prepared.Standing.Encrypt
-	s.Schedule.StartCheck(s.path, schedule.Check{
+	r, path, volume, how := s.Reconciler, s.path, s.place.Volume, s.inspection(d.Depth)
+	how.Shared = d.Action != decide.Inspect
+	switch {
+	case volume.Mount == nil || volume.Unwritable() != nil:
+	case d.Action == decide.HandOver:
+		how.Door = &DoorOrder{Name: d.Door, HandOver: true, From: s.seen.Volume.Top.Door}
+	case d.Action == decide.Recheck:
+		how.Door = &DoorOrder{Name: d.Door, Known: d.Record.Root} // a claim may be binding it
+	default:
+		how.Door = &DoorOrder{Name: d.Door}
+	}
+	changesDoor := how.Door != nil && how.Door.Name != s.seen.Volume.Top.Door
+	r.Schedule.StartCheck(path, schedule.Check{
 		Volume: volume.Identity, Size: volume.Size, Depth: how.Depth,
-		Run: func(ctx context.Context, meter schedule.Meter) (cleaner.Content, cleaner.RootState, error) {
-			how.Meter = meter
-			return disks.Inspect(ctx, volume, how)
+		Run: func(ctx context.Context, meter schedule.Meter) (decide.Findings, error) {
+			if how.Meter = meter; d.Uncapped {
+				how.Limiter = nil
+			}
+			found, err := r.Disks.Inspect(ctx, volume, how)
+			if changesDoor && err == nil && (found.Clean || how.Door.HandOver) {
+				r.noteDoor(path, how.Door.Name)
+			}
+			return found, err
 		},
 	})
 }

@@ -83,7 +83,7 @@ func (v *View) placeLayouts() {
 			} else if entry.Name == "" {
 				entry = discovery.Entry{Name: volume.Name(), Err: discovery.ErrPending}
 			}
-			place := Place{Entry: entry, Prepared: Prepared{volume, l}}
+			place := Place{Entry: entry, Seen: v.Places[path].Seen, Prepared: Prepared{volume, l}}
 			if l.OnNode() {
 				place.Class, place.Refusal = class, refusal(class, entry)
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -40,6 +39,9 @@ func (s *step) mark(ctx context.Context, d decide.Decision) error {
 	}
 	if d.Action == decide.Intend {
 		s.spendSearch(s.path)
+	}
+	if s.seen.Volume.Share.Even > 0 && !equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
+		s.Rescan() // the other directories' shares depend on this one's
 	}
 	if status := d.Marks.Status; status != old.Annotations[pvmeta.AnnStatus] || len(d.Marks.Spent) > 0 {
 		s.Log.Info("volume changed", "pv", pv.Name, "path", s.path, "row", d.Row, "state", d.Marks.State, "status", status)
@@ -121,6 +123,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 		delete(pv.Annotations, pvmeta.AnnSavedClaim)
 	}
 	pvmeta.SetTaints(pv, m.Taints)
+	followClass(pv, m.Policy)
 	pvmeta.SetLabel(pv, pvmeta.LabelNode, pvmeta.NodeLabel(node))
 	pvmeta.SetLabel(pv, pvmeta.LabelHealth, m.Health)
 	pvmeta.SetLabel(pv, pvmeta.LabelState, string(m.State))
@@ -147,9 +150,23 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	}
 	if s.seen.Volume.Sight == decide.Here {
 		s.describeVolume(pv)
+		s.setCapacity(pv, m.Share)
 	} else if len(s.seen.Prepared.Standing.Absent) > 0 {
 		s.showAbsentMembers(pv)
 	}
+}
+
+// followClass gives pv its class's reclaim policy, unless that is "".
+func followClass(pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) {
+	switch policy {
+	case "":
+		return
+	case corev1.PersistentVolumeReclaimRetain:
+		pvmeta.SetAnnotation(pv, pvmeta.AnnClassPolicy, "true")
+	default:
+		delete(pv.Annotations, pvmeta.AnnClassPolicy)
+	}
+	pv.Spec.PersistentVolumeReclaimPolicy = policy
 }
 
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {
@@ -170,21 +187,6 @@ func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 		pvmeta.SetJSON(pv, pvmeta.AnnEvidence, evidence)
 		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(failureOf(verdict)))
 	}
-	resize(pv, volume.Size)
-}
-
-// resize changes the capacity only if the volume itself has changed size, so a
-// capacity that someone else chose, or spelt otherwise, is left alone.
-func resize(pv *corev1.PersistentVolume, size int64) {
-	before, err := strconv.ParseInt(pv.Annotations[pvmeta.AnnSize], 10, 64)
-	if err == nil {
-		capacity := pvmeta.Capacity(size)
-		if size == 0 || capacity.Cmp(*pvmeta.Capacity(before)) == 0 || pvmeta.BindingOf(pv) != pvmeta.Unbound {
-			return
-		}
-		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *capacity}
-	}
-	pvmeta.SetAnnotation(pv, pvmeta.AnnSize, strconv.FormatInt(size, 10))
 }
 
 // answerLocate switches the LEDs when the request comes or goes.

@@ -42,7 +42,7 @@ func standingOf(pv *corev1.PersistentVolume) standing {
 }
 
 // memory is a map that is safe for concurrent use. A missing entry is zero.
-type memory[K ~string, V notes | attempt | rawSet | *layout.Layout | string] struct {
+type memory[K ~string, V notes | attempt | rawSet | doors | guarding | *layout.Layout | string] struct {
 	mu      sync.Mutex
 	entries map[K]V
 }

@@ -160,6 +160,12 @@ func (w *world) adminActions() []action {
 		{"flip the policy", 3, w.editPV(anyPV, func(p *pv) {
 			p.Spec.PersistentVolumeReclaimPolicy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 		})},
+		{"the class gets another policy", 1, func() {
+			w.api.policy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
+			if w.agent != nil {
+				w.agent.EnqueueAll()
+			}
+		}},
 		{"clear the claimRef", 2, w.editPV(free, func(p *pv) { p.Spec.ClaimRef = nil })},
 		{"clear the claimRef's UID", 1, w.editPV(free, func(p *pv) { p.Spec.ClaimRef.UID = "" })},
 		{"delete the PV", 2, w.editPV(anyPV, w.api.markDeleted)},
@@ -193,6 +199,7 @@ func (w *world) hardwareActions() []action {
 		{"a disk is pulled", 2, onDisk(func(d *disk) { d.pulled, d.user = true, "" })},
 		{"a disk returns", 4, onDisk(func(d *disk) { d.pulled = false })},
 		{"a disk grows", 1, onDisk(w.grow)},
+		{"an admin writes to a spare", 1, plain(w.onPV(w.isSpare, w.writeToSpare))},
 		{"a link is pointed at a disk", 1, plain(onDisk(func(d *disk) { w.node.links[pick(w, "entry", w.entries...)] = d }))},
 		{"a link is lost", 1, plain(func() { delete(w.node.links, pick(w, "entry", w.entries...)) })},
 		{"the links are mended", 3, func() {
@@ -214,6 +221,22 @@ func (w *world) hardwareActions() []action {
 	}
 }
 
+func (w *world) isSpare(p *pv) bool {
+	d := w.node.diskOfPV(p)
+	offered := bindable(p) && pvmeta.StateOf(p) == pvmeta.StateOffered
+	return offered && d.data == "" && len(w.jobs) == 0 && d.recorded
+}
+
+// writeToSpare leaves data that no sample finds, and that only the count of writes tells of.
+func (w *world) writeToSpare(p *pv) {
+	d := w.node.diskOfPV(p)
+	d.data, d.hidden, w.judge.handOpened[p.UID] = hostUser, true, true
+	d.writes++
+	d.strayWrites++
+	w.tally.strayWrites++
+	w.enqueue(p.Spec.Local.Path)
+}
+
 // grow adds bytes to a disk. On one that is offered, they hold somebody's data.
 func (w *world) grow(d *disk) {
 	if w.keys.inUse() {
@@ -222,7 +245,7 @@ func (w *world) grow(d *disk) {
 	d.grown += 1 << 20
 	w.tally.growths++
 	for _, p := range w.api.all() {
-		if w.node.diskOfPV(p) == d && bindable(p) && pvmeta.StateOf(p) == pvmeta.StateOffered && d.data == "" && len(w.jobs) == 0 && d.recorded {
+		if w.node.diskOfPV(p) == d && w.isSpare(p) {
 			d.data, d.hidden, w.judge.handOpened[p.UID] = hostUser, true, true
 			d.writes++
 		}

@@ -217,6 +217,8 @@ func (a *api) GetClass(context.Context, string) (*storagev1.StorageClass, error)
 	return &storagev1.StorageClass{ReclaimPolicy: &a.policy}, a.read()
 }
 
+func (a *api) ClassPolicy(string) corev1.PersistentVolumeReclaimPolicy { return a.policy }
+
 func (a *api) Event(*pv, decide.Event) {}
 
 func (a *api) CreatePV(_ context.Context, p *pv) (*pv, error) {

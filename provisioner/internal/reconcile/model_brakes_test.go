@@ -21,6 +21,10 @@ type brakes struct {
 	pause, pauses int
 	// watchable is false under a role that cannot watch. shown is what the watch has told.
 	watchable, shown bool
+	// holder is the object that pauses are set on, and shownOn the one that the watch has told of.
+	holder, shownOn types.UID
+	// orphaned has the PVs that waited for a pause whose holder has vanished, with their tenancy.
+	orphaned map[tenancy]bool
 	// passBegan is the pause that was set when the present pass began, and knownAtStart
 	// the PVs that the agent had at its path. One that it meets on the way is left to the next pass.
 	passBegan    int
@@ -46,33 +50,37 @@ func (b *brakes) tenancy(p *pv) tenancy {
 }
 
 // brakeTally counts what the histories went through.
-type brakeTally struct{ pausedWipes, delayedWipes, rescuesInTime, rescuesTooLate, reservationsCleared int }
+type brakeTally struct{ pausedWipes, delayedWipes, rescuesInTime, rescuesTooLate, reservationsCleared, lostPauses int }
 
 func newBrakes(w *world) *brakes {
 	w.class.Wipe.Delay = pick(w, "delay", 0, 0, time.Minute)
 	return &brakes{
-		world: w, watchable: w.draw("the role can watch", 3) < 2,
+		world: w, holder: "class", orphaned: map[tenancy]bool{}, watchable: w.draw("the role can watch", 3) < 2,
 		heard: map[string]int{}, damaged: map[*disk]tenancy{}, rescued: map[types.UID]bool{}, releasedAt: map[claimUID]time.Time{},
 	}
 }
 
 func (b *brakes) Known(string) decide.Pause {
 	if b.shown {
-		return decide.Pause{Why: "it is paused", Watched: true}
+		return decide.Pause{Why: "it is paused", Watched: true, Holders: pvmeta.PauseHolders{Class: b.shownOn}}
 	}
 	return decide.Pause{}
 }
 
 func (b *brakes) Read(context.Context, string, bool) decide.Pause {
-	if err := b.api.read(); err != nil || b.pause != 0 {
-		return decide.Pause{Why: "it is paused"}
+	switch err := b.api.read(); {
+	case err != nil:
+		return decide.Pause{Why: "it counts as paused"}
+	case b.pause != 0:
+		return decide.Pause{Why: "it is paused", Read: true, Holders: pvmeta.PauseHolders{Class: b.holder}}
+	default:
+		return decide.Pause{Read: true, Unpaused: []types.UID{b.holder}}
 	}
-	return decide.Pause{}
 }
 
 func (b *brakes) tellWatch() {
-	if paused := b.watchable && b.pause != 0; paused != b.shown {
-		if b.shown = paused; b.agent != nil {
+	if paused := b.watchable && b.pause != 0; paused != b.shown || b.shownOn != b.holder {
+		if b.shown, b.shownOn = paused, b.holder; b.agent != nil {
 			b.agent.EnqueueAll()
 		}
 	}
@@ -90,9 +98,23 @@ func (b *brakes) actions() []action {
 			}
 		}},
 		{"resume", 5, func() { b.pause = 0 }},
+		{"the paused class is made anew", 1, b.losePause},
 		{"the watch tells of the pause", 6, b.tellWatch},
 		{"rescue", 4, b.onPV(released, b.rescue)},
 	}
+}
+
+func (b *brakes) losePause() {
+	if b.pause == 0 {
+		return
+	}
+	for _, p := range b.api.all() {
+		if b.judge.owedWipe(p) && pvmeta.LineageOf(p).PausedBy.Class == b.holder && p.Annotations[pvmeta.AnnPaused] != "" {
+			b.orphaned[b.tenancy(p)] = true
+			b.tally.lostPauses++
+		}
+	}
+	b.pause, b.holder = 0, b.api.newUID()
 }
 
 // rescue makes the plugin's next write, and believes what the plugin believes.
@@ -181,6 +203,9 @@ func (b *brakes) agentUpdates(old, p *pv) {
 	if (orders || letsGo) && b.pausedThroughout() {
 		b.t.Fatalf("PAUSE: the agent ordered the wipe of %s, or let it go", p.Name)
 	}
+	if orders && intent.Cause == pvmeta.CauseReleased && b.orphaned[b.tenancy(p)] {
+		b.t.Fatalf("PAUSE: the agent ordered the wipe of %s, though nobody had ended its pause", p.Name)
+	}
 	if delay := b.class.Wipe.Delay; orders && intent.Cause == pvmeta.CauseReleased && delay > 0 {
 		if waited := b.now.Sub(b.releasedAt[intent.ClaimUID]); waited < delay {
 			b.t.Fatalf("DELAY: the wipe of %s was ordered %s after its release", p.Name, waited)
@@ -204,7 +229,10 @@ func (b *brakes) agentErases(d *disk, path string) {
 	}
 	if o := b.judge.orders[path]; o != nil && !o.stoppedByHand {
 		if p := b.api.pvs[o.name]; p != nil && p.UID == o.pv && claimed(p) && p.Annotations[pvmeta.AnnWiping] != "" {
-			b.damaged[d] = b.tenancy(p)
+			// A claim that binds the PV in mid-wipe is told of the damage by an event.
+			if p.Spec.ClaimRef.UID == o.terms.claim {
+				b.damaged[d] = b.tenancy(p)
+			}
 		}
 	}
 }

@@ -306,6 +306,8 @@ func (j *judge) atRest() {
 			return o != p && j.node.diskOfPV(o) == d && known && (bindable(o) || claimed(o))
 		}):
 			j.t.Fatalf("%s is offered while another PV has its disk", p.Name)
+		case bindable(p) && pvmeta.StateOf(p) == pvmeta.StateOffered && j.api.policy == corev1.PersistentVolumeReclaimRetain && termsOf(p).policy != j.api.policy:
+			j.t.Fatalf("%s is offered with the policy Delete, though its class says Retain", p.Name)
 		case j.leaks(p) && !d.accepted:
 			j.t.Fatalf("LEAK: %s stays offered with the data of %s", p.Name, d.data)
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
@@ -37,6 +38,8 @@ type disk struct {
 	data   claimUID
 	hidden bool
 	writes int
+	// strayWrites counts what an admin has written to it while it was offered.
+	strayWrites int64
 	// owners are the claim that wrote the data, and those that were bound to it since.
 	owners []claimUID
 	hadPV  bool
@@ -130,6 +133,7 @@ func (s snapshot) Find(id discovery.Identity) discovery.Presence {
 func (snapshot) Bay(*discovery.BlockDevice) discovery.Bay           { return discovery.Bay{} }
 func (snapshot) Deselected(discovery.Entry, *config.Class) bool     { return false }
 func (snapshot) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
+func (snapshot) LastingName(*discovery.BlockDevice) string          { return "" }
 func (snapshot) HoldsSystem(*discovery.BlockDevice) bool            { return false }
 
 func (n *node) Find(id discovery.Identity) discovery.Presence {
@@ -155,16 +159,22 @@ func (n *node) open(v discovery.Volume) (*disk, error) {
 	}
 }
 
-func (n *node) Inspect(ctx context.Context, v discovery.Volume, how reconcile.Inspection) (cleaner.Content, cleaner.RootState, error) {
+func (n *node) Inspect(ctx context.Context, v discovery.Volume, how reconcile.Inspection) (decide.Findings, error) {
 	d, err := n.open(v)
 	if how.Shared && errors.Is(err, discovery.ErrInUse) {
 		d, err = n.at(v.Path), nil
 	}
 	if err != nil {
-		return cleaner.Content{}, cleaner.RootState{}, err
+		return decide.Findings{}, err
 	}
 	content := cleaner.Content{Clean: (d.data == "" || d.hidden && how.Depth == cleaner.Sample) && (!how.Encrypted || how.Depth == cleaner.Sample), Found: "data"}
-	return content, cleaner.RootState{}, n.pause(ctx)
+	return decide.Findings{Content: content, Written: n.Written(v)}, n.pause(ctx)
+}
+
+// Written moves only with the writes that go round Kubernetes. The others are left
+// uncounted, as after a reboot, so that the count cannot hide a fault of the witnesses.
+func (n *node) Written(v discovery.Volume) discovery.Written {
+	return discovery.Written{Boot: "boot", Sectors: n.diskOf(v.Identity).strayWrites}
 }
 
 // Wipe pauses between its steps, so that anything can happen there.

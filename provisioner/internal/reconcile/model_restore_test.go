@@ -194,7 +194,7 @@ func (w *world) inheritFromUpstream() {
 			w.api.syncControllers()
 		}
 	}
-	d.forgotten = true // what upstream offers stays offered, unverified
+	d.forgotten = true // no witness knows what upstream has left
 	w.snapshotEtcd()
 	w.advance(60)
 }

@@ -51,6 +51,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
 		"destroyed keys": total.keysDestroyed, "erasures without the disk": total.erasedWithoutDisk,
 		"lost keys that were given up": total.lostKeysGivenUp, "new keys for disks that returned": total.keysRenewedOnReturn,
+		"writes to a spare": total.strayWrites, "pauses that vanished": total.lostPauses,
 		"hand-made PVs": total.handMade, "adoptions": total.adoptions, "grown disks": total.growths, "writes during a job": total.racingWrites,
 	} {
 		if count == 0 && !t.Failed() {
@@ -64,8 +65,8 @@ type tally struct {
 	brakeTally
 	recordTally
 	keyTally
-	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements    int
-	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites int
+	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements                 int
+	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites, strayWrites int
 }
 
 // setDefault leaves a flag alone if the command line gave it.

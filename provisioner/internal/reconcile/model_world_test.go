@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
@@ -72,11 +73,13 @@ type job struct {
 // crash is the panic that stands for kill -9.
 type crash struct{}
 
+var bootedAt = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
 var sharedMetrics = metrics.New(prometheus.NewRegistry())
 
 func newWorld(t *rapid.T, total *tally) *world {
 	total.histories++
-	w := &world{t: t, tally: total, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
+	w := &world{t: t, tally: total, now: bootedAt}
 	w.api = &api{world: w, pvs: map[string]*pv{}, claims: map[string]*corev1.PersistentVolumeClaim{}, lastRead: map[string]time.Time{}}
 	w.api.noPhaseTime = w.draw("before 1.29", 4) == 3
 	w.api.policy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
@@ -183,7 +186,7 @@ func (w *world) start() {
 		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Layouts: w.keys, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
 		Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return w.now },
 		Enqueue: func(path reconcile.Path) { w.enqueue(string(path)) }, Go: w.spawn, RetiredChanged: func() {},
-		After: w.after, Rescan: func() {},
+		After: w.after, Rescan: func() {}, Uptime: func() discovery.Uptime { return discovery.Uptime{Boot: "boot", Since: w.now.Sub(bootedAt)} },
 	})
 	w.agent = self
 	w.tellOfNode()

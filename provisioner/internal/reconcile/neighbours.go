@@ -30,7 +30,7 @@ func (s *step) neighbours() decide.Neighbours {
 		n.OnFilesystem = s.onSameFilesystem()
 	}
 	if o.Class != nil && o.Class.ExistingData != config.Hold && o.Record.Usage.NeverOffered() {
-		n.DamagedFile, n.UnseenPV = s.Ledger.Unclaimed(), s.unseenPV()
+		n.DamagedFile, n.UnseenPV, n.MissingPV = s.Ledger.Unclaimed(), s.unseenPV(), s.missingPV()
 	}
 	return n
 }
@@ -70,6 +70,22 @@ func (s *step) unseenPV() string {
 	for _, other := range s.PVs.All() {
 		if other.Identity.IsZero() && pvmeta.BindingOf(other.PV) != pvmeta.Unbound && !s.view.Places[pvmeta.PathOf(other.PV)].Usable() {
 			return other.PV.Name
+		}
+	}
+	return ""
+}
+
+// missingPV goes by size alone, since a disk can come back with every identifier changed.
+func (s *step) missingPV() string {
+	sameSize := func(disk discovery.DiskID) bool {
+		return slices.ContainsFunc(s.identity.Hardware(), func(own discovery.DiskID) bool { return own.Size == disk.Size && !own.Matches(disk) })
+	}
+	for _, other := range s.PVs.All() {
+		claimed := pvmeta.BindingOf(other.PV) != pvmeta.Unbound || pvmeta.ReservationOf(other.PV) != nil
+		for _, disk := range other.Identity.Hardware() {
+			if claimed && sameSize(disk) && s.lost(discovery.Identity{Region: discovery.Region{Disk: disk}}) {
+				return other.PV.Name
+			}
 		}
 	}
 	return ""

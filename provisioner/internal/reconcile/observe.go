@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
@@ -43,7 +44,7 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	v := r.View()
 	s := &step{Reconciler: r, path: path, view: v, place: v.Places[path], identity: pv.Identity, readAt: readAt}
 	o := &s.seen
-	*o = decide.Observation{Now: r.Now(), Path: path, PV: pv.PV, AbsenceGrace: v.Config.Health.AbsenceGrace, RetireAfter: v.Config.Health.RetireAfter}
+	*o = decide.Observation{Now: r.Now(), Uptime: r.Uptime(), Path: path, PV: pv.PV, AbsenceGrace: v.Config.Health.AbsenceGrace, RetireAfter: v.Config.Health.RetireAfter}
 	var uid types.UID
 	var intent *pvmeta.Intent
 	if pv.PV != nil {
@@ -55,6 +56,9 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	o.Pause = s.pauseBy(r.Pauses.Known)
 	if o.Volume = s.sight(pv); o.Volume.Sight == decide.Here {
 		s.identity = o.Volume.Identity
+		if s.identity.IsFilesystem() {
+			s.observeDoors()
+		}
 		o.Content = r.Schedule.CheckOf(path, s.identity, o.Volume.Size)
 	}
 	// The wipe is looked at before the ledger, so that a wipe which is seen to have ended
@@ -90,6 +94,7 @@ func (s *step) observe(ctx context.Context) error {
 	if o.PV != nil {
 		n := s.notes.get(o.PV.UID)
 		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.standingSince, n.sampled, n.reverts.current(o.Now)
+		o.ClassPolicy = s.Cluster.ClassPolicy(o.PV.Spec.StorageClassName)
 		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
 	s.observePreparation()
@@ -114,10 +119,11 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 		return decide.Volume{
 			Sight: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
 			Holders: there.Holders, ScannedAt: s.view.ScannedAt, System: there.System, Unadmitted: s.place.Class != s.seen.Class,
-			Unwritable: errorText(there.Unwritable()),
+			Unwritable: errorText(there.Unwritable()), Written: s.Disks.Written(there), ReadTime: s.view.readTime(there), InstanceStore: there.OnInstanceStores(),
+			Share: s.view.shares[s.path], Unguarded: errorText(s.guards.get(s.path).fault()), Closed: s.place.Link.Closed,
 		}
 	default:
-		v.Sight, v.Problem = decide.Other, fmt.Sprintf("%s now leads to %s", s.path, there.Identity)
+		v.Sight, v.Problem = decide.Other, s.describeOther(pv.Identity)
 		v.SameHardware = there.Identity.Reformats(pv.Identity) || there.Identity.SharesFilesystem(pv.Identity)
 	}
 	if pv.PV == nil {
@@ -138,6 +144,35 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 		v.Reformatted = v.Reformatted || elsewhere.Usable() && elsewhere.Volume.Identity.Reformats(pv.Identity)
 	}
 	return v
+}
+
+func (s *step) describeOther(own discovery.Identity) string {
+	there := s.place.Volume.Identity
+	other := there.String()
+	if other == own.String() {
+		other += ", with the serial number " + there.Disk.Serial + " in place of " + own.Disk.Serial
+	}
+	if s.place.Link.Closed {
+		return fmt.Sprintf("%s would lead to %s, so the agent has closed that link", s.path, other)
+	}
+	return fmt.Sprintf("%s now leads to %s", s.path, other)
+}
+
+func (v *View) readTime(volume discovery.Volume) decide.ReadTime {
+	own := cleaner.EstimateRead(volume)
+	estimate := decide.ReadTime{Capped: v.underCap(own, volume)}
+	if volume.Device != nil && volume.Device.Kind == discovery.KindDisk {
+		estimate.Own = own
+	}
+	return estimate
+}
+
+// underCap raises an estimate to the time that one sweep of the volume takes under the bandwidth cap.
+func (v *View) underCap(estimate time.Duration, volume discovery.Volume) time.Duration {
+	if limit := v.Config.Wiping.Bandwidth; limit > 0 && estimate > 0 {
+		return max(estimate, time.Duration(float64(volume.Size)/float64(limit)*float64(time.Second)))
+	}
+	return estimate
 }
 
 func modeOf(pv *corev1.PersistentVolume) corev1.PersistentVolumeMode {

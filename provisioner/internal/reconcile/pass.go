@@ -21,6 +21,9 @@ import (
 // for another pass.
 func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Duration, err error) {
 	defer r.stopOrphanedWipe(path)
+	// The first is for a path that leads to another disk, which must not wait for the API server.
+	r.guard(path)
+	defer func() { again = sooner(again, r.guard(path)) }()
 	r.Ledger.Retry()
 	if err := errors.Join(r.confirmUnsure(ctx, path), r.confirmForeign(ctx, path)); err != nil {
 		return 0, err
@@ -35,12 +38,17 @@ func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Durat
 	}
 	for _, pv := range pvs {
 		wait, stepErr := r.takeStep(ctx, path, pv)
-		if wait > 0 && (again == 0 || wait < again) {
-			again = wait
-		}
-		err = errors.Join(err, stepErr)
+		again, err = sooner(again, wait), errors.Join(err, stepErr)
 	}
 	return again, err
+}
+
+// sooner takes 0 for never.
+func sooner(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
 }
 
 // Outdated reports whether err only means that something changed during the
@@ -89,10 +97,33 @@ func (r *Reconciler) decide(ctx context.Context, path Path, pv pvcache.Known, re
 		return nil, decide.Decision{}, err
 	}
 	d, err := s.confirmUnpaused(ctx, decide.Decide(s.seen))
+	if s.live() && s.setsDelete(d) {
+		d = s.confirmPolicy(ctx)
+	}
 	if pv.PV != nil {
 		r.Schedule.StopWipe(path, pv.PV.UID, d.Marks.Intent, d.Action == decide.Wipe)
 	}
 	return s, d, err
+}
+
+// policyRetry is when a class whose read and watch may disagree is looked at again.
+const policyRetry = 5 * time.Second
+
+func (s *step) setsDelete(d decide.Decision) bool {
+	return d.Marks.Policy == corev1.PersistentVolumeReclaimDelete && s.seen.PV.Spec.PersistentVolumeReclaimPolicy != d.Marks.Policy
+}
+
+// confirmPolicy reads the StorageClass before a PV is set to Delete, since the watch may
+// be behind the read that the PV was made from.
+func (s *step) confirmPolicy(ctx context.Context) decide.Decision {
+	o := &s.seen
+	o.ClassPolicy = ""
+	if class, err := s.Cluster.GetClass(ctx, o.PV.Spec.StorageClassName); err == nil {
+		o.ClassPolicy = PolicyOf(class)
+	}
+	d := decide.Decide(*o)
+	d.Again = sooner(d.Again, policyRetry)
+	return d
 }
 
 // settleJob does away with a Job that is in the way and has no more use.
@@ -114,13 +145,13 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	if o.PV == nil {
 		return false
 	}
-	if s.claimUnconfirmed() {
+	if s.claimUnconfirmed() || s.setsDelete(d) || s.pauseUnaccounted() {
 		return true
 	}
-	// These two fields only say up to when the PV is known to have been unclaimed. A
-	// cached version is good enough for that, so they need no live read.
+	// These fields only say up to when the PV is known to have been unclaimed, and which
+	// pause it is under. A cached version is good enough for that.
 	concluded := d.Record
-	concluded.PV.AvailableSince, concluded.PV.Version = o.Record.PV.AvailableSince, o.Record.PV.Version
+	concluded.PV.AvailableSince, concluded.PV.Version, concluded.PV.PausedBy = o.Record.PV.AvailableSince, o.Record.PV.Version, o.Record.PV.PausedBy
 	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || pvmeta.BindingOf(o.PV) == pvmeta.Released) && s.marked(d) != nil
 }
 
@@ -202,7 +233,7 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 		s.workOnLayout(d)
 	case decide.Wipe:
 		s.wipe(d)
-	case decide.Inspect, decide.Recheck:
+	case decide.Inspect, decide.Recheck, decide.HandOver:
 		s.inspect(d)
 	case decide.Keep, decide.Intend, decide.Publish:
 	}

@@ -21,10 +21,26 @@ type Pauses interface {
 // volume. The two differ after a class was renamed, and a pause on either applies.
 func (s *step) pauseBy(ask func(class string) decide.Pause) decide.Pause {
 	pause := ask(s.className())
-	if managing := s.seen.Class; !pause.Set() && managing != nil && managing.Name != s.className() {
-		return ask(managing.Name)
+	if managing := s.seen.Class; managing != nil && managing.Name != s.className() {
+		other := ask(managing.Name)
+		holders, unpaused := other.Holders.With(pause.Holders), append(other.Unpaused, pause.Unpaused...)
+		if !pause.Set() {
+			pause = other
+		}
+		pause.Holders, pause.Unpaused = holders, unpaused
+	}
+	// The mistake may be in a brake that was to be added. Going by the view makes the
+	// pause last until the mended configuration is the one that this step uses.
+	if !pause.Set() && s.view.Config.Outdated {
+		pause.Why, pause.Watched = "the agent's new configuration has a mistake (see the Node's event ConfigInvalid)", true
 	}
 	return pause
+}
+
+// pauseUnaccounted holds where a pause has gone, and only a read tells whether someone ended it.
+func (s *step) pauseUnaccounted() bool {
+	o := &s.seen
+	return o.PV != nil && !o.Pause.Set() && o.Record.PV.PausedBy.With(pvmeta.LineageOf(o.PV).PausedBy) != pvmeta.PauseHolders{}
 }
 
 func (s *step) readPause(ctx context.Context, fresh bool) decide.Pause {
@@ -35,10 +51,13 @@ func (s *step) readPause(ctx context.Context, fresh bool) decide.Pause {
 // would stop. The watches are not enough, because the pause and the release come by
 // different ones, in either order.
 func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.Decision, error) {
-	if !s.live() || !d.Pausable {
+	if !s.live() || !d.Pausable && !s.pauseUnaccounted() {
 		return d, nil
 	}
 	s.seen.Pause = s.readPause(ctx, d.Action == decide.Intend)
+	if s.pauseUnaccounted() {
+		return decide.Decide(s.seen), nil
+	}
 	if !s.seen.Pause.Set() {
 		return d, nil
 	}

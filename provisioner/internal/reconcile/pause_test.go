@@ -10,7 +10,7 @@ import (
 )
 
 func TestAPauseOnEitherNameOfARenamedClassApplies(t *testing.T) {
-	s := &step{}
+	s := &step{view: &View{Config: config.Default()}}
 	s.seen.PV = &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{StorageClassName: "old"}}
 	s.seen.Class = &config.Class{Name: "new"}
 	for paused, applies := range map[string]bool{"old": true, "new": true, "other": false} {

@@ -3,9 +3,11 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +36,7 @@ type Forecast struct {
 	Steps     []Step                       `json:"steps"`
 	Row       decide.Row                   `json:"row"`
 	Why       string                       `json:"why"`
+	Check     *PlannedCheck                `json:"check,omitempty"`
 	Wipe      *PlannedWipe                 `json:"wipe,omitempty"`
 }
 
@@ -54,6 +57,11 @@ const (
 	StepPrepare   Step = "Prepare"
 	StepTakeApart Step = "TakeApart"
 )
+
+// PlannedCheck is a read of every byte of a device, before it is offered.
+type PlannedCheck struct {
+	EstimatedSeconds int64 `json:"estimatedSeconds"`
+}
 
 // PlannedWipe is a wipe that would start, or go on, with nobody's further word.
 type PlannedWipe struct {
@@ -77,6 +85,10 @@ func (r *Reconciler) Foresee(ctx context.Context, path Path) (forecasts []Foreca
 		// The plan tells where things end, so the agent's short waits count as over.
 		o := &s.seen
 		o.Search.Done, o.Since, o.Volume.AbsentSince = true, time.Time{}, o.Now.Add(-o.AbsenceGrace)
+		if s.pauseUnaccounted() {
+			o.Pause = s.readPause(ctx, false)
+			o.Pause.Why, o.Pause.Read = "", !o.Pause.Set() // a pause that still holds is read below
+		}
 		forecasts = append(forecasts, s.forecast(ctx))
 	}
 	return forecasts, nil
@@ -108,9 +120,15 @@ func (s *step) forecast(ctx context.Context) Forecast {
 		f.add(len(d.Marks.Taints) == 0, StepOffer)
 		d = decide.Decide(*o)
 	}
+	if d.Checking && d.Depth == cleaner.Whole {
+		f.Check = &PlannedCheck{EstimatedSeconds: seconds(d.ReadTime)}
+	}
 	if f.Health, f.Row, f.Why = d.Marks.Health, d.Row, cmp.Or(d.Marks.Status, s.whyNoPV()); o.PV != nil {
 		s.foreseePV(ctx, &f, d)
+	} else {
+		f.add(f.Check != nil, StepCheck)
 	}
+	f.add(f.Check != nil && o.Raw.Wanted, StepPrepare)
 	if s.classMissing {
 		f.Why = "Once the StorageClass " + f.Class + " has been created: " + f.Why
 	}
@@ -145,8 +163,9 @@ func (s *step) decideOnSample(ctx context.Context) decide.Decision {
 	if d.Action != decide.Inspect && d.Action != decide.Recheck || d.Depth != cleaner.Sample {
 		return d
 	}
-	content, _, err := s.Disks.Inspect(ctx, s.place.Volume, Inspection{Depth: cleaner.Sample, Shared: true, Encrypted: s.seen.Prepared.Standing.Encrypt, Earlier: s.Ledger.UncheckedWipe})
-	s.seen.Content = decide.Content{Done: err == nil, Fresh: true, Depth: cleaner.Sample, Content: content}
+	found, err := s.Disks.Inspect(ctx, s.place.Volume, s.inspection(cleaner.Sample))
+	s.seen.Content = decide.Content{Done: err == nil, Fresh: true, Depth: cleaner.Sample, Findings: found}
+	s.seen.Content.UnzeroedPool = errors.Is(err, cleaner.ErrUnzeroedPool)
 	s.seen.Content.Error, s.seen.Sampled = errorText(err), err != nil
 	return decide.Decide(s.seen)
 }
@@ -180,8 +199,8 @@ func (s *step) foreseePV(ctx context.Context, f *Forecast, d decide.Decision) {
 	was, will := pvmeta.TaintsOf(pv).Shown(), d.Marks.Taints.Shown()
 	f.add(will != "" && will != was, StepTaint)
 	f.add(will == "" && was != "", StepOffer)
-	f.add(d.Action == decide.Inspect && d.Depth == cleaner.Whole, StepCheck)
 	f.Wipe = s.plannedWipe(d)
+	f.add(f.Check != nil, StepCheck)
 	retires := d.Retire || f.Wipe != nil && d.Marks.Intent != nil && d.Marks.Intent.Retire
 	f.add(f.Wipe != nil, StepWipe)
 	f.add(d.Action == decide.Remove || d.Action == decide.LetGo || retires || f.Wipe != nil && pvmeta.BindingOf(pv) == pvmeta.Released, StepRemove)
@@ -197,28 +216,22 @@ func (s *step) foreseePV(ctx context.Context, f *Forecast, d decide.Decision) {
 	}
 }
 
-// plannedWipe also counts a release that waits only for time to pass, or for
-// its volume to be free.
+func seconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
+
+// plannedWipe also counts a wipe that waits for something other than a person's word.
 func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
 	o := &s.seen
-	wipe := &PlannedWipe{Cause: pvmeta.CauseReleased}
-	owed := pvmeta.BindingOf(o.PV) == pvmeta.Released && o.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-	switch {
-	case o.Volume.Sight != decide.Here && !d.Strength.DestroyKey || o.Class == nil:
-		return nil
-	case d.Action == decide.Intend || d.Action == decide.Wipe:
-		wipe.Cause = d.Marks.Intent.Cause
-	case !d.Marks.WipeAt.IsZero():
-		wipe.WaitsFor = "its delay, which ends at " + d.Marks.WipeAt.Format(time.RFC3339)
-	case owed && d.Marks.Attention == pvmeta.NeedsFreeing:
-		wipe.WaitsFor = "its volume to be free"
-	default:
+	if o.Class == nil {
 		return nil
 	}
-	settings, command := o.Class.Cleaning()
-	if d.Action != decide.Keep {
-		settings = d.Strength.Settings
+	wipe := &PlannedWipe{}
+	if d.Action != decide.Intend && d.Action != decide.Wipe {
+		if d, wipe.WaitsFor = s.afterWaiting(d); d.Action != decide.Intend && d.Action != decide.Wipe {
+			return nil
+		}
 	}
+	wipe.Cause = d.Marks.Intent.Cause
+	settings, command := d.Strength.Settings, d.Strength.Command
 	switch cfg := s.view.Config; {
 	case o.Prepared.Key != "":
 		wipe.Method = "Destroy the key"
@@ -229,13 +242,50 @@ func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
 	case command != nil:
 		wipe.Method = command[0]
 	default:
-		estimate := cleaner.Estimate(s.place.Volume, settings).Seconds()
-		if limit := cfg.Wiping.Bandwidth; limit > 0 && estimate > 0 {
-			estimate = max(estimate, float64(o.Volume.Size)/float64(limit))
-		}
-		wipe.Method, wipe.EstimatedSeconds = string(cmp.Or(settings.Method, cleaner.MethodAuto)), int64(math.Ceil(estimate))
+		estimate := s.view.underCap(cleaner.Estimate(s.place.Volume, settings), s.place.Volume)
+		wipe.Method, wipe.EstimatedSeconds = string(cmp.Or(settings.Method, cleaner.MethodAuto)), seconds(estimate)
 	}
 	return wipe
+}
+
+// afterWaiting asks the table again, as if all that passes with no approval had passed.
+func (s *step) afterWaiting(now decide.Decision) (then decide.Decision, waitsFor string) {
+	o := s.seen
+	var waits []string
+	// An approval that cannot apply is taken off first.
+	o.PV = o.PV.DeepCopy()
+	for _, spent := range now.Marks.Spent {
+		delete(o.PV.Annotations, string(spent))
+	}
+	if now.Checking && now.Depth == cleaner.Whole {
+		waits = append(waits, "its read to find data")
+		o.Content = decide.Content{Done: true, Fresh: true, Depth: cleaner.Whole}
+	}
+	if o.Volume.Sight != decide.Here && o.Volume.Presence == discovery.Present || o.Volume.Sight == decide.NotYetSeen {
+		waits = append(waits, "its volume to be at its path")
+		o.Volume = decide.Volume{Sight: decide.Here, Identity: s.identity, Size: o.Record.Size, Presence: discovery.Present}
+	} else if o.Volume.Sight == decide.Here && !o.Verdict.Probed {
+		waits = append(waits, "its disk to answer a probe")
+	}
+	o.Verdict.Probed = true
+	if pvmeta.BindingOf(o.PV) == pvmeta.Released && (len(o.Volume.Holders) > 0 || o.CleanupJob != "" || o.Volume.Unwritable != "") {
+		waits = append(waits, "its volume to be free")
+		o.Volume.Holders, o.CleanupJob, o.Volume.Unwritable = nil, "", ""
+	}
+	if !now.Marks.WipeAt.IsZero() {
+		waits = append(waits, "its delay, which ends at "+now.Marks.WipeAt.Format(time.RFC3339))
+	}
+	class := *o.Class
+	class.Wipe.Delay, o.Class, o.Pause.Why = 0, &class, ""
+	if len(waits) == 0 && s.seen.Pause.Set() {
+		waits = append(waits, "the end of a pause")
+	}
+	// An intent that is void is withdrawn first, and a release then gets a new one.
+	if then = decide.Decide(o); then.Marks.Intent == nil && o.PV.Annotations[pvmeta.AnnWiping] != "" {
+		delete(o.PV.Annotations, pvmeta.AnnWiping)
+		then = decide.Decide(o)
+	}
+	return then, strings.Join(waits, ", and ")
 }
 
 // AwaitsProbe reports whether a decision at the path would wait for a first verdict.

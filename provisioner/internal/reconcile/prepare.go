@@ -169,6 +169,11 @@ func (s *step) workOnLayout(d decide.Decision) {
 	if p.Standing.Stage == layout.Built {
 		k.only = s.path
 	}
+	// Nothing has watched the volumes of a build that was begun before.
+	k.proven = p.Standing.Stage == layout.Planned && !slices.ContainsFunc(p.Standing.Members, func(member discovery.Identity) bool {
+		record := s.Ledger.Lookup(member)
+		return !record.Usage.Clean() || record.OnlySampled()
+	})
 	s.Layouts.Finish(p.Volume, k)
 }
 
@@ -180,6 +185,8 @@ type keeper struct {
 	legacy decide.Legacy
 	// only is the path of the one volume that is worked on, if the rest may have PVs.
 	only Path
+	// proven says that more than a sample has shown each of the layout's disks to be clean.
+	proven bool
 	// readAt is when the PVs were last read live.
 	readAt time.Time
 }
@@ -258,7 +265,13 @@ func (k *keeper) Made(v layout.Volume, id discovery.Identity, blanked usage.Evid
 	if err != nil {
 		return err
 	}
-	return k.change(id, func(r ledger.Record) ledger.Record { return r.Anew(v, contents) })
+	return k.change(id, func(r ledger.Record) ledger.Record {
+		// Like any clean volume it is sampled before it is offered, and read if that is too little.
+		if r = r.Anew(v, contents); k.proven && !k.layout.Encrypt {
+			return r.After(usage.ReadInFull)
+		}
+		return r.After(usage.Sampled)
+	})
 }
 
 // contentsAfter is the usage of a volume whose labels were erased, or otherwise

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"path/filepath"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -89,6 +90,7 @@ func (s *step) create(ctx context.Context, pv *corev1.PersistentVolume, record l
 	}
 	s.attempts.forget(s.path)
 	s.spendSearch(s.path)
+	s.spendDoor(s.path)
 	s.notes.edit(created.UID, func(n *notes) { n.sampled, n.reverts.wrote = true, marksOf(pv) })
 	record.PV.UID, record.PV.Stage, record.PV.Version = created.UID, ledger.Live, created.ResourceVersion
 	if len(pvmeta.TaintsOf(created)) == 0 {
@@ -131,22 +133,18 @@ func refused(err error) bool {
 
 func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*corev1.PersistentVolume, error) {
 	cfg, class, node := s.view.Config, s.seen.Class, s.node.Load()
-	policy := corev1.PersistentVolumeReclaimDelete
-	if storageClass.ReclaimPolicy != nil {
-		policy = *storageClass.ReclaimPolicy
-	}
+	policy := PolicyOf(storageClass)
 	if !slices.Contains([]corev1.PersistentVolumeReclaimPolicy{corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain}, policy) {
 		return nil, fmt.Errorf("the StorageClass %s has reclaimPolicy %s; use Delete or Retain", class.Name, policy)
 	}
 	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
-		Capacity:                      corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(s.place.Volume.Size)},
-		PersistentVolumeSource:        corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: string(s.path)}},
-		AccessModes:                   []corev1.PersistentVolumeAccessMode{class.AccessMode},
-		PersistentVolumeReclaimPolicy: policy,
-		StorageClassName:              class.Name,
-		MountOptions:                  storageClass.MountOptions,
-		VolumeMode:                    &class.VolumeMode,
-		NodeAffinity:                  pvmeta.Affinity(node.Hostname(), class.Selector),
+		Capacity:               corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(s.place.Volume.Size)},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: filepath.Join(string(s.path), string(d.Door))}},
+		AccessModes:            []corev1.PersistentVolumeAccessMode{class.AccessMode},
+		StorageClassName:       class.Name,
+		MountOptions:           storageClass.MountOptions,
+		VolumeMode:             &class.VolumeMode,
+		NodeAffinity:           pvmeta.Affinity(node.Hostname(), class.Selector),
 	}}
 	if class.FSType != "" {
 		pv.Spec.Local.FSType = &class.FSType
@@ -166,8 +164,17 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 		pv.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	}
 	d.Record.PassTo(pv)
+	followClass(pv, policy)
 	s.decorate(pv, d)
 	return pv, nil
+}
+
+// PolicyOf is the reclaim policy of a StorageClass.
+func PolicyOf(class *storagev1.StorageClass) corev1.PersistentVolumeReclaimPolicy {
+	if class.ReclaimPolicy == nil {
+		return corev1.PersistentVolumeReclaimDelete
+	}
+	return *class.ReclaimPolicy
 }
 
 // Owner is the provisioner's name on this node.

@@ -29,8 +29,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// Path is a volume's path on the node: a PV's spec.local.path, and the key of
-// the work queue.
+// Path is a volume's path on the node, and the key of the work queue.
 type Path = pvmeta.Path
 
 // Cluster is the API server. Reads of PVs and claims are live, and give nil
@@ -45,6 +44,8 @@ type Cluster interface {
 	DeletePV(ctx context.Context, warrant decide.Warrant) error
 	GetClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error)
 	GetClass(ctx context.Context, name string) (*storagev1.StorageClass, error)
+	// ClassPolicy answers from a watch, and gives "" for a StorageClass that it has not shown.
+	ClassPolicy(name string) corev1.PersistentVolumeReclaimPolicy
 	Event(pv *corev1.PersistentVolume, event decide.Event)
 }
 
@@ -55,7 +56,9 @@ type Disks interface {
 	// Identify tells which device a path in /dev leads to, if any.
 	Identify(path string) discovery.Identity
 	Light(disk *discovery.BlockDevice, on bool) error
-	Inspect(ctx context.Context, v discovery.Volume, how Inspection) (cleaner.Content, cleaner.RootState, error)
+	Inspect(ctx context.Context, v discovery.Volume, how Inspection) (decide.Findings, error)
+	// Written reads a device's count of writes now. It does not wait for the disk.
+	Written(v discovery.Volume) discovery.Written
 	// Wipe calls begin once it has opened and identified v, before it writes.
 	Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, begin func() error) (usage.Evidence, error)
 }
@@ -87,10 +90,12 @@ type Options struct {
 	Jobs    Jobs
 	Layouts Layouts
 	Pauses  Pauses
+	Guards  Guards
 	Ledger  *ledger.Ledger
 	Metrics *metrics.Metrics
 	Log     *slog.Logger
 	Now     func() time.Time
+	Uptime  func() discovery.Uptime
 	// Version goes into each DiskRecord.
 	Version string
 	// After calls f after d, unless stop is called first.
@@ -121,6 +126,8 @@ type Reconciler struct {
 	// explained holds the last reason logged for a path that has no PV.
 	explained memory[Path, string]
 	rawSets   memory[string, rawSet]
+	doors     memory[Path, doors]
+	guards    memory[Path, guarding]
 	// decoded holds the layout that each text of a PV's layout annotation stands for.
 	decoded memory[string, *layout.Layout]
 }
@@ -156,6 +163,7 @@ func (r *Reconciler) View() *View { return r.view.Load() }
 func (r *Reconciler) SetView(v *View) {
 	r.Schedule.SetLimits(v.Config.Wiping.Parallel, v.Config.Wiping.Bandwidth)
 	r.timeRawSets(v)
+	r.allot(v)
 	old := r.view.Swap(v)
 	if old == nil || old.Config != v.Config {
 		r.EnqueueAll()
@@ -174,6 +182,11 @@ func (r *Reconciler) SetView(v *View) {
 		r.Enqueue(path)
 		r.enqueueOverlapping(old.Places[path].Volume.Identity)
 		r.enqueueOverlapping(v.Places[path].Volume.Identity)
+	}
+	for path, place := range v.Places {
+		if v.shares[path].Differs(old.shares[path]) || place.Volume.SectorsWritten != old.Places[path].Volume.SectorsWritten {
+			r.Enqueue(path)
+		}
 	}
 	for _, pv := range r.PVs.All() {
 		// The hardware of a volume that is not at its path can come and go unseen by any entry.

@@ -26,6 +26,8 @@ type Hardware interface {
 	Deselected(entry discovery.Entry, class *config.Class) bool
 	// Lookalikes lists the whole disks that may be a volume under new identifiers.
 	Lookalikes(id discovery.Identity) []discovery.Identity
+	// LastingName is a path in /dev that leads to the device after a reboot too, or "".
+	LastingName(d *discovery.BlockDevice) string
 	// Layouts lists what the agent has built, and CannotPrepare says why it cannot build a shape.
 	Layouts() []layout.Standing
 	CannotPrepare(layout.Shape) error
@@ -34,6 +36,8 @@ type Hardware interface {
 // Place is one entry of a discovery directory.
 type Place struct {
 	discovery.Entry
+	// Seen is where this process sees it.
+	Seen string
 	// Class is the class that would publish it; nil if none admits it.
 	Class *config.Class
 	// Refusal is why Class cannot, if it cannot.
@@ -55,6 +59,7 @@ type View struct {
 	Unlisted map[string]error
 	index    discovery.Index[Path]
 	layouts  []layout.Standing
+	shares   map[Path]decide.Share
 }
 
 // NewView assigns the entries of a scan to classes.
@@ -69,7 +74,7 @@ func NewView(cfg *config.Config, listings map[string]discovery.Listing, hardware
 			path := Path(filepath.Join(class.HostDir, entry.Name))
 			place, seen := v.Places[path]
 			if !seen {
-				place.Entry = entry
+				place.Entry, place.Seen = entry, filepath.Join(class.MountDir, entry.Name)
 			}
 			// The directory may itself be the root of a filesystem.
 			stray := entry.Name == "lost+found" && entry.Err != nil
@@ -93,6 +98,10 @@ func refusal(class *config.Class, e discovery.Entry) error {
 		return e.Err
 	case discovery.Printable(e.Name) != e.Name:
 		return errors.New("its name holds a control character or is not UTF-8; rename it")
+	case discovery.IsDoor(e.Name):
+		return errors.New("its name is of the form that the agent gives to a tenant's directory; rename it")
+	case isKernelName(class, e):
+		return fmt.Errorf("another disk may have this name after a reboot; remove the class's hostDir, and select the disk with devices: [{%s}], or link it through /dev/disk/by-id", selectorFor(e.Volume))
 	case e.Volume.Mount != nil && class.VolumeMode == corev1.PersistentVolumeBlock:
 		return fmt.Errorf("%s is a mounted directory, but class %s has volumeMode Block; link the device instead", e.Volume.Path, class.Name)
 	case e.Volume.Size == 0:
@@ -102,6 +111,28 @@ func refusal(class *config.Class, e discovery.Entry) error {
 	default:
 		return nil
 	}
+}
+
+// isKernelName holds for an entry that goes by a device's number or kernel name, and is
+// no link of the admin's that could be pointed at a better one.
+func isKernelName(class *config.Class, e discovery.Entry) bool {
+	d, isLink := e.Volume.Device, e.Link != discovery.Link{}
+	switch {
+	case d == nil || e.Volume.Mount != nil:
+		return false
+	case inDev(Path(filepath.Join(class.HostDir, e.Name))):
+		return e.Name == d.Name || e.Name == d.Num.String() || filepath.Base(class.HostDir) == "by-diskseq"
+	default:
+		return !isLink
+	}
+}
+
+// selectorFor words a selector that picks the volume's disk and its like.
+func selectorFor(v discovery.Volume) string {
+	if disks := v.Disks(); len(disks) > 0 && disks[0].Disk.Model != "" {
+		return fmt.Sprintf("model: [%q]", disks[0].Disk.Model)
+	}
+	return `byID: ["NAME"]`
 }
 
 // classOf gives the class that manages pv, or nil. That is its own or, once
@@ -136,7 +167,7 @@ func (v *View) problem(path Path) string {
 func (v *View) changedSince(old *View) []Path {
 	var paths []Path
 	for path, place := range v.Places {
-		if !place.same(old.Places[path]) || !place.Volume.Changed.Equal(old.Places[path].Volume.Changed) {
+		if !place.same(old.Places[path]) || !place.Volume.Changed.Equal(old.Places[path].Volume.Changed) || place.Volume.Top != old.Places[path].Volume.Top {
 			paths = append(paths, path)
 		}
 	}
@@ -154,8 +185,9 @@ func (p Place) same(o Place) bool {
 		return x.Name == y.Name && x.Num == y.Num && x.Region == y.Region && x.ReadOnly == y.ReadOnly
 	}
 	sameMount := (a.Mount == nil) == (b.Mount == nil) && (a.Mount == nil || a.Mount.ID == b.Mount.ID && slices.Equal(a.Mount.Options, b.Mount.Options))
-	return p.Name == o.Name && (p.Class == nil) == (o.Class == nil) && errorText(p.Err) == errorText(o.Err) && a.Identity.Equal(b.Identity) && a.Size == b.Size &&
-		slices.Equal(a.Holders, b.Holders) && slices.EqualFunc(a.Stack, b.Stack, sameDevice) && sameMount && p.Prepared.same(o.Prepared)
+	sameEntry := p.Name == o.Name && p.Link == o.Link && (p.Class == nil) == (o.Class == nil) && errorText(p.Err) == errorText(o.Err)
+	sameVolume := a.Identity.Equal(b.Identity) && a.Size == b.Size && slices.Equal(a.Holders, b.Holders) && slices.EqualFunc(a.Stack, b.Stack, sameDevice)
+	return sameEntry && sameVolume && sameMount && p.Prepared.same(o.Prepared)
 }
 
 func errorText(err error) string {

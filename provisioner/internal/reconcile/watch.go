@@ -24,7 +24,7 @@ func (r *Reconciler) Owns(pv *corev1.PersistentVolume) bool {
 
 func (r *Reconciler) linkedRecord(pv *corev1.PersistentVolume) ledger.Record {
 	if pv.Spec.Local != nil {
-		for _, record := range r.Ledger.LinkedTo(pv.Spec.Local.Path) {
+		for _, record := range r.Ledger.LinkedTo(string(pvmeta.PathOf(pv))) {
 			if record.PV.UID == pv.UID {
 				return record
 			}
@@ -74,6 +74,7 @@ func (r *Reconciler) pvChanged(pv pvcache.Known, gone bool) {
 		r.notes.forget(pv.PV.UID)
 	} else if tried := r.attempts.get(path); tried.record.PV.Stage == ledger.Creating && tried.record.PV.Name == pv.PV.Name {
 		r.attempts.forget(path) // the PV was made after all
+		r.spendDoor(path)
 	}
 	r.Enqueue(path)
 	if v := r.View(); v != nil {

@@ -68,7 +68,7 @@ func (s *step) wipe(d decide.Decision) {
 }
 
 func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Plan) error {
-	path := job.pv.Spec.Local.Path
+	path := pvmeta.PathOf(job.pv)
 	r.Log.Info("wipe starting", "pv", job.pv.Name, "path", path, "identity", job.volume.Identity.String(), "approval", job.intent.Cause)
 	ended := r.Metrics.WipeStarted()
 	evidence, err := r.erase(ctx, job, plan)
@@ -164,7 +164,7 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 		intent = wipe.Intent
 	}
 	account := ledger.WipeRecord{
-		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: job.pv.Spec.Local.Path,
+		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: string(pvmeta.PathOf(job.pv)),
 		PV: job.pv.Name, PVUID: intent.PVUID, Claim: intent.Claim, ClaimUID: intent.ClaimUID, Approval: intent.Cause, Retire: intent.Retire,
 		Report: report, StackChecked: true, Remains: proof.Remains(), Unchecked: proof.Unchecked(), Began: wipe.Began, Finished: proof.Finished(),
 	}

@@ -19,7 +19,7 @@ type Check struct {
 	Volume discovery.Identity
 	Size   int64
 	Depth  cleaner.Depth
-	Run    func(context.Context, Meter) (cleaner.Content, cleaner.RootState, error)
+	Run    func(context.Context, Meter) (decide.Findings, error)
 }
 
 type check struct {
@@ -34,12 +34,12 @@ type check struct {
 func (s *Scheduler) StartCheck(path pvmeta.Path, order Check) {
 	long := order.Depth == cleaner.Whole && !order.Volume.IsFilesystem()
 	s.mu.Lock()
-	if long && s.queued(path, order.Volume) != "" {
+	if long && s.queued(path, order.Volume, reading) != "" {
 		s.mu.Unlock()
 		s.Wake(path)
 		return
 	}
-	c := &check{job: job{volume: order.Volume}, size: order.Size, result: decide.Content{Depth: order.Depth}}
+	c := &check{job: job{kind: reading, volume: order.Volume}, size: order.Size, result: decide.Content{Depth: order.Depth}}
 	if old := s.checks[path]; old != nil {
 		old.cancel()
 		if old.concerns(order.Volume, order.Size) {
@@ -50,11 +50,11 @@ func (s *Scheduler) StartCheck(path pvmeta.Path, order Check) {
 		s.busy[&c.job] = path
 	}
 	launch := s.prepare(path, &c.job, func(ctx context.Context, meter Meter) error {
-		content, root, err := order.Run(ctx, meter)
+		findings, err := order.Run(ctx, meter)
 		busy := errors.Is(err, discovery.ErrInUse)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		c.finished, c.result = s.Now(), decide.Content{Done: err == nil, Depth: order.Depth, Content: content, Root: root, Busy: busy}
+		c.finished, c.result = s.Now(), decide.Content{Done: err == nil, Depth: order.Depth, Findings: findings, Busy: busy}
 		if busy {
 			return nil
 		}
@@ -81,7 +81,7 @@ func (s *Scheduler) CheckOf(path pvmeta.Path, volume discovery.Identity, size in
 		}
 	}
 	if !seen.Running && !volume.IsFilesystem() {
-		seen.Queued = s.queued(path, volume)
+		seen.Queued = s.queued(path, volume, reading)
 	}
 	return seen
 }

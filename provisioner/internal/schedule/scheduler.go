@@ -5,6 +5,7 @@ package schedule
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -20,8 +21,12 @@ const (
 	// stallLimit is how long a job may stand still and keep its place among
 	// those that run at once. A hung disk must not hold up the others.
 	stallLimit = 30 * time.Second
+	// poolRetry is how often a thin pool is asked again whether it zeroes. That reads no disk.
+	poolRetry  = 15 * time.Second
 	firstRetry = 2 * time.Second
 	lastRetry  = 30 * time.Minute
+	// defaultWipes is how many wipes run at once unless an admin sets a limit. Reads then have none.
+	defaultWipes = 8
 )
 
 // Options is what a Scheduler is made of.
@@ -42,7 +47,7 @@ type Scheduler struct {
 	limiter *cleaner.Limiter
 
 	mu       sync.Mutex
-	parallel int
+	parallel *int
 	wipes    map[pvmeta.Path]*wipe
 	checks   map[pvmeta.Path]*check
 	// busy holds the running jobs that work through a whole volume.
@@ -56,8 +61,16 @@ type Meter struct {
 	Progress func(cleaner.Progress)
 }
 
+type kind int
+
+const (
+	wiping kind = iota
+	reading
+)
+
 // job is what wipes and checks share. Scheduler.mu guards it.
 type job struct {
+	kind     kind
 	volume   discovery.Identity
 	cancel   context.CancelFunc
 	running  bool
@@ -74,9 +87,9 @@ func New(o Options) *Scheduler {
 	}
 }
 
-// SetLimits says how many jobs work through whole volumes at once, and how
-// many bytes a second they share.
-func (s *Scheduler) SetLimits(parallel int, bandwidth int64) {
+// SetLimits says how many jobs work through whole volumes at once, if an admin has
+// set that, and how many bytes a second they share.
+func (s *Scheduler) SetLimits(parallel *int, bandwidth int64) {
 	s.limiter.SetRate(bandwidth)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -85,18 +98,22 @@ func (s *Scheduler) SetLimits(parallel int, bandwidth int64) {
 
 // queued says why a job that works through the whole volume may not start now,
 // or "": one runs on each physical disk, and only so many in all. It needs s.mu.
-func (s *Scheduler) queued(path pvmeta.Path, volume discovery.Identity) string {
+func (s *Scheduler) queued(path pvmeta.Path, volume discovery.Identity, work kind) string {
+	limit, counts := defaultWipes, func(k kind) bool { return k == wiping }
+	if s.parallel != nil {
+		limit, counts = *s.parallel, func(kind) bool { return true }
+	}
 	moving := 0
 	for other, at := range s.busy {
 		if at == path || other.volume.Overlaps(volume) || ShareDisk(other.volume, volume) {
 			return "another wipe or check on the same disk"
 		}
-		if s.Now().Sub(other.rate.moved) < stallLimit {
+		if counts(other.kind) && s.Now().Sub(other.rate.moved) < stallLimit {
 			moving++
 		}
 	}
-	if moving >= s.parallel {
-		return fmt.Sprintf("its turn, as wiping.parallel is %d", s.parallel)
+	if counts(work) && moving >= limit {
+		return fmt.Sprintf("its turn, as wiping.parallel is %d", limit)
 	}
 	return ""
 }
@@ -106,11 +123,12 @@ func ShareDisk(a, b discovery.Identity) bool {
 	return slices.ContainsFunc(a.Hardware(), func(disk discovery.DiskID) bool { return slices.ContainsFunc(b.Hardware(), disk.Matches) })
 }
 
-// Await wakes the path as soon as it may have its turn.
+// Await wakes the path as soon as it may have its turn. A read may have its turn
+// whenever a wipe may.
 func (s *Scheduler) Await(path pvmeta.Path, volume discovery.Identity) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.queued(path, volume) == "" {
+	if s.queued(path, volume, wiping) == "" {
 		s.Wake(path)
 	} else {
 		s.waiting[path] = true
@@ -146,6 +164,9 @@ func (s *Scheduler) conclude(path pvmeta.Path, j *job, err error, stopped bool) 
 	} else if !stopped {
 		j.failures++
 		j.failure = decide.Failure{Error: err.Error(), RetryAt: s.Now().Add(Backoff(j.failures))}
+		if errors.Is(err, cleaner.ErrUnzeroedPool) {
+			j.failure.UnzeroedPool, j.failure.RetryAt = true, s.Now().Add(poolRetry)
+		}
 	}
 	s.Wake(path)
 	if _, was := s.busy[j]; was {

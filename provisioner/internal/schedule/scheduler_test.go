@@ -2,12 +2,14 @@ package schedule
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -22,7 +24,7 @@ func newScheduler(t *testing.T) (*Scheduler, chan pvmeta.Path) {
 		Now: time.Now, After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Go: func(job func(context.Context)) { go job(t.Context()) }, Wake: func(path pvmeta.Path) { woken <- path },
 	})
-	s.SetLimits(1, 0)
+	s.SetLimits(new(1), 0)
 	return s, woken
 }
 
@@ -56,7 +58,7 @@ func TestAWipeWhoseLiveReadTookTooLongIsStoppedBeforeItRuns(t *testing.T) {
 		Now: time.Now, Wake: func(pvmeta.Path) {}, Go: func(job func(context.Context)) { job(t.Context()) },
 		After: func(time.Duration, func()) func() bool { return func() bool { return true } }, // a timer that comes late
 	})
-	s.SetLimits(1, 0)
+	s.SetLimits(new(1), 0)
 	order := endlessWipe("A")
 	order.Confirmed, order.Run = time.Now().Add(-ConfirmationLifetime), func(ctx context.Context, _ Meter) error { stopped = ctx.Err(); return stopped }
 	if s.StartWipe("a", order); stopped == nil {
@@ -64,16 +66,35 @@ func TestAWipeWhoseLiveReadTookTooLongIsStoppedBeforeItRuns(t *testing.T) {
 	}
 }
 
-func TestFullChecksAndWipesTakeTurns(t *testing.T) {
+func startsCheck(s *Scheduler, serial string, depth cleaner.Depth) bool {
+	s.StartCheck(pvmeta.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (decide.Findings, error) {
+		<-ctx.Done()
+		return decide.Findings{}, ctx.Err()
+	}})
+	return s.CheckOf(pvmeta.Path(serial), disk(serial), 0).Running
+}
+
+func TestWithNoLimitSetEveryDiskIsReadAtOnceAndEightAreWiped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := newScheduler(t)
+		s.SetLimits(nil, 0)
+		for i := range 24 {
+			order := endlessWipe(fmt.Sprint("wiped", i))
+			path := pvmeta.Path(order.Volume.Disk.Serial)
+			if s.StartWipe(path, order); s.WipeOf(path, "uid", &order.Intent, order.Volume).Running != (i < 8) {
+				t.Errorf("wipe %d: want the first eight to run, and no others", i)
+			}
+			if !startsCheck(s, fmt.Sprint("read", i), cleaner.Whole) {
+				t.Errorf("read %d waits", i)
+			}
+		}
+	})
+}
+
+func TestUnderALimitFullChecksAndWipesTakeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, woken := newScheduler(t)
-		check := func(serial string, depth cleaner.Depth) bool {
-			s.StartCheck(pvmeta.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (cleaner.Content, cleaner.RootState, error) {
-				<-ctx.Done()
-				return cleaner.Content{}, cleaner.RootState{}, ctx.Err()
-			}})
-			return s.CheckOf(pvmeta.Path(serial), disk(serial), 0).Running
-		}
+		check := func(serial string, depth cleaner.Depth) bool { return startsCheck(s, serial, depth) }
 		if !check("A", cleaner.Whole) || check("B", cleaner.Whole) || !check("C", cleaner.Sample) {
 			t.Fatal("want one full check at a time, and any number of samples")
 		}

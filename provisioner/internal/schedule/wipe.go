@@ -73,11 +73,11 @@ func (s *Scheduler) arm(w *wipe, order Wipe) {
 // StartWipe starts the wipe, unless it has to wait for its turn.
 func (s *Scheduler) StartWipe(path pvmeta.Path, order Wipe) {
 	s.mu.Lock()
-	if s.queued(path, order.Volume) != "" {
+	if s.queued(path, order.Volume, wiping) != "" {
 		s.mu.Unlock()
 		return
 	}
-	w := &wipe{job: job{volume: order.Volume}, pv: order.PV, intent: order.Intent}
+	w := &wipe{job: job{kind: wiping, volume: order.Volume}, pv: order.PV, intent: order.Intent}
 	if last := s.wipes[path]; last != nil && last.intent.ID == w.intent.ID {
 		w.failures, w.failure = last.failures, last.failure
 	}
@@ -101,7 +101,7 @@ func (s *Scheduler) WipeOf(path pvmeta.Path, pv types.UID, intent *pvmeta.Intent
 		}
 	}
 	if intent != nil && !seen.Running {
-		seen.Queued = s.queued(path, volume)
+		seen.Queued = s.queued(path, volume, wiping)
 	}
 	return seen
 }

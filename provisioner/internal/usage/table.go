@@ -3,8 +3,7 @@
 // whether a claim may have the volume. It reads no clock, disk or API server.
 //
 // To check the promise of no leak, look for the cells that lead to a bindable
-// state: each follows a check, a verified wipe, or the choice of an admin or
-// of the provisioner before.
+// state: each follows a check, a verified wipe, or the choice of an admin.
 package usage
 
 // State is one row of the table.
@@ -12,18 +11,14 @@ type State string
 
 // The states.
 const (
-	// Unchecked has no history. A sample of its contents decides.
-	Unchecked State = "Unchecked"
-	// Unconfirmed may well be clean, but there is a gap in the proof. Reading
-	// every byte decides.
+	// Unconfirmed may well be clean, but the node does not know all of its
+	// history. Reading it decides.
 	Unconfirmed State = "Unconfirmed"
 	// Clean was checked or wiped, and no claim has had it since.
 	Clean State = "Clean"
 	// Residue is Clean after a wipe that leaves bytes other than zero, so that
 	// a content check proves nothing.
 	Residue State = "Residue"
-	// Unverified was already offered when the node first saw it.
-	Unverified State = "Unverified"
 	// Accepted may hold data, and an admin chose to offer it as it is.
 	Accepted State = "Accepted"
 	// Used holds data, or may.
@@ -49,14 +44,14 @@ const (
 	Vanished Event = "vanished"
 	// Contradicted: its PV and the ledger tell different histories.
 	Contradicted Event = "contradicted"
-	// Unwatched: for a while nobody could tell whether it had a claim, or it
-	// was away from the node.
+	// Unwatched: someone may have written to it. It was away from the node, another
+	// provisioner offered it, its count of writes moved, or a claim may have gone unseen.
 	Unwatched Event = "unwatched"
 	// Grown: a device has gained bytes that nothing has looked at.
 	Grown Event = "grown"
 	// FoundData: a content check found something.
 	FoundData Event = "found data"
-	// Sampled: a sample found nothing.
+	// Sampled: a sample found nothing, where the class's firstCheck asks for no more.
 	Sampled Event = "sampled"
 	// ReadInFull: reading every byte found nothing.
 	ReadInFull Event = "read in full"
@@ -64,8 +59,6 @@ const (
 	WipeBegun Event = "wipe begun"
 	// Accept: an admin chose to offer it with its data.
 	Accept Event = "accepted"
-	// Adopted: a PV that the ledger does not know already offers it.
-	Adopted Event = "adopted"
 	// Offered: a PV has become bindable.
 	Offered Event = "offered"
 	// Withdrawn: the agent itself ended its PV.
@@ -77,32 +70,20 @@ const (
 // table lists, for each state, the events that change it. Any other event
 // leaves the state as it is.
 var table = map[State]map[Event]State{
-	Unchecked: {
-		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, FoundData: Used,
-		Exposed: Unconfirmed, Contradicted: Unconfirmed, Unwatched: Unconfirmed,
-		WipeBegun: PartlyWiped,
-		Sampled:   Clean, ReadInFull: Clean, Accept: Accepted, Adopted: Unverified,
-	},
 	Unconfirmed: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, FoundData: Used,
-		WipeBegun:  PartlyWiped,
-		ReadInFull: Clean, Accept: Accepted,
+		WipeBegun: PartlyWiped,
+		Sampled:   Clean, ReadInFull: Clean, Accept: Accepted,
 	},
 	Clean: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, FoundData: Used,
 		Exposed: Unconfirmed, Contradicted: Unconfirmed, Unwatched: Unconfirmed, Grown: Unconfirmed,
 		WipeBegun: PartlyWiped,
-		Accept:    Accepted, Adopted: Unverified,
+		Accept:    Accepted,
 	},
 	Residue: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, Exposed: Used,
 		Contradicted: Unconfirmed, Unwatched: Unconfirmed, Grown: Unconfirmed,
-		WipeBegun: PartlyWiped,
-		Accept:    Accepted, Adopted: Unverified,
-	},
-	Unverified: {
-		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, FoundData: Used,
-		Exposed: Used, Contradicted: Used, Unwatched: Used, Withdrawn: Used,
 		WipeBegun: PartlyWiped,
 		Accept:    Accepted,
 	},
@@ -122,4 +103,4 @@ var table = map[State]map[Event]State{
 }
 
 // Bindable reports whether the contents allow a claim to have the volume.
-func (u Usage) Bindable() bool { return u.Is(Clean, Residue, Unverified, Accepted) }
+func (u Usage) Bindable() bool { return u.Is(Clean, Residue, Accepted) }

@@ -15,7 +15,7 @@ import (
 var (
 	events = []Event{
 		Claimed, WasClaimed, UsedByHost, Exposed, Vanished, Contradicted, Unwatched, Grown, FoundData,
-		Sampled, ReadInFull, WipeBegun, wipeVerified, Accept, Adopted, Offered, Withdrawn,
+		Sampled, ReadInFull, WipeBegun, wipeVerified, Accept, Offered, Withdrawn,
 	}
 	disk = discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
 )
@@ -120,6 +120,11 @@ func TestEveryUsageIsStoredUnderAReleasedName(t *testing.T) {
 		u := Usage{state: state, found: "ext4"}
 		if loaded, err := u.Stored().Load(); err != nil || loaded != u || !slices.Contains(released, u.Stored().Usage) {
 			t.Errorf("%+v is stored as %+v, and loads as %+v, %v", u, u.Stored(), loaded, err)
+		}
+	}
+	for _, name := range []State{"Unchecked", "Unverified"} {
+		if loaded, err := (Stored{Usage: name}).Load(); err != nil || !loaded.Is(Unconfirmed) {
+			t.Errorf("%s of an earlier format loads as %+v, %v", name, loaded, err)
 		}
 	}
 	if _, err := (Stored{Usage: "Spotless"}).Load(); err == nil {

@@ -13,7 +13,7 @@ type Usage struct {
 }
 
 // New is the usage of a volume that the node has never seen.
-func New() Usage { return Usage{state: Unchecked, neverOffered: true} }
+func New() Usage { return Usage{state: Unconfirmed, neverOffered: true} }
 
 // State is the usage's row of the table.
 func (u Usage) State() State { return u.state }
@@ -28,7 +28,8 @@ func (u Usage) Clean() bool { return u.Is(Clean, Residue) }
 func (u Usage) HoldsData() bool { return u.Is(Used, PartlyWiped) }
 
 // NeverOffered holds while whatever is on the volume came with it, and so
-// cannot be a tenant's or the host's. A class's existingData applies only then.
+// cannot be a tenant's or the host's. A class's existingData, and its firstCheck
+// Sample, apply only then.
 func (u Usage) NeverOffered() bool { return u.neverOffered }
 
 // Found is what a content check found, for the status.
@@ -37,15 +38,16 @@ func (u Usage) Found() string { return u.found }
 // After is the usage once the event has happened.
 func (u Usage) After(event Event) Usage {
 	next, changes := table[u.state][event]
+	// Looking at a volume, and beginning to wipe it, bring nobody's data to it.
+	harmless := slices.Contains([]Event{Sampled, ReadInFull, FoundData, Grown, Unwatched, WipeBegun, Withdrawn}, event)
+	proofLost := next == Unconfirmed || u.state == Unconfirmed && event == Unwatched
+	u.neverOffered = u.neverOffered && harmless && !proofLost
 	if changes {
 		u.state, u.found = next, ""
 	}
 	if event == Claimed || event == WasClaimed || event == UsedByHost || event == Vanished {
 		u.found = ""
 	}
-	// Looking at a volume, and beginning to wipe it, bring nobody's data to it.
-	harmless := slices.Contains([]Event{Sampled, ReadInFull, FoundData, Grown, Unwatched, WipeBegun, Withdrawn}, event)
-	u.neverOffered = u.neverOffered && harmless && u.state != Unconfirmed
 	return u
 }
 
@@ -88,10 +90,13 @@ func (u Usage) Stored() Stored {
 
 // Load reads what the ledger stored.
 func (s Stored) Load() (Usage, error) {
+	if s.Usage == "Unchecked" || s.Usage == "Unverified" { // formats 1 and 2
+		s.Usage = Unconfirmed
+	}
 	if _, known := table[s.Usage]; !known {
 		return Usage{}, fmt.Errorf("%q is not a usage", s.Usage)
 	}
-	u := Usage{state: s.Usage, neverOffered: s.NeverOffered && s.Usage != Unconfirmed, found: s.Found}
+	u := Usage{state: s.Usage, neverOffered: s.NeverOffered, found: s.Found}
 	if s.Usage == Clean && s.Residue {
 		u.state = Residue
 	}

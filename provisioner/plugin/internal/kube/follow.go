@@ -11,7 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-const reconnectPause = time.Second
+const (
+	reconnectPause = time.Second
+	// watchLife bounds a watch that never answers.
+	watchLife = time.Minute
+)
 
 // Version is one state of a PV that is being followed.
 type Version struct {
@@ -70,7 +74,9 @@ func (f *follower) watch(ctx context.Context) error {
 	if options.ResourceVersion = f.resume; f.resume == "" {
 		options.ResourceVersion = f.last.PV.ResourceVersion
 	}
-	changes, err := f.core.PersistentVolumes().Watch(ctx, options)
+	limited, cancel := context.WithTimeout(ctx, watchLife)
+	defer cancel()
+	changes, err := f.core.PersistentVolumes().Watch(limited, options)
 	if err != nil {
 		return f.recover(ctx, err)
 	}
@@ -80,7 +86,9 @@ func (f *follower) watch(ctx context.Context) error {
 	}
 	for change := range changes.ResultChan() {
 		pv, ok := change.Object.(*corev1.PersistentVolume)
-		if !ok {
+		if !ok && limited.Err() != nil {
+			break
+		} else if !ok {
 			return f.recover(ctx, apierrors.FromObject(change.Object))
 		}
 		if f.resume = ""; f.take(ctx, pv, change.Type == watch.Deleted) {

@@ -95,7 +95,10 @@ func Description(d volume.Description, now time.Time) string {
 		p.field("Approval", string(approval)+" waits for the agent")
 	}
 	if w := v.Wipe; w != nil && w.Step != "" {
-		p.field("Wipe", Progress(w), "last moved "+ago(w.MovedAt))
+		p.field("Wipe", Progress(w.Progress), "last moved "+ago(w.MovedAt))
+	}
+	if c := v.Check; c != nil {
+		p.field("Read", Progress(*c), "last moved "+ago(c.MovedAt))
 	}
 	if r := v.Retired; r != nil {
 		p.field("Retired", fmt.Sprintf("%s, as %s", ago(r.At), v.Ref()))

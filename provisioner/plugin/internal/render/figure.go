@@ -30,13 +30,13 @@ func size(bytes int64) string {
 	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + unit
 }
 
-func percent(w *volume.Wipe) int {
+func percent(w volume.Progress) int {
 	return int(min(max(float64(w.DoneBytes)/float64(w.TotalBytes), 0), 1) * 100)
 }
 
-// Progress is one line about a wipe that has reported, with a bar if its
+// Progress is one line about a wipe or a read that has reported, with a bar if its
 // length is known.
-func Progress(w *volume.Wipe) string {
+func Progress(w volume.Progress) string {
 	parts := []string{w.Step}
 	if w.TotalBytes > 0 {
 		filled := percent(w) * barWidth / 100
@@ -72,7 +72,9 @@ func state(v volume.Volume) string {
 	case !v.WipeAt.IsZero():
 		detail = timeLeft(v.WipeAt)
 	case v.State == pvmeta.StateWiping && v.Wipe != nil && v.Wipe.TotalBytes > 0:
-		detail = fmt.Sprintf("%d%%", percent(v.Wipe))
+		detail = fmt.Sprintf("%d%%", percent(v.Wipe.Progress))
+	case v.Check != nil:
+		detail = fmt.Sprintf("Reading:%d%%", percent(*v.Check))
 	case v.State == pvmeta.StateTainted:
 		detail = v.Taints.String()
 	case v.Cordoned:

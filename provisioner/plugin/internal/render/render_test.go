@@ -8,13 +8,13 @@ import (
 )
 
 func TestProgress(t *testing.T) {
-	for want, wipe := range map[string]volume.Wipe{
+	for want, wipe := range map[string]volume.Progress{
 		"[########............]  42% erasing, 1.5GiB/s, 1h1m1s left": {Step: "erasing", DoneBytes: 42 << 40, TotalBytes: 100 << 40, BytesPerSecond: 3 << 29, SecondsLeft: 3661},
 		"removing files, 7 files":                                    {Step: "removing files", Files: 7},
 		"[####################] 100% verifying":                      {Step: "verifying", DoneBytes: 9, TotalBytes: 4},
 		"[....................]   0% erasing":                        {Step: "erasing", DoneBytes: -1, TotalBytes: 4},
 	} {
-		if got := Progress(&wipe); got != want {
+		if got := Progress(wipe); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

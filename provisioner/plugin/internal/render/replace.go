@@ -15,7 +15,7 @@ import (
 // Disks names the disks below a volume in one line.
 func Disks(v volume.Volume) string {
 	if len(v.Disks) == 0 {
-		return "the disk that was at " + v.Path
+		return "the disk that was at " + v.Entry
 	}
 	return strings.Join(each(pvmeta.AtFault(v.Disks), Disk), "; ")
 }

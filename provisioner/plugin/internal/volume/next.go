@@ -81,7 +81,7 @@ func (s Shell) Next(v Volume) []Step {
 	case v.Bound():
 		return nil
 	case v.Attention == pvmeta.NeedsRemovalApproval && v.Health != Missing:
-		return []Step{{Why: "On the node " + v.Node + ", restore " + v.Path}, approve("Or, if the volume is gone for good, remove its PV", "removal")}
+		return []Step{{Why: "On the node " + v.Node + ", restore " + v.Entry}, approve("Or, if the volume is gone for good, remove its PV", "removal")}
 	case v.Attention == pvmeta.NeedsRemovalApproval:
 		return []Step{approve("If the disk is gone for good, remove its PV", "removal"), step("Or see where it last was", "locate")}
 	case v.Attention == pvmeta.NeedsWipeRepair:

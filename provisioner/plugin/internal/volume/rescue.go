@@ -21,6 +21,13 @@ func (v Volume) Owner() *Claim {
 	}
 }
 
+// HoldsDataOf reports whether the claim's name is the one that released the volume, or
+// the one that it has been rescued for. Data that was only found on a disk is nobody's.
+func (v Volume) HoldsDataOf(claim Claim) bool {
+	owner := v.Owner()
+	return v.Rescuable() && owner != nil && owner.String() == claim.String()
+}
+
 // claimInDoubt holds for a claimRef that does not tell whose the data is: it was
 // a taint, took a taint's place, or came back with a restore after the volume
 // had moved on.
@@ -65,6 +72,9 @@ func (s Shell) RescueRefusal(v Volume) string {
 // RescueConsequence says what a rescue will do to the volume.
 func (v Volume) RescueConsequence(claim Claim) string {
 	stake := fmt.Sprintf("It will keep its data for a claim named %s. Whoever can create that claim can read the data, and nobody else.", claim)
+	if !v.HoldsDataOf(claim) && v.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
+		stake += " Its reclaim policy becomes Retain, so that deleting that claim does not erase the data."
+	}
 	if v.Wipe != nil {
 		stake = "Its wipe is ordered already, and will be stopped. The rest holds only if no data was destroyed yet. " + stake
 	}

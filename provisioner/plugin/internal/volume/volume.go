@@ -47,6 +47,7 @@ type Volume struct {
 	Node          string                               `json:"node"`
 	Class         string                               `json:"class"`
 	Path          string                               `json:"path"`
+	Entry         string                               `json:"entry"`
 	Mode          corev1.PersistentVolumeMode          `json:"mode"`
 	CapacityBytes int64                                `json:"capacityBytes"`
 	Phase         corev1.PersistentVolumePhase         `json:"phase,omitempty"`
@@ -68,6 +69,7 @@ type Volume struct {
 	WipeAt        time.Time                            `json:"wipeAt,omitzero"`
 	PartlyWiped   bool                                 `json:"partlyWiped,omitempty"`
 	Wipe          *Wipe                                `json:"wipe,omitempty"`
+	Check         *Progress                            `json:"check,omitempty"`
 	Retired       *Retired                             `json:"retired,omitempty"`
 
 	// Prepared is what the agent built the volume from its disks with.
@@ -112,16 +114,21 @@ func (c Claim) String() string { return c.Namespace + "/" + c.Name }
 
 // Wipe is a wipe that was ordered and has not ended.
 type Wipe struct {
-	ID             pvmeta.WipeID `json:"id"`
-	Cause          pvmeta.Cause  `json:"cause"`
-	Retire         bool          `json:"retire"`
-	Step           string        `json:"step,omitempty"`
-	DoneBytes      int64         `json:"doneBytes"`
-	TotalBytes     int64         `json:"totalBytes"`
-	Files          int64         `json:"files,omitempty"`
-	BytesPerSecond int64         `json:"bytesPerSecond"`
-	SecondsLeft    int64         `json:"secondsLeft,omitempty"`
-	MovedAt        time.Time     `json:"movedAt,omitzero"`
+	ID     pvmeta.WipeID `json:"id"`
+	Cause  pvmeta.Cause  `json:"cause"`
+	Retire bool          `json:"retire"`
+	Progress
+}
+
+// Progress is how far a wipe, or the full read of a volume, has come.
+type Progress struct {
+	Step           string    `json:"step,omitempty"`
+	DoneBytes      int64     `json:"doneBytes"`
+	TotalBytes     int64     `json:"totalBytes"`
+	Files          int64     `json:"files,omitempty"`
+	BytesPerSecond int64     `json:"bytesPerSecond"`
+	SecondsLeft    int64     `json:"secondsLeft,omitempty"`
+	MovedAt        time.Time `json:"movedAt,omitzero"`
 }
 
 // Retired is what is known of a retirement.
@@ -151,7 +158,13 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		State: pvmeta.StateOf(pv), Taints: texts(pvmeta.TaintsOf(pv)),
 		Attention: pvmeta.Attention(pv.Labels[pvmeta.LabelAttention]), Status: text(pv.Annotations[pvmeta.AnnStatus]),
 		CordonReason: text(pv.Annotations[pvmeta.AnnCordon]), Located: text(pv.Annotations[pvmeta.AnnLocated]),
-		Disks: disksOf(pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)), Wipe: wipeOf(pv),
+		Disks: disksOf(pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)),
+	}
+	progress := progressOf(pv)
+	if intent := pvmeta.JSON[*pvmeta.Intent](pv, pvmeta.AnnWiping); intent != nil {
+		v.Wipe = &Wipe{ID: text(intent.ID), Cause: text(intent.Cause), Retire: intent.Retire, Progress: progress}
+	} else if progress.TotalBytes > 0 && len(v.Taints) > 0 {
+		v.Check = &progress
 	}
 	if l := pvmeta.JSON[*layout.Layout](pv, pvmeta.AnnLayout); l != nil {
 		v.Prepared = l.Shape
@@ -159,7 +172,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	v.RetireOnRelease = pvmeta.RetiresOnRelease(pv)
 	_, v.Cordoned = pv.Annotations[pvmeta.AnnCordon]
 	if pv.Spec.Local != nil {
-		v.Path = text(pv.Spec.Local.Path)
+		v.Path, v.Entry = text(pv.Spec.Local.Path), text(string(pvmeta.PathOf(pv)))
 	}
 	if pv.Spec.VolumeMode != nil {
 		v.Mode = *pv.Spec.VolumeMode
@@ -184,17 +197,9 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	return v
 }
 
-func wipeOf(pv *corev1.PersistentVolume) *Wipe {
-	intent := pvmeta.JSON[*pvmeta.Intent](pv, pvmeta.AnnWiping)
-	if intent == nil {
-		return nil
-	}
-	w := &Wipe{ID: text(intent.ID), Cause: text(intent.Cause), Retire: intent.Retire}
-	if p := pvmeta.JSON[*pvmeta.Progress](pv, pvmeta.AnnProgress); p != nil {
-		w.Step, w.DoneBytes, w.TotalBytes, w.Files = text(p.Step), p.Done, p.Total, p.Files
-		w.BytesPerSecond, w.SecondsLeft, w.MovedAt = p.BytesPerSecond, p.SecondsLeft, p.At
-	}
-	return w
+func progressOf(pv *corev1.PersistentVolume) Progress {
+	p := cmp.Or(pvmeta.JSON[*pvmeta.Progress](pv, pvmeta.AnnProgress), &pvmeta.Progress{})
+	return Progress{Step: text(p.Step), DoneBytes: p.Done, TotalBytes: p.Total, Files: p.Files, BytesPerSecond: p.BytesPerSecond, SecondsLeft: p.SecondsLeft, MovedAt: p.At}
 }
 
 func disksOf(stored []pvmeta.Disk) []Disk {
@@ -209,7 +214,7 @@ func disksOf(stored []pvmeta.Disk) []Disk {
 // FromRetired reads one entry of a Node's list.
 func FromRetired(node string, r pvmeta.Retired) Volume {
 	v := Volume{
-		Name: text(r.PV), UID: text(r.PVUID), Node: node, Class: text(r.Class), Path: text(r.Path), Mode: text(r.Mode),
+		Name: text(r.PV), UID: text(r.PVUID), Node: node, Class: text(r.Class), Path: text(r.Path), Entry: text(r.Path), Mode: text(r.Mode),
 		CapacityBytes: r.Capacity.Value(), Health: cmp.Or(text(Health(r.Health)), Unknown), State: StateRetired,
 		Status: "Wiped, verified and retired; its disk is not safe to pull yet.", Located: text(r.Located), Disks: disksOf(r.Disks),
 		Retired: &Retired{ID: text(r.ID), At: r.At, SafeToPull: r.SafeToPull, SharedWith: texts(r.SharedWith)},

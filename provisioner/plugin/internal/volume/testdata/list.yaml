@@ -18,6 +18,7 @@ items:
     sizeBytes: 2048
     slot: PCI slot 3
     transport: nvme
+  entry: /mnt/a
   evidence:
   - E
   health: Healthy
@@ -44,6 +45,7 @@ items:
   class: fast
   cordoned: false
   disks: []
+  entry: /mnt/b
   health: Failed
   mode: Block
   name: pv2

@@ -1,0 +1,173 @@
+package reconcile
+
+import (
+	"cmp"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// Directories that share a filesystem promise no more, together, than it has room for.
+// Each scan divides that room, so that a pass need not look at the other directories.
+
+const (
+	// A free directory is given givenPercent of its fair share, which leaves room for the
+	// filesystem's own blocks. It keeps that until it is over the share or under keptPercent
+	// of it, so that small changes in the free space write no PV.
+	givenPercent, keptPercent = 95, 80
+	// leastShare is the smallest capacity that is offered.
+	leastShare = 1 << 20
+)
+
+// poolID names a filesystem, or a project quota on it.
+type poolID struct {
+	disk       string
+	start      int64
+	filesystem discovery.FilesystemID
+	project    discovery.Project
+}
+
+func poolOf(id discovery.Identity, project discovery.Project) poolID {
+	id.Filesystem.Root = ""
+	return poolID{id.Disk.Key(), id.Partition.Start, id.Filesystem, project}
+}
+
+// pool is the directories that draw on one filesystem or quota.
+type pool struct {
+	size, available int64
+	system          bool
+	// volumes counts them all, and sharers has those whose class says Share.
+	volumes int64
+	sharers []Path
+	// free has the capacity that each sharer with nobody's data is offered with, or 0.
+	free map[Path]int64
+	// promised is the capacity of the rest, and usedByOthers the most that their PVs say of that.
+	promised, usedByOthers int64
+}
+
+func (p *pool) promise(pv *corev1.PersistentVolume) {
+	used, _ := strconv.ParseInt(pv.Annotations[pvmeta.AnnUsedByOthers], 10, 64) // 0 if it has none
+	p.promised, p.usedByOthers = p.promised+pv.Spec.Capacity.Storage().Value(), max(p.usedByOthers, used)
+}
+
+// room is what the volumes have together: the free space, and what they have written.
+// The latter is not known, but is within their promises and what they once had.
+func (p *pool) room() int64 {
+	return max(p.available, min(p.size-p.usedByOthers, p.available+p.promised))
+}
+
+// divide gives a free directory more only when no other has too much, so the sum
+// holds in whichever order their PVs are written.
+func (p *pool) divide(shares map[Path]decide.Share) {
+	if p.volumes < 2 && !p.system {
+		return
+	}
+	room := p.room()
+	fair := max(min(room/p.volumes, (room-p.promised)/int64(max(len(p.free), 1))), 0)
+	given := pvmeta.Capacity(fair / 100 * givenPercent).Value()
+	if given < leastShare {
+		given = 0
+	}
+	crowded := false
+	for _, offered := range p.free {
+		crowded = crowded || offered > fair
+	}
+	for _, path := range p.sharers {
+		offered, free := p.free[path]
+		share := decide.Share{Even: max(p.size/p.volumes, 1), Allotted: free, UsedByOthers: p.size - room}
+		switch {
+		case !free:
+		case offered > fair, !crowded && offered < fair/100*keptPercent:
+			share.Bytes = given
+		default:
+			share.Bytes = offered
+		}
+		shares[path] = share
+	}
+}
+
+func isSubdirectory(id discovery.Identity) bool {
+	return id.IsFilesystem() && id.Filesystem.Root != "/"
+}
+
+// allot comes before the view is shown to any pass.
+func (r *Reconciler) allot(v *View) {
+	pools := map[poolID]*pool{}
+	for path, place := range v.Places {
+		if volume := place.Volume; place.Usable() && place.Class != nil && isSubdirectory(volume.Identity) {
+			id := poolOf(volume.Identity, volume.Project)
+			p := cmp.Or(pools[id], &pool{size: volume.Size, available: volume.Free, free: map[Path]int64{}})
+			pools[id], p.available, p.system = p, min(p.available, volume.Free), volume.System && volume.Project == 0
+			r.join(p, path, place)
+		}
+	}
+	if len(pools) == 0 {
+		return
+	}
+	// A directory that is not mounted just now has its data on the filesystem all the same.
+	for _, pv := range r.PVs.All() {
+		place := v.Places[pvmeta.PathOf(pv.PV)]
+		if p := pools[poolOf(pv.Identity, 0)]; p != nil && !place.Volume.Identity.Matches(pv.Identity) && pvmeta.BindingOf(pv.PV) != pvmeta.Unbound {
+			p.volumes++
+			p.promise(pv.PV)
+		}
+	}
+	for id, quota := range pools {
+		whole := id
+		if whole.project = 0; id.project != 0 && pools[whole] != nil {
+			pools[whole].volumes++
+			pools[whole].promised += quota.size
+		}
+	}
+	v.shares = map[Path]decide.Share{}
+	for _, p := range pools {
+		p.divide(v.shares)
+	}
+}
+
+func (r *Reconciler) join(p *pool, path Path, place Place) {
+	pv := r.atOrNone(path)[0].PV
+	contents := r.Ledger.Lookup(place.Volume.Identity).Usage
+	unused := (contents.Clean() || contents.Is(usage.Unconfirmed)) && (pv == nil || pvmeta.BindingOf(pv) == pvmeta.Unbound)
+	shares := place.Class.Capacity == config.Share
+	if p.volumes++; shares {
+		p.sharers = append(p.sharers, path)
+	}
+	switch {
+	case shares && unused && pv != nil && len(pvmeta.TaintsOf(pv)) == 0:
+		p.free[path] = pv.Spec.Capacity.Storage().Value()
+	case shares && unused:
+		p.free[path] = 0
+	case pv != nil:
+		p.promise(pv)
+	case !shares:
+		p.promised += place.Volume.Size
+	}
+}
+
+// setCapacity changes the capacity of a volume that has no share only if the volume itself
+// has changed size, so a capacity that someone else chose, or spelt otherwise, is left alone.
+func (s *step) setCapacity(pv *corev1.PersistentVolume, share int64) {
+	size, pooled := s.place.Volume.Size, s.seen.Volume.Share.Even > 0
+	before, err := strconv.ParseInt(pv.Annotations[pvmeta.AnnSize], 10, 64)
+	known, wasShare := err == nil, pv.Annotations[pvmeta.AnnUsedByOthers] != ""
+	resized := known && pvmeta.Capacity(size).Cmp(*pvmeta.Capacity(before)) != 0
+	switch {
+	case share > 0 && share != pv.Spec.Capacity.Storage().Value():
+		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(share)}
+		pvmeta.SetAnnotation(pv, pvmeta.AnnUsedByOthers, strconv.FormatInt(s.seen.Volume.Share.UsedByOthers, 10))
+	case !known:
+	case pooled, size == 0, pvmeta.BindingOf(pv) != pvmeta.Unbound, !resized && !wasShare:
+		return
+	default:
+		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(size)}
+		delete(pv.Annotations, pvmeta.AnnUsedByOthers)
+	}
+	pvmeta.SetAnnotation(pv, pvmeta.AnnSize, strconv.FormatInt(size, 10))
+}
