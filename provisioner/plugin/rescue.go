@@ -233,8 +233,7 @@ func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *cor
 	// The binder may clear a claimRef that it takes for its own.
 	delete(want.Annotations, pvmeta.AnnBoundByBinder)
 	if !r.own && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
-		want.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-		pvmeta.SetAnnotation(want, pvmeta.AnnClassPolicy, "true")
+		pvmeta.FollowClass(want, corev1.PersistentVolumeReclaimRetain)
 	}
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.claim.Namespace, Name: r.claim.Name}
 	taints := pvmeta.TaintsOf(pv)

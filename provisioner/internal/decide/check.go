@@ -232,12 +232,16 @@ func (s *situation) readTime() string {
 
 // recheck leaves the PV on offer, so that a restart writes nothing.
 func recheck(s *situation) Decision {
-	d := offer(s)
+	return s.startCheck(offer(s), Recheck)
+}
+
+// startCheck asks for the action, unless it runs already or has just failed.
+func (s *situation) startCheck(d Decision, action Action) Decision {
 	d.Door, d.Checking = s.doorWhenClean(), true
 	if left := s.checkRetryIn(); left > 0 {
 		d.Again = left
 	} else if !s.Content.Running {
-		d.Action = Recheck
+		d.Action = action
 	}
 	return d
 }

@@ -78,12 +78,7 @@ func handOver(s *situation) Decision {
 	if s.Volume.Unwritable != "" {
 		return d.saying(pvmeta.NeedsPath, "Its data cannot be given the directory that this PV names: %s.", s.Volume.Unwritable)
 	}
-	d.Door, d.Checking = s.door(), true
-	if left := s.checkRetryIn(); left > 0 {
-		d.Again = left
-	} else if !s.Content.Running {
-		d.Action = HandOver
-	}
+	d = s.startCheck(d, HandOver)
 	if s.Content.Error != "" {
 		return d.saying(pvmeta.NeedsPath, "Its path leads nowhere (%s); the agent tries again.", s.Content.Error)
 	}

@@ -66,10 +66,14 @@ func (s *situation) finish(d Decision) Decision {
 
 // within asks for another pass after a time, if that is in the future and
 // nothing asks for one sooner.
-func (d *Decision) within(after time.Duration) {
-	if after > 0 && (d.Again == 0 || after < d.Again) {
-		d.Again = after
+func (d *Decision) within(after time.Duration) { d.Again = Sooner(d.Again, after) }
+
+// Sooner is the shorter of two waits. A wait of 0 is never.
+func Sooner(wait, other time.Duration) time.Duration {
+	if other > 0 && (wait == 0 || other < wait) {
+		return other
 	}
+	return wait
 }
 
 // announceIn is how long until a bindable PV is due its second write.

@@ -72,6 +72,19 @@ func ReopenedOnPurpose(pv *corev1.PersistentVolume) bool {
 	return BindingOf(pv) == Unbound && len(TaintsOf(pv)) == 0 && (toAnyClaim || ReservedFor(pv) != "")
 }
 
+// FollowClass gives pv a reclaim policy that is nobody's choice for this very PV, unless that is "".
+func FollowClass(pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) {
+	switch policy {
+	case "":
+		return
+	case corev1.PersistentVolumeReclaimRetain:
+		SetAnnotation(pv, AnnClassPolicy, "true")
+	default:
+		delete(pv.Annotations, AnnClassPolicy)
+	}
+	pv.Spec.PersistentVolumeReclaimPolicy = policy
+}
+
 // Given lists the approvals on the PV that name its UID.
 func Given(pv *corev1.PersistentVolume) []Approval {
 	return slices.DeleteFunc(Approvals(), func(a Approval) bool { return pv.UID == "" || pv.Annotations[string(a)] != string(pv.UID) })

@@ -123,7 +123,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 		delete(pv.Annotations, pvmeta.AnnSavedClaim)
 	}
 	pvmeta.SetTaints(pv, m.Taints)
-	followClass(pv, m.Policy)
+	pvmeta.FollowClass(pv, m.Policy)
 	pvmeta.SetLabel(pv, pvmeta.LabelNode, pvmeta.NodeLabel(node))
 	pvmeta.SetLabel(pv, pvmeta.LabelHealth, m.Health)
 	pvmeta.SetLabel(pv, pvmeta.LabelState, string(m.State))
@@ -154,19 +154,6 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	} else if len(s.seen.Prepared.Standing.Absent) > 0 {
 		s.showAbsentMembers(pv)
 	}
-}
-
-// followClass gives pv its class's reclaim policy, unless that is "".
-func followClass(pv *corev1.PersistentVolume, policy corev1.PersistentVolumeReclaimPolicy) {
-	switch policy {
-	case "":
-		return
-	case corev1.PersistentVolumeReclaimRetain:
-		pvmeta.SetAnnotation(pv, pvmeta.AnnClassPolicy, "true")
-	default:
-		delete(pv.Annotations, pvmeta.AnnClassPolicy)
-	}
-	pv.Spec.PersistentVolumeReclaimPolicy = policy
 }
 
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {

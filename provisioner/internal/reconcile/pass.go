@@ -23,7 +23,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Durat
 	defer r.stopOrphanedWipe(path)
 	// The first is for a path that leads to another disk, which must not wait for the API server.
 	r.guard(path)
-	defer func() { again = sooner(again, r.guard(path)) }()
+	defer func() { again = decide.Sooner(again, r.guard(path)) }()
 	r.Ledger.Retry()
 	if err := errors.Join(r.confirmUnsure(ctx, path), r.confirmForeign(ctx, path)); err != nil {
 		return 0, err
@@ -38,17 +38,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Durat
 	}
 	for _, pv := range pvs {
 		wait, stepErr := r.takeStep(ctx, path, pv)
-		again, err = sooner(again, wait), errors.Join(err, stepErr)
+		again, err = decide.Sooner(again, wait), errors.Join(err, stepErr)
 	}
 	return again, err
-}
-
-// sooner takes 0 for never.
-func sooner(a, b time.Duration) time.Duration {
-	if a == 0 || b == 0 {
-		return max(a, b)
-	}
-	return min(a, b)
 }
 
 // Outdated reports whether err only means that something changed during the
@@ -122,7 +114,7 @@ func (s *step) confirmPolicy(ctx context.Context) decide.Decision {
 		o.ClassPolicy = PolicyOf(class)
 	}
 	d := decide.Decide(*o)
-	d.Again = sooner(d.Again, policyRetry)
+	d.Again = decide.Sooner(d.Again, policyRetry)
 	return d
 }
 

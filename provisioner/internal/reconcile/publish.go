@@ -164,7 +164,7 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 		pv.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	}
 	d.Record.PassTo(pv)
-	followClass(pv, policy)
+	pvmeta.FollowClass(pv, policy)
 	s.decorate(pv, d)
 	return pv, nil
 }
