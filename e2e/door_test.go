@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
 
@@ -89,6 +91,18 @@ func TestDoorOfAnEarlierTenancyLeadsNowhere(t *testing.T) {
 	claim.Release()
 	restored.WaitStatus("Not wiped")
 	n.Holds(lab.Settle, "the later tenant's data is kept, and out of reach", func() bool { return podReads(next) == disk.Canary && !leadsAnywhere(restored) })
+}
+
+func TestDoorIsNotUsedAgainWhenTheReplyToItsCreateIsLost(t *testing.T) {
+	n := newNode(t, lab.Filesystem)
+	n.MountedDisk("a")
+	lost := n.Proxy.DropReply(proxy.On(http.MethodPost, pvs).Once())
+	n.Start()
+	old, claim := mountedTenant(t, n, "a")
+	claim.Release()
+	old.WaitRecycled()
+	wantEqual(t, "the number of lost replies", lost.Hits(), 1)
+	wantEqual(t, "the old path leading anywhere", leadsAnywhere(old), false)
 }
 
 func TestDataKeepsItsDoorThroughTheLossOfThePVAndTheLedger(t *testing.T) {
