@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,22 +13,38 @@ import (
 func (c *cli) newReplace() *cobra.Command {
 	var r plugin.Replace
 	cmd := &cobra.Command{
-		Use: "replace PV", Short: "Move every replica off a volume's disk, wipe the disk, and say when it is safe to pull",
-		Long: `Shows the workloads on the disk, the spares that fit and what will be lost, and asks once.
-It then evicts one replica at a time, deletes its claim, and waits until the new pod is Ready.
-No data is copied: the application has to rebuild the replica from its others.
+		Use: "replace (PV | --node NODE)", Short: "Move every replica off a volume's disk, or off a node, and keep the old data",
+		Long: `Shows the applications on the disk, the health of all their replicas and the spares that fit,
+and asks once. It then sets the policy Retain, cordons the disk, and moves one replica at a time:
+it evicts the pod, deletes its claim, and waits until the new pod is Ready. A replica whose owner
+has another way is handed off to that owner.
+
+No data is copied: the application has to rebuild the replica from its others. Nothing is erased
+until you run the retire command that it ends with.
 
 After an interruption, the same command carries on.`,
-		Args: oneVolume, ValidArgsFunction: firstOnly(c.values(plugin.Volume.Ref)),
-		RunE: c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
-			r.Volume = args[0]
-			return p.Replace(ctx, r)
-		}),
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: firstOnly(c.values(plugin.Volume.Ref)),
 	}
 	addConsent(cmd, &r.Consent)
-	cmd.Flags().BoolVar(&r.Force, "force", false, "Go on with no spare, a damaged or unready sibling, or an owner that makes no new claim; a disruption budget still holds")
-	cmd.Flags().BoolVar(&r.KeepData, "keep-data", false, "Retain and cordon the old volumes, and wipe nothing")
-	cmd.Flags().StringVar((*string)(&r.UID), "uid", "", "Refuse unless the PV has this UID")
+	flags := cmd.Flags()
+	flags.StringVar(&r.Node, "node", "", "Move every replica off this node, with all of a pod's local claims together")
+	flags.StringSliceVar(&r.Allow, "allow", nil, "Waive these checks, and no other: "+strings.Join(plugin.Checks(), ", "))
+	force := flags.Bool("force", false, "Waive all three checks of --allow; a disruption budget still holds")
+	keep := flags.Bool("keep-data", true, "Erase nothing; with =false, retire the disk once every new pod is Ready")
+	flags.BoolVar(&r.GiveUp, "give-up", false, "End the unfinished moves where they are")
+	flags.StringVar((*string)(&r.UID), "uid", "", "Refuse unless the PV has this UID")
+	completeFlag(cmd, "node", c.values(func(v plugin.Volume) string { return v.Node }))
+	completeFlag(cmd, "allow", choices(plugin.Checks()...))
+	cmd.MarkFlagsMutuallyExclusive("node", "uid")
+	for _, flag := range []string{"allow", "force", "keep-data"} {
+		cmd.MarkFlagsMutuallyExclusive("give-up", flag)
+	}
+	cmd.RunE = c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
+		if r.Volume, r.Erase = strings.Join(args, ""), !*keep; *force {
+			r.Allow = append(r.Allow, plugin.Checks()...)
+		}
+		return p.Replace(ctx, r)
+	})
 	return cmd
 }
 

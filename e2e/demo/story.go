@@ -68,8 +68,14 @@ func (d *demo) replaceUnderDatabase() {
 	n.Until("the fourth disk is a spare", func() bool { return len(n.Offered()) == 1 })
 	d.list("--node", n.Name)
 
-	d.step("One command moves db-1 to the spare, wipes its old disk once, and says what to pull.")
+	d.step("One command moves db-1 to the spare. It erases nothing, since a Ready pod may not have caught up.")
 	d.kubectl("diskwarden", "replace", old.Name, "--yes")
+	if left := disks[old.Entry].Canaries(); left != disks[old.Entry].Size() {
+		d.t.Fatalf("the move has left only %d bytes of the replica's data", left)
+	}
+
+	d.step("Once the database has rebuilt the replica, the old disk is retired, and may be pulled.")
+	d.kubectl("diskwarden", "retire", old.Name, "--yes")
 	if left := disks[old.Entry].Canaries(); left > 0 {
 		d.t.Fatalf("the old disk still holds %d bytes of the replica's data", left)
 	}

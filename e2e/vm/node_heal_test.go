@@ -87,9 +87,8 @@ func (r *replicated) healsByCommand(t *testing.T) {
 	plugin := lab.PluginBinary(t)
 	through := proxy.Start(t, r.Cluster.Config)
 	flags := []string{"--kubeconfig=" + cluster.WriteKubeconfig(t, through.Config()), "--patience=" + guest.Patience.String()}
-	args := append([]string{"replace", pv.Name, "--yes"}, flags...)
-	// The old PV may be gone before its mark is taken off.
-	writes := append(lab.MoveWrites()[:3], proxy.WriteTo("nodes/").Containing("locate"))
+	args := append([]string{"replace", pv.Name, "--yes", "--keep-data=false"}, flags...)
+	writes := append(lab.MoveWrites(), proxy.WriteTo("nodes/").Containing("locate"))
 	lab.KillAtEach(t, 2*guest.Patience, through, writes, starter(t, plugin, args...))
 	if said := proc.Run(t, plugin, args...); !strings.Contains(said, "safe to pull") || !strings.Contains(said, old.Serial) {
 		t.Errorf("replace ends with: %s", said)

@@ -167,7 +167,7 @@ func replacesMembers(t *testing.T, g *guest.Guest, d fleet) {
 	g.FailReads(t, d["SICK"])
 	pv.WaitTaint("DiskFailed")
 	g.Heal(t, d["SICK"])
-	said := r.plugin("replace", pv.Name, "--yes")
+	said := r.plugin("replace", pv.Name, "--yes", "--keep-data=false")
 	if _, pull, _ := strings.Cut(said, "safe to pull: "); !strings.Contains(pull, "SICK") || strings.Count(said, "safe to pull: ") != 1 {
 		t.Errorf("replace ends with: %s", said)
 	}
@@ -277,7 +277,7 @@ func splitsADisk(t *testing.T, g *guest.Guest, d *guest.Disk) {
 	if said := r.plugin("retire", pvs[0].Name, "--yes"); !strings.Contains(said, "Do not pull") {
 		t.Errorf("with one of three retired, the plugin says: %s", said)
 	}
-	if said := r.plugin("replace", pvs[1].Name, "--yes"); !strings.Contains(said, "safe to pull: ") {
+	if said := r.plugin("replace", pvs[1].Name, "--yes", "--keep-data=false"); !strings.Contains(said, "safe to pull: ") {
 		t.Errorf("with all retired, the plugin says: %s", said)
 	}
 }

@@ -1,6 +1,7 @@
 package nodecleanup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -22,7 +22,7 @@ const (
 	annAutoReplace = "diskwarden.io/auto-replace"
 	// replaceTick is the longest time between looks at a move.
 	replaceTick = 2 * time.Second
-	// recheckTicks pass before a refused move is checked again, as a check lists every PV.
+	// recheckTicks pass before a refused move is checked again, as a check takes many requests.
 	recheckTicks = 15
 )
 
@@ -42,7 +42,6 @@ const (
 // so that each move sees the marks of those before it.
 type replacer struct {
 	*controller
-	mover    move.Mover
 	failures *failures
 	tick     time.Duration
 	cases    map[types.UID]*replaceCase
@@ -50,70 +49,84 @@ type replacer struct {
 
 // replaceCase is what was last found about one PV. A new leader finds it all again.
 type replaceCase struct {
+	// pv is the last version that had its claim. The PV itself may lose that, or go, in mid-move.
+	pv        *corev1.PersistentVolume
 	state     replaceState
 	told      string
 	recheckAt time.Time
 	// due says that the move was ready to begin at the last look.
 	due bool
-	// begun is the PV with its mark. It stands in for a PV that is removed in mid-move.
-	begun *corev1.PersistentVolume
+	// move is ours, and has not ended.
+	move *move.Move
 }
 
-func movedByUs(pv *corev1.PersistentVolume) bool {
-	move := pvmeta.MoveOf(pv)
-	return move != nil && move.By == pvmeta.MoverController
-}
-
-// recall takes up the moves of an earlier leader from the copies on their spares,
-// because their old PVs may have been removed.
-func (r *replacer) recall() {
-	for _, spare := range r.cachedPVs() {
-		if pv := pvmeta.Vacated(spare); pv != nil && movedByUs(pv) {
-			r.cases[pv.UID] = &replaceCase{begun: pv}
-		}
-	}
-}
-
-// candidates are the cached PVs, and those that were removed in mid-move, as
-// happens under removeAbsent: Automatic.
-func (r *replacer) candidates() []*corev1.PersistentVolume {
-	pvs := r.cachedPVs()
+// openCases are those of the broken volumes, and of our own moves.
+func (r *replacer) openCases() map[types.UID]*replaceCase {
+	cases := map[types.UID]*replaceCase{}
 	for uid, c := range r.cases {
-		if c.begun != nil && !slices.ContainsFunc(pvs, func(pv *corev1.PersistentVolume) bool { return pv.UID == uid }) {
-			pvs = append(pvs, c.begun)
+		if c.move != nil {
+			cases[uid] = c
 		}
 	}
-	return pvs
+	for _, pv := range r.cachedPVs() {
+		mark := pvmeta.MoveOf(pv)
+		ours := mark != nil && mark.By == pvmeta.MoverController
+		broken := pvmeta.BindingOf(pv) == pvmeta.Bound && pvmeta.Broken(pv)
+		if cases[pv.UID] != nil || !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) {
+			continue
+		}
+		if ours || broken {
+			cases[pv.UID] = cmp.Or(r.cases[pv.UID], &replaceCase{})
+			cases[pv.UID].pv = pv
+		}
+	}
+	return cases
 }
 
 func (r *replacer) sweep(ctx context.Context) {
-	var due, open []*corev1.PersistentVolume
-	for _, pv := range r.candidates() {
-		ours := movedByUs(pv) || r.cases[pv.UID] != nil && r.cases[pv.UID].begun != nil
-		broken := pvmeta.BindingOf(pv) == pvmeta.Bound && pvmeta.Broken(pv)
-		if !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) || !ours && !broken {
-			continue
-		}
-		if open = append(open, pv); r.cases[pv.UID] == nil {
-			r.cases[pv.UID] = &replaceCase{}
-		}
-		c := r.cases[pv.UID]
-		r.attempt(ctx, pv, func(ctx context.Context) (err error) {
-			if ours {
-				c.due, err = r.finish(ctx, pv)
-			} else {
-				c.due, err = r.consider(ctx, pv)
+	r.cases = r.openCases()
+	var due []*corev1.PersistentVolume
+	for _, c := range r.cases {
+		r.attempt(ctx, c.pv, func(ctx context.Context) (err error) {
+			if err = r.recall(ctx, c); err == nil && c.move != nil {
+				c.due, err = r.finish(ctx, c)
+			} else if err == nil {
+				c.due, err = r.consider(ctx, c.pv)
 			}
 			return err
 		})
 		// A postponed volume stays due. Otherwise two broken volumes of one replica might
 		// never be tried together, and each would be refused because of the other.
-		if since, _ := r.failures.of(pv); c.due && (ours || !since.IsZero() && time.Since(since) >= r.AutoReplace.After) {
-			due = append(due, pv)
+		since, _ := r.failures.of(c.pv)
+		overdue := !since.IsZero() && time.Since(since) >= r.AutoReplace.After
+		if c.due && (c.move != nil || overdue) {
+			due = append(due, c.pv)
 		}
 	}
 	r.beginAll(ctx, due)
-	r.publish(open)
+	r.publish()
+}
+
+// recall takes up a move of ours that this leader does not know, as the live PV shows it.
+func (r *replacer) recall(ctx context.Context, c *replaceCase) error {
+	if c.move != nil || pvmeta.MoveOf(c.pv) == nil {
+		return nil
+	}
+	live, err := r.client.CoreV1().PersistentVolumes().Get(ctx, c.pv.Name, metav1.GetOptions{})
+	if err != nil {
+		return unlessOutdated(err)
+	}
+	if mark := pvmeta.MoveOf(live); mark != nil && mark.By == pvmeta.MoverController && live.UID == c.pv.UID {
+		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *mark}
+	}
+	return nil
+}
+
+// personAtWork holds while a person's replace may be about to delete the claim. A mark
+// that it has left lying is taken over.
+func personAtWork(pv *corev1.PersistentVolume) bool {
+	mark := pvmeta.MoveOf(pv)
+	return mark != nil && mark.By != pvmeta.MoverController && move.AtWork(*mark)
 }
 
 func (r *replacer) awake(pv *corev1.PersistentVolume) bool {
@@ -135,11 +148,13 @@ func (r *replacer) attempt(ctx context.Context, pv *corev1.PersistentVolume, wor
 
 // consider reports whether the time has come to move the replica of a broken volume.
 func (r *replacer) consider(ctx context.Context, pv *corev1.PersistentVolume) (bool, error) {
+	if pvmeta.BindingOf(pv) != pvmeta.Bound || personAtWork(pv) {
+		return false, nil
+	}
 	ref := pv.Spec.ClaimRef
 	claim, err := r.client.CoreV1().PersistentVolumeClaims(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	if err != nil || claim.UID != ref.UID || claim.Annotations[annAutoReplace] != "true" || pvmeta.MoveOf(pv) != nil {
-		// Not opted in, or a person is moving it.
-		*r.cases[pv.UID] = replaceCase{recheckAt: time.Now().Add(recheckTicks * r.tick)}
+	if err != nil || claim.UID != ref.UID || claim.Annotations[annAutoReplace] != "true" {
+		*r.cases[pv.UID] = replaceCase{pv: pv, recheckAt: time.Now().Add(recheckTicks * r.tick)}
 		return false, unlessOutdated(err)
 	}
 	since, together := r.failures.of(pv)
@@ -161,57 +176,32 @@ func (r *replacer) consider(ctx context.Context, pv *corev1.PersistentVolume) (b
 }
 
 // finish carries on a move of ours, and reports whether it has yet to begin.
-func (r *replacer) finish(ctx context.Context, pv *corev1.PersistentVolume) (begin bool, err error) {
-	// The cache may still show a mark that is gone.
-	live, err := r.client.CoreV1().PersistentVolumes().Get(ctx, pv.Name, metav1.GetOptions{})
-	c := r.cases[pv.UID]
-	gone := apierrors.IsNotFound(err) || err == nil && live.UID != pv.UID
-	if gone && c.begun != nil {
-		live = c.begun
-	} else if err != nil {
-		return false, unlessOutdated(err)
-	} else if gone || !movedByUs(live) {
-		return false, r.drop(ctx, c)
-	}
-	m := *pvmeta.MoveOf(live)
-	progress, err := r.mover.Finish(ctx, m)
+func (r *replacer) finish(ctx context.Context, c *replaceCase) (begin bool, err error) {
+	progress, err := r.mover.Finish(ctx, *c.move)
 	switch {
-	case errors.Is(err, move.ErrNotBegun) && gone:
-		// Someone has removed the PV from under its claim, so it can no longer be retained.
-		return false, r.drop(ctx, c)
-	case errors.Is(err, move.ErrNotBegun):
-		return true, nil
 	case err != nil:
 		return false, err
-	case !progress.Done:
-		if c.state, c.begun = stateMoving, live; c.told != progress.Status {
+	case progress.Stage == move.Marked:
+		return true, nil
+	case !progress.Ends(*c.move):
+		if c.state = stateMoving; c.told != progress.Status {
 			c.told = progress.Status
-			r.Log.Info("moving a replica", "pv", pv.Name, "status", progress.Status)
+			r.Log.Info("moving a replica", "pv", c.pv.Name, "status", progress.Status)
 		}
 		return false, nil
 	}
-	if err := r.mover.Unmark(ctx, m); err != nil {
+	if err := r.mover.End(ctx, *c.move, progress); err != nil {
 		return false, err
 	}
-	c.begun = nil
+	c.move = nil
+	if progress.Stage != move.Replaced {
+		r.tell(c.pv, "", corev1.EventTypeWarning, "AutoReplaceEnded", "%s", progress.Status)
+		return false, nil
+	}
 	r.metrics.replacements.done.WithLabelValues().Inc()
-	next := "The old volume keeps its data. To erase it and free the disk: kubectl diskwarden replace " + pv.Name
-	if gone {
-		next = "The old PV has been removed. To see what became of its data: kubectl diskwarden records --pv " + string(pv.UID)
-	}
-	r.tell(pv, "", corev1.EventTypeNormal, "ReplicaMoved", "%s %s", progress.Status, next)
+	r.tell(c.pv, "", corev1.EventTypeNormal, "ReplicaMoved",
+		"%s The move has erased nothing, so do not pull the old disk yet. For the next step: kubectl diskwarden replace %s", progress.Status, c.pv.Name)
 	return false, nil
-}
-
-// drop ends a move that is no longer ours to finish, and clears the copy on its spare.
-func (r *replacer) drop(ctx context.Context, c *replaceCase) error {
-	if c.begun != nil {
-		if err := r.mover.Unmark(ctx, *pvmeta.MoveOf(c.begun)); err != nil {
-			return err
-		}
-	}
-	c.begun = nil
-	return nil
 }
 
 func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume) {
@@ -234,32 +224,30 @@ func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume)
 }
 
 func (r *replacer) begin(ctx context.Context, pvs []*corev1.PersistentVolume) error {
-	moves, err := r.mover.Begin(ctx, move.Order{
-		PVs: pvs, By: pvmeta.MoverController, KeepData: true,
-		Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) },
-	})
+	plan, err := r.mover.Begin(ctx, move.Order{PVs: pvs, By: pvmeta.MoverController, Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) }})
 	if refusal, refused := errors.AsType[*move.Refusal](err); refused {
 		for _, pv := range pvs {
+			r.cases[pv.UID].move = nil
 			r.postpone(pv, stateRefused, "AutoReplaceRefused", "This replica is not moved off %s for now: %v.", pv.Name, refusal)
 		}
 		return nil
+	} else if err != nil {
+		return err
 	}
-	for i, m := range moves {
+	for i, v := range plan.Volumes {
 		c := r.cases[pvs[i].UID]
-		c.due, c.recheckAt, c.begun = false, time.Time{}, pvs[i].DeepCopy()
-		pvmeta.SetJSON(c.begun, pvmeta.AnnMoving, &m)
-		r.tell(pvs[i], stateMoving, corev1.EventTypeWarning, "AutoReplaceBegun",
+		c.due, c.recheckAt, c.move = false, time.Time{}, new(plan.Move(v))
+		r.tell(c.pv, stateMoving, corev1.EventTypeWarning, "AutoReplaceBegun",
 			"The disk of the volume %s is %s, so the pod %s is evicted and this claim deleted. The volume has the policy Retain, and keeps its data.",
-			pvs[i].Name, pvmeta.HealthOf(pvs[i]), m.Replica.Pod)
+			c.pv.Name, pvmeta.HealthOf(c.pv), c.move.Mark.Replica.Pod)
 	}
-	return err
+	return nil
 }
 
 // permit repeats the sweep's checks, which used the cache, on the plan's live reads.
 func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
 	for _, v := range plan.Volumes {
 		pv, node := v.PV, pvmeta.NodeOf(v.PV)
-		other := pvmeta.MoveOf(pv)
 		_, together := r.failures.of(pv)
 		switch {
 		case v.Claim == nil || v.Claim.Annotations[annAutoReplace] != "true":
@@ -269,7 +257,7 @@ func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
 		case pv.Labels[pvmeta.LabelAttention] != string(pvmeta.NeedsNewDisk):
 			// The disk may still be there, as under new identifiers.
 			return fmt.Errorf("its agent asks for something other than a new disk (%s)", pv.Annotations[pvmeta.AnnStatus])
-		case other != nil && other.By != pvmeta.MoverController:
+		case personAtWork(pv):
 			return errors.New("a person is moving it")
 		case together > r.AutoReplace.MaxFailures:
 			return fmt.Errorf("more than %d disks have failed together", r.AutoReplace.MaxFailures)
@@ -326,16 +314,12 @@ func (r *replacer) tell(pv *corev1.PersistentVolume, state replaceState, kind, r
 	r.recorder.Event(claimOf(pv), kind, reason, message)
 }
 
-// publish sets the metric, and forgets the cases that are closed.
-func (r *replacer) publish(open []*corev1.PersistentVolume) {
-	cases := map[types.UID]*replaceCase{}
+func (r *replacer) publish() {
 	var series [][]string
-	for _, pv := range open {
-		cases[pv.UID] = r.cases[pv.UID]
-		if ref, state := pv.Spec.ClaimRef, r.cases[pv.UID].state; state != "" {
-			series = append(series, []string{pv.Name, pvmeta.NodeOf(pv), pv.Spec.StorageClassName, ref.Namespace + "/" + ref.Name, string(state)})
+	for _, c := range r.cases {
+		if ref := c.pv.Spec.ClaimRef; c.state != "" {
+			series = append(series, []string{c.pv.Name, pvmeta.NodeOf(c.pv), c.pv.Spec.StorageClassName, ref.Namespace + "/" + ref.Name, string(c.state)})
 		}
 	}
-	r.cases = cases
 	r.metrics.replacing.series.Store(&series)
 }

@@ -60,8 +60,11 @@ func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
 			}
 		}, false, "failed together"},
 		"a person's move": {func(d *dueMove) {
-			pvmeta.SetJSON(d.PV, pvmeta.AnnMoving, &pvmeta.Move{By: pvmeta.MoverPlugin, ClaimUID: "claim"})
+			pvmeta.SetJSON(d.PV, pvmeta.AnnMoving, &pvmeta.Move{By: pvmeta.MoverPlugin, ClaimUID: "claim", At: time.Now()})
 		}, false, "a person is moving it"},
+		"a person's move that is left lying": {func(d *dueMove) {
+			pvmeta.SetJSON(d.PV, pvmeta.AnnMoving, &pvmeta.Move{By: pvmeta.MoverPlugin, ClaimUID: "claim", At: time.Now().Add(-time.Minute)})
+		}, true, ""},
 		"now only a prediction": {func(d *dueMove) { d.PV.Annotations[pvmeta.AnnFailure] = string(pvmeta.FailurePredicted) }, true, "no longer seen to have failed"},
 		"a lost path":           {func(d *dueMove) { d.PV.Labels[pvmeta.LabelAttention] = string(pvmeta.NeedsPath) }, true, "other than a new disk"},
 		"a paused Node":         {func(d *dueMove) { d.node.Annotations = map[string]string{pvmeta.AnnPause: ""} }, true, "is paused"},

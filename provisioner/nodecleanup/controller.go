@@ -37,6 +37,7 @@ type controller struct {
 	Options
 	client     kubernetes.Interface
 	records    *diskrecord.Client
+	mover      move.Mover
 	metrics    *metrics
 	recorder   record.EventRecorder
 	nodes, pvs cache.SharedIndexInformer
@@ -65,7 +66,7 @@ func (c *controller) run(ctx context.Context) error {
 	defer loops.Wait()
 	if len(c.AutoReplace.Classes) > 0 {
 		r := &replacer{
-			controller: c, mover: move.Mover{Client: c.client}, tick: min(c.Interval, replaceTick),
+			controller: c, tick: min(c.Interval, replaceTick),
 			failures: &failures{classes: c.AutoReplace.Classes, now: time.Now, broken: map[types.UID]failure{}},
 			cases:    map[types.UID]*replaceCase{},
 		}
@@ -74,7 +75,6 @@ func (c *controller) run(ctx context.Context) error {
 			return err
 		}
 		c.Log.Info("watching for failed disks", "classes", c.AutoReplace.Classes, "after", c.AutoReplace.After.String())
-		r.recall()
 		loops.Go(func() { wait.UntilWithContext(ctx, r.sweep, r.tick) })
 	}
 	wait.UntilWithContext(ctx, c.sweep, c.Interval)

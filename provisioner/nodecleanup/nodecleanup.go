@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
 
 // The timing of Kubernetes' own controllers.
@@ -81,7 +82,8 @@ func Run(ctx context.Context, o Options) error {
 		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
 	records, err := diskrecord.NewClient(api)
-	if err != nil {
+	mover, moverErr := move.NewMover(client, api)
+	if err = cmp.Or(err, moverErr); err != nil {
 		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
 	if o.ListenAddress != "" {
@@ -91,7 +93,7 @@ func Run(ctx context.Context, o Options) error {
 		}
 		defer stop()
 	}
-	c := &controller{Options: o, client: client, records: records, metrics: metrics}
+	c := &controller{Options: o, client: client, records: records, mover: mover, metrics: metrics}
 	if !o.LeaderElect {
 		return c.run(ctx)
 	}

@@ -26,6 +26,9 @@ type Cordon struct {
 	DryRun bool
 	// Wait lasts until the agent has set or lifted the taint.
 	Wait bool
+
+	// nodeWide says that the named volumes are cordoned for their node's sake.
+	nodeWide bool
 }
 
 // Cordon writes to every PV before it waits for any, and goes on past a failure.
@@ -38,7 +41,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	edit, verb := kube.Edit{Key: pvmeta.AnnCordon, Value: &c.Reason, With: map[string]*string{pvmeta.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
 	if c.Lift {
 		edit.Value, verb = nil, " uncordoned"
-	} else if chosen.wholeNode() {
+	} else if chosen.wholeNode() || c.nodeWide {
 		edit.With[pvmeta.AnnCordonScope] = new(pvmeta.NodeWide)
 	}
 	var written []*corev1.PersistentVolume
@@ -95,6 +98,8 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 		return fmt.Sprintf(". %s keeps it; it is not offered again after its release.", s.Claim), nil
 	case s.Claim != nil:
 		return ". It is not offered after its wipe.", nil
+	case !lift && s.State == pvmeta.StateReserved && s.ReservedFor != nil:
+		return fmt.Sprintf(". It still keeps its data for %s, and is not offered after its wipe.", s.ReservedFor), nil
 	case lift && !s.Taints.Has(pvmeta.Cordoned):
 		return ". " + s.Status, nil
 	case !lift && s.Taints.Has(pvmeta.Cordoned):

@@ -59,9 +59,6 @@ func (f Filter) selector() (labels.Selector, error) {
 	if len(healths) > 0 {
 		terms = append(terms, fmt.Sprintf("%s in (%s)", pvmeta.LabelHealth, strings.Join(healths, ",")))
 	}
-	if f.Attention {
-		terms = append(terms, pvmeta.LabelAttention)
-	}
 	if strings.TrimSpace(f.Selector) != "" {
 		terms = append(terms, f.Selector)
 	}
@@ -103,11 +100,11 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		return nil
 	})
 	var retired []target
-	exists := map[string]bool{}
-	nodesErr := p.eachNode(ctx, f.Node, func(node *kube.Node) {
-		exists[node.Name] = true
+	nodes := map[string]nodeState{}
+	nodesErr := p.eachNode(ctx, f.Node, func(node *corev1.Node) {
+		nodes[node.Name] = stateOf(node)
 		for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
-			retired = append(retired, target{Volume: volume.FromRetired(node.Name, entry), move: entry.Move})
+			retired = append(retired, target{Volume: volume.FromRetired(node.Name, entry)})
 		}
 	})
 	if err := reads.Wait(); err != nil {
@@ -119,13 +116,19 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		return nil, fmt.Errorf("cannot read the retired volumes from the Nodes: %w", nodesErr)
 	}
 	for i := range volumes {
-		volumes[i].weigh(roll, nodesErr == nil && !exists[volumes[i].Node])
+		node, listed := nodes[volumes[i].Node]
+		if !listed && nodesErr == nil {
+			node = nodeGone
+		}
+		volumes[i].weigh(roll, node)
 	}
 	for _, t := range retired {
 		if f.takesClass(t.Class) && selector.Matches(t.RetiredLabels()) {
 			volumes = append(volumes, t)
 		}
 	}
+	// No label could say that a node is down.
+	volumes = slices.DeleteFunc(volumes, func(t target) bool { return f.Attention && t.Attention == "" })
 	slices.SortStableFunc(volumes, func(a, b target) int {
 		return cmp.Or(strings.Compare(a.Node, b.Node), strings.Compare(a.Path, b.Path))
 	})
@@ -134,12 +137,12 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 
 // retiredOn gives the retired volumes of one node, or with "" of all.
 func (p *Plugin) retiredOn(ctx context.Context, name string) (retired []Volume, err error) {
-	err = p.eachNode(ctx, name, func(node *kube.Node) { retired = append(retired, retiredIn(node)...) })
+	err = p.eachNode(ctx, name, func(node *corev1.Node) { retired = append(retired, retiredIn(node)...) })
 	return retired, err
 }
 
 // eachNode visits one Node, or with "" all.
-func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*kube.Node)) error {
+func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*corev1.Node)) error {
 	if name == "" {
 		return p.api.EachNode(ctx, visit)
 	}
@@ -152,7 +155,7 @@ func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*kube.Nod
 	return nil
 }
 
-func retiredIn(node *kube.Node) (retired []Volume) {
+func retiredIn(node *corev1.Node) (retired []Volume) {
 	for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
 		retired = append(retired, volume.FromRetired(node.Name, entry))
 	}

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -51,6 +52,7 @@ type Plugin struct {
 	patience time.Duration
 	cluster  kubernetes.Interface
 	records  *diskrecord.Client
+	mover    move.Mover
 
 	// name is the user's, once approver has asked for it.
 	askName sync.Once
@@ -70,7 +72,8 @@ func New(o Options) (*Plugin, error) {
 	if err = cmp.Or(err, recordsErr); err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
-	return &Plugin{api: api, cluster: api.Cluster, records: records, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, nil
+	mover, err := move.NewMover(api.Cluster, config)
+	return &Plugin{api: api, cluster: api.Cluster, records: records, mover: mover, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, err
 }
 
 // Format is a value of --output.

@@ -6,82 +6,80 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
-// moveTick is the time between looks at a replica that is moving.
-const moveTick = time.Second
-
-// Replace is a request to free and retire the disk below one volume.
+// Replace is a request to move every replica off the disk below one volume, or off a node.
 type Replace struct {
-	Volume string
+	Volume, Node string
 	// UID, if set, must be the PV's.
 	UID types.UID
-	// Force goes on with no spare, a damaged or unready sibling, or an owner that
-	// will make no new claim, as far as the preview has shown them. It never
-	// overrides a disruption budget.
-	Force bool
-	// KeepData retains and cordons the old volumes, and wipes nothing.
-	KeepData bool
+	// Allow holds values of Checks. It waives them as far as the preview has shown
+	// them to fail. Nothing waives a disruption budget.
+	Allow []string
+	// Erase retires the volumes once every new pod is Ready.
+	Erase bool
+	// GiveUp ends the unfinished moves, and makes none.
+	GiveUp bool
 	Consent
+}
+
+// Checks lists the values of Replace.Allow.
+func Checks() (names []string) {
+	for _, check := range move.Checks() {
+		names = append(names, string(check))
+	}
+	return names
 }
 
 // replacement is one run of Replace.
 type replacement struct {
 	*Plugin
 	request Replace
-	mover   move.Mover
-	// volumes are all on the disk, as they were shown. The one that was named is first.
+	allow   []move.Check
+	// volumes are all on the disk or the node, as they were shown. One that was named is first.
 	volumes []target
-	// atStart are the volumes as they were before this run had waited for anything.
-	atStart []target
 	// resumed says that this run has acted on the move of an earlier one.
 	resumed bool
+	// unreplaced is a replica whose move has ended with no new pod Ready.
+	unreplaced string
 }
 
-// Replace shows what is at stake and asks once. It then moves each replica off
-// the disk, one at a time, and retires the disk's volumes. What it has done shows
-// on the objects, so the same request carries on after an interruption.
+// Replace shows what is at stake and asks once. It then moves each replica, one at a
+// time. What it has done shows on the PVs, so the same request carries on after an interruption.
 func (p *Plugin) Replace(ctx context.Context, request Replace) error {
-	named, err := p.find(ctx, request.Volume)
-	r := &replacement{Plugin: p, request: request, mover: move.Mover{Client: p.cluster}}
-	if errors.Is(err, errNoVolume) {
+	r := &replacement{Plugin: p, request: request}
+	for _, name := range request.Allow {
+		if !slices.Contains(Checks(), name) {
+			return fmt.Errorf("--allow %q is not known; use %s", name, strings.Join(Checks(), ", "))
+		}
+		r.allow = append(r.allow, move.Check(name))
+	}
+	if err := r.choose(ctx); errors.Is(err, errNoVolume) {
 		return r.afterRemoval(ctx, err)
 	} else if err != nil {
 		return err
 	}
-	if err := named.hasUID(request.UID); err != nil {
-		return err
+	if request.GiveUp {
+		return r.giveUp(ctx)
 	}
-	if err := r.survey(ctx, named); err != nil {
+	// First, since a replica that is still on its way would hold up the next.
+	if err := r.resume(ctx); err != nil {
 		return err
-	}
-	if r.atStart = r.volumes; !request.DryRun {
-		// First, since a replica that is still on its way would hold up the next.
-		if err := r.resume(ctx); err != nil {
-			return err
-		}
-		if err := r.survey(ctx, named); err != nil {
-			return err
-		}
 	}
 	orders, err := r.agree(ctx)
 	if err != nil || request.DryRun {
 		return err
 	}
-	if err := r.retain(ctx); err != nil {
-		return err
-	}
-	if err := r.withhold(ctx, len(orders) > 0); err != nil {
+	if err := r.withhold(ctx); err != nil {
 		return err
 	}
 	for _, order := range orders {
@@ -89,121 +87,91 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 			return err
 		}
 	}
-	if request.KeepData {
-		return r.keep(ctx)
+	if err := r.finishReleased(ctx); err != nil {
+		return err
 	}
-	return r.retire(ctx)
+	return r.end(ctx)
 }
 
-// survey finds every volume on the disks of the named one.
-func (r *replacement) survey(ctx context.Context, named target) error {
-	onNode, err := r.matching(ctx, Filter{Node: named.Node})
+func (r *replacement) wholeNode() bool { return r.request.Node != "" }
+
+func (r *replacement) choose(ctx context.Context) (err error) {
+	switch {
+	case r.wholeNode() == (r.request.Volume != ""):
+		return errors.New("name one PV, or give --node, but not both")
+	case r.wholeNode():
+		if r.volumes, err = r.matching(ctx, Filter{Node: r.request.Node}); err == nil && len(r.volumes) == 0 {
+			err = fmt.Errorf("the node %s has no volume of diskwarden's; see what there is with: %s", r.request.Node, r.shell.Plugin("list"))
+		}
+		return err
+	}
+	named, err := r.find(ctx, r.request.Volume)
+	if err != nil {
+		return err
+	}
+	if err := named.hasUID(r.request.UID); err != nil {
+		return err
+	}
 	r.volumes = []target{named}
-	for _, t := range onNode {
-		// A volume whose PV is still on its way out is not listed as retired yet.
-		if t.UID == named.UID {
+	return r.survey(ctx)
+}
+
+// present reads the volumes that are on the disks of the first, or on its node.
+func (r *replacement) present(ctx context.Context) ([]target, error) {
+	first := r.volumes[0]
+	onNode, err := r.matching(ctx, Filter{Node: first.Node})
+	return slices.DeleteFunc(onNode, func(t target) bool { return !r.wholeNode() && t.UID != first.UID && !t.SharesDisk(first.Volume) }), err
+}
+
+// survey brings the volumes up to date. The first stays even if its PV is on its way out,
+// and it is not listed as retired yet.
+func (r *replacement) survey(ctx context.Context) error {
+	present, err := r.present(ctx)
+	r.volumes = r.volumes[:1]
+	for _, t := range present {
+		if t.UID == r.volumes[0].UID {
 			r.volumes[0] = t
-		} else if t.SharesDisk(named.Volume) {
+		} else {
 			r.volumes = append(r.volumes, t)
 		}
 	}
 	return err
 }
 
-// sortMoves tells the moves on the disk that have ended from those that have not, or cannot
-// be read. A retired volume is listed with its move for good, so its end is not told again.
-func (r *replacement) sortMoves(ctx context.Context) (open, ended []pvmeta.Move, unread error) {
-	for _, t := range r.volumes {
-		if t.move == nil {
-			continue
-		}
-		if t.pv == nil {
-			over, err := r.mover.Ended(ctx, *t.move)
-			if unread = errors.Join(unread, err); over {
-				ended = append(ended, *t.move)
-				continue
-			}
-		}
-		open = append(open, *t.move)
-	}
-	return open, ended, unread
-}
-
-// resume sees through the moves whose claims are deleted already. It asks
-// nothing, as they cannot be taken back.
-func (r *replacement) resume(ctx context.Context) error {
-	open, ended, unread := r.sortMoves(ctx)
-	// Retain comes first, and cannot wait for consent. An eviction below may release
-	// a volume, and so may the run that made the marks, if it is still going.
-	if len(open) > 0 {
-		if err := errors.Join(r.retain(ctx), unread); err != nil {
-			return err
-		}
-	}
-	for _, m := range ended {
-		if err := r.mover.Unmark(ctx, m); err != nil {
-			return err
-		}
-	}
-	var begun []pvmeta.Move
-	var unbegun []pvmeta.Replica
-	for _, m := range open {
-		switch _, err := r.mover.Finish(ctx, m); {
-		case errors.Is(err, move.ErrNotBegun):
-			unbegun = append(unbegun, m.Replica)
-		case err != nil:
-			return err
-		default:
-			begun, r.resumed = append(begun, m), true
-		}
-	}
-	for _, m := range begun {
-		// A replica that has yet to give up another claim may never be Ready.
-		if !slices.Contains(unbegun, m.Replica) {
-			r.console.note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", m.Namespace, m.Claim)))
-			if err := r.finish(ctx, m); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// agree checks every move, shows the whole, and asks.
+// agree checks every move, shows the whole, and asks if there is anything to lose.
 func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error) {
+	preview := render.Replacement{WholeNode: r.wholeNode(), Erase: r.request.Erase}
 	var bound []*corev1.PersistentVolume
-	var shown []Volume
-	var open bool
+	var atStake bool
 	for _, t := range r.volumes {
-		if shown = append(shown, t.Volume); t.Bound() {
+		if preview.Volumes = append(preview.Volumes, t.Volume); t.Bound() {
 			bound = append(bound, t.pv)
 		}
-		open = open || t.pv != nil && !t.Underway(Retire)
+		unwiped := t.pv != nil && !t.Underway(Retire)
+		atStake = atStake || t.Bound() || unwiped && r.request.Erase
 	}
 	groups, err := r.mover.Group(ctx, bound)
 	if err != nil {
 		return nil, err
 	}
 	for _, pvs := range groups {
-		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, KeepData: r.request.KeepData, Approver: r.approver(ctx)})
+		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
 	}
-	plans, err := r.mover.Check(ctx, orders...)
-	if err != nil {
+	if preview.Plans, err = r.mover.Check(ctx, orders...); err != nil {
 		return nil, fmt.Errorf("%w; %s", err, r.unchanged())
 	}
-	for i, plan := range plans {
-		if r.request.Force {
-			orders[i] = plan.Force()
-		}
-	}
-	preview := render.Replacement(shown, plans, r.request.KeepData, r.request.Force)
-	if err := r.refusal(ctx, plans); err != nil {
-		r.console.note(preview)
+	if err := r.refusal(ctx, preview.Plans); err != nil {
+		r.console.note(preview.String())
 		return nil, err
 	}
-	if open {
-		if err = r.console.confirm(ctx, r.request.Consent, preview); err != nil && r.resumed {
+	if atStake {
+		if err = r.console.confirm(ctx, r.request.Consent, preview.String()); err != nil && r.resumed {
 			err = fmt.Errorf("%w (what was done to finish the earlier run stays)", err)
+		}
+	}
+	for i, plan := range preview.Plans {
+		if orders[i] = plan.Agreed(); r.request.DryRun && plan.HandOff != nil && len(plan.HandOff.Procedure) > 0 {
+			r.console.say(render.Procedure(plan.Replica.Pod, r.shell.Procedure(plan.HandOff.Procedure)))
 		}
 	}
 	if err == nil && r.request.DryRun {
@@ -215,28 +183,52 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 // refusal gathers all that stands in the way, so that one run tells of it all.
 func (r *replacement) refusal(ctx context.Context, plans []*move.Plan) error {
 	var reasons []string
-	forcible := true
+	var advice string
+	allow, waivable := slices.Clone(r.allow), true
 	for _, plan := range plans {
 		if refusal, refused := errors.AsType[*move.Refusal](plan.Refusal()); refused {
-			reasons, forcible = append(reasons, refusal.Reasons...), forcible && refusal.Forcible
+			reasons, allow, waivable = append(reasons, refusal.Reasons...), append(allow, refusal.Allow...), waivable && len(refusal.Allow) > 0
+		}
+		if plan.DownNode != "" {
+			step := r.shell.OutOfService(plan.DownNode)
+			advice = fmt.Sprintf("\nBring the Node back if you can. %s, and run this again:\n  %s", step.Why, step.Command)
 		}
 	}
-	if pause := r.pause(ctx); pause != "" {
-		reasons, forcible = append(reasons, pause), false
-	}
-	for i, t := range r.volumes {
-		if r.request.KeepData && (wipeOrdered(t.Volume) || i == 0 && t.pv == nil) {
-			reasons, forcible = append(reasons, r.cannotKeep(t).Error()), false
-		}
+	if err := r.unpaused(ctx); err != nil {
+		reasons, waivable = append(reasons, err.Error()), false
 	}
 	if len(reasons) == 0 {
 		return nil
 	}
-	text := "the disk is not replaced, and " + r.unchanged() + ":\n  - " + strings.Join(reasons, "\n  - ")
-	if forcible {
-		text += "\nTo go ahead all the same, add --force"
+	if waivable {
+		names := slices.DeleteFunc(Checks(), func(name string) bool { return !slices.Contains(allow, move.Check(name)) })
+		advice = "\nTo go ahead all the same, add --allow=" + strings.Join(names, ",")
 	}
-	return errors.New(text)
+	return fmt.Errorf("it is refused, and %s:\n  - %s%s", r.unchanged(), strings.Join(reasons, "\n  - "), advice)
+}
+
+// unpaused names a pause over the volumes. One that cannot be read is left to the
+// agent, which holds any wipe.
+func (r *replacement) unpaused(ctx context.Context) error {
+	type holder struct {
+		kind kube.Kind
+		name string
+	}
+	var holders []holder
+	for _, t := range r.volumes {
+		for _, h := range []holder{{kube.NodeKind, t.Node}, {kube.ClassKind, t.Class}} {
+			if t.pv != nil && !slices.Contains(holders, h) {
+				holders = append(holders, h)
+			}
+		}
+	}
+	for _, h := range holders {
+		annotations, _ := r.api.Annotations(ctx, h.kind, h.name)
+		if reason, paused := annotations[pvmeta.AnnPause]; paused {
+			return fmt.Errorf("the %s %s is paused (%s)", h.kind, h.name, reason)
+		}
+	}
+	return nil
 }
 
 func (r *replacement) unchanged() string {
@@ -246,104 +238,31 @@ func (r *replacement) unchanged() string {
 	return "nothing was changed"
 }
 
-// withhold keeps a new claim from landing on the very disk that it is to leave.
-// While replicas move, a taint may lift and a wipe may end.
-func (r *replacement) withhold(ctx context.Context, moving bool) error {
-	if err := r.cordon(ctx, true, func(t target) bool { return t.pv.Spec.ClaimRef == nil && !t.NodeGone }); err != nil || !moving {
-		return err
-	}
+// withhold protects the data of every replica at once, since a claim can go while another
+// replica moves. It also keeps a new claim from landing on the very disk that it is to leave.
+func (r *replacement) withhold(ctx context.Context) error {
+	var free, taken []string
 	for _, t := range r.volumes {
-		if r.request.KeepData || t.pv == nil || t.Bound() || t.Claim == nil && t.Wipe == nil || t.RetireOnRelease || t.Underway(Retire) {
-			continue
+		if t.Bound() {
+			if err := r.mover.Retain(ctx, t.pv); err != nil {
+				return err
+			}
 		}
-		if _, err := r.annotate(ctx, t.pv, r.signed(ctx, pvmeta.AnnRetireOnRelease, t.UID, false), otherTenant); err != nil {
-			return err
-		}
-	}
-	return r.cordon(ctx, false, func(t target) bool { return t.pv.Spec.ClaimRef != nil && t.Claim == nil })
-}
-
-func (r *replacement) cordon(ctx context.Context, wait bool, chosen func(target) bool) error {
-	c := Cordon{Reason: "its disk is being replaced", Wait: wait}
-	for _, t := range r.volumes {
-		if t.pv != nil && !t.Cordoned && chosen(t) {
-			c.Volumes = append(c.Volumes, "pv/"+t.Name)
+		switch {
+		case t.pv == nil || t.Underway(Retire):
+		case t.pv.Spec.ClaimRef == nil && !t.Unreachable():
+			free = append(free, "pv/"+t.Name)
+		case !t.Cordoned:
+			taken = append(taken, "pv/"+t.Name)
 		}
 	}
-	if len(c.Volumes) == 0 {
-		return nil
-	}
-	return r.Cordon(ctx, c)
-}
-
-func (r *replacement) move(ctx context.Context, order move.Order) error {
-	// The replica before this one may have taken hours.
-	order.Permit = func(*move.Plan) error { return r.braked(ctx) }
-	// Refusals and errors are tried again for a while. A budget learns a moment late
-	// that the last replica is Ready, and a write to the claim can make its deletion conflict.
-	var moves []pvmeta.Move
-	var refusal error
-	err := r.poll(ctx, nil, func() (begun bool, err error) {
-		moves, err = r.mover.Begin(ctx, order)
-		if refusal = nil; errors.As(err, new(*move.Refusal)) {
-			refusal, err = err, nil
-			time.Sleep(moveTick)
-		}
-		return refusal == nil, err
-	})
-	if err != nil {
-		return err
-	} else if refusal != nil {
-		return fmt.Errorf("%s is not moved: %w. The same command carries on once that is mended", order.PVs[0].Name, refusal)
-	}
-	for _, m := range moves {
-		r.console.say(discovery.Printable(fmt.Sprintf("The claim %s/%s is deleted.", m.Namespace, m.Claim)))
-	}
-	for _, m := range moves {
-		if err := r.finish(ctx, m); err != nil {
-			return err
+	// Only a volume that a claim could bind now is worth the wait for its agent.
+	for _, c := range []Cordon{{Volumes: taken}, {Volumes: free, Wait: true}} {
+		if c.Reason, c.nodeWide = volume.BeingReplaced, r.wholeNode(); len(c.Volumes) > 0 {
+			if err := r.Cordon(ctx, c); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
-}
-
-// finish waits for the new pod. Only --timeout limits that, as a replica may take
-// hours to catch up.
-func (r *replacement) finish(ctx context.Context, m pvmeta.Move) error {
-	var progress move.Progress
-	for told := ""; ; told = progress.Status {
-		err := r.poll(ctx, nil, func() (answered bool, err error) {
-			progress, err = r.mover.Finish(ctx, m)
-			return true, err
-		})
-		switch {
-		case err != nil:
-			return err
-		case progress.Done:
-			r.console.say(discovery.Printable(progress.Status))
-			return r.mover.Unmark(ctx, m)
-		case progress.Status != told:
-			r.console.note(discovery.Printable(progress.Status))
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(moveTick):
-		}
-	}
-}
-
-// current reads a PV again. It gives nil if that very PV is gone, and fails if
-// a claim other than the one that was shown has had it since.
-func (r *replacement) current(ctx context.Context, shown *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-	pv, err := r.api.PV(ctx, shown.Name)
-	switch {
-	case apierrors.IsNotFound(err) || err == nil && pv.UID != shown.UID:
-		return nil, nil
-	case err != nil:
-		return nil, fmt.Errorf("cannot read the PV %s: %w", shown.Name, err)
-	case otherTenant(shown, pv) != "":
-		return nil, fmt.Errorf("%s is not wiped: %w, as %s. Look again with: %s", pv.Name, errBraked, otherTenant(shown, pv), r.shell.Plugin("describe", pv.Name))
-	default:
-		return pv, nil
-	}
 }

@@ -230,6 +230,7 @@ func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *cor
 	want := pv.DeepCopy()
 	// An approval that waits, as under a pause, would wipe the volume later.
 	pvmeta.WithdrawApprovals(want)
+	pvmeta.SetMove(want, nil)
 	// The binder may clear a claimRef that it takes for its own.
 	delete(want.Annotations, pvmeta.AnnBoundByBinder)
 	if !r.own && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
@@ -243,7 +244,7 @@ func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *cor
 	}
 	// Only the agent lifts a taint, and it then puts the reservation in its place.
 	pvmeta.SetJSON(want, pvmeta.AnnSavedClaim, ref)
-	if taints.Shown() == pvmeta.HoldsData {
+	if taints.ReuseIsForData(true) {
 		pvmeta.SetAnnotation(want, string(pvmeta.ApproveReuse), string(pv.UID))
 		pvmeta.SetAnnotation(want, pvmeta.AnnApprovedBy, r.approver(ctx))
 	}
@@ -297,8 +298,8 @@ func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentV
 func (r rescuer) awaitAgent(ctx context.Context, pv *corev1.PersistentVolume) error {
 	_, approved := pv.Annotations[string(pvmeta.ApproveReuse)]
 	return r.follow(ctx, pv, func(s sight) (bool, error) {
-		// A taint HoldsData outlasts the approval that ends it by a moment.
-		lifting := approved && s.Taints.Shown() == pvmeta.HoldsData && !s.PartlyWiped && !s.silent
+		// The taints outlast the approval that ends them by a moment.
+		lifting := approved && s.Taints.ReuseIsForData(true) && !s.PartlyWiped && !s.silent
 		switch {
 		case s.gone:
 			return false, fmt.Errorf("the PV %s was deleted after it was reserved; rescue its successor", s.Name)

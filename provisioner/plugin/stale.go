@@ -10,7 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -23,24 +22,48 @@ func (p *Plugin) callRoll(ctx context.Context, node string) rollcall.Roll {
 }
 
 func newTarget(pv *corev1.PersistentVolume) target {
-	return target{Volume: volume.FromPV(pv), pv: pv, move: pvmeta.MoveOf(pv)}
+	return target{Volume: volume.FromPV(pv), pv: pv}
+}
+
+// nodeState is what Kubernetes knows of a volume's Node. One that cannot be read counts as up.
+type nodeState int
+
+const (
+	nodeUp nodeState = iota
+	nodeDown
+	nodeGone
+)
+
+func stateOf(node *corev1.Node) nodeState {
+	if rollcall.Down(node) {
+		return nodeDown
+	}
+	return nodeUp
 }
 
 // targetOf is newTarget, with a look at whether the PV's agent is at work.
 func (p *Plugin) targetOf(ctx context.Context, pv *corev1.PersistentVolume) target {
-	t := newTarget(pv)
-	_, err := p.api.Node(ctx, t.Node)
-	t.weigh(p.callRoll(ctx, t.Node), apierrors.IsNotFound(err))
+	t, state := newTarget(pv), nodeUp
+	if node, err := p.api.Node(ctx, t.Node); err == nil {
+		state = stateOf(node)
+	} else if apierrors.IsNotFound(err) {
+		state = nodeGone
+	}
+	t.weigh(p.callRoll(ctx, t.Node), state)
 	return t
 }
 
-// weigh notes why the marks on the target's PV may be stale.
-func (t *target) weigh(roll rollcall.Roll, nodeGone bool) {
-	if t.NodeGone = nodeGone; nodeGone {
-		t.Stale = "the Node " + t.Node + " is gone"
-	} else {
+// weigh notes why the marks on the target's PV may be stale, and what its agent cannot ask for.
+func (t *target) weigh(roll rollcall.Roll, node nodeState) {
+	switch node {
+	case nodeGone:
+		t.NodeGone, t.Stale = true, "the Node "+t.Node+" is gone"
+	case nodeDown:
+		t.NodeDown, t.Stale = true, "the Node "+t.Node+" is NotReady"
+	case nodeUp:
 		t.Stale = discovery.Printable(roll.Silence(t.pv, t.Node, time.Now()))
 	}
+	t.Attention = t.Needs()
 }
 
 // warnOfSilence gives each reason once.

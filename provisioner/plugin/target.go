@@ -20,8 +20,6 @@ import (
 type target struct {
 	Volume
 	pv *corev1.PersistentVolume
-	// move is that of its last claim, if one was begun and not seen to end.
-	move *pvmeta.Move
 }
 
 // hasUID ties a script to the PV that it looked at. An empty uid matches any PV.

@@ -95,6 +95,25 @@ subjects:
   verbs: [use]
 {{- end -}}
 
+{{/* What a move reads to find a replica's siblings. */}}
+{{- define "diskwarden.applicationRules" }}
+- apiGroups: [apps]
+  resources: [statefulsets, replicasets, deployments]
+  verbs: [get, list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [core.strimzi.io]
+  resources: [strimzipodsets]
+  verbs: [list]
+- apiGroups: [postgresql.cnpg.io]
+  resources: [clusters]
+  verbs: [list]
+- apiGroups: [scylla.scylladb.com]
+  resources: [scylladbdatacenters]
+  verbs: [list]
+{{- end -}}
+
 {{- define "diskwarden.viewerRules" }}
 - apiGroups: [""]
   resources: [persistentvolumes, persistentvolumeclaims, nodes, pods, events]
@@ -102,9 +121,7 @@ subjects:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses]
   verbs: [get, list, watch]
-- apiGroups: [apps]
-  resources: [statefulsets, replicasets]
-  verbs: [get, list]
+{{- include "diskwarden.applicationRules" . }}
 - apiGroups: [diskwarden.io]
   resources: [diskrecords]
   verbs: [get, list, watch]
@@ -156,9 +173,7 @@ subjects:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
-- apiGroups: [apps]
-  resources: [statefulsets, replicasets]
-  verbs: [get, list]
+{{- include "diskwarden.applicationRules" . }}
 # No such API exists. The admission policies ask for this permission.
 - apiGroups: [diskwarden.io]
   resources: [volumes]

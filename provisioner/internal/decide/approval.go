@@ -59,12 +59,14 @@ func (s *situation) refusal(a pvmeta.Approval) string {
 		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && !s.here() {
 			standing.Obstacle = s.Volume.Problem // a key can be destroyed without the disk, but an offer needs it
 		}
-		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && standing.Shown == pvmeta.HoldsData {
+		if a == pvmeta.ApproveReuse && standing.Obstacle == "" && s.reuseIsForData() {
 			standing.Obstacle = s.whyBeyondDoor()
 		}
 		return a.Refusal(standing)
 	}
 }
+
+func (s *situation) reuseIsForData() bool { return s.shown.ReuseIsForData(s.reservation() != "") }
 
 func (s *situation) standing() pvmeta.Standing {
 	standing := pvmeta.Standing{

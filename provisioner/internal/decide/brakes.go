@@ -99,12 +99,10 @@ func (s *situation) rescueAdvice() string {
 	return "To undo the release, run: kubectl diskwarden rescue " + s.PV.Name
 }
 
-// owedDelay holds for a release that orders a wipe, in a class that has a delay. There
-// is no delay when a replica is moved off a retiring disk, since its claim was deleted
-// on purpose.
+// owedDelay holds for a release that orders a wipe, in a class that has a delay.
 func (s *situation) owedDelay() bool {
 	owed := s.released() && s.PV.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
-	return owed && s.Class != nil && s.Class.Wipe.Delay > 0 && (!s.retiresOnRelease() || pvmeta.MoveOf(s.PV) == nil)
+	return owed && s.Class != nil && s.Class.Wipe.Delay > 0
 }
 
 // delayTick is how much of a delay passes between two writes of the ledger, at least.
@@ -181,4 +179,11 @@ func (s *situation) reservation() string {
 		return ref.Namespace + "/" + ref.Name
 	}
 	return ""
+}
+
+// rescued holds for a volume whose data is kept for the one claim that its PV names. Neither a
+// failed disk nor a cordon keeps that claim out, so that it can save what still reads.
+func (s *situation) rescued() bool {
+	claim := s.reservation()
+	return claim != "" && claim == s.Record.PV.ReservedFor && s.Record.Usage.Is(usage.Accepted)
 }

@@ -47,6 +47,7 @@ const inDelay = "released, within wipe.delay"
 
 func init() {
 	retireMark := annotated(pvmeta.AnnRetireOnRelease, "pv-uid")
+	moving := annotated(pvmeta.AnnMoving, `{"claimUID":"claim-uid"}`)
 	cordoned := annotated(pvmeta.AnnCordon, "")
 	uncordoned := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnCordon) }
 	reservationDropped := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnSavedClaim) }
@@ -86,8 +87,7 @@ func init() {
 		when("approved before a tenancy whose claim is back", with(pvmeta.ApproveWipe), released, func(o *Observation) { o.Claim = ClaimAsks }).then("approval cannot apply", Keep),
 		when("approved as soon as it is released, with a delay", delaying, bound, seen, released, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
 		when("with a delay, and to be retired on release", delaying, released, retireMark).then(inDelay, Keep),
-		when("with a delay, and moved off by replace", delaying, released, retireMark, annotated(pvmeta.AnnMoving, `{"claimUID":"claim-uid"}`)).
-			then("released, policy Delete", Intend),
+		when("with a delay, and in mid-move", delaying, released, retireMark, moving).then(inDelay, Keep),
 		when("past its delay", delaying, released, seen, later(time.Hour)).then("released, policy Delete", Intend),
 		when("retained for long, then set to Delete", delaying, released, retaining, seen, later(2*time.Hour), func(o *Observation) {
 			o.PV.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete

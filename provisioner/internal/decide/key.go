@@ -45,7 +45,7 @@ func (s *situation) keyErasable() bool {
 
 // keyToBeDestroyed reports whether a wipe is due that only needs to destroy the key.
 // The PV of an absent disk then gets that wipe, and is not removed unwiped. A retained
-// one that is to be retired stays too, since replace is about to approve that wipe.
+// one that is to be retired stays too, until that wipe is approved.
 func (s *situation) keyToBeDestroyed() bool {
 	if !s.keyErasable() {
 		return false

@@ -219,7 +219,7 @@ func (s *situation) absenceConfirmed() bool {
 	switch {
 	case s.approves(pvmeta.ApproveRemoval):
 		return true
-	case s.Class == nil, s.pauseLost():
+	case s.Class == nil, s.pauseLost(), s.moving():
 		return false
 	case s.Class.RemoveAbsent == config.Automatic:
 		return s.absent() || s.madeAnew()
@@ -228,6 +228,9 @@ func (s *situation) absenceConfirmed() bool {
 		return unused && (s.absent() && s.absenceLeft() <= 0 && !s.Record.Identity.Weak() || s.madeAnew() && !s.cordoned())
 	}
 }
+
+// moving holds while the PV has the only record of a replica's unfinished move.
+func (s *situation) moving() bool { return s.PV != nil && pvmeta.MoveOf(s.PV) != nil }
 
 // madeAnew holds where another filesystem has taken the volume's place, as after
 // each boot of a node that formats its disks or uses tmpfs, and where the disks
@@ -281,14 +284,14 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 	}
 	add(s.missing(), pvmeta.DiskMissing)
 	add(s.Volume.Sight == Nothing && !s.missing() || s.abandoned() || s.falselyWritable() || s.keyMissing() && s.here(), pvmeta.Unreachable)
-	add(s.failed(), pvmeta.DiskFailed)
+	add(s.failed() && !s.rescued(), pvmeta.DiskFailed)
 	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
 	add(s.retired(), pvmeta.RetiredDisk)
 	// An outward taint puts off the check of the contents, which a new volume still needs.
 	add(s.withheld() && s.Record.Usage.Bindable() && !s.Raw.Wanted, pvmeta.DiskDegraded)
 	add(s.unprepared(), pvmeta.Unprepared)
 	add(s.noRoom(), pvmeta.NoRoom)
-	add(s.cordoned(), pvmeta.Cordoned)
+	add(s.cordoned() && !s.rescued(), pvmeta.Cordoned)
 	return taints
 }
 

@@ -160,6 +160,9 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case usage.Residue:
 		return d.saying("", "Wiped as its class asks, and offered%s; nothing to do.", s.caveats())
 	default:
+		if s.rescued() && s.failed() {
+			return d.saying(pvmeta.NeedsNewDisk, "Reserved with its data for the claim %s, though its disk has failed (%s); create that claim to save what still reads.", s.reservation(), s.evidence())
+		}
 		if claim := s.Record.PV.ReservedFor; claim != "" {
 			return d.saying("", "Reserved with its data for the claim %s, as an admin chose%s; create that claim to use it.", claim, s.caveats())
 		}
@@ -216,7 +219,8 @@ func (s *situation) describeDisputedRelease(d Decision) Decision {
 func (s *situation) describeLoss(d Decision) Decision {
 	problem := s.Volume.Problem
 	unused := s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
-	unasked := !s.pauseLost() && (s.Class.RemoveAbsent == config.Automatic || unused)
+	held := s.pauseLost() || s.moving()
+	unasked := !held && (s.Class.RemoveAbsent == config.Automatic || unused)
 	switch {
 	case s.closed():
 		return s.describeClosed(d, "Held, as")

@@ -304,12 +304,12 @@ func awaitApproval(s *situation) Decision {
 	return d
 }
 
-// reuse ends the cause of the taint that is shown, and of no other. The next pass
-// then lifts that taint.
+// reuse accepts the volume's data, or forgets its disk's faults, but never both. The next
+// pass then lifts that taint.
 func reuse(s *situation) Decision {
 	d := wait(s)
 	d.Marks.Spent = s.given()
-	if s.shown.Shown() == pvmeta.DiskFailed {
+	if !s.reuseIsForData() {
 		d.Action = Rebaseline
 		d.Event = Event{Reason: ApprovalUsed, Message: "approve-reuse: the disk's present counters are its new baseline; a fault that still holds keeps the taint."}
 		return d

@@ -7,32 +7,42 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
 )
 
-// cluster is one look at the API server. It reads each thing live, and once.
+const (
+	// fewNodes is how many nodes are read one by one, before one list is the cheaper way.
+	fewNodes = 8
+	// everyNode is the key of what was listed for all of them.
+	everyNode = ""
+)
+
+// cluster is one look at the API server. It reads live, and each list once.
 // After a failed read it gives nothing more, and err has the cause: whoever
 // draws a conclusion from it checks err first.
 type cluster struct {
-	ctx    context.Context
-	client kubernetes.Interface
-	err    error
+	Mover
+	ctx context.Context
+	err error
 
-	pods   map[string][]*corev1.Pod
-	sets   map[string][]*appsv1.StatefulSet
-	pvs    map[string][]*corev1.PersistentVolume
-	nodes  map[string]*corev1.Node
-	agents map[string]rollcall.Roll
+	pods     map[string][]*corev1.Pod
+	sets     map[string][]*appsv1.StatefulSet
+	budgets  map[string][]budget
+	owners   map[string]ownerList
+	pvs      map[string][]*corev1.PersistentVolume
+	nodes    map[string]*corev1.Node
+	allNodes map[string]map[string]*corev1.Node
+	agents   map[string]rollcall.Roll
 }
 
-func (m Mover) look(ctx context.Context) *cluster { return &cluster{ctx: ctx, client: m.Client} }
+func (m Mover) look(ctx context.Context) *cluster { return &cluster{Mover: m, ctx: ctx} }
 
 // read gives the zero value for an object that does not exist.
 func read[V any](c *cluster, what string, get func() (V, error)) (value V) {
@@ -59,14 +69,21 @@ func readOnce[V any](c *cluster, known *map[string]V, key, what string, get func
 	return (*known)[key]
 }
 
-func listAll[Item, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), selector string) (items []Item, err error) {
+type lister[List runtime.Object] func(context.Context, metav1.ListOptions) (List, error)
+
+func eachItem[Item, List runtime.Object](ctx context.Context, list lister[List], selector string, visit func(Item)) error {
 	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return list(ctx, o) })
-	err = pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: selector}, func(object runtime.Object) error {
+	pages.PageBufferSize = 0
+	return pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: selector}, func(object runtime.Object) error {
 		if item, ok := object.(Item); ok {
-			items = append(items, item)
+			visit(item)
 		}
 		return nil
 	})
+}
+
+func listAll[Item, List runtime.Object](ctx context.Context, list lister[List], selector string) (items []Item, err error) {
+	err = eachItem(ctx, list, selector, func(item Item) { items = append(items, item) })
 	return items, err
 }
 
@@ -82,20 +99,42 @@ func (c *cluster) statefulSetsIn(namespace string) []*appsv1.StatefulSet {
 	})
 }
 
-// managedPVs are all that an agent looks after.
-func (c *cluster) managedPVs() []*corev1.PersistentVolume {
-	return readOnce(c, &c.pvs, "", "the PVs", func() ([]*corev1.PersistentVolume, error) {
-		return listAll[*corev1.PersistentVolume](c.ctx, c.client.CoreV1().PersistentVolumes().List, pvmeta.LabelNode)
+func (c *cluster) budgetsIn(namespace string) []budget {
+	return readOnce(c, &c.budgets, namespace, "the disruption budgets of "+namespace, func() (budgets []budget, err error) {
+		err = eachItem(c.ctx, c.client.PolicyV1().PodDisruptionBudgets(namespace).List, "", func(b *policyv1.PodDisruptionBudget) {
+			// Kubernetes too takes a broken selector to match nothing.
+			if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
+				budgets = append(budgets, budget{b, selector})
+			}
+		})
+		return budgets, err
 	})
 }
 
-func (c *cluster) node(name string) *corev1.Node {
-	if name == "" {
-		return nil
-	}
-	return readOnce(c, &c.nodes, name, "the Node "+name, func() (*corev1.Node, error) {
-		return c.client.CoreV1().Nodes().Get(c.ctx, name, metav1.GetOptions{})
+func (c *cluster) pvsLabelled(selector string) []*corev1.PersistentVolume {
+	return readOnce(c, &c.pvs, selector, "the PVs", func() ([]*corev1.PersistentVolume, error) {
+		return listAll[*corev1.PersistentVolume](c.ctx, c.client.CoreV1().PersistentVolumes().List, selector)
 	})
+}
+
+// node gives nil for one that does not exist. Of a listed one it keeps only what a move reads.
+func (c *cluster) node(name string) *corev1.Node {
+	if _, known := c.nodes[name]; known || name == "" {
+		return c.nodes[name]
+	}
+	if len(c.nodes) < fewNodes {
+		return readOnce(c, &c.nodes, name, "the Node "+name, func() (*corev1.Node, error) {
+			return c.client.CoreV1().Nodes().Get(c.ctx, name, metav1.GetOptions{})
+		})
+	}
+	return readOnce(c, &c.allNodes, everyNode, "the Nodes", func() (map[string]*corev1.Node, error) {
+		nodes := map[string]*corev1.Node{}
+		return nodes, eachItem(c.ctx, c.client.CoreV1().Nodes().List, "", func(n *corev1.Node) {
+			nodes[n.Name] = &corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions},
+			}
+		})
+	})[name]
 }
 
 func (c *cluster) pv(name string) *corev1.PersistentVolume {
@@ -113,20 +152,21 @@ func (c *cluster) claim(namespace, name string) *corev1.PersistentVolumeClaim {
 	})
 }
 
-func (c *cluster) replicaSet(namespace, name string) *appsv1.ReplicaSet {
-	return read(c, "the ReplicaSet "+namespace+"/"+name, func() (*appsv1.ReplicaSet, error) {
-		return c.client.AppsV1().ReplicaSets(namespace).Get(c.ctx, name, metav1.GetOptions{})
-	})
-}
-
 // silence says why the health on a managed PV cannot be believed, or "".
 func (c *cluster) silence(pv *corev1.PersistentVolume) string {
 	name := pvmeta.NodeOf(pv)
-	if c.node(name) == nil {
+	switch node := c.node(name); {
+	case node == nil:
 		return "the Node " + name + " is gone"
+	case rollcall.Down(node):
+		return "the Node " + name + " is NotReady"
 	}
-	roll := readOnce(c, &c.agents, name, "the agents' pods", func() (rollcall.Roll, error) {
-		roll, err := rollcall.Call(c.ctx, c.client.CoreV1(), name)
+	called := name
+	if _, known := c.agents[name]; !known && len(c.agents) >= fewNodes {
+		called = everyNode
+	}
+	roll := readOnce(c, &c.agents, called, "the agents' pods", func() (rollcall.Roll, error) {
+		roll, err := rollcall.Call(c.ctx, c.client.CoreV1(), called)
 		if apierrors.IsForbidden(err) {
 			return roll, nil // someone who may see only their own namespace has the other signs
 		}

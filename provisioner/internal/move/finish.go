@@ -2,7 +2,6 @@ package move
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -16,130 +15,192 @@ import (
 // overdue is how long a pod may outlast its grace period before the status says so.
 const overdue = time.Minute
 
-// ErrNotBegun means that a move was marked, and its claim is not deleted.
-var ErrNotBegun = errors.New("the claim is not deleted")
+// Stage is how far a move has come.
+type Stage int
 
-// Progress is how far a move that has begun has come.
+// The stages. A move goes through the first three in turn, and ends with one of the others.
+const (
+	// Marked: the claim is not deleted.
+	Marked Stage = iota
+	// Leaving: the claim is deleted, and it or a pod is still in the way.
+	Leaving
+	// Starting: the claim is gone, and no new pod is Ready.
+	Starting
+	// Replaced: a new pod is Ready on another volume.
+	Replaced
+	// Unreplaced: the claim is gone, and no such pod will come.
+	Unreplaced
+	// GivenUp: someone has taken the mark off.
+	GivenUp
+)
+
+// Progress is one look at a move.
 type Progress struct {
-	Done bool
+	Stage Stage
 	// Status is a sentence: what the move waits for, or how it ended.
 	Status string
+	// newPVs are those that the successor has got.
+	newPVs []string
 }
 
-func waiting(format string, args ...any) Progress {
-	return Progress{Status: "Waiting for " + fmt.Sprintf(format, args...) + "."}
+// Final reports whether nothing more can come of the move.
+func (p Progress) Final() bool { return p.Stage >= Replaced }
+
+// Ends reports whether a mover may stop here. It does not wait for a pod that is its owner's
+// to make, nor for one whose volume may be on the disk that replaces the old one.
+func (p Progress) Ends(move Move) bool {
+	return p.Final() || p.Stage == Starting && (move.Mark.HandOff || move.Mark.Spare == "")
 }
 
-// Finish takes one look at a move that has begun, and does what is due. The
-// caller repeats it until the move is done.
-func (m Mover) Finish(ctx context.Context, move pvmeta.Move) (Progress, error) {
-	progress, pod, err := m.look(ctx).progress(move)
-	if pod == nil {
-		return progress, err
-	}
-	if budget, err := m.evict(ctx, pod, nil); err != nil || budget != "" {
-		return waiting("the disruption budget: %s", budget), err
-	}
-	if end := pod.DeletionTimestamp; end != nil && time.Since(end.Time) > overdue {
-		return waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName), nil
-	}
-	return waiting("the pod %s to end", pod.Name), nil
+func (s Stage) waiting(format string, args ...any) Progress {
+	return Progress{Stage: s, Status: "Waiting for " + fmt.Sprintf(format, args...) + "."}
 }
 
-// Ended reports whether a move whose old PV has gone is known to be over. It writes nothing.
-// Once the spare has lost the move's mark, a pod that is not Ready is no longer the move's concern.
-func (m Mover) Ended(ctx context.Context, move pvmeta.Move) (bool, error) {
+// Finish takes one look at a move, and does what is due. The caller repeats it until the
+// move ends. It needs no PV, which may have been removed, rescued or opened meanwhile.
+func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 	c := m.look(ctx)
-	if move.Spare != "" {
-		if spare := c.pv(move.Spare); spare == nil || !carries(spare, move) {
-			return c.err == nil, c.err
+	// The PV is read first, so that a mark which another mover has just ended is not taken for given up.
+	pv := c.pv(move.PV)
+	tenancy := claimOn(pv) == move.Mark.ClaimUID
+	progress, pod := c.progress(move)
+	switch {
+	case c.err != nil:
+		return Progress{}, c.err
+	case tenancy && pvmeta.MoveOf(pv) == nil && !progress.Final():
+		return Progress{Stage: GivenUp, Status: "The move off " + move.PV + " has been given up."}, nil
+	}
+	// The volume is about to be released, so this is the last chance to mend its policy.
+	if tenancy && progress.Stage < Starting && !retained(pv) {
+		if err := m.Retain(ctx, pv); err != nil {
+			return Progress{}, err
 		}
 	}
-	progress, _, _ := c.progress(move) // a move that has not begun is not over
-	return c.err == nil && progress.Done, c.err
+	if pod == nil {
+		return progress, nil
+	}
+	if answer, err := m.evict(ctx, pod, nil); err != nil || answer.refused() {
+		return Leaving.waiting("an eviction: %s", answer.why), err
+	}
+	return c.awaitEnd(pod), c.err
 }
 
-// progress says how far a move has come, or else gives a pod that must be evicted first.
-func (c *cluster) progress(move pvmeta.Move) (Progress, *corev1.Pod, error) {
+func (c *cluster) awaitEnd(pod *corev1.Pod) Progress {
+	node, end := c.node(pod.Spec.NodeName), pod.DeletionTimestamp
+	switch {
+	case node != nil && keepsPods(node):
+		return Leaving.waiting("the pod %s, which cannot end while its Node %s is NotReady; once the machine is known to be off, give the Node the taint %s", pod.Name, node.Name, OutOfService)
+	case end != nil && time.Since(end.Time) > overdue:
+		return Leaving.waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName)
+	default:
+		return Leaving.waiting("the pod %s to end", pod.Name)
+	}
+}
+
+// OutOfService is the taint by which Kubernetes ends the pods of a machine that is off, as kubectl takes it.
+const OutOfService = corev1.TaintNodeOutOfService + "=nodeshutdown:NoExecute"
+
+// progress says how far a move has come, and gives any pod that must be evicted first.
+func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
+	mark := move.Mark
 	// The pods are read first. A new pod's claim is made before the pod, so a
 	// claim that is then missing was not just late.
-	holders := c.holders(move.Namespace, move.Claim)
-	claim := c.claim(move.Namespace, move.Claim)
-	old := claim != nil && claim.UID == move.ClaimUID
-	if c.err != nil {
-		return Progress{}, nil, c.err
-	}
+	holders := c.holders(mark.Namespace, mark.Claim)
+	claim := c.claim(mark.Namespace, mark.Claim)
+	old := claim != nil && claim.UID == mark.ClaimUID
 	if old && claim.DeletionTimestamp == nil {
-		return Progress{}, nil, ErrNotBegun
+		return Marked.waiting("the claim %s/%s to be deleted", mark.Namespace, mark.Claim), nil
 	}
 	for _, pod := range holders {
-		scheduled := pod.Spec.NodeName != ""
-		// A scheduled pod keeps the old claim from going. A Pending one that was
-		// made for the old claim may never get a new one.
-		blocks := old && scheduled
-		stranded := !old && move.Replica.Kind == statefulSet && pod.Name == move.Replica.Pod && pod.Status.Phase == corev1.PodPending &&
-			(claim == nil && ephemeralSource(pod, move.Claim) == nil || claim != nil && scheduled && claim.Spec.VolumeName == "")
-		if blocks || stranded {
-			return Progress{}, pod, nil
+		// A scheduled pod keeps the old claim from going.
+		inTheWay := old && pod.Spec.NodeName != "" || !old && stranded(pod, mark, claim)
+		if inTheWay && !mark.HandOff {
+			return Progress{Stage: Leaving}, pod
 		}
 	}
 	if old {
-		return waiting("the claim %s to go; its finalizers are %v", move.Claim, claim.Finalizers), nil, nil
+		return Leaving.waiting("the claim %s to go; its finalizers are %v", mark.Claim, claim.Finalizers), nil
 	}
-	progress := c.successor(move, claim)
-	return progress, nil, c.err
+	return c.successor(move), nil
+}
+
+// stranded holds for a pod that was made for the old claim, and may never get the new one, which may be nil.
+func stranded(pod *corev1.Pod, mark pvmeta.Move, claim *corev1.PersistentVolumeClaim) bool {
+	if mark.Replica.Kind == "" || pod.Name != mark.Replica.Pod || pod.Status.Phase != corev1.PodPending {
+		return false
+	}
+	if claim != nil {
+		return pod.Spec.NodeName != "" && claim.Spec.VolumeName == ""
+	}
+	op := operatorOfKind(kindOf(ownerOfReplica(mark.Replica)))
+	return ephemeralSource(pod, mark.Claim) == nil && (op == nil || !op.lateClaims)
+}
+
+// unwanted reports whether the replica's owner is gone, or has all the pods that it wants without it.
+func (c *cluster) unwanted(mark pvmeta.Move) bool {
+	r := mark.Replica
+	switch {
+	case r.Kind == "", c.ownerGone(mark.Namespace, r):
+		return true
+	case inStatefulSet(r):
+		return !slices.Contains(podNames(c.statefulSet(mark.Namespace, r.UID)), r.Pod)
+	}
+	owner, listed := c.ownersLike(mark.Namespace, ownerOfReplica(r)).byUID[r.UID]
+	// Strimzi counts one less while it rebuilds a broker itself.
+	return listed && !mark.HandOff && owner.replicas >= 0 && owner.replicas <= len(r.Peers)
+}
+
+// newcomers are the pods that may have taken the replica's place. A StatefulSet's has the old name.
+func (c *cluster) newcomers(mark pvmeta.Move) []*corev1.Pod {
+	r := mark.Replica
+	pods := c.podsOf(mark.Namespace, r.UID)
+	if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == r.Pod }); i >= 0 {
+		return pods[i : i+1]
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return inStatefulSet(r) || slices.Contains(r.Peers, pod.Name) || len(ClaimsOf(pod)) == 0
+	})
 }
 
 // successor looks at the pod that takes the place of the old one.
-func (c *cluster) successor(move pvmeta.Move, claim *corev1.PersistentVolumeClaim) Progress {
-	r := move.Replica
-	pods := c.podsOf(move.Namespace, r)
-	switch r.Kind {
-	case statefulSet:
-		if set := c.statefulSet(move.Namespace, r); set == nil || set.DeletionTimestamp != nil || !slices.Contains(podNames(set), r.Pod) {
-			break
+func (c *cluster) successor(move Move) Progress {
+	mark := move.Mark
+	pods := c.newcomers(mark)
+	for _, pod := range slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !rollcall.Ready(pod) }) {
+		switch pvs := c.newVolumes(pod, mark); {
+		case slices.Contains(pvs, move.PV):
+			return Progress{Stage: Unreplaced, Status: fmt.Sprintf("%s is Ready, but on %s again.", pod.Name, move.PV)}
+		case len(pvs) > 0:
+			return Progress{Replaced, fmt.Sprintf("%s is Ready on %s, with the volume %s.", pod.Name, pod.Spec.NodeName, pvs[0]), pvs}
 		}
-		i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == r.Pod })
-		switch {
-		case move.Spare == "" && (i < 0 || !rollcall.Ready(pods[i])):
-			return lacksSpare(r)
-		case i < 0 || claim == nil:
-			return waiting("the StatefulSet %s to make the pod %s and its claim", r.Workload, r.Pod)
-		case rollcall.Ready(pods[i]):
-			return Progress{true, fmt.Sprintf("%s is Ready on %s, with the volume %s.", r.Pod, pods[i].Spec.NodeName, claim.Spec.VolumeName)}
-		default:
-			return awaitPod(pods[i])
-		}
-	case replicaSet:
-		set := c.replicaSet(move.Namespace, r.Workload)
-		if set == nil || set.UID != r.UID {
-			break
-		}
-		if move.Spare == "" {
-			return lacksSpare(r)
-		}
-		if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return !rollcall.Ready(pod) }); i >= 0 {
-			return awaitPod(pods[i])
-		}
-		if len(pods) < int(*set.Spec.Replicas) {
-			return waiting("the ReplicaSet %s to make a pod", r.Workload)
-		}
-		return Progress{true, fmt.Sprintf("Every pod of the ReplicaSet %s is Ready.", r.Workload)}
 	}
-	return Progress{true, fmt.Sprintf("The claim %s/%s is gone, and no workload is known to make a new one.", move.Namespace, move.Claim)}
-}
-
-// lacksSpare ends a forced move without a wait, since the volume that the pod
-// will get may be on the disk that replaces the old one.
-func lacksSpare(r pvmeta.Replica) Progress {
-	return Progress{true, "There was no spare for " + r.Pod + ", so its successor stays Pending until a volume is free."}
-}
-
-func awaitPod(pod *corev1.Pod) Progress {
-	for _, condition := range pod.Status.Conditions {
+	switch {
+	case c.unwanted(mark):
+		return Progress{Stage: Unreplaced, Status: fmt.Sprintf("The claim %s/%s is gone, and no workload is known to make a new one.", mark.Namespace, mark.Claim)}
+	case len(pods) == 0:
+		return Starting.waiting("the %s %s to make a pod in place of %s", mark.Replica.Kind, mark.Replica.Workload, mark.Replica.Pod)
+	}
+	for _, condition := range pods[0].Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Message != "" {
-			return waiting("the pod %s to be scheduled (%s)", pod.Name, condition.Message)
+			return Starting.waiting("the pod %s to be scheduled (%s)", pods[0].Name, condition.Message)
 		}
 	}
-	return waiting("the pod %s to be Ready", pod.Name)
+	return Starting.waiting("the pod %s to be Ready", pods[0].Name)
+}
+
+// newVolumes names the PV of the claim that has the old one's name, or else those of all the pod's
+// claims. It gives none if one of those claims is not bound.
+func (c *cluster) newVolumes(pod *corev1.Pod, mark pvmeta.Move) (pvs []string) {
+	names := ClaimsOf(pod)
+	if slices.Contains(names, mark.Claim) {
+		names = []string{mark.Claim}
+	}
+	for _, name := range names {
+		claim := c.claim(pod.Namespace, name)
+		if claim == nil || claim.DeletionTimestamp != nil || claim.Spec.VolumeName == "" {
+			return nil
+		}
+		pvs = append(pvs, claim.Spec.VolumeName)
+	}
+	return pvs
 }

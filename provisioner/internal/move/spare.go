@@ -17,8 +17,13 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// namedNodes bounds how many nodes an objection gives reasons for.
-const namedNodes = 3
+const (
+	// namedNodes bounds how many nodes an objection gives reasons for.
+	namedNodes = 3
+	// onOffer selects the PVs that may be spares, and offersPage is how many are read at once.
+	onOffer    = pvmeta.LabelState + "=" + string(pvmeta.StateOffered) + "," + pvmeta.LabelHealth + "=" + string(pvmeta.Healthy)
+	offersPage = 500
+)
 
 // spares finds the free volumes on which new pods could run. It applies the
 // scheduler's own rules for volumes, node affinity and taints, and its rule for
@@ -32,80 +37,147 @@ type spares struct {
 	taken []string
 }
 
-// find gives each volume of the plan a spare, all on one node, or objects.
-func (s *spares) find(p *Plan, workloads []workload) {
-	var claims []*corev1.PersistentVolumeClaim
-	for i, w := range workloads {
-		claim := &corev1.PersistentVolumeClaim{Spec: w.nextClaim}
-		// A template with no class got the default one, which the old claim shows.
-		claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, &p.Volumes[i].PV.Spec.StorageClassName)
-		claims = append(claims, claim)
-	}
-	fits := func(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) bool {
-		return match([]*corev1.PersistentVolumeClaim{claim}, []*corev1.PersistentVolume{pv}, nil) != nil
-	}
-	free, promised := s.free()
-	var tried, reasons []string
-	for _, pv := range promised {
-		if slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return fits(claim, pv) }) {
-			reasons = append(reasons, fmt.Sprintf("%s is kept for the move off %s; if that is over, remove its annotation %s", pv.Name, pvmeta.Vacated(pv).Name, pvmeta.AnnMoving))
-		}
-	}
-	for _, pv := range free {
-		name := pvmeta.NodeOf(pv)
-		if slices.Contains(tried, name) || !fits(claims[0], pv) {
-			continue
-		}
-		tried = append(tried, name)
-		why := cmp.Or(s.silence(pv), s.bars(p, workloads[0], s.node(name)))
-		if why == "" {
-			found := match(claims, free, s.node(name))
-			for i, spare := range found {
-				p.Volumes[i].Spare, s.taken = spare, append(s.taken, spare.Name)
-			}
-			if found != nil {
-				return
-			}
-			why = name + " lacks a fitting volume for one of the claims"
-		}
-		reasons = append(reasons, why)
-	}
-	wanted := claims[0].Spec
-	lack := fmt.Sprintf("there is no spare for %s: no free, Healthy volume of class %s and at least %s fits its claim",
-		p.Replica.Pod, *wanted.StorageClassName, wanted.Resources.Requests.Storage())
-	if len(reasons) > 0 {
-		lack += " where its pod may run (" + strings.Join(reasons[:min(len(reasons), namedNodes)], "; ") + ")"
-	}
-	p.object(aboutSpare, "%s", lack)
+// search is the search for one plan's spares, which must all be on one node.
+type search struct {
+	*spares
+	plan   *Plan
+	pod    *corev1.Pod
+	claims []*corev1.PersistentVolumeClaim
+	// fitting has each node's volumes that fit one of the claims, and barred the nodes that are ruled out.
+	fitting map[string][]*corev1.PersistentVolume
+	barred  map[string]bool
+	reasons []string
 }
 
-// free lists the PVs that may serve as spares, smallest first. promised says which are left
-// out for a move whose old PV is gone, since nothing else would show that.
-func (s *spares) free() (free, promised []*corev1.PersistentVolume) {
-	among := func(pvs []*corev1.PersistentVolume, pv *corev1.PersistentVolume) bool {
-		return slices.ContainsFunc(pvs, func(other *corev1.PersistentVolume) bool { return other.UID == pv.UID })
+// find gives each volume of the plan a spare, or objects. It looks at the replica's own
+// node first, and at others only until it has found one, so a large cluster costs no more.
+func (s *spares) find(p *Plan, workloads []workload) {
+	q := &search{spares: s, plan: p, pod: &corev1.Pod{Spec: workloads[0].nextPod}, fitting: map[string][]*corev1.PersistentVolume{}, barred: map[string]bool{}}
+	for i, w := range workloads {
+		q.claims = append(q.claims, nextClaim(w, p.Volumes[i]))
 	}
-	taken := slices.Clone(s.taken)
-	for _, pv := range s.managedPVs() {
-		if move := pvmeta.MoveOf(pv); move != nil && !among(s.leaving, pv) {
-			taken = append(taken, move.Spare)
+	home := p.Volumes[0].PV.Labels[pvmeta.LabelNode]
+	if !p.order.WholeNode && q.among(s.pvsLabelled(onOffer+","+pvmeta.LabelNode+"="+home)) {
+		return
+	}
+	if len(p.Kept) > 0 {
+		q.reasons = append(q.reasons, fmt.Sprintf("its other claim %s keeps it on its node", p.Kept[0].Spec.ClaimRef.Name))
+	} else if q.elsewhere(home) {
+		return
+	}
+	if len(q.fitting) > 0 {
+		q.reasons = append(q.reasons, "no node has a fitting volume for each of the claims")
+	}
+	wanted := q.claims[0].Spec
+	lack := fmt.Sprintf("there is no spare for %s: no free, Healthy volume of class %s and at least %s fits its claim",
+		p.Replica.Pod, *wanted.StorageClassName, wanted.Resources.Requests.Storage())
+	if len(q.reasons) > 0 {
+		lack += " where its pod may run (" + strings.Join(q.reasons[:min(len(q.reasons), namedNodes)], "; ") + ")"
+	}
+	p.object(NoSpare, "", "%s", lack)
+}
+
+func nextClaim(w workload, v Volume) *corev1.PersistentVolumeClaim {
+	claim := &corev1.PersistentVolumeClaim{}
+	if w.nextClaim != nil {
+		claim.Spec = *w.nextClaim
+	} else if v.Claim != nil {
+		claim.Spec = v.Claim.Spec
+		claim.Spec.VolumeName = ""
+	}
+	// A template with no class got the default one, which the old volume shows.
+	claim.Spec.StorageClassName = cmp.Or(claim.Spec.StorageClassName, &v.PV.Spec.StorageClassName)
+	return claim
+}
+
+func (q *search) elsewhere(home string) bool {
+	only := metav1.ListOptions{LabelSelector: onOffer + "," + pvmeta.LabelNode + "!=" + home, Limit: offersPage}
+	for {
+		page := read(q.cluster, "the PVs", func() (*corev1.PersistentVolumeList, error) {
+			return q.client.CoreV1().PersistentVolumes().List(q.ctx, only)
+		})
+		if page == nil {
+			return false
+		}
+		var offers []*corev1.PersistentVolume
+		for i := range page.Items {
+			offers = append(offers, &page.Items[i])
+		}
+		if found := q.among(offers); found || page.Continue == "" {
+			return found
+		}
+		only.Continue = page.Continue
+	}
+}
+
+// among takes in more offers, and reports whether some node now has the spares.
+func (q *search) among(offers []*corev1.PersistentVolume) bool {
+	var nodes []string
+	for _, pv := range offers {
+		if node := pvmeta.NodeOf(pv); !q.barred[node] && q.serves(pv) {
+			q.fitting[node], nodes = append(q.fitting[node], pv.DeepCopy()), append(nodes, node)
 		}
 	}
-	for _, pv := range s.managedPVs() {
-		_, cordoned := pv.Annotations[pvmeta.AnnCordon]
-		switch old := pvmeta.Vacated(pv); {
-		case pv.Spec.ClaimRef != nil, pvmeta.HealthOf(pv) != pvmeta.Healthy, cordoned, slices.Contains(taken, pv.Name):
-		case slices.ContainsFunc(s.leaving, func(left *corev1.PersistentVolume) bool { return pvmeta.ShareDisk(left, pv) }):
-		case old != nil && !among(s.leaving, old) && !among(s.managedPVs(), old):
-			promised = append(promised, pv)
-		default:
-			free = append(free, pv)
+	slices.Sort(nodes)
+	return slices.ContainsFunc(slices.Compact(nodes), q.settleOn)
+}
+
+// serves reports whether a PV is free, and fits one of the claims.
+func (q *search) serves(pv *corev1.PersistentVolume) bool {
+	_, cordoned := pv.Annotations[pvmeta.AnnCordon]
+	fits := func(claim *corev1.PersistentVolumeClaim) bool {
+		return match([]*corev1.PersistentVolumeClaim{claim}, []*corev1.PersistentVolume{pv}, nil) != nil
+	}
+	switch {
+	case pv.Spec.ClaimRef != nil, cordoned, slices.Contains(q.taken, pv.Name), !slices.ContainsFunc(q.claims, fits):
+		return false
+	case slices.ContainsFunc(q.leaving, func(left *corev1.PersistentVolume) bool { return pvmeta.ShareDisk(left, pv) }):
+		return false
+	}
+	for _, old := range q.pvsLabelled(pvmeta.LabelMoving) {
+		if move := pvmeta.MoveOf(old); move != nil && move.Spare == pv.Name && q.yieldsSpare(old, *move) {
+			q.reasons = append(q.reasons, fmt.Sprintf("%s is kept for the move off %s", pv.Name, old.Name))
+			return false
 		}
 	}
-	slices.SortStableFunc(free, func(a, b *corev1.PersistentVolume) int {
-		return a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage())
-	})
-	return free, promised
+	return true
+}
+
+// yieldsSpare reports whether the move off another PV is still going to need its spare.
+func (q *search) yieldsSpare(old *corev1.PersistentVolume, move pvmeta.Move) bool {
+	if among(q.leaving, old) {
+		return false
+	}
+	if q.plan.yieldsTo(move) {
+		return true
+	}
+	claim := q.claim(move.Namespace, move.Claim)
+	if claim == nil {
+		return !q.unwanted(move)
+	}
+	return claim.DeletionTimestamp != nil || claim.Spec.VolumeName == ""
+}
+
+// settleOn gives the plan its spares, if the node has them all and can take the pod.
+func (q *search) settleOn(name string) bool {
+	offers := q.fitting[name]
+	if match(q.claims, offers, nil) == nil {
+		return false
+	}
+	why := q.bars(q.node(name))
+	if why == "" {
+		why = q.silence(offers[0])
+	}
+	found := match(q.claims, offers, q.node(name))
+	if why != "" || found == nil {
+		q.barred[name], q.reasons = true, append(q.reasons, cmp.Or(why, "the volumes of "+name+" do not match its labels"))
+		delete(q.fitting, name)
+		return false
+	}
+	for i, spare := range found {
+		q.plan.Volumes[i].Spare, q.taken = spare, append(q.taken, spare.Name)
+	}
+	return true
 }
 
 // match gives each claim a PV of its own, or nil if one goes without.
@@ -123,16 +195,11 @@ func match(claims []*corev1.PersistentVolumeClaim, free []*corev1.PersistentVolu
 }
 
 // bars says why the replica's next pod could not run on a node, or "".
-func (s *spares) bars(p *Plan, w workload, node *corev1.Node) string {
+func (q *search) bars(node *corev1.Node) string {
 	if node == nil {
 		return "its Node is gone"
 	}
-	pod := &corev1.Pod{Spec: w.nextPod.Spec}
-	for _, kept := range p.Kept {
-		if volume.CheckNodeAffinity(kept, node.Labels) != nil {
-			return fmt.Sprintf("its other claim %s keeps it off %s", kept.Spec.ClaimRef.Name, node.Name)
-		}
-	}
+	pod := q.pod
 	hard := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
 	taint, tainted := scheduling.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations, hard, true)
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // a broken selector matches nothing
@@ -144,14 +211,15 @@ func (s *spares) bars(p *Plan, w workload, node *corev1.Node) string {
 	case !selected:
 		return node.Name + " does not match its node selector or affinity"
 	}
-	if rival := s.rival(p, pod, node); rival != "" {
+	if rival := q.rival(node); rival != "" {
 		return fmt.Sprintf("its anti-affinity to %s keeps it off %s", rival, node.Name)
 	}
 	return ""
 }
 
-// rival names a pod that the required anti-affinity of pod keeps it away from on node.
-func (s *spares) rival(p *Plan, pod *corev1.Pod, node *corev1.Node) string {
+// rival names a pod that the required anti-affinity of the next pod keeps it away from on node.
+func (q *search) rival(node *corev1.Node) string {
+	p, pod := q.plan, q.pod
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
 		return ""
 	}
@@ -161,11 +229,11 @@ func (s *spares) rival(p *Plan, pod *corev1.Pod, node *corev1.Node) string {
 		if err != nil || !inDomain || len(term.Namespaces) > 0 && !slices.Contains(term.Namespaces, p.Namespace) {
 			continue
 		}
-		for _, other := range s.podsIn(p.Namespace) {
+		for _, other := range q.podsIn(p.Namespace) {
 			if other.Name == p.Replica.Pod || finished(other) || !selector.Matches(labels.Set(other.Labels)) {
 				continue
 			}
-			if theirs := s.node(other.Spec.NodeName); theirs != nil && theirs.Labels[term.TopologyKey] == domain {
+			if theirs := q.node(other.Spec.NodeName); theirs != nil && theirs.Labels[term.TopologyKey] == domain {
 				return other.Name
 			}
 		}

@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,29 +10,27 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// The workloads that are known to make a new claim for a new pod.
-const (
-	statefulSet = "StatefulSet"
-	replicaSet  = "ReplicaSet"
-)
+const statefulSet = "StatefulSet"
 
 // workload is what stands behind one claim.
 type workload struct {
 	pvmeta.Replica
-	// doubt is why no new claim would be made. If it is set, all else but Pod is empty.
-	doubt string
-	// replicas is how many pods there should be.
-	replicas int
-	// podNames are those that a StatefulSet should have.
-	podNames []string
-	// nextPod and nextClaim are what the workload would make.
-	nextPod   corev1.PodTemplateSpec
-	nextClaim corev1.PersistentVolumeClaimSpec
+	lineage
+	// unwanted is why no owner would make another pod. If it is set, Kind is empty.
+	unwanted string
+	// templated says that Kubernetes itself makes the claim anew, from a template.
+	templated bool
+	// claims are all of the replica's.
+	claims []string
+	// nextPod and nextClaim are what the owner would make. With no template, they are like the present ones.
+	nextPod   corev1.PodSpec
+	nextClaim *corev1.PersistentVolumeClaimSpec
 }
 
 // ClaimsOf names the claims that a pod uses.
@@ -58,59 +57,98 @@ func (c *cluster) workloadOf(namespace, claim string) workload {
 		for _, template := range set.Spec.VolumeClaimTemplates {
 			ordinal, matches := strings.CutPrefix(claim, template.Name+"-"+set.Name+"-")
 			if _, err := strconv.ParseUint(ordinal, 10, 31); matches && err == nil {
-				return ofStatefulSet(set, set.Name+"-"+ordinal, template.Spec)
+				return c.ofStatefulSet(set, set.Name+"-"+ordinal, &template.Spec)
 			}
 		}
 	}
 	holders := c.holders(namespace, claim)
 	if len(holders) == 0 {
-		return workload{doubt: "no pod uses it, and no StatefulSet has a template for it"}
+		return workload{unwanted: "no pod uses it, and no StatefulSet has a template for it"}
 	}
-	pod := holders[0]
-	w, owner := workload{Replica: pvmeta.Replica{Pod: pod.Name}}, metav1.GetControllerOf(pod)
-	if owner == nil {
-		w.doubt = "its pod " + pod.Name + " has no controller"
+	pod := holders[max(0, slices.IndexFunc(holders, isReplica))]
+	w := workload{Replica: pvmeta.Replica{Pod: pod.Name}, lineage: lineage{ownerOf(pod), pod.Labels}, claims: ClaimsOf(pod), nextPod: pod.Spec}
+	if source := ephemeralSource(pod, claim); source != nil {
+		w.templated, w.nextClaim = true, &source.VolumeClaimTemplate.Spec
+	}
+	if w.owner == nil {
+		w.unwanted = "its pod " + pod.Name + " has no controller"
 		return w
 	}
-	w.doubt = fmt.Sprintf("its pod %s belongs to the %s %s, which is not known to make claims", pod.Name, owner.Kind, owner.Name)
-	source := ephemeralSource(pod, claim)
-	if source == nil || owner.APIVersion != appsv1.SchemeGroupVersion.String() {
+	if set := c.statefulSet(namespace, w.owner.UID); set != nil {
+		return c.ofStatefulSet(set, pod.Name, w.nextClaim)
+	}
+	w.APIVersion, w.Kind, w.Workload, w.UID = w.owner.APIVersion, w.owner.Kind, w.owner.Name, w.owner.UID
+	if c.ownerGone(namespace, w.Replica) {
+		w.unwanted, w.Replica = fmt.Sprintf("the %s %s is deleted", w.Kind, w.Workload), pvmeta.Replica{Pod: pod.Name}
 		return w
 	}
-	template := source.VolumeClaimTemplate.Spec
-	if set := c.statefulSet(namespace, pvmeta.Replica{UID: owner.UID}); set != nil {
-		return ofStatefulSet(set, pod.Name, template)
-	}
-	if owner.Kind == replicaSet {
-		if set := c.replicaSet(namespace, owner.Name); set != nil && set.UID == owner.UID && set.DeletionTimestamp == nil {
-			replica := pvmeta.Replica{Pod: pod.Name, Kind: replicaSet, Workload: set.Name, UID: set.UID}
-			return workload{Replica: replica, replicas: int(*set.Spec.Replicas), nextPod: set.Spec.Template, nextClaim: template}
+	for _, peer := range c.podsOf(namespace, w.UID) {
+		if peer.Name != pod.Name {
+			w.Peers = append(w.Peers, peer.Name)
 		}
 	}
 	return w
 }
 
-func (c *cluster) statefulSet(namespace string, r pvmeta.Replica) *appsv1.StatefulSet {
+// isReplica tells a replica from a pod that only visits its claim, as for a backup.
+func isReplica(pod *corev1.Pod) bool {
+	owner := ownerOf(pod)
+	return !finished(pod) && owner != nil && owner.Kind != "Job"
+}
+
+func (c *cluster) statefulSet(namespace string, uid types.UID) *appsv1.StatefulSet {
 	for _, set := range c.statefulSetsIn(namespace) {
-		if set.UID == r.UID {
+		if set.UID == uid {
 			return set
 		}
 	}
 	return nil
 }
 
-func ofStatefulSet(set *appsv1.StatefulSet, pod string, claim corev1.PersistentVolumeClaimSpec) workload {
-	w := workload{Replica: pvmeta.Replica{Pod: pod}}
-	switch names := podNames(set); {
+func lineageOfSet(set *appsv1.StatefulSet) lineage {
+	return lineage{metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind(statefulSet)), set.Spec.Template.Labels}
+}
+
+// ofStatefulSet takes the claim's template, or nil if the set has none for it.
+func (c *cluster) ofStatefulSet(set *appsv1.StatefulSet, pod string, template *corev1.PersistentVolumeClaimSpec) workload {
+	w := workload{Replica: pvmeta.Replica{Pod: pod}, lineage: lineageOfSet(set), templated: template != nil, nextPod: set.Spec.Template.Spec, nextClaim: template}
+	for _, t := range set.Spec.VolumeClaimTemplates {
+		w.claims = append(w.claims, t.Name+"-"+pod)
+	}
+	for _, running := range c.podsOf(set.Namespace, set.UID) {
+		if running.Name == pod {
+			w.labels, w.claims = running.Labels, ClaimsOf(running)
+		}
+	}
+	switch {
 	case set.DeletionTimestamp != nil:
-		w.doubt = "the StatefulSet " + set.Name + " is being deleted"
-	case !slices.Contains(names, pod):
-		w.doubt = "the StatefulSet " + set.Name + " is scaled down and has no replica " + pod
+		w.unwanted = "the StatefulSet " + set.Name + " is being deleted"
+	case !slices.Contains(podNames(set), pod):
+		w.unwanted = "the StatefulSet " + set.Name + " is scaled down and has no replica " + pod
 	default:
-		w.Kind, w.Workload, w.UID = statefulSet, set.Name, set.UID
-		w.replicas, w.podNames, w.nextPod, w.nextClaim = len(names), names, set.Spec.Template, claim
+		w.APIVersion, w.Kind, w.Workload, w.UID = w.owner.APIVersion, statefulSet, set.Name, set.UID
 	}
 	return w
+}
+
+// ownerOfReplica is what a mark says of the replica's owner. A mark with no API version is for one of Kubernetes' own.
+func ownerOfReplica(r pvmeta.Replica) metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: cmp.Or(r.APIVersion, appsv1.SchemeGroupVersion.String()), Kind: r.Kind, Name: r.Workload, UID: r.UID}
+}
+
+func inStatefulSet(r pvmeta.Replica) bool {
+	return r.Kind == statefulSet && !isCustom(ownerOfReplica(r))
+}
+
+// ownerGone reports whether a replica's owner is known to be deleted.
+func (c *cluster) ownerGone(namespace string, r pvmeta.Replica) bool {
+	if inStatefulSet(r) {
+		set := c.statefulSet(namespace, r.UID)
+		return set == nil || set.DeletionTimestamp != nil
+	}
+	list := c.ownersLike(namespace, ownerOfReplica(r))
+	owner, listed := list.byUID[r.UID]
+	return list.read && (!listed || owner.deleted)
 }
 
 func podNames(set *appsv1.StatefulSet) (names []string) {
@@ -125,10 +163,10 @@ func podNames(set *appsv1.StatefulSet) (names []string) {
 }
 
 // podsOf are a workload's pods that have not finished.
-func (c *cluster) podsOf(namespace string, r pvmeta.Replica) []*corev1.Pod {
+func (c *cluster) podsOf(namespace string, workload types.UID) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(c.podsIn(namespace)), func(pod *corev1.Pod) bool {
-		owner := metav1.GetControllerOf(pod)
-		return owner == nil || owner.UID != r.UID || finished(pod)
+		owner := ownerOf(pod)
+		return owner == nil || owner.UID != workload || finished(pod)
 	})
 }
 

@@ -2,6 +2,7 @@ package pvmeta
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,13 +18,14 @@ const (
 	AnnApprovedBy = "diskwarden.io/approved-by"
 	// AnnCordonScope is NodeWide beside an AnnCordon that was put on a whole node.
 	AnnCordonScope = "diskwarden.io/cordon-scope"
-	// AnnMoving is a Move, as JSON, until the replica is Ready on another volume.
-	// The move's spare has a copy, since the PV of a lost disk may be removed first.
+	// AnnMoving is a Move, as JSON, on the PV that a replica leaves, until the move has ended.
 	AnnMoving = "diskwarden.io/moving"
-	// AnnKeptAt is when a person last asked to keep the volume's data. A replacement
-	// that sees it change wipes nothing more.
-	AnnKeptAt = "diskwarden.io/kept-at"
+	// AnnMovedIn is when a replica that had been moved became Ready on this PV, in RFC 3339.
+	AnnMovedIn = "diskwarden.io/moved-in"
 )
+
+// LabelMoving goes with AnnMoving, so that moves can be listed. Its value is the Mover.
+const LabelMoving = "diskwarden.io/moving"
 
 // NodeWide is the one value of AnnCordonScope.
 const NodeWide = "node"
@@ -59,31 +61,27 @@ type Move struct {
 	Claim     string    `json:"claim"`
 	ClaimUID  types.UID `json:"claimUID"`
 	Replica   Replica   `json:"replica,omitzero"`
-	From      Origin    `json:"from,omitzero"`
+	// At is when the mover last wrote the mark.
+	At time.Time `json:"at,omitzero"`
 	// Spare is the free PV that the move counts on, so that no other does. The
-	// scheduler may choose another. It is empty if the move was forced with none.
+	// scheduler may choose another. It is empty if there was none.
 	Spare string `json:"spare,omitempty"`
-	// Retires and Signs say that the move itself wrote AnnRetireOnRelease and
-	// AnnApprovedBy. A move that is called off removes only what it wrote.
-	Retires bool `json:"retires,omitempty"`
-	Signs   bool `json:"signs,omitempty"`
+	// HandOff says that the replica's owner, or a person, is to delete the claim.
+	HandOff bool `json:"handOff,omitempty"`
+	// WholeNode says that the replica leaves its node, with all of its local claims.
+	WholeNode bool `json:"wholeNode,omitempty"`
 }
 
-// Origin is the PV that a move leaves.
-type Origin struct {
-	Name  string    `json:"name"`
-	UID   types.UID `json:"uid"`
-	Node  string    `json:"node,omitempty"`
-	Class string    `json:"class,omitempty"`
-}
-
-// Replica is a pod, and the workload that will replace it and its claim. Where
-// there is no such workload, Kind is empty.
+// Replica is a pod, and the workload that owns it. Where no workload would make
+// another pod, Kind is empty.
 type Replica struct {
-	Pod      string    `json:"pod,omitempty"`
-	Kind     string    `json:"kind,omitempty"`
-	Workload string    `json:"workload,omitempty"`
-	UID      types.UID `json:"uid,omitempty"`
+	Pod        string    `json:"pod,omitempty"`
+	APIVersion string    `json:"apiVersion,omitempty"`
+	Kind       string    `json:"kind,omitempty"`
+	Workload   string    `json:"workload,omitempty"`
+	UID        types.UID `json:"uid,omitempty"`
+	// Peers are the workload's other pods, where the successor may get a new name.
+	Peers []string `json:"peers,omitempty"`
 }
 
 // MoveOf gives the move that is under way for pv's present claim, or nil.
@@ -95,19 +93,12 @@ func MoveOf(pv *corev1.PersistentVolume) *Move {
 	return move
 }
 
-// Vacated rebuilds the PV that a move is leaving, with its mark, from the copy
-// on the move's spare. It gives nil if spare has no such copy.
-func Vacated(spare *corev1.PersistentVolume) *corev1.PersistentVolume {
-	move := JSON[*Move](spare, AnnMoving)
-	if move == nil || move.Spare != spare.Name || move.ClaimUID == "" {
-		return nil
-	}
-	pv := &corev1.PersistentVolume{Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeReleased}}
-	pv.Name, pv.UID, pv.Spec.StorageClassName, pv.Spec.Local = move.From.Name, move.From.UID, move.From.Class, &corev1.LocalVolumeSource{}
-	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: move.Namespace, Name: move.Claim, UID: move.ClaimUID}
-	SetLabel(pv, LabelNode, move.From.Node)
+// SetMove marks pv with a move, or with nil takes the mark off.
+func SetMove(pv *corev1.PersistentVolume, move *Move) {
 	SetJSON(pv, AnnMoving, move)
-	return pv
+	if SetLabel(pv, LabelMoving, ""); move != nil {
+		SetLabel(pv, LabelMoving, string(move.By))
+	}
 }
 
 // DiskKeys names the disks below pv, uniquely in the cluster. A volume with no

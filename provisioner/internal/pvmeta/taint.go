@@ -64,6 +64,12 @@ func (t Taints) Shown() Taint {
 	return t[0]
 }
 
+// ReuseIsForData reports whether approve-reuse would accept the volume's data. On a failed
+// disk it would forget the faults instead, unless the PV is reserved for a claim.
+func (t Taints) ReuseIsForData(reserved bool) bool {
+	return t.Shown() == HoldsData || reserved && t.Shown() == DiskFailed && t.Has(HoldsData)
+}
+
 func (t Taints) String() string {
 	names := make([]string, len(t))
 	for i, reason := range t {

@@ -130,8 +130,6 @@ type Retired struct {
 	// SharedWith says what is not.
 	SafeToPull bool     `json:"safeToPull"`
 	SharedWith []string `json:"sharedWith,omitempty"`
-	// Move is the last PV's, so that replace can take up its wait for the replica.
-	Move *Move `json:"move,omitempty"`
 	// Located answers AnnLocateRetired with a sentence.
 	Located string `json:"located,omitempty"`
 }

@@ -299,8 +299,10 @@ func (j *judge) atRest() {
 			j.t.Fatalf("STUCK: the wipe of %s never ends: %s", p.Name, p.Annotations[pvmeta.AnnStatus])
 		case (j.owedWipe(p) || p.DeletionTimestamp != nil && !j.bound(p)) && !waiting:
 			j.t.Fatalf("STUCK: %s neither leaves nor asks for help: %s", p.Name, p.Annotations[pvmeta.AnnStatus])
-		case bindable(p) && (j.node.at(p.Spec.Local.Path) != d || !d.failedSince.IsZero() || d.user != ""):
-			j.t.Fatalf("%s is offered on a disk that is missing, failed or in use", p.Name)
+		case bindable(p) && (j.node.at(p.Spec.Local.Path) != d || d.user != ""):
+			j.t.Fatalf("%s is offered on a disk that is missing or in use", p.Name)
+		case bindable(p) && !d.failedSince.IsZero() && (p.Spec.ClaimRef == nil || pvmeta.StateOf(p) != pvmeta.StateReserved):
+			j.t.Fatalf("%s is offered on a failed disk, and not just to the claim that it was rescued for", p.Name)
 		case bindable(p) && slices.ContainsFunc(j.api.all(), func(o *pv) bool {
 			known := o.Annotations[pvmeta.AnnIdentity] != "" || j.node.at(o.Spec.Local.Path) == d
 			return o != p && j.node.diskOfPV(o) == d && known && (bindable(o) || claimed(o))

@@ -21,7 +21,7 @@ func (s *step) retirement(d decide.Decision) *pvmeta.Retired {
 	pv := s.seen.PV.DeepCopy()
 	maps.DeleteFunc(pv.Labels, func(key, _ string) bool { return strings.HasPrefix(key, pvmeta.Prefix) })
 	return &pvmeta.Retired{
-		FSType: pv.Spec.Local.FSType, AccessModes: pv.Spec.AccessModes, Labels: pv.Labels, Move: pvmeta.MoveOf(pv),
+		FSType: pv.Spec.Local.FSType, AccessModes: pv.Spec.AccessModes, Labels: pv.Labels,
 		ID: string(d.Record.ID), PV: pv.Name, PVUID: pv.UID, Class: pv.Spec.StorageClassName, Path: string(s.path), Mode: modeOf(pv),
 		Capacity: *pv.Spec.Capacity.Storage(), Owner: pv.Annotations[pvmeta.AnnProvisionedBy], Identity: d.Record.Identity,
 		Disks: pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks), Health: d.Marks.Health, At: s.seen.Now.UTC().Truncate(time.Second),

@@ -70,8 +70,8 @@ func Ready(pod *corev1.Pod) bool {
 	})
 }
 
-// Silence says why the agent of pv, on a Node that exists, is taken to be
-// silent. It is "" if nothing suggests so.
+// Silence says why the agent of pv, on a Node that exists and is not Down, is taken
+// to be silent. It is "" if nothing suggests so.
 func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) string {
 	ready, present := r.ready[node]
 	changed, state := pv.Status.LastPhaseTransitionTime, pvmeta.StateOf(pv)
@@ -87,4 +87,11 @@ func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) s
 	default:
 		return ""
 	}
+}
+
+// Down reports whether Kubernetes has marked a Node as not Ready.
+func Down(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+	})
 }

@@ -24,9 +24,6 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-// Node is a Node's metadata, which is all that the plugin needs of it.
-type Node = metav1.PartialObjectMetadata
-
 // Client reaches one cluster.
 type Client struct {
 	// Cluster is for the packages that the plugin shares with the controller.
@@ -81,8 +78,8 @@ func (c *Client) EachPV(ctx context.Context, selector labels.Selector, visit fun
 }
 
 // EachNode visits every Node.
-func (c *Client) EachNode(ctx context.Context, visit func(*Node)) error {
-	return each(ctx, c, c.nodes.List, metav1.ListOptions{}, visit)
+func (c *Client) EachNode(ctx context.Context, visit func(*corev1.Node)) error {
+	return each(ctx, c, c.core.Nodes().List, metav1.ListOptions{}, visit)
 }
 
 // EachPod visits the pods of a namespace.
@@ -111,8 +108,8 @@ func (c *Client) Claim(ctx context.Context, namespace, name string) (*corev1.Per
 }
 
 // Node reads a Node live.
-func (c *Client) Node(ctx context.Context, name string) (*Node, error) {
-	return c.nodes.Get(ctx, name, metav1.GetOptions{})
+func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	return c.core.Nodes().Get(ctx, name, metav1.GetOptions{})
 }
 
 // Edit changes one annotation.
@@ -168,7 +165,7 @@ func (c *Client) AnnotatePV(ctx context.Context, pv *corev1.PersistentVolume, e 
 }
 
 // AnnotateNode fails with a conflict unless node is the current version.
-func (c *Client) AnnotateNode(ctx context.Context, node *Node, e Edit) error {
+func (c *Client) AnnotateNode(ctx context.Context, node *corev1.Node, e Edit) error {
 	body, options := e.patch(node.ResourceVersion)
 	_, err := c.nodes.Patch(ctx, node.Name, types.MergePatchType, body, options)
 	return err

@@ -91,6 +91,7 @@ func Description(d volume.Description, now time.Time) string {
 	p.condition(v)
 	p.vitals(v)
 	p.field("Cordon", v.CordonReason)
+	p.field("Move", unfinishedMove(v))
 	for _, approval := range v.Approvals {
 		p.field("Approval", string(approval)+" waits for the agent")
 	}
@@ -119,7 +120,11 @@ func Steps(steps []volume.Step) string {
 	if len(steps) == 0 {
 		return "Next: nothing to do.\n"
 	}
-	lines := []string{"Next:"}
+	return titledSteps("Next:", steps)
+}
+
+func titledSteps(title string, steps []volume.Step) string {
+	lines := []string{title}
 	for _, step := range steps {
 		if step.Command == "" {
 			lines = append(lines, "  "+step.Why+".")

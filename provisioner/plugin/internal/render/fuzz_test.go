@@ -28,7 +28,7 @@ var soundAnnotations = map[string]string{
 	pvmeta.AnnMoving:     `{"by":"controller","namespace":"team","claim":"data","claimUID":"claim","replica":{"pod":"db-0"},"spare":"pv","from":{"name":"old","uid":"old"}}`,
 	pvmeta.AnnPaused:     "the Node n is paused",
 	pvmeta.AnnProgress:   `{"step":"erasing","done":1,"total":4,"bytesPerSecond":1,"secondsLeft":3}`,
-	pvmeta.AnnRetired:    `[{"id":"r","pv":"old","capacity":"1Gi","disks":` + disksWithVitals + `,"sharedWith":["x"],"move":{"by":"replace"}}]`,
+	pvmeta.AnnRetired:    `[{"id":"r","pv":"old","capacity":"1Gi","disks":` + disksWithVitals + `,"sharedWith":["x"]}]`,
 	pvmeta.AnnSavedClaim: `{"namespace":"team","name":"data"}`,
 	pvmeta.AnnTaints:     "DiskFailed,HoldsData",
 	pvmeta.AnnWipeAt:     "2030-01-01T00:00:00Z",
@@ -57,9 +57,6 @@ func FuzzAnnotations(f *testing.F) {
 
 		if move := pvmeta.MoveOf(pv); move != nil && (tainted || move.ClaimUID != "claim") {
 			t.Errorf("it has the move of another claim: %+v", move)
-		}
-		if old := pvmeta.Vacated(pv); old != nil && pvmeta.MoveOf(old) == nil {
-			t.Errorf("the vacated PV has no move: %+v", old)
 		}
 		if !pvmeta.ShowsData(pv) || len(pvmeta.DiskKeys(pv)) == 0 {
 			t.Error("an annotation hides the volume's data or its disks")

@@ -80,13 +80,16 @@ func (v Volume) outOfReach() bool {
 
 // Consequence says what the approval will do to the volume.
 func (v Volume) Consequence(a pvmeta.Approval) string {
-	const erase = "Everything on this volume will be erased, beyond recovery. "
+	erase := "Everything on this volume will be erased, beyond recovery. "
+	if v.Move != nil {
+		erase = "The move of its replica is not finished, so no new pod may have this data yet. " + erase
+	}
 	switch {
 	case a == pvmeta.ApproveRelink:
 		return "The PV will stand for the volume that is now at its path. Its claim can read whatever that holds, and a release with policy Delete erases it. " + v.Status
 	case a == pvmeta.ApproveRemoval:
 		return "The PV will be deleted with no wipe, so the disk keeps whatever it holds. If it returns with data, it is held."
-	case a == pvmeta.ApproveReuse && v.Taints.Shown() == pvmeta.DiskFailed:
+	case a == pvmeta.ApproveReuse && v.Taints.Shown() == pvmeta.DiskFailed && !v.withholdsData():
 		return "The disk's past faults will be forgotten, and a claim may then bind it. A fault that still holds keeps the taint."
 	case a == pvmeta.ApproveReuse:
 		return "The volume will be offered with no wipe: the next claim can read whatever it holds."

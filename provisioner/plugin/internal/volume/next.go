@@ -25,11 +25,16 @@ var needsNoQuotes = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
 func (s Shell) Kubectl(args ...string) string {
 	words := slices.Concat([]string{"kubectl"}, args, s)
 	for i, word := range words {
-		if !needsNoQuotes.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		words[i] = quoted(word)
 	}
 	return strings.Join(words, " ")
+}
+
+func quoted(word string) string {
+	if needsNoQuotes.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 // Plugin is a command line of this plugin.
@@ -48,6 +53,13 @@ func (s Shell) Next(v Volume) []Step {
 			return []Step{step("Light its bay, then pull the disk", "locate"), back}
 		}
 		return []Step{{"Retire whatever else is on its disk", s.Plugin("list", "--node", v.Node, "-o", "wide")}, back}
+	case v.Move != nil:
+		return s.moveSteps(v)
+	case v.NodeDown && v.Bound():
+		return []Step{
+			{Why: "Bring the Node " + v.Node + " back if you can; its replicas then start again with their data"},
+			s.OutOfService(v.Node), {"Then move its replicas to other nodes", s.Plugin("replace", "--node", v.Node)},
+		}
 	case v.NodeGone && v.Bound():
 		return []Step{step("If the Node will not return, move the replica to another", "replace")}
 	case v.NodeGone:
@@ -75,7 +87,7 @@ func (s Shell) Next(v Volume) []Step {
 	case v.Attention == pvmeta.NeedsConfig:
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
 	case v.Bound() && v.Attention == pvmeta.NeedsNewDisk:
-		return []Step{step("Move its replica to another disk, and free this one", "replace")}
+		return []Step{step("Move its replica to another disk", "replace")}
 	case v.Bound() && v.Health == Degraded && !v.Cordoned:
 		return []Step{step("Keep the disk from the next claim", "cordon"), step("Or replace it now", "replace")}
 	case v.Bound():
@@ -90,12 +102,16 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{step("Follow the wipe until the disk is safe to pull", "retire")}
 	case v.Wipe != nil:
 		return []Step{approve("Follow the wipe", "wipe")}
+	case v.State == pvmeta.StateReserved && v.ReservedFor != nil && v.Health == Failed:
+		return []Step{{Why: "Create the claim " + v.ReservedFor.String() + ", which then gets what still reads"}, step("Or wipe the disk for pulling", "retire")}
 	case v.Attention == pvmeta.NeedsNewDisk:
 		return []Step{step("Wipe the disk for pulling", "retire"), approve("Or, if the fault was not the disk's, keep it", "reuse")}
 	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData && v.ReservedFor != nil && !v.PartlyWiped:
 		return []Step{s.rescue("Keep its data", v), approve("Or erase it", "wipe")}
 	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData:
 		return []Step{approve("Erase it", "wipe"), approve("Or offer it with its data", "reuse")}
+	case v.Attention == pvmeta.NeedsWipeApproval && v.Claim != nil && v.CordonReason == BeingReplaced:
+		return []Step{step("Once its data is no longer needed, wipe the disk for pulling", "retire"), s.rescue("Or keep its data", v)}
 	case v.Attention == pvmeta.NeedsWipeApproval && v.Claim != nil && !v.PartlyWiped:
 		return []Step{approve("Once its data is no longer needed, erase it", "wipe"), s.rescue("Or keep its data", v)}
 	case v.State == pvmeta.StateReserved && v.ReservedFor != nil:

@@ -44,8 +44,11 @@ func (v Volume) Rescuable() bool {
 
 // RescuedFor reports whether a rescue for that claim has nothing left to write.
 func (v Volume) RescuedFor(claim Claim) bool {
-	return v.ReservedFor != nil && *v.ReservedFor == claim && v.Taints.Shown() != pvmeta.HoldsData && len(v.Approvals) == 0
+	return v.ReservedFor != nil && *v.ReservedFor == claim && !v.withholdsData() && len(v.Approvals) == 0
 }
+
+// withholdsData reports whether it takes approve-reuse for a claim to get the volume's data.
+func (v Volume) withholdsData() bool { return v.Taints.ReuseIsForData(v.ReservedFor != nil) }
 
 // RescueRefusal is why the volume's data cannot be kept for a claim, or "".
 func (s Shell) RescueRefusal(v Volume) string {
@@ -62,7 +65,7 @@ func (s Shell) RescueRefusal(v Volume) string {
 		return tooLate + "a wipe has destroyed some or all of its data. The wipe is stopped, and what is left stays on the disk"
 	case v.State == pvmeta.StateOffered && v.Claim == nil:
 		return "it is clean, so there is no data to rescue. If its claim was deleted, it is too late: the wipe has finished"
-	case !released && v.ReservedFor == nil && v.Taints.Shown() != pvmeta.HoldsData:
+	case !released && v.ReservedFor == nil && !v.Taints.ReuseIsForData(true):
 		return "it is neither Released nor held for its data. " + v.Status
 	default:
 		return ""
@@ -74,6 +77,9 @@ func (v Volume) RescueConsequence(claim Claim) string {
 	stake := fmt.Sprintf("It will keep its data for a claim named %s. Whoever can create that claim can read the data, and nobody else.", claim)
 	if !v.HoldsDataOf(claim) && v.ReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 		stake += " Its reclaim policy becomes Retain, so that deleting that claim does not erase the data."
+	}
+	if v.Health == Failed {
+		stake += " Its disk has failed, so copy what still reads, and do not rely on it."
 	}
 	if v.Wipe != nil {
 		stake = "Its wipe is ordered already, and will be stopped. The rest holds only if no data was destroyed yet. " + stake

@@ -79,6 +79,9 @@ type Volume struct {
 	// Stale is why the agent's marks may be out of date.
 	Stale    string `json:"stale,omitempty"`
 	NodeGone bool   `json:"nodeGone,omitempty"`
+	NodeDown bool   `json:"nodeDown,omitempty"`
+	// Move is its replica's, until that has ended.
+	Move *Move `json:"move,omitempty"`
 	// ClaimInDoubt says that the last claim need not be the one whose data this is.
 	ClaimInDoubt bool `json:"claimInDoubt,omitempty"`
 }
@@ -169,7 +172,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	if l := pvmeta.JSON[*layout.Layout](pv, pvmeta.AnnLayout); l != nil {
 		v.Prepared = l.Shape
 	}
-	v.RetireOnRelease = pvmeta.RetiresOnRelease(pv)
+	v.RetireOnRelease, v.Move = pvmeta.RetiresOnRelease(pv), moveOf(pv)
 	_, v.Cordoned = pv.Annotations[pvmeta.AnnCordon]
 	if pv.Spec.Local != nil {
 		v.Path, v.Entry = text(pv.Spec.Local.Path), text(string(pvmeta.PathOf(pv)))

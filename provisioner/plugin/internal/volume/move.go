@@ -1,0 +1,83 @@
+package volume
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+)
+
+// The calls for attention that the plugin adds to the agent's.
+const (
+	NeedsMoveFinished pvmeta.Attention = "FinishMove"
+	NeedsNode         pvmeta.Attention = "RestoreNode"
+)
+
+// BeingReplaced is the reason of the cordons that replace sets.
+const BeingReplaced = "its disk is being replaced"
+
+// Move is a replica's move off the volume.
+type Move struct {
+	By        pvmeta.Mover `json:"by"`
+	Pod       string       `json:"pod,omitempty"`
+	At        time.Time    `json:"at,omitzero"`
+	HandOff   bool         `json:"handOff,omitempty"`
+	WholeNode bool         `json:"wholeNode,omitempty"`
+}
+
+func moveOf(pv *corev1.PersistentVolume) *Move {
+	mark := pvmeta.MoveOf(pv)
+	if mark == nil {
+		return nil
+	}
+	return &Move{By: text(mark.By), Pod: text(mark.Replica.Pod), At: mark.At, HandOff: mark.HandOff, WholeNode: mark.WholeNode}
+}
+
+// Unreachable reports whether the volume's Node is NotReady or gone, so that no agent can act.
+func (v Volume) Unreachable() bool { return v.NodeDown || v.NodeGone }
+
+// Needs is what a person has to do. The agent knows nothing of moves, and cannot tell of its own node's death.
+func (v Volume) Needs() pvmeta.Attention {
+	// What these ask for is the move, or has to wait for its end.
+	afterMove := []pvmeta.Attention{"", pvmeta.NeedsNewDisk, pvmeta.NeedsWipeApproval, pvmeta.NeedsRemovalApproval}
+	switch {
+	case v.Move != nil && slices.Contains(afterMove, v.Attention):
+		return NeedsMoveFinished
+	case v.Bound() && v.Unreachable():
+		return NeedsNode
+	default:
+		return v.Attention
+	}
+}
+
+// moveSteps end an unfinished move, one way or the other.
+func (s Shell) moveSteps(v Volume) []Step {
+	replace := []string{"replace", v.Name}
+	if v.Move.WholeNode {
+		replace = []string{"replace", "--node", v.Node}
+	}
+	return []Step{{"Finish the move of its replica", s.Plugin(replace...)}, {"Or give the move up", s.Plugin(append(replace, "--give-up")...)}}
+}
+
+// OutOfService is the way on for the pods of a NotReady Node.
+func (s Shell) OutOfService(node string) Step {
+	return Step{"Once you know that the machine is off, and not restarting, have Kubernetes end its pods", s.Kubectl("taint", "node", node, move.OutOfService)}
+}
+
+// Procedure gives an owner's steps, with commands to be pasted.
+func (s Shell) Procedure(steps []move.Step) (pasted []Step) {
+	for _, step := range steps {
+		var command string
+		if len(step.Kubectl) > 0 {
+			command = s.Kubectl(step.Kubectl...)
+		}
+		if step.Input != "" {
+			command = "echo " + quoted(step.Input) + " | " + command
+		}
+		pasted = append(pasted, Step{step.Text, text(command)})
+	}
+	return pasted
+}
