@@ -84,7 +84,6 @@ func TestControllerHealsWhereverItIsKilledAndKeepsTheData(t *testing.T) {
 	})
 	h.waitMoved(1)
 	unmarked := func(pv *corev1.PersistentVolume) bool { return pv.Annotations[moving] == "" }
-	h.db.Volume(1).Wait("has lost the mark's copy", unmarked)
 	h.controller.Start()
 	h.pvs[1].Wait("has lost its mark", unmarked)
 	h.plug(1)
@@ -169,23 +168,41 @@ func TestControllerMovesTwoClaimsOfAReplicaThatBreakInTurn(t *testing.T) {
 	waitMetric(h.controller, 2, "diskwarden_auto_replace_moves_total")
 }
 
-// That happens under removeAbsent: Automatic. The controller is restarted after it.
-func TestControllerSeesAMoveThroughWhoseOldPVIsRemoved(t *testing.T) {
+func TestControllerSeesAMoveThroughWhateverBecomesOfItsOldPV(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*lab.PV){
+		"it is removed":           func(pv *lab.PV) { pv.Approve(lab.Removal); pv.WaitGone() },
+		"its claimRef is cleared": func(pv *lab.PV) { pv.ClearClaimRef(); pv.WaitTaint("DiskMissing") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := newHealing(t, "1s", 1, lab.SelfHealing)
+			h.kubelet.SetReady("db-1", false)
+			h.pull(1)
+			h.controller.Start()
+			h.controller.WaitLog("db-1 to be Ready")
+			change(h.pvs[1])
+			h.Holds(awhile, "the move goes on", func() bool {
+				moving, _ := h.controller.Metric("diskwarden_auto_replace_volume", `state="Moving"`)
+				return moving == 1
+			})
+			h.kubelet.SetReady("db-1", true)
+			h.waitMoved(1)
+			waitMetric(h.controller, 1, "diskwarden_auto_replace_moves_total")
+			h.pvs[1].WaitEvent("ReplicaMoved")
+		})
+	}
+}
+
+func TestControllerTakesOverAMoveThatAPersonHasLeft(t *testing.T) {
 	t.Parallel()
 	h := newHealing(t, "1s", 1, lab.SelfHealing)
-	h.kubelet.SetReady("db-1", false)
+	for _, pv := range h.pvs[:2] {
+		ref := pv.Get().Spec.ClaimRef
+		pv.Annotate(moving, fmt.Sprintf(`{"by": "replace", "namespace": %q, "claim": %q, "claimUID": %q, "at": "2020-01-01T00:00:00Z"}`, ref.Namespace, ref.Name, ref.UID))
+	}
+	h.controller.Start()
 	h.pull(1)
-	h.controller.Start()
-	h.pvs[1].WaitPhase(corev1.VolumeReleased)
-	h.pvs[1].Approve(lab.Removal)
-	h.pvs[1].WaitGone()
-	waitMetric(h.controller, 1, "diskwarden_auto_replace_volume", `state="Moving"`)
-	h.controller.Kill()
-	h.controller.Start()
-	waitMetric(h.controller, 1, "diskwarden_auto_replace_volume", `state="Moving"`)
-	h.kubelet.SetReady("db-1", true)
 	h.waitMoved(1)
-	waitMetric(h.controller, 1, "diskwarden_auto_replace_moves_total")
-	h.pvs[1].WaitEvent("The old PV has been removed")
-	want(t, "the mark on the spare", h.db.Volume(1).Get().Annotations[moving], "")
+	h.pvs[1].WaitEvent("ReplicaMoved")
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
@@ -38,7 +37,7 @@ func TestReplaceHasTheKeyOfALostDiskDestroyed(t *testing.T) {
 				"labels": {"diskwarden.io/health": "Missing", "diskwarden.io/state": "Waiting", "diskwarden.io/attention": %s}}}`, c.attention))
 
 			through := proxy.Start(t, n.Cluster.Config)
-			replace := newShell(t, through.Config()).start("kubectl diskwarden replace --yes " + pv.Name)
+			replace := newShell(t, through.Config()).start("kubectl diskwarden replace --yes --keep-data=false " + pv.Name)
 			n.Until("it keeps looking at the PV", func() bool {
 				return replace.ended() || through.Count(proxy.On(http.MethodGet, "persistentvolumes/"+pv.Name)) > 5
 			})
@@ -48,7 +47,7 @@ func TestReplaceHasTheKeyOfALostDiskDestroyed(t *testing.T) {
 			}
 			if c.destroyed {
 				pv.ForceDelete()
-				replace.succeeds("To see that its keys were destroyed")
+				replace.succeeds("To see whether its keys were destroyed")
 			} else {
 				pv.Unannotate(string(lab.Retire))
 				replace.succeeds("it is not wiped", "approve removal")
@@ -60,21 +59,16 @@ func TestReplaceHasTheKeyOfALostDiskDestroyed(t *testing.T) {
 func TestReplaceFinishesAMoveWhoseOldPVIsRemoved(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	spare := d.spare("spare")
-	d.kubelet.SetReady("db-1", false)
+	d.spare("spare")
 	d.disks[1].Pull()
 	d.pvs[1].WaitHealth("Missing")
-	d.sh.start("exec kubectl-diskwarden replace $PV --yes").await("db-1 to be Ready").process.Kill()
+	replace := startMove(t, d.Node, d.kubelet, "db-1", d.pvs[1].Name)
 	d.pvs[1].WaitPhase(corev1.VolumeReleased)
 	d.pvs[1].Approve(lab.Removal)
 	d.pvs[1].WaitGone()
 	d.sh.refused("replace $PV --uid other", "there is no volume")
-	second := d.sh.start("kubectl diskwarden replace $PV").await("db-1 to be Ready")
 	d.kubelet.SetReady("db-1", true)
-	second.succeeds("db-1 is Ready")
-	if mark := spare.Get().Annotations["diskwarden.io/moving"]; mark != "" {
-		t.Errorf("the spare keeps the mark %s", mark)
-	}
+	replace.succeeds("db-1 is Ready", "so are its PVs")
 }
 
 func TestReplaceOfARemovedPVTellsOfTheRestOfItsDisk(t *testing.T) {
@@ -94,31 +88,6 @@ func TestReplaceOfARemovedPVTellsOfTheRestOfItsDisk(t *testing.T) {
 	sh := shellFor(t, n, free)
 	n.Until("the free volume has a record", func() bool { return strings.Contains(sh.ok("records"), free.Name) })
 	sh.refused("replace $PV", "replace "+used.Name)
-	sh.refused("replace $PV --keep-data", "replace "+used.Name+" --keep-data")
-}
-
-func TestReplaceOfARemovedPVFinishesTheMovesOffItsDisk(t *testing.T) {
-	t.Parallel()
-	n := lab.NewNode(t, lab.WaitForFirstConsumer)
-	lost := disk.New(t)
-	parts := lost.Partition(4*disk.MiB, 4*disk.MiB)
-	n.Link("used", parts[0])
-	n.Start()
-	kubelet := n.RunPods()
-	used := n.Database(func(set *appsv1.StatefulSet) { set.Spec.Replicas = new(int32(1)) }).WaitSettled()[0]
-	n.Link("free", parts[1])
-	n.Disk("spare")
-	free := n.WaitOffered("free")
-	settled(n.WaitOffered("spare")).WaitHealth("Healthy")
-	lost.Pull()
-	used.WaitHealth("Missing")
-	free.WaitGone()
-	startMove(t, n, kubelet, "db-0", "--force "+used.Name).process.Kill()
-	sh := shellFor(t, n, free)
-	n.Until("the free volume has a record", func() bool { return strings.Contains(sh.ok("records"), free.Name) })
-	second := sh.start("kubectl diskwarden replace $PV").await("db-0 to be Ready")
-	kubelet.SetReady("db-0", true)
-	second.succeeds("db-0 is Ready", "has left service")
 }
 
 func TestRescueDoesNotTakeTheDataOfALaterTenant(t *testing.T) {

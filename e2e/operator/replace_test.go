@@ -58,7 +58,7 @@ func (d *database) spare(entry string) *lab.PV {
 func (d *database) fingerprint() string {
 	return d.Cluster.Kubectl(d.t, "get", "pods,pvc", "-n", d.Name, "-o", "jsonpath={range .items[*]}{.metadata.uid} {.metadata.deletionTimestamp} {end}") +
 		fmt.Sprint(slices.ContainsFunc(d.PVs(), func(pv corev1.PersistentVolume) bool {
-			return pv.Annotations["diskwarden.io/moving"]+pv.Annotations["diskwarden.io/retire-on-release"] != "" || pv.Spec.PersistentVolumeReclaimPolicy != "Delete"
+			return pv.Annotations["diskwarden.io/moving"]+pv.Annotations["diskwarden.io/cordon"] != "" || pv.Spec.PersistentVolumeReclaimPolicy != "Delete"
 		}))
 }
 
@@ -90,12 +90,19 @@ func (d *database) expectMoved() {
 	}
 }
 
+// lastCommand is the one that some output ends with.
+func lastCommand(said string) string {
+	return strings.TrimSpace(said[strings.LastIndex(said, "kubectl "):])
+}
+
 func wipeCount(n *lab.Node) int { return strings.Count(n.Logs(), `"msg":"wipe record"`) }
 
-func TestReplaceRefusesUntilItIsSafeAndThenWipesOnce(t *testing.T) {
+func TestReplaceRefusesUntilItIsSafeAndThenKeepsTheData(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	d.refuses("", "no spare for db-1", "--force")
+	d.refuses("", "no spare for db-1", "add --allow=no-spare")
+	d.refuses("--force --keep-data=false", "which takes a spare")
+	d.sh.refused("replace $PV --allow=spares", "use no-spare, siblings, owner")
 
 	spare := d.spare("spare")
 	d.PatchNode(`{"spec":{"taints":[{"key":"repair","effect":"NoSchedule"}]}}`)
@@ -124,8 +131,8 @@ func TestReplaceRefusesUntilItIsSafeAndThenWipesOnce(t *testing.T) {
 	d.kubelet.SetReady("db-2", false)
 	d.waitHealthyReplicas("2")
 	d.refuses("", "db-2 is not Ready")
-	if said := d.refuses("--force", "db-1 may not be evicted"); strings.Contains(said, "add --force") {
-		t.Error("--force is offered against a budget")
+	if said := d.refuses("--force", "db-1 may not be evicted"); strings.Contains(said, "add --allow") {
+		t.Error("a waiver is offered against a budget")
 	}
 	d.kubelet.SetReady("db-2", true)
 	d.db.WaitSettled()
@@ -133,16 +140,18 @@ func TestReplaceRefusesUntilItIsSafeAndThenWipesOnce(t *testing.T) {
 	before := d.fingerprint()
 	d.sh.refused("replace $PV", "no terminal")
 	d.sh.refused("replace $PV --yes --uid other", "another PV")
-	d.sh.ok("replace $PV --dry-run", "StatefulSet "+d.Name+"/db", "the spare "+spare.Name, "db-0, Ready", "(Healthy)", "will be erased", "dry run")
+	d.sh.ok("replace $PV --dry-run", "StatefulSet "+d.Name+"/db", "the spare "+spare.Name, "db-0, Ready", "(Healthy)", "keep their data", "dry run")
 	d.sh.atTerminal("kubectl diskwarden replace $PV").answer("no").fails("nothing was changed")
 	if d.fingerprint() != before {
 		t.Fatal("something was changed without consent")
 	}
 
-	said := d.sh.atTerminal("kubectl diskwarden replace $PV").answer("yes").succeeds("is deleted", "db-1 is Ready", spare.Name, "not lit")
-	if lines := strings.Split(strings.TrimSpace(said), "\n"); !strings.Contains(lines[len(lines)-1], "safe to pull") || strings.Count(said, question) != 1 {
-		t.Error("it did not ask once and end with the word to pull")
+	said := d.sh.atTerminal("kubectl diskwarden replace $PV").answer("yes").succeeds("is deleted", "db-1 is Ready", spare.Name, "Do not pull")
+	if strings.Contains(said, "safe to pull") || strings.Count(said, question) != 1 {
+		t.Error("it did not ask once, or said to pull")
 	}
+	expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
+	d.sh.start(lastCommand(said) + " --yes").succeeds("safe to pull")
 	d.expectMoved()
 	expectCanaries(t, d.disks[1].Disk, 0)
 	if wipes := wipeCount(d.Node); wipes != 1 {
@@ -154,7 +163,7 @@ func TestReplaceRefusesUntilItIsSafeAndThenWipesOnce(t *testing.T) {
 
 func TestReplaceCarriesOnWhereverItIsKilled(t *testing.T) {
 	t.Parallel()
-	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer, lab.Retain))
+	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
 	d.spare("spare")
 	through := proxy.Start(t, d.Cluster.Config)
 	sh := newShell(t, through.Config())
@@ -170,10 +179,10 @@ func TestReplaceCarriesOnWhereverItIsKilled(t *testing.T) {
 			d.db.WaitSettled()
 			expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
 		}
-		job := sh.start("exec kubectl-diskwarden replace --yes " + d.pvs[1].Name)
+		job := sh.start("exec kubectl-diskwarden replace --yes --keep-data=false " + d.pvs[1].Name)
 		return func() { job.process.Kill() }
 	})
-	sh.ok("replace --yes "+d.pvs[1].Name, "safe to pull")
+	sh.ok("replace --yes --keep-data=false "+d.pvs[1].Name, "safe to pull")
 	d.expectMoved()
 	expectCanaries(t, d.disks[1].Disk, 0)
 	if wipes, deletions := wipeCount(d.Node), through.Count(proxy.On(http.MethodDelete, "/pods/")); wipes != 1 || deletions != 0 {
@@ -186,7 +195,7 @@ func TestReplaceLosesNoClaimToABudgetThatClosesAtTheLastMoment(t *testing.T) {
 	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
 	d.spare("s0")
 	d.spare("s1")
-	before, through := d.fingerprint(), proxy.Start(t, d.Cluster.Config)
+	through := proxy.Start(t, d.Cluster.Config)
 	eviction := through.Hold(lab.MoveWrites()[1])
 	first := newShell(t, through.Config()).start("kubectl diskwarden replace --yes --patience=1s " + d.pvs[1].Name)
 	eviction.Wait()
@@ -196,46 +205,34 @@ func TestReplaceLosesNoClaimToABudgetThatClosesAtTheLastMoment(t *testing.T) {
 	d.waitHealthyReplicas("2")
 	eviction.Release()
 	first.fails("is not moved", "may not be evicted")
-	if after := d.fingerprint(); after != before {
-		t.Errorf("the refusal changed %s to %s", before, after)
+	if now := d.db.Volume(1); now == nil || now.UID != d.pvs[1].UID || d.sh.needs(now) != "" {
+		t.Error("the refusal has cost the replica its volume, or left its mark")
 	}
 }
 
-func TestReplaceWaitsForTheNewPodAcrossATimeout(t *testing.T) {
-	t.Parallel()
-	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	d.spare("spare")
-	d.kubelet.SetReady("db-1", false)
-	first := d.sh.start("exec kubectl-diskwarden replace $PV --yes").await("db-1 to be Ready")
-	d.pvs[1].WaitGone()
-	d.Until("the old volume is listed", func() bool { return d.Object().Annotations["diskwarden.io/retired"] != "" })
-	first.process.Kill()
-	d.sh.refused("replace $PV --timeout 3s", "--timeout has passed", "the same command")
-	second := d.sh.start("kubectl diskwarden replace $PV").await("db-1 to be Ready")
-	d.kubelet.SetReady("db-1", true)
-	second.succeeds("db-1 is Ready", "safe to pull")
-}
-
-func TestForcedReplaceBesideADamagedSiblingKeepsTheData(t *testing.T) {
+func TestReplaceBesideADamagedSiblingTakesItsWaiver(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
 	d.spare("spare")
 	d.disks[0].Fail()
 	d.pvs[0].WaitHealth("Failed")
-	d.refuses("", "db-0 is on a disk that is Failed")
-	d.sh.ok("replace $PV --yes --force --keep-data", "Overridden:", "db-0", "keep their data", "db-1 is Ready", "It keeps its data")
+	d.refuses("--allow=no-spare", "db-0 is on a disk that is Failed", "add --allow=no-spare,siblings")
+	d.sh.ok("replace $PV --yes --allow=siblings", "db-0, Ready", "(Failed)", "Waived:", "keep their data", "db-1 is Ready", "Do not pull")
 	waitState(d.pvs[1], "Retained")
 	d.expectMoved()
 	expectCanaries(t, d.disks[1].Disk, d.disks[1].Size())
-	d.sh.ok("replace $PV --yes", "deleted claim", "safe to pull")
+	d.sh.refused("replace $PV --yes --keep-data=false", "db-0 is on a disk that is Failed")
+	d.sh.ok("replace $PV --yes --keep-data=false --allow=siblings", "deleted claim", "db-0, Ready", "safe to pull")
 	expectCanaries(t, d.disks[1].Disk, 0)
 }
 
 // The spare will be the disk that goes into the same bay.
-func TestForcedReplaceWithNoSpareDoesNotWaitForOne(t *testing.T) {
+func TestReplaceWithNoSpareDoesNotWaitForOne(t *testing.T) {
 	t.Parallel()
 	d := newDatabase(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	d.sh.ok("replace $PV --yes --force", "stays Pending", "safe to pull")
+	said := d.sh.ok("replace $PV --yes --allow=no-spare", "stays Pending", "Do not pull")
+	d.sh.refused("replace $PV --yes --force --keep-data=false", "no new pod is Ready")
+	d.sh.start(lastCommand(said) + " --yes").succeeds("safe to pull")
 	d.disks[1].Pull()
 	d.Disk(d.pvs[1].Entry)
 	d.expectMoved()
@@ -264,7 +261,8 @@ func TestReplaceMovesEveryReplicaOfADiskInTurn(t *testing.T) {
 
 	n.Disk("s1")
 	settled(n.WaitOffered("s1")).WaitHealth("Healthy")
-	sh.ok("replace $PV --yes", "data-db-0 is deleted", "db-0 is Ready", "data-db-1 is deleted", "db-1 is Ready", "safe to pull")
+	sh.refused("replace $PV --yes --keep-data=false", "may still be empty", "add --allow=siblings")
+	sh.ok("replace $PV --yes --keep-data=false --allow=siblings", "data-db-0 is deleted", "db-0 is Ready", "data-db-1 is deleted", "db-1 is Ready", "safe to pull")
 	for _, pv := range db.WaitSettled() {
 		if !strings.HasPrefix(pv.Entry, "s") {
 			t.Errorf("a replica is on %s", pv.Entry)
@@ -312,7 +310,8 @@ func TestReplaceStopsForAPauseAndOffersNothingOfItsDiskMeanwhile(t *testing.T) {
 	held.Wait("is wiped and kept back", func(pv *corev1.PersistentVolume) bool {
 		return pv.Labels["diskwarden.io/taint"] == "Cordoned" && pv.Annotations["diskwarden.io/wiping"] == ""
 	})
-	n.Until("the released volume is retired", func() bool { return strings.Contains(n.Object().Annotations["diskwarden.io/retired"], released.Name) })
+	released.WaitGone()
+	n.WaitTainted("released", "Cordoned")
 
 	n.PatchNode(`{"metadata":{"annotations":{"diskwarden.io/pause":"incident"}}}`)
 	kubelet.SetReady("db-0", true)
@@ -322,7 +321,7 @@ func TestReplaceStopsForAPauseAndOffersNothingOfItsDiskMeanwhile(t *testing.T) {
 		t.Fatal("a claim was deleted under the pause")
 	}
 	sh.ok("resume --node $NODE")
-	sh.ok("replace $PV --yes", "db-1 is Ready", "safe to pull")
+	sh.start(lastCommand(sh.ok("replace $PV --yes", "db-1 is Ready", "Do not pull")) + " --yes").succeeds("safe to pull")
 	expectCanaries(t, shared, 0)
 }
 
@@ -340,7 +339,7 @@ func TestReplaceKnowsWhatKeepsAPodOffASpare(t *testing.T) {
 	other.Disk("far")
 	other.Start()
 	settled(other.WaitOffered("far")).WaitHealth("Healthy")
-	sh.refused("replace $PV --yes", "log-db-0 keeps its data", "only replica", "its other claim log-db-0 keeps it off "+other.Name)
+	sh.refused("replace $PV --yes", "log-db-0 keeps its data", "only replica", "its other claim log-db-0 keeps it on its node", "add --allow=no-spare,siblings")
 
 	n.Disk("near")
 	settled(n.WaitOffered("near")).WaitHealth("Healthy")
@@ -348,7 +347,7 @@ func TestReplaceKnowsWhatKeepsAPodOffASpare(t *testing.T) {
 		return n.Cluster.Kubectl(t, "get", "pvc/log-db-0", "-n", n.Name, "-o", "jsonpath={.metadata.uid}")
 	}
 	log := claimUID()
-	sh.ok("replace $PV --yes --keep-data", "db-0 is Ready on "+n.Name)
+	sh.ok("replace $PV --yes --allow=siblings", "db-0 is Ready on "+n.Name)
 	if db.WaitSettled()[0].Entry != "near" || claimUID() != log {
 		t.Error("the replica did not move its one claim and keep the other")
 	}
@@ -366,7 +365,10 @@ func TestReplaceOfOtherOwners(t *testing.T) {
 	sh := shellFor(t, n, pv)
 	sh.refused("replace $PV --yes", "nothing would make a new claim", "lone has no controller")
 	expectCanaries(t, bare, bare.Size())
-	sh.ok("replace $PV --yes --force", "no workload is known", "safe to pull")
+	sh.refused("replace $PV --yes --force --keep-data=false", "takes a spare and an owner")
+	sh.ok("replace $PV --yes --allow=owner", "no workload is known", "Do not pull")
+	sh.refused("replace $PV --yes --force --keep-data=false", "no new pod is Ready", "retire it")
+	expectCanaries(t, bare, bare.Size())
 
 	n.Disk("a")
 	n.RunPods()
@@ -380,7 +382,7 @@ func TestReplaceOfOtherOwners(t *testing.T) {
 	waitState(scratch, "Bound")
 	n.Disk("b")
 	settled(n.WaitOffered("b")).WaitHealth("Healthy")
-	sh.ok("replace --yes --force "+scratch.Name, "ReplicaSet", "Every pod of the ReplicaSet", "safe to pull")
+	sh.ok("replace --yes --allow=siblings --keep-data=false "+scratch.Name, "ReplicaSet", "of Deployment", "is Ready on", "safe to pull")
 	claims, err := n.Cluster.Client.CoreV1().PersistentVolumeClaims(n.Name).List(t.Context(), metav1.ListOptions{})
 	scope.Must(t, err)
 	if len(claims.Items) != 1 || claims.Items[0].Spec.VolumeName != n.Find("b").Name {

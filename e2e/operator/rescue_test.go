@@ -313,3 +313,34 @@ func TestRescuedDirectoryKeepsItsDoorAndItsPolicy(t *testing.T) {
 		t.Errorf("the claim got %s under %s, in place of %s", next.Path, policy, pv.Path)
 	}
 }
+
+func TestRescueGivesAFailedDiskToOneClaim(t *testing.T) {
+	t.Parallel()
+	for _, data := range []string{"left by a move", "found"} {
+		t.Run(data, func(t *testing.T) {
+			t.Parallel()
+			n := lab.NewNode(t)
+			smart, d := withSmartctl(t, n, ""), n.Disk("a")
+			var pv *lab.PV
+			if data == "found" {
+				d.Fill()
+				n.Start()
+				pv = settled(n.WaitTainted("a", "HoldsData"))
+			} else {
+				pv, _ = occupied(n, d)
+				shellFor(t, n, pv).ok("replace $PV --yes --allow=owner", "Do not pull")
+			}
+			smart.report(d, failingReport)
+			pv.WaitHealth("Failed")
+			sh := shellFor(t, n, pv)
+			sh.ok("rescue $PV --yes --claim $NODE/save", "copy what still reads", "keeps its data for")
+			sh.ok("describe $PV", "Failed", "Reserved", "Create the claim")
+			claim := pv.Bind(lab.Named("save"))
+			waitState(pv, "Bound")
+			claim.Release()
+			waitState(pv, "Retained")
+			expectCanaries(t, d, d.Size())
+			sh.ok("approve wipe $PV --yes --wait", "is wiped, verified and retired")
+		})
+	}
+}

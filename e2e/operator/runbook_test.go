@@ -84,7 +84,7 @@ func (r night) expectNewDisk() {
 	r.expectMoved()
 	next := settled(r.WaitOffered(r.pvs[1].Entry))
 	r.Until("the old disk is no longer listed", func() bool { return r.Object().Annotations["diskwarden.io/retired"] == "" })
-	said := r.sh.follow("3. Check").succeeds()
+	said := r.sh.follow("4. Check").succeeds()
 	if !regexp.MustCompile(next.Name+`.*Healthy +Offered`).MatchString(said) || strings.Contains(said, "Failed") || next.UID == r.pvs[1].UID {
 		r.t.Error("the list does not show the new disk in place of the old")
 	}
@@ -100,7 +100,9 @@ func TestRunbookReplacesAFailingDisk(t *testing.T) {
 			smart := withSmartctl(t, n, "")
 			r := newNight(t, n)
 			forget := smart.report(r.disks[1].Disk, failingReport)
-			r.answerPage().succeeds("db-1 is Ready", "Slot: file ", "safe to pull")
+			r.answerPage().succeeds("db-1 is Ready", "Do not pull")
+			expectCanaries(t, r.disks[1].Disk, r.disks[1].Size())
+			r.sh.follow("2. Erase it").succeeds("locate", "safe to pull", "slot file ")
 			expectCanaries(t, r.disks[1].Disk, 0)
 			if wipes := wipeCount(n); wipes != 1 {
 				t.Errorf("%d wipes, want 1", wipes)
@@ -116,7 +118,9 @@ func TestRunbookReplacesADeadDisk(t *testing.T) {
 	t.Parallel()
 	r := newNight(t, lab.NewNode(t, lab.WaitForFirstConsumer))
 	r.disks[1].Fail()
-	r.answerPage().fails("db-1 is Ready", "cannot be wiped", "destroy it", "slot file ", "approve removal "+r.pvs[1].Name)
+	r.answerPage().succeeds("db-1 is Ready", "Do not pull")
+	r.sh.follow("2. Erase it").fails("is not wiped", "pull and destroy the disk")
+	r.sh.refused("replace $PV", "cannot be wiped", "destroy it", "slot file ", "approve removal "+r.pvs[1].Name)
 	r.swap()
 	r.pvs[1].WaitHealth("Missing")
 	r.sh.ok("replace $PV --yes", "The disk is gone", "approve removal "+r.pvs[1].Name)

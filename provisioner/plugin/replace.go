@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,14 +50,16 @@ type replacement struct {
 	volumes []target
 	// resumed says that this run has acted on the move of an earlier one.
 	resumed bool
-	// unreplaced is a replica whose move has ended with no new pod Ready.
-	unreplaced string
+	// shown are the plans that were agreed to.
+	shown []*move.Plan
+	// successors has the new claim, if there is one, for each PV whose move this run has ended.
+	successors map[string]string
 }
 
 // Replace shows what is at stake and asks once. It then moves each replica, one at a
 // time. What it has done shows on the PVs, so the same request carries on after an interruption.
 func (p *Plugin) Replace(ctx context.Context, request Replace) error {
-	r := &replacement{Plugin: p, request: request}
+	r := &replacement{Plugin: p, request: request, successors: map[string]string{}}
 	for _, name := range request.Allow {
 		if !slices.Contains(Checks(), name) {
 			return fmt.Errorf("--allow %q is not known; use %s", name, strings.Join(Checks(), ", "))
@@ -157,19 +160,23 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 	for _, pvs := range groups {
 		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
 	}
-	if preview.Plans, err = r.mover.Check(ctx, orders...); err != nil {
+	moves, err := r.mover.Check(ctx, orders...)
+	erasures, erasuresErr := r.checkErasure(ctx, nil)
+	if err = cmp.Or(err, erasuresErr); err != nil {
 		return nil, fmt.Errorf("%w; %s", err, r.unchanged())
 	}
-	if err := r.refusal(ctx, preview.Plans); err != nil {
+	r.shown = append(append([]*move.Plan{}, moves...), erasures...)
+	preview.Plans = r.shown
+	if why := r.objections(ctx, r.shown); why != "" {
 		r.console.note(preview.String())
-		return nil, err
+		return nil, fmt.Errorf("it is refused, and %s:%s", r.unchanged(), why)
 	}
 	if atStake {
 		if err = r.console.confirm(ctx, r.request.Consent, preview.String()); err != nil && r.resumed {
 			err = fmt.Errorf("%w (what was done to finish the earlier run stays)", err)
 		}
 	}
-	for i, plan := range preview.Plans {
+	for i, plan := range moves {
 		if orders[i] = plan.Agreed(); r.request.DryRun && plan.HandOff != nil && len(plan.HandOff.Procedure) > 0 {
 			r.console.say(render.Procedure(plan.Replica.Pod, r.shell.Procedure(plan.HandOff.Procedure)))
 		}
@@ -180,8 +187,8 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 	return orders, err
 }
 
-// refusal gathers all that stands in the way, so that one run tells of it all.
-func (r *replacement) refusal(ctx context.Context, plans []*move.Plan) error {
+// objections lists all that stands in the way, so that one run tells of it all, or is "".
+func (r *replacement) objections(ctx context.Context, plans []*move.Plan) string {
 	var reasons []string
 	var advice string
 	allow, waivable := slices.Clone(r.allow), true
@@ -198,13 +205,13 @@ func (r *replacement) refusal(ctx context.Context, plans []*move.Plan) error {
 		reasons, waivable = append(reasons, err.Error()), false
 	}
 	if len(reasons) == 0 {
-		return nil
+		return ""
 	}
 	if waivable {
 		names := slices.DeleteFunc(Checks(), func(name string) bool { return !slices.Contains(allow, move.Check(name)) })
 		advice = "\nTo go ahead all the same, add --allow=" + strings.Join(names, ",")
 	}
-	return fmt.Errorf("it is refused, and %s:\n  - %s%s", r.unchanged(), strings.Join(reasons, "\n  - "), advice)
+	return "\n  - " + strings.Join(reasons, "\n  - ") + advice
 }
 
 // unpaused names a pause over the volumes. One that cannot be read is left to the

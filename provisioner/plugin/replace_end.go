@@ -91,8 +91,10 @@ func (r *replacement) conclude(ctx context.Context, m remains, failure error) er
 	node, left := r.volumes[0].Node, m.left
 	retire := r.shell.Plugin(append([]string{"retire"}, names(left)...)...)
 	missing := m.all(func(v Volume) bool { return v.Health == volume.Missing })
+	// No volume keeps its data once every one of them is being wiped, or has failed to be.
+	givenUp := m.all(func(v Volume) bool { return v.Wipe != nil })
 	switch unwipeable := slices.IndexFunc(left, func(t target) bool { return t.Attention == pvmeta.NeedsWipeRepair }); {
-	case unwipeable >= 0:
+	case unwipeable >= 0 && givenUp:
 		r.light(ctx, left[unwipeable])
 		return fmt.Errorf("no claim uses the disk now, but it cannot be wiped and may still hold data. %s\nPull it and destroy it: %s\nThen: %s",
 			left[unwipeable].Status, render.Disks(left[unwipeable].Volume), r.removal(left))

@@ -151,9 +151,7 @@ func (r *replacement) endMove(ctx context.Context, m move.Move, progress move.Pr
 		status = fmt.Sprintf("The claim %s/%s is gone. It is for its owner to rebuild %s.", m.Mark.Namespace, m.Mark.Claim, replica.Pod)
 	}
 	r.console.say(discovery.Printable(status))
-	if progress.Stage != move.Replaced && replica.Kind != "" {
-		r.unreplaced = replica.Pod
-	}
+	r.successors[m.PV] = progress.Successor()
 	return r.poll(ctx, nil, func() (bool, error) { return true, r.mover.End(ctx, m, progress) })
 }
 

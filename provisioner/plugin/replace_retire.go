@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -32,10 +33,30 @@ func otherTenant(shown, now *corev1.PersistentVolume) string {
 	}
 }
 
-// retire wipes each volume that was shown.
+// checkErasure looks at the successors of the replicas that have left the volumes, if those are
+// to be erased. It runs before the question, and again once this run's own replicas have moved.
+func (r *replacement) checkErasure(ctx context.Context, shown []*move.Plan) ([]*move.Plan, error) {
+	var vacated []move.Vacated
+	for _, t := range r.volumes {
+		successor, ended := r.successors[t.Name]
+		moved := ended || t.Move != nil || t.CordonReason == volume.BeingReplaced
+		// One that is shown as Bound has yet to move.
+		kept := t.Claim != nil && (ended || !t.Bound()) && !t.Underway(Retire)
+		if r.request.Erase && kept {
+			vacated = append(vacated, move.Vacated{PV: t.pv, Moved: moved, Successor: successor})
+		}
+	}
+	return r.mover.CheckErasure(ctx, vacated, r.allow, shown)
+}
+
+// retire wipes each volume that was shown. The moves may have taken hours, so it checks again first.
 func (r *replacement) retire(ctx context.Context) error {
-	if r.unreplaced != "" {
-		return fmt.Errorf("nothing is erased, as no new pod is Ready in place of %s", r.unreplaced)
+	plans, err := r.checkErasure(ctx, r.shown)
+	if err != nil {
+		return fmt.Errorf("nothing is erased: %w", err)
+	}
+	if why := r.objections(ctx, plans); why != "" {
+		return errors.New("nothing is erased:" + why)
 	}
 	b := &batch{Plugin: r.Plugin}
 	for _, t := range r.volumes {
@@ -77,10 +98,6 @@ func (r *replacement) retireOne(ctx context.Context, shown *corev1.PersistentVol
 // approveRetirement orders the wipe that a release under Retain does not. It gives no PV
 // and no error if the agent has removed the PV meanwhile.
 func (r *replacement) approveRetirement(ctx context.Context, t target) (*corev1.PersistentVolume, error) {
-	// An approval would outlast a pause, which may be meant to stop this very run.
-	if err := r.unpaused(ctx); err != nil {
-		return nil, fmt.Errorf("%s is not wiped, as %w. The same command carries on", t.Name, err)
-	}
 	pv, err := r.annotate(ctx, t.pv, r.signed(ctx, string(Retire), t.UID, false), otherTenant)
 	if err != nil {
 		if now, readErr := r.current(ctx, t.pv); now == nil && readErr == nil {

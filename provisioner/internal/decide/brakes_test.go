@@ -49,7 +49,7 @@ func init() {
 	retireMark := annotated(pvmeta.AnnRetireOnRelease, "pv-uid")
 	moving := annotated(pvmeta.AnnMoving, `{"claimUID":"claim-uid"}`)
 	cordoned := annotated(pvmeta.AnnCordon, "")
-	uncordoned := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnCordon) }
+	relinked := func(o *Observation) { o.Volume = observe().Volume }
 	reservationDropped := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnSavedClaim) }
 	strangersData := func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }
 	withPVCases = append(withPVCases,
@@ -101,8 +101,15 @@ func init() {
 		when("rescued, then opened under Retain", retaining, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, pvmeta.HoldsData),
 		when("rescued, with no ledger", delaying, released, seen, rescued, seen, unrecorded).then("offered", Keep).saying("Reserved"),
-		when("rescued, then opened behind a cordon", delaying, released, seen, rescued, seen, cordoned, seen, reservationDropped, uncordoned).
+		when("rescued, then opened behind a taint", delaying, released, seen, rescued, seen, unlinked, seen, reservationDropped, relinked).
 			then("tainted", Keep, pvmeta.HoldsData),
+		when("rescued on a failed, cordoned disk", retaining, released, failed, cordoned, seen, rescued).then("offered", Keep).saying("though its disk has failed"),
+		when("the same, then opened", retaining, released, failed, cordoned, seen, rescued, seen, unreserved).
+			then("tainted", Keep, pvmeta.DiskFailed, pvmeta.HoldsData, pvmeta.Cordoned),
+		when("clean and reserved by hand, on a failed, cordoned disk", preBound, failed, cordoned).then("tainted", Keep, pvmeta.DiskFailed, pvmeta.Cordoned),
+		when("found data on a failed disk, rescued", preBound, holdingData, failed, seen, with(pvmeta.ApproveReuse)).then("approve-reuse", Keep, pvmeta.DiskFailed, pvmeta.HoldsData),
+		when("the same, a pass later", preBound, holdingData, failed, seen, with(pvmeta.ApproveReuse), seen).then("offered", Keep).saying("though its disk has failed"),
+		when("long gone, in mid-move", retaining, released, longGone, ephemeral, moving).then("released, cannot be wiped now", Keep).saying("approve-removal"),
 	)
 }
 

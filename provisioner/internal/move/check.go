@@ -72,8 +72,8 @@ func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 	if p.Replica.Kind != "" {
 		spares.find(p, workloads)
 	}
-	if o.ThenErase && p.lacksSpare() {
-		p.veto("the disk is erased only once the new pod of %s is Ready, which takes a spare; keep the data for now, and retire the disk afterwards", p.Replica.Pod)
+	if o.ThenErase && (p.lacksSpare() || p.Replica.Kind == "") {
+		p.veto("%s is erased only once a new pod is Ready, which takes a spare and an owner; keep the data for now, and retire the disk afterwards", p.Volumes[0].PV.Name)
 	}
 	c.checkPodsCanEnd(p)
 	c.rehearse(p, w)
@@ -82,7 +82,6 @@ func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 
 // findVolumes reads the order's PVs, their claims and the pods that use them.
 func (c *cluster) findVolumes(p *Plan) {
-	deleted, unmarked := false, false
 	for _, shown := range p.order.PVs {
 		if claimOn(shown) == "" {
 			p.veto("%s is no longer Bound", shown.Name)
@@ -102,18 +101,28 @@ func (c *cluster) findVolumes(p *Plan) {
 		}
 		p.Volumes = append(p.Volumes, Volume{PV: pv, ClaimName: ref.Name, Claim: claim})
 		if claim == nil {
-			deleted = true
 			continue // a pod that names the claim is using the new one
 		}
-		deleted, unmarked = deleted || claim.DeletionTimestamp != nil, unmarked || pvmeta.MoveOf(pv) == nil
 		for _, pod := range c.holders(ref.Namespace, ref.Name) {
 			if !slices.Contains(p.holders, pod) {
 				p.holders = append(p.holders, pod)
 			}
 		}
 	}
-	// If someone else deleted one claim, the replica's other claims must still pass the checks.
-	p.Begun = deleted && !unmarked
+	p.Begun = slices.ContainsFunc(p.Volumes, Volume.deleted) && !slices.ContainsFunc(p.Volumes, needsChecks)
+}
+
+// needsChecks holds for a claim that no mover has just passed for deletion. It may have been someone
+// else who deleted the replica's other claim, or this one.
+func needsChecks(v Volume) bool {
+	switch mark := pvmeta.MoveOf(v.PV); {
+	case v.Claim == nil:
+		return false
+	case mark == nil:
+		return true
+	default:
+		return !v.deleted() && !AtWork(*mark)
+	}
 }
 
 // resume keeps a hand-off one, though its owner has begun. The controller leaves it alone.

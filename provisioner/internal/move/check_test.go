@@ -136,6 +136,18 @@ func TestAWaiverCoversOnlyWhatWasShown(t *testing.T) {
 	if err := w.check(order)[0].Refusal(); err == nil || err.Error() != "the replica db-2 is on a disk that is Missing (pv-2)" {
 		t.Errorf("the refusal is: %v", err)
 	}
+
+	w = newWorld(t, 1)
+	w.setUnready("db-1")
+	order = w.check(w.order(0, Siblings))[0].Agreed()
+	w.setHealth(1, pvmeta.Missing)
+	w.wantRefusal(order, "db-1 is on a disk that is Missing", Siblings)
+
+	w = newWorldOf(t, byStrimzi, 1)
+	w.remove(pods, namespace, "db-1")
+	order = w.check(w.order(0, Siblings))[0].Agreed()
+	w.remove(pods, namespace, "db-2")
+	w.wantRefusal(order, "only 1 of its 3", Siblings)
 }
 
 func TestPlansTellWhatTheMovesBeforeThemCost(t *testing.T) {
@@ -280,6 +292,42 @@ func TestTheSearchForASpareTakesNoMoreRequestsAmongMoreNodes(t *testing.T) {
 		}
 		if requests[0] != requests[1] {
 			t.Errorf("%s: it takes %v requests", name, requests)
+		}
+	}
+}
+
+func TestAClaimWhosePodIsAwayStillHasItsApplication(t *testing.T) {
+	w := newWorldOf(t, byCloudNativePG, 1)
+	w.editClaim("data-db-0", func(c *corev1.PersistentVolumeClaim) { c.OwnerReferences = []metav1.OwnerReference{w.db} })
+	w.remove(pods, namespace, "db-0")
+	w.setHealth(1, pvmeta.Failed)
+	w.wantRefusal(w.order(0, Owner), "db-1 is on a disk that is Failed", Siblings)
+}
+
+func TestErasureGoesByTheClusterAsItIsNow(t *testing.T) {
+	for name, c := range map[string]struct {
+		harm func(*world)
+		says string
+	}{
+		"all is well":              {func(*world) {}, ""},
+		"the new pod is not Ready": {func(w *world) { w.setUnready("db-0") }, "no new pod is Ready"},
+		"its disk has failed":      {func(w *world) { w.setHealth(3, pvmeta.Failed) }, "no new pod is Ready"},
+		"its claim is going":       {func(w *world) { w.deleteClaim("data-db-0") }, "no new pod is Ready"},
+		"the workload is gone":     {func(w *world) { _ = w.loseOwner(); w.remove(pods, namespace, "db-0") }, "no new pod is Ready"},
+		"a sibling has failed":     {func(w *world) { w.setHealth(2, pvmeta.Failed) }, "db-2 is on a disk that is Failed"},
+		"the siblings are new too": {func(w *world) {
+			w.annotate(1, pvmeta.AnnMovedIn, time.Now().Format(time.RFC3339))
+			w.annotate(2, pvmeta.AnnMovedIn, time.Now().Format(time.RFC3339))
+		}, "may still be empty"},
+	} {
+		w := newWorld(t, 1)
+		shown := w.check(w.order(0, Checks()...))
+		w.wantMoved(shown[0].Agreed())
+		c.harm(w)
+		plans, err := w.CheckErasure(t.Context(), []Vacated{{PV: w.pv(0), Moved: true}}, Checks(), shown)
+		w.must(err)
+		if err := plans[0].Refusal(); (err == nil) != (c.says == "") || !strings.Contains(fmt.Sprint(err), c.says) {
+			t.Errorf("%s: the refusal is %v", name, err)
 		}
 	}
 }

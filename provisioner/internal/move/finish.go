@@ -39,8 +39,16 @@ type Progress struct {
 	Stage Stage
 	// Status is a sentence: what the move waits for, or how it ended.
 	Status string
-	// newPVs are those that the successor has got.
-	newPVs []string
+	// claims are the successor's new ones.
+	claims []*corev1.PersistentVolumeClaim
+}
+
+// Successor names the claim that has taken the old one's place, or is empty.
+func (p Progress) Successor() string {
+	if len(p.claims) == 0 {
+		return ""
+	}
+	return p.claims[0].Name
 }
 
 // Final reports whether nothing more can come of the move.
@@ -126,14 +134,16 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 
 // stranded holds for a pod that was made for the old claim, and may never get the new one, which may be nil.
 func stranded(pod *corev1.Pod, mark pvmeta.Move, claim *corev1.PersistentVolumeClaim) bool {
-	if mark.Replica.Kind == "" || pod.Name != mark.Replica.Pod || pod.Status.Phase != corev1.PodPending {
+	if mark.Replica.Kind == "" || pod.Name != mark.Replica.Pod {
 		return false
 	}
+	scheduled := pod.Spec.NodeName != ""
 	if claim != nil {
-		return pod.Spec.NodeName != "" && claim.Spec.VolumeName == ""
+		return scheduled && claim.Spec.VolumeName == ""
 	}
 	op := operatorOfKind(kindOf(ownerOfReplica(mark.Replica)))
-	return ephemeralSource(pod, mark.Claim) == nil && (op == nil || !op.lateClaims)
+	claimWillCome := ephemeralSource(pod, mark.Claim) != nil || op != nil && op.lateClaims
+	return scheduled || !claimWillCome
 }
 
 // unwanted reports whether the replica's owner is gone, or has all the pods that it wants without it.
@@ -150,47 +160,54 @@ func (c *cluster) unwanted(mark pvmeta.Move) bool {
 	return listed && !mark.HandOff && owner.replicas >= 0 && owner.replicas <= len(r.Peers)
 }
 
-// newcomers are the pods that may have taken the replica's place. A StatefulSet's has the old name.
+// newcomers are the pods that may have taken the replica's place. One with another name could also
+// be a peer that was away, so there are none such until the owner has all of its pods again.
 func (c *cluster) newcomers(mark pvmeta.Move) []*corev1.Pod {
 	r := mark.Replica
 	pods := c.podsOf(mark.Namespace, r.UID)
 	if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == r.Pod }); i >= 0 {
 		return pods[i : i+1]
 	}
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return inStatefulSet(r) || slices.Contains(r.Peers, pod.Name) || len(ClaimsOf(pod)) == 0
-	})
+	if r.Kind == "" || inStatefulSet(r) || len(pods) < c.ownersLike(mark.Namespace, ownerOfReplica(r)).byUID[r.UID].replicas {
+		return nil
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return slices.Contains(r.Peers, pod.Name) || len(ClaimsOf(pod)) == 0 })
 }
 
 // successor looks at the pod that takes the place of the old one.
 func (c *cluster) successor(move Move) Progress {
 	mark := move.Mark
 	pods := c.newcomers(mark)
-	for _, pod := range slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool { return !rollcall.Ready(pod) }) {
-		switch pvs := c.newVolumes(pod, mark); {
-		case slices.Contains(pvs, move.PV):
-			return Progress{Stage: Unreplaced, Status: fmt.Sprintf("%s is Ready, but on %s again.", pod.Name, move.PV)}
-		case len(pvs) > 0:
-			return Progress{Replaced, fmt.Sprintf("%s is Ready on %s, with the volume %s.", pod.Name, pod.Spec.NodeName, pvs[0]), pvs}
+	var claims []*corev1.PersistentVolumeClaim
+	var awaited *corev1.Pod
+	for _, pod := range pods {
+		bound := c.newClaims(pod, mark)
+		if claims = append(claims, bound...); len(bound) == 0 || !rollcall.Ready(pod) {
+			awaited = pod
 		}
 	}
 	switch {
+	case len(pods) > 0 && awaited == nil:
+		if slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Spec.VolumeName == move.PV }) {
+			return Progress{Stage: Unreplaced, Status: fmt.Sprintf("%s is Ready, but on %s again.", pods[0].Name, move.PV)}
+		}
+		return Progress{Replaced, fmt.Sprintf("%s is Ready on %s, with the volume %s.", pods[0].Name, pods[0].Spec.NodeName, claims[0].Spec.VolumeName), claims}
 	case c.unwanted(mark):
 		return Progress{Stage: Unreplaced, Status: fmt.Sprintf("The claim %s/%s is gone, and no workload is known to make a new one.", mark.Namespace, mark.Claim)}
-	case len(pods) == 0:
+	case awaited == nil:
 		return Starting.waiting("the %s %s to make a pod in place of %s", mark.Replica.Kind, mark.Replica.Workload, mark.Replica.Pod)
 	}
-	for _, condition := range pods[0].Status.Conditions {
+	for _, condition := range awaited.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Message != "" {
-			return Starting.waiting("the pod %s to be scheduled (%s)", pods[0].Name, condition.Message)
+			return Starting.waiting("the pod %s to be scheduled (%s)", awaited.Name, condition.Message)
 		}
 	}
-	return Starting.waiting("the pod %s to be Ready", pods[0].Name)
+	return Starting.waiting("the pod %s to be Ready", awaited.Name)
 }
 
-// newVolumes names the PV of the claim that has the old one's name, or else those of all the pod's
-// claims. It gives none if one of those claims is not bound.
-func (c *cluster) newVolumes(pod *corev1.Pod, mark pvmeta.Move) (pvs []string) {
+// newClaims gives the pod's claim that has the old one's name, or else all of its claims. It gives
+// none if one of those is not bound.
+func (c *cluster) newClaims(pod *corev1.Pod, mark pvmeta.Move) (claims []*corev1.PersistentVolumeClaim) {
 	names := ClaimsOf(pod)
 	if slices.Contains(names, mark.Claim) {
 		names = []string{mark.Claim}
@@ -200,7 +217,7 @@ func (c *cluster) newVolumes(pod *corev1.Pod, mark pvmeta.Move) (pvs []string) {
 		if claim == nil || claim.DeletionTimestamp != nil || claim.Spec.VolumeName == "" {
 			return nil
 		}
-		pvs = append(pvs, claim.Spec.VolumeName)
+		claims = append(claims, claim)
 	}
-	return pvs
+	return claims
 }

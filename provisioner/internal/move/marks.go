@@ -129,8 +129,11 @@ func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by pvm
 // End is step 7. It first notes on the replica's new volumes that they may still be empty.
 // With the zero Progress, it gives the move up.
 func (m Mover) End(ctx context.Context, move Move, progress Progress) error {
-	for _, name := range progress.newPVs {
-		err := m.write(ctx, name, nil, func(*corev1.PersistentVolume) *edit {
+	for _, claim := range progress.claims {
+		err := m.write(ctx, claim.Spec.VolumeName, nil, func(now *corev1.PersistentVolume) *edit {
+			if pvmeta.NodeOf(now) == "" {
+				return nil
+			}
 			e := &edit{}
 			e.Metadata.Annotations = map[string]*string{pvmeta.AnnMovedIn: new(time.Now().UTC().Format(time.RFC3339))}
 			return e

@@ -76,12 +76,12 @@ type Order struct {
 func AtWork(move pvmeta.Move) bool { return time.Since(move.At).Abs() < markLease }
 
 // Begin takes a move through step 5. The plan that it returns has the Moves to pass to
-// Finish. If it is refused, it leaves no mark, but the policy Retain stays.
+// Finish. If it is refused with every claim in place, it leaves no mark, but Retain stays.
 func (m Mover) Begin(ctx context.Context, o Order) (*Plan, error) {
 	ctx, cancel := context.WithTimeout(ctx, beginLimit)
 	defer cancel()
 	plan, err := m.begin(ctx, o)
-	if _, refused := errors.AsType[*Refusal](err); refused {
+	if refusal, refused := errors.AsType[*Refusal](err); refused && !refusal.midway {
 		for _, pv := range o.PVs {
 			if undoErr := m.withdraw(ctx, pv, o.By); undoErr != nil {
 				return nil, fmt.Errorf("%w; and its mark is still on %s: %w", err, pv.Name, undoErr)

@@ -146,15 +146,57 @@ func TestOfTwoMoversInOneWorkloadExactlyOneGoesAhead(t *testing.T) {
 	}
 }
 
-func TestAMarkLeftLyingHoldsUpNeitherItsSiblingsNorItsSpare(t *testing.T) {
-	w := newWorld(t, 1)
-	w.dieOnceMarked(w.order(0))
-	w.wantRefusal(w.unattended(1), "db-0 is being moved", NoSpare, Siblings)
-	w.editPV(0, func(pv *corev1.PersistentVolume) {
+func (w *world) ageMark(i int) {
+	w.editPV(i, func(pv *corev1.PersistentVolume) {
 		mark := pvmeta.MoveOf(pv)
 		mark.At = mark.At.Add(-markLease)
 		pvmeta.SetMove(pv, mark)
 	})
+}
+
+func TestAHalfDeletedReplicaIsCheckedAgainAndThenGoesOn(t *testing.T) {
+	w := newWorldOf(t, byStrimzi, 3)
+	w.withLog()
+	both := w.order(0)
+	both.PVs = append(both.PVs, w.pv(3))
+	w.must(w.mark(t.Context(), w.check(both)[0], nil))
+	w.ageMark(0)
+	w.deleteClaim("log-db-0")
+	w.setHealth(1, pvmeta.Failed)
+	w.wantRefusal(both, "db-1 is on a disk that is Failed", Siblings)
+	if pvmeta.MoveOf(w.pv(3)) == nil {
+		t.Error("the unfinished move no longer shows")
+	}
+	w.setHealth(1, pvmeta.Healthy)
+	_, err := w.Begin(t.Context(), w.unattended(0))
+	w.must(err)
+	w.wantDeleted("data-db-0")
+}
+
+func TestAPeerThatWasAwayIsNotTakenForTheSuccessor(t *testing.T) {
+	w := newWorldOf(t, byCloudNativePG, 1)
+	w.remove(pods, namespace, "db-1")
+	plan, err := w.Begin(t.Context(), w.order(0, Siblings))
+	w.must(err)
+	w.wanted = w.wanted[1:]
+	w.step()
+	if progress, err := w.Finish(t.Context(), plan.Move(plan.Volumes[0])); err != nil || progress.Stage != Starting {
+		t.Errorf("got %+v and %v", progress, err)
+	}
+}
+
+func TestAPodThatOutlivesItsClaimIsEvicted(t *testing.T) {
+	w := newWorld(t, 1)
+	w.dieOnceMarked(w.order(0))
+	w.release(w.claim("data-db-0"))
+	w.wantMoved(w.order(0))
+}
+
+func TestAMarkLeftLyingHoldsUpNeitherItsSiblingsNorItsSpare(t *testing.T) {
+	w := newWorld(t, 1)
+	w.dieOnceMarked(w.order(0))
+	w.wantRefusal(w.unattended(1), "db-0 is being moved", NoSpare, Siblings)
+	w.ageMark(0)
 	if !w.check(w.order(1))[0].Application.Siblings[0].Moving {
 		t.Error("the preview does not show the unfinished move")
 	}

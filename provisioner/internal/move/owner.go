@@ -56,8 +56,13 @@ func (c *cluster) whyHandOff(p *Plan, op *operator, workloads []workload) string
 			return fmt.Sprintf("the %s %s is not known to make a new claim in place of %s", w.Kind, w.Workload, claim)
 		}
 	}
-	if others := slices.DeleteFunc(slices.Clone(w.claims), p.leaves); op != nil && op.allClaims && len(others) > 0 {
-		return fmt.Sprintf("%s rebuilds %s only if all of its claims go, and %s is on another disk", op.name, w.Pod, others[0])
+	if op == nil || !op.allClaims {
+		return ""
+	}
+	for _, name := range slices.DeleteFunc(slices.Clone(w.claims), p.leaves) {
+		if other := (Volume{Claim: c.claim(p.Namespace, name)}); !other.deleted() && other.Claim.Spec.VolumeName != "" {
+			return fmt.Sprintf("%s rebuilds %s only if all of its claims go, and %s is on another disk", op.name, w.Pod, name)
+		}
 	}
 	return ""
 }

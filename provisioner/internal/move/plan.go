@@ -35,8 +35,8 @@ type Plan struct {
 	Kept, Ephemeral []*corev1.PersistentVolume
 	// HandOff is set if it is not the mover that evicts the pod and deletes its claims.
 	HandOff *HandOff
-	// Begun says that a claim has been deleted for this move. That cannot be
-	// undone, so nothing is objected to any more.
+	// Begun says that the claims are deleted, or a mover is in the middle of that. It cannot
+	// be undone, so nothing is objected to any more.
 	Begun      bool
 	Objections []Objection
 	// Vetoes are what nothing waives.
@@ -66,6 +66,8 @@ type Volume struct {
 	Spare *corev1.PersistentVolume
 }
 
+func (v Volume) deleted() bool { return v.Claim == nil || v.Claim.DeletionTimestamp != nil }
+
 // Move is a move off one PV.
 type Move struct {
 	PV   string
@@ -79,6 +81,8 @@ type Objection struct {
 	// about is the pod or the matter that is at fault. A waiver goes by it, because the
 	// text may change from one check to the next.
 	about string
+	// grave says that a sibling's data is lost or going. A waiver of less does not cover that.
+	grave bool
 }
 
 // Refusal is why a move was not begun.
@@ -86,13 +90,16 @@ type Refusal struct {
 	Reasons []string
 	// Allow has the checks whose waiver would answer every reason. It is empty if there is a veto.
 	Allow []Check
+
+	// midway says that one of the replica's claims is deleted already.
+	midway bool
 }
 
 func (r *Refusal) Error() string { return strings.Join(r.Reasons, "; ") }
 
 // Refusal is a *Refusal, or nil if the move may go ahead.
 func (p *Plan) Refusal() error {
-	r := &Refusal{}
+	r := &Refusal{midway: slices.ContainsFunc(p.Volumes, Volume.deleted)}
 	for _, o := range p.Objections {
 		if !p.Waives(o) {
 			r.Reasons, r.Allow = append(r.Reasons, o.Text), append(r.Allow, o.Check)
@@ -109,7 +116,7 @@ func (p *Plan) Refusal() error {
 
 // Waives reports whether the order allows what is objected to.
 func (p *Plan) Waives(o Objection) bool {
-	same := func(shown Objection) bool { return shown.Check == o.Check && shown.about == o.about }
+	same := func(shown Objection) bool { return shown.sameMatter(o) && (shown.grave || !o.grave) }
 	shown := p.order.agreed == nil || slices.ContainsFunc(p.order.agreed.Objections, same)
 	return shown && slices.Contains(p.order.Allow, o.Check)
 }
@@ -135,10 +142,20 @@ func (p *Plan) Move(v Volume) Move {
 	return Move{PV: v.PV.Name, Mark: mark}
 }
 
-// object notes the first objection about each thing, and no later one.
+func (o Objection) sameMatter(other Objection) bool {
+	return o.Check == other.Check && o.about == other.about
+}
+
 func (p *Plan) object(check Check, about, format string, args ...any) {
-	if !slices.ContainsFunc(p.Objections, func(o Objection) bool { return o.Check == check && o.about == about }) {
-		p.Objections = append(p.Objections, Objection{check, fmt.Sprintf(format, args...), about})
+	p.raise(Objection{Check: check, Text: fmt.Sprintf(format, args...), about: about})
+}
+
+// raise keeps one objection about each matter: the first of the gravest.
+func (p *Plan) raise(o Objection) {
+	if i := slices.IndexFunc(p.Objections, o.sameMatter); i < 0 {
+		p.Objections = append(p.Objections, o)
+	} else if o.grave && !p.Objections[i].grave {
+		p.Objections[i] = o
 	}
 }
 

@@ -2,6 +2,7 @@ package move
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -55,7 +56,8 @@ func (c *cluster) checkApplication(p *Plan, w workload, earlier []*Plan) {
 			}
 		}
 		if o := m.workload; o != nil && others[o.self.UID] < o.replicas {
-			p.object(Siblings, string(o.self.UID), "the %s %s has only %d of its %d pods", o.self.Kind, o.self.Name, others[o.self.UID], o.replicas)
+			lack := fmt.Sprintf("the %s %s has only %d of its %d pods", o.self.Kind, o.self.Name, others[o.self.UID], o.replicas)
+			p.object(Siblings, lack, "%s", lack) // another count is another matter
 		}
 	}
 	if w.owner != nil && replicaFields[kindOf(*w.owner)] != "" && !c.ownersLike(p.Namespace, *w.owner).read {
@@ -68,19 +70,22 @@ func (c *cluster) checkApplication(p *Plan, w workload, earlier []*Plan) {
 func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 	s := Sibling{Pod: pod.Name, Ready: rollcall.Ready(pod)}
 	object := func(format string, args ...any) { p.object(Siblings, pod.Name, format, args...) }
+	objectGravely := func(format string, args ...any) {
+		p.raise(Objection{Siblings, fmt.Sprintf(format, args...), pod.Name, true})
+	}
 	for _, name := range ClaimsOf(pod) {
 		s.Stores = s.Stores || !p.leaves(name)
 		claim := c.claim(pod.Namespace, name)
 		if claim == nil {
-			object("the replica %s has lost its claim %s", pod.Name, name)
+			objectGravely("the replica %s has lost its claim %s", pod.Name, name)
 			continue
 		}
 		pv := c.pv(claim.Spec.VolumeName)
 		switch {
 		case claim.DeletionTimestamp != nil:
-			object("the replica %s is losing its claim %s", pod.Name, name)
+			objectGravely("the replica %s is losing its claim %s", pod.Name, name)
 		case pv == nil && claim.Spec.VolumeName != "":
-			object("the replica %s has lost its volume %s", pod.Name, claim.Spec.VolumeName)
+			objectGravely("the replica %s has lost its volume %s", pod.Name, claim.Spec.VolumeName)
 		}
 		if pv == nil || pvmeta.NodeOf(pv) == "" {
 			continue
@@ -92,8 +97,8 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 		}
 		switch health := pvmeta.HealthOf(pv); {
 		case p.leaves(name): // the check of the owner tells of a shared claim
-		case health == pvmeta.Failed || health == pvmeta.Missing:
-			object("the replica %s is on a disk that is %s (%s)", pod.Name, health, pv.Name)
+		case lost(pv):
+			objectGravely("the replica %s is on a disk that is %s (%s)", pod.Name, health, pv.Name)
 		case move != nil && p.yieldsTo(*move):
 			object("the replica %s is being moved off %s; finish that move, or give it up", pod.Name, pv.Name)
 		case silence != "":

@@ -63,7 +63,12 @@ func (c *cluster) workloadOf(namespace, claim string) workload {
 	}
 	holders := c.holders(namespace, claim)
 	if len(holders) == 0 {
-		return workload{unwanted: "no pod uses it, and no StatefulSet has a template for it"}
+		w := workload{unwanted: "no pod uses it, and no StatefulSet has a template for it"}
+		// An operator's pod may be away just now, and then the claim shows its application.
+		if unused := c.claim(namespace, claim); unused != nil {
+			w.lineage = lineage{ownerOf(unused), unused.Labels}
+		}
+		return w
 	}
 	pod := holders[max(0, slices.IndexFunc(holders, isReplica))]
 	w := workload{Replica: pvmeta.Replica{Pod: pod.Name}, lineage: lineage{ownerOf(pod), pod.Labels}, claims: ClaimsOf(pod), nextPod: pod.Spec}

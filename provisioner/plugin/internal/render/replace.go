@@ -51,7 +51,7 @@ func (r Replacement) String() string {
 		p.plan(plan)
 	}
 	p.WriteString("\n")
-	if slices.ContainsFunc(r.Plans, func(plan *move.Plan) bool { return plan.HandOff == nil }) {
+	if slices.ContainsFunc(r.Plans, func(plan *move.Plan) bool { return plan.HandOff == nil && !plan.Begun }) {
 		p.WriteString("One replica at a time, its pod will be evicted and the claims above deleted. It starts again on empty volumes: no data is copied.\n")
 	}
 	if r.Erase {
