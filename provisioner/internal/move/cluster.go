@@ -24,7 +24,8 @@ const (
 	everyNode = ""
 )
 
-// cluster is one look at the API server. It reads live, and each list once.
+// cluster is one look at the API server. It reads live, but for spares and the
+// agents' pods, and each list once.
 // After a failed read it gives nothing more, and err has the cause: whoever
 // draws a conclusion from it checks err first.
 type cluster struct {
@@ -111,9 +112,15 @@ func (c *cluster) budgetsIn(namespace string) []budget {
 	})
 }
 
+// pvsLabelled asks the server's cache, since etcd may have to read every PV for a selector. That
+// will do for spares: the worst that a stale one can cause is a Pending pod.
 func (c *cluster) pvsLabelled(selector string) []*corev1.PersistentVolume {
+	cached := func(ctx context.Context, o metav1.ListOptions) (*corev1.PersistentVolumeList, error) {
+		o.ResourceVersion, o.Limit = "0", 0
+		return c.client.CoreV1().PersistentVolumes().List(ctx, o)
+	}
 	return readOnce(c, &c.pvs, selector, "the PVs", func() ([]*corev1.PersistentVolume, error) {
-		return listAll[*corev1.PersistentVolume](c.ctx, c.client.CoreV1().PersistentVolumes().List, selector)
+		return listAll[*corev1.PersistentVolume](c.ctx, cached, selector)
 	})
 }
 
