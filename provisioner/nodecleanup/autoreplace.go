@@ -69,13 +69,11 @@ func (r *replacer) openCases() map[types.UID]*replaceCase {
 		}
 	}
 	for _, pv := range r.cachedPVs() {
-		mark := pvmeta.MoveOf(pv)
-		ours := mark != nil && mark.By == pvmeta.MoverController
 		broken := pvmeta.BindingOf(pv) == pvmeta.Bound && pvmeta.Broken(pv)
 		if cases[pv.UID] != nil || !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) {
 			continue
 		}
-		if ours || broken {
+		if broken || movedByUs(pv) {
 			cases[pv.UID] = cmp.Or(r.cases[pv.UID], &replaceCase{})
 			cases[pv.UID].pv = pv
 		}
@@ -109,17 +107,22 @@ func (r *replacer) sweep(ctx context.Context) {
 
 // recall takes up a move of ours that this leader does not know, as the live PV shows it.
 func (r *replacer) recall(ctx context.Context, c *replaceCase) error {
-	if c.move != nil || pvmeta.MoveOf(c.pv) == nil {
+	if c.move != nil || !movedByUs(c.pv) {
 		return nil
 	}
 	live, err := r.client.CoreV1().PersistentVolumes().Get(ctx, c.pv.Name, metav1.GetOptions{})
 	if err != nil {
 		return unlessOutdated(err)
 	}
-	if mark := pvmeta.MoveOf(live); mark != nil && mark.By == pvmeta.MoverController && live.UID == c.pv.UID {
-		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *mark}
+	if live.UID == c.pv.UID && movedByUs(live) {
+		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *pvmeta.MoveOf(live)}
 	}
 	return nil
+}
+
+func movedByUs(pv *corev1.PersistentVolume) bool {
+	mark := pvmeta.MoveOf(pv)
+	return mark != nil && mark.By == pvmeta.MoverController
 }
 
 // personAtWork holds while a person's replace may be about to delete the claim. A mark

@@ -100,9 +100,9 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		return nil
 	})
 	var retired []target
-	nodes := map[string]nodeState{}
+	nodes := map[string]rollcall.NodeState{}
 	nodesErr := p.eachNode(ctx, f.Node, func(node *corev1.Node) {
-		nodes[node.Name] = stateOf(node)
+		nodes[node.Name] = rollcall.StateOf(node)
 		for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
 			retired = append(retired, target{Volume: volume.FromRetired(node.Name, entry)})
 		}
@@ -118,7 +118,7 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 	for i := range volumes {
 		node, listed := nodes[volumes[i].Node]
 		if !listed && nodesErr == nil {
-			node = nodeGone
+			node = rollcall.NodeGone
 		}
 		volumes[i].weigh(roll, node)
 	}

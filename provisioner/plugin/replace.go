@@ -50,7 +50,7 @@ type replacement struct {
 	volumes []target
 	// resumed says that this run has acted on the move of an earlier one.
 	resumed bool
-	// shown are the plans that were agreed to.
+	// shown are the plans that were agreed to. Once set, it is not nil, which would waive what nobody has seen.
 	shown []*move.Plan
 	// successors has the new claim, if there is one, for each PV whose move this run has ended.
 	successors map[string]string

@@ -230,7 +230,7 @@ func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *cor
 	want := pv.DeepCopy()
 	// An approval that waits, as under a pause, would wipe the volume later.
 	pvmeta.WithdrawApprovals(want)
-	pvmeta.SetMove(want, nil)
+	pvmeta.ForgetMove(want)
 	// The binder may clear a claimRef that it takes for its own.
 	delete(want.Annotations, pvmeta.AnnBoundByBinder)
 	if !r.own && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -25,44 +26,22 @@ func newTarget(pv *corev1.PersistentVolume) target {
 	return target{Volume: volume.FromPV(pv), pv: pv}
 }
 
-// nodeState is what Kubernetes knows of a volume's Node. One that cannot be read counts as up.
-type nodeState int
-
-const (
-	nodeUp nodeState = iota
-	nodeDown
-	nodeGone
-)
-
-func stateOf(node *corev1.Node) nodeState {
-	if rollcall.Down(node) {
-		return nodeDown
-	}
-	return nodeUp
-}
-
 // targetOf is newTarget, with a look at whether the PV's agent is at work.
 func (p *Plugin) targetOf(ctx context.Context, pv *corev1.PersistentVolume) target {
-	t, state := newTarget(pv), nodeUp
+	t, state := newTarget(pv), rollcall.NodeUp
 	if node, err := p.api.Node(ctx, t.Node); err == nil {
-		state = stateOf(node)
+		state = rollcall.StateOf(node)
 	} else if apierrors.IsNotFound(err) {
-		state = nodeGone
+		state = rollcall.NodeGone
 	}
 	t.weigh(p.callRoll(ctx, t.Node), state)
 	return t
 }
 
 // weigh notes why the marks on the target's PV may be stale, and what its agent cannot ask for.
-func (t *target) weigh(roll rollcall.Roll, node nodeState) {
-	switch node {
-	case nodeGone:
-		t.NodeGone, t.Stale = true, "the Node "+t.Node+" is gone"
-	case nodeDown:
-		t.NodeDown, t.Stale = true, "the Node "+t.Node+" is NotReady"
-	case nodeUp:
-		t.Stale = discovery.Printable(roll.Silence(t.pv, t.Node, time.Now()))
-	}
+func (t *target) weigh(roll rollcall.Roll, node rollcall.NodeState) {
+	t.NodeGone, t.NodeDown = node == rollcall.NodeGone, node == rollcall.NodeDown
+	t.Stale = cmp.Or(node.Silence(t.Node), discovery.Printable(roll.Silence(t.pv, t.Node, time.Now())))
 	t.Attention = t.Needs()
 }
 

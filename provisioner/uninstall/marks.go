@@ -34,7 +34,7 @@ func prepare(pv *corev1.PersistentVolume, lift pvmeta.Taints) string {
 	// An approval must not take effect months later, and with no agent the other marks
 	// would go stale.
 	pvmeta.WithdrawApprovals(pv)
-	pvmeta.SetMove(pv, nil)
+	pvmeta.ForgetMove(pv)
 	for _, key := range []string{pvmeta.AnnWiping, pvmeta.AnnProgress, pvmeta.AnnEvidence, pvmeta.AnnFailure, pvmeta.AnnMovedIn, pvmeta.AnnPaused, pvmeta.AnnWipeAt} {
 		delete(pv.Annotations, key)
 	}

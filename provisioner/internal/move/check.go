@@ -128,7 +128,7 @@ func needsChecks(v Volume) bool {
 // resume keeps a hand-off one, though its owner has begun. The controller leaves it alone.
 func (c *cluster) resume(p *Plan) {
 	handedOff := slices.ContainsFunc(p.Volumes, func(v Volume) bool { return p.Move(v).Mark.HandOff })
-	if handedOff || p.order.agreed != nil && p.order.agreed.HandOff != nil {
+	if handedOff || p.agreedHandOff() != nil {
 		p.HandOff = &HandOff{Why: "its claims are being deleted already"}
 	}
 	if p.HandOff != nil && p.unattended() {
@@ -138,7 +138,7 @@ func (c *cluster) resume(p *Plan) {
 
 // findOtherVolumes fills in Kept and Ephemeral.
 func (c *cluster) findOtherVolumes(p *Plan, w workload) {
-	for _, name := range slices.DeleteFunc(slices.Clone(w.claims), p.leaves) {
+	for _, name := range p.otherClaims(w) {
 		claim := c.claim(p.Namespace, name)
 		if claim == nil {
 			continue
@@ -157,7 +157,7 @@ func (c *cluster) findOtherVolumes(p *Plan, w workload) {
 // NotReady Node is tainted out of service, Kubernetes ends its pods without one.
 func (c *cluster) checkPodsCanEnd(p *Plan) {
 	for _, pod := range p.holders {
-		if node := c.node(pod.Spec.NodeName); node != nil && keepsPods(node) {
+		if node := c.node(pod.Spec.NodeName); keepsPods(node) {
 			p.DownNode = node.Name
 			p.veto("the Node %s is NotReady, so the pod %s cannot end, and its claim could not go", node.Name, pod.Name)
 		}
@@ -165,8 +165,8 @@ func (c *cluster) checkPodsCanEnd(p *Plan) {
 }
 
 func keepsPods(node *corev1.Node) bool {
-	outOfService := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
-	return rollcall.Down(node) && !outOfService
+	outOfService := func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
+	return rollcall.StateOf(node) == rollcall.NodeDown && !slices.ContainsFunc(node.Spec.Taints, outOfService)
 }
 
 // rehearse finds a missing permission or a forbidding budget before the first write.
@@ -202,13 +202,14 @@ func (c *cluster) rehearseEvictions(p *Plan, w workload) {
 			c.err = err
 			return
 		}
-		switch op := c.operatorOf(p.Namespace, w.lineage); {
-		case !answer.refused():
-		case p.unattended():
-			p.veto("%s", answer.why)
-		case answer.byOwner, op != nil && op.shieldsPods && c.neverEvicted(pod):
+		if !answer.refused() {
+			continue
+		}
+		op := c.operatorOf(p.Namespace, w.lineage)
+		shielded := answer.byOwner || op != nil && op.shieldsPods && c.neverEvicted(pod)
+		if shielded && !p.unattended() {
 			p.HandOff = &HandOff{Why: answer.why, Procedure: op.procedureFor(p, w)}
-		default:
+		} else {
 			p.veto("%s", answer.why)
 		}
 	}

@@ -72,10 +72,10 @@ func readOnce[V any](c *cluster, known *map[string]V, key, what string, get func
 
 type lister[List runtime.Object] func(context.Context, metav1.ListOptions) (List, error)
 
-func eachItem[Item, List runtime.Object](ctx context.Context, list lister[List], selector string, visit func(Item)) error {
+func eachItem[Item, List runtime.Object](ctx context.Context, list lister[List], visit func(Item)) error {
 	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return list(ctx, o) })
 	pages.PageBufferSize = 0
-	return pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: selector}, func(object runtime.Object) error {
+	return pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
 		if item, ok := object.(Item); ok {
 			visit(item)
 		}
@@ -83,26 +83,26 @@ func eachItem[Item, List runtime.Object](ctx context.Context, list lister[List],
 	})
 }
 
-func listAll[Item, List runtime.Object](ctx context.Context, list lister[List], selector string) (items []Item, err error) {
-	err = eachItem(ctx, list, selector, func(item Item) { items = append(items, item) })
+func listAll[Item, List runtime.Object](ctx context.Context, list lister[List]) (items []Item, err error) {
+	err = eachItem(ctx, list, func(item Item) { items = append(items, item) })
 	return items, err
 }
 
 func (c *cluster) podsIn(namespace string) []*corev1.Pod {
 	return readOnce(c, &c.pods, namespace, "the pods of "+namespace, func() ([]*corev1.Pod, error) {
-		return listAll[*corev1.Pod](c.ctx, c.client.CoreV1().Pods(namespace).List, "")
+		return listAll[*corev1.Pod](c.ctx, c.client.CoreV1().Pods(namespace).List)
 	})
 }
 
 func (c *cluster) statefulSetsIn(namespace string) []*appsv1.StatefulSet {
 	return readOnce(c, &c.sets, namespace, "the StatefulSets of "+namespace, func() ([]*appsv1.StatefulSet, error) {
-		return listAll[*appsv1.StatefulSet](c.ctx, c.client.AppsV1().StatefulSets(namespace).List, "")
+		return listAll[*appsv1.StatefulSet](c.ctx, c.client.AppsV1().StatefulSets(namespace).List)
 	})
 }
 
 func (c *cluster) budgetsIn(namespace string) []budget {
 	return readOnce(c, &c.budgets, namespace, "the disruption budgets of "+namespace, func() (budgets []budget, err error) {
-		err = eachItem(c.ctx, c.client.PolicyV1().PodDisruptionBudgets(namespace).List, "", func(b *policyv1.PodDisruptionBudget) {
+		err = eachItem(c.ctx, c.client.PolicyV1().PodDisruptionBudgets(namespace).List, func(b *policyv1.PodDisruptionBudget) {
 			// Kubernetes too takes a broken selector to match nothing.
 			if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
 				budgets = append(budgets, budget{b, selector})
@@ -115,13 +115,22 @@ func (c *cluster) budgetsIn(namespace string) []budget {
 // pvsLabelled asks the server's cache, since etcd may have to read every PV for a selector. That
 // will do for spares: the worst that a stale one can cause is a Pending pod.
 func (c *cluster) pvsLabelled(selector string) []*corev1.PersistentVolume {
-	cached := func(ctx context.Context, o metav1.ListOptions) (*corev1.PersistentVolumeList, error) {
-		o.ResourceVersion, o.Limit = "0", 0
-		return c.client.CoreV1().PersistentVolumes().List(ctx, o)
-	}
 	return readOnce(c, &c.pvs, selector, "the PVs", func() ([]*corev1.PersistentVolume, error) {
-		return listAll[*corev1.PersistentVolume](c.ctx, cached, selector)
+		pvs, _, err := c.listPVs(metav1.ListOptions{LabelSelector: selector, ResourceVersion: "0"})
+		return pvs, err
 	})
+}
+
+// listPVs makes one request. next is set if there is another page.
+func (c *cluster) listPVs(only metav1.ListOptions) (pvs []*corev1.PersistentVolume, next string, err error) {
+	page, err := c.client.CoreV1().PersistentVolumes().List(c.ctx, only)
+	if err != nil {
+		return nil, "", err
+	}
+	for i := range page.Items {
+		pvs = append(pvs, &page.Items[i])
+	}
+	return pvs, page.Continue, nil
 }
 
 // node gives nil for one that does not exist. Of a listed one it keeps only what a move reads.
@@ -136,7 +145,7 @@ func (c *cluster) node(name string) *corev1.Node {
 	}
 	return readOnce(c, &c.allNodes, everyNode, "the Nodes", func() (map[string]*corev1.Node, error) {
 		nodes := map[string]*corev1.Node{}
-		return nodes, eachItem(c.ctx, c.client.CoreV1().Nodes().List, "", func(n *corev1.Node) {
+		return nodes, eachItem(c.ctx, c.client.CoreV1().Nodes().List, func(n *corev1.Node) {
 			nodes[n.Name] = &corev1.Node{
 				ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions},
 			}
@@ -159,14 +168,23 @@ func (c *cluster) claim(namespace, name string) *corev1.PersistentVolumeClaim {
 	})
 }
 
+// boundClaim gives nil unless the claim has a volume, and is not being deleted.
+func (c *cluster) boundClaim(namespace, name string) *corev1.PersistentVolumeClaim {
+	if claim := c.claim(namespace, name); !deleted(claim) && claim.Spec.VolumeName != "" {
+		return claim
+	}
+	return nil
+}
+
+func deleted(claim *corev1.PersistentVolumeClaim) bool {
+	return claim == nil || claim.DeletionTimestamp != nil
+}
+
 // silence says why the health on a managed PV cannot be believed, or "".
 func (c *cluster) silence(pv *corev1.PersistentVolume) string {
 	name := pvmeta.NodeOf(pv)
-	switch node := c.node(name); {
-	case node == nil:
-		return "the Node " + name + " is gone"
-	case rollcall.Down(node):
-		return "the Node " + name + " is NotReady"
+	if why := rollcall.StateOf(c.node(name)).Silence(name); why != "" {
+		return why
 	}
 	called := name
 	if _, known := c.agents[name]; !known && len(c.agents) >= fewNodes {

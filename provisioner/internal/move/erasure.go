@@ -53,8 +53,8 @@ func (m Mover) CheckErasure(ctx context.Context, volumes []Vacated, allow []Chec
 
 func (c *cluster) runsElsewhere(old *corev1.PersistentVolume, w workload, claimName string) bool {
 	namespace := old.Spec.ClaimRef.Namespace
-	claim := c.claim(namespace, claimName)
-	if claim == nil || claim.DeletionTimestamp != nil || claim.Spec.VolumeName == old.Name {
+	claim := c.boundClaim(namespace, claimName)
+	if claim == nil || claim.Spec.VolumeName == old.Name {
 		return false
 	}
 	pv := c.pv(claim.Spec.VolumeName)

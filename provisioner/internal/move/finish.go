@@ -96,7 +96,7 @@ func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 func (c *cluster) awaitEnd(pod *corev1.Pod) Progress {
 	node, end := c.node(pod.Spec.NodeName), pod.DeletionTimestamp
 	switch {
-	case node != nil && keepsPods(node):
+	case keepsPods(node):
 		return Leaving.waiting("the pod %s, which cannot end while its Node %s is NotReady; once the machine is known to be off, give the Node the taint %s", pod.Name, node.Name, OutOfService)
 	case end != nil && time.Since(end.Time) > overdue:
 		return Leaving.waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName)
@@ -213,8 +213,8 @@ func (c *cluster) newClaims(pod *corev1.Pod, mark pvmeta.Move) (claims []*corev1
 		names = []string{mark.Claim}
 	}
 	for _, name := range names {
-		claim := c.claim(pod.Namespace, name)
-		if claim == nil || claim.DeletionTimestamp != nil || claim.Spec.VolumeName == "" {
+		claim := c.boundClaim(pod.Namespace, name)
+		if claim == nil {
 			return nil
 		}
 		claims = append(claims, claim)

@@ -163,7 +163,7 @@ func unretained(pv *corev1.PersistentVolume) string {
 var dryRun = []string{metav1.DryRunAll}
 
 func (m Mover) deleteClaim(ctx context.Context, claim *corev1.PersistentVolumeClaim, dryRun []string) error {
-	if claim == nil || claim.DeletionTimestamp != nil {
+	if deleted(claim) {
 		return nil
 	}
 	err := m.client.CoreV1().PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, metav1.DeleteOptions{

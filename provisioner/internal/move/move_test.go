@@ -150,7 +150,7 @@ func (w *world) ageMark(i int) {
 	w.editPV(i, func(pv *corev1.PersistentVolume) {
 		mark := pvmeta.MoveOf(pv)
 		mark.At = mark.At.Add(-markLease)
-		pvmeta.SetMove(pv, mark)
+		pvmeta.SetJSON(pv, pvmeta.AnnMoving, mark)
 	})
 }
 

@@ -28,8 +28,8 @@ func (c *cluster) checkOwner(p *Plan, workloads []workload) {
 		p.object(Owner, "primary", "%s is the primary; first make another replica the primary, with %s", w.Pod, op.switchover)
 	}
 	switch why := c.whyHandOff(p, op, workloads); {
-	case p.order.agreed != nil && p.order.agreed.HandOff != nil:
-		p.HandOff = p.order.agreed.HandOff
+	case p.agreedHandOff() != nil:
+		p.HandOff = p.agreedHandOff()
 	case why == "":
 	case p.unattended() || slices.Contains(p.order.Allow, Owner):
 		p.object(Owner, "procedure", "%s", why)
@@ -59,8 +59,8 @@ func (c *cluster) whyHandOff(p *Plan, op *operator, workloads []workload) string
 	if op == nil || !op.allClaims {
 		return ""
 	}
-	for _, name := range slices.DeleteFunc(slices.Clone(w.claims), p.leaves) {
-		if other := (Volume{Claim: c.claim(p.Namespace, name)}); !other.deleted() && other.Claim.Spec.VolumeName != "" {
+	for _, name := range p.otherClaims(w) {
+		if c.boundClaim(p.Namespace, name) != nil {
 			return fmt.Sprintf("%s rebuilds %s only if all of its claims go, and %s is on another disk", op.name, w.Pod, name)
 		}
 	}

@@ -84,7 +84,7 @@ func (m Mover) listOwners(ctx context.Context, namespace string, ref metav1.Owne
 	}
 	resource := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupVersion().WithResource(served.APIResources[i].Name)
 	list := ownerList{byUID: map[types.UID]ownerObject{}, read: true}
-	err = eachItem(ctx, m.anyKind.Resource(resource).Namespace(namespace).List, "", func(o *unstructured.Unstructured) {
+	err = eachItem(ctx, m.anyKind.Resource(resource).Namespace(namespace).List, func(o *unstructured.Unstructured) {
 		list.byUID[o.GetUID()] = ownerObject{
 			self:  metav1.OwnerReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Name: o.GetName(), UID: o.GetUID()},
 			owner: ownerOf(o), labels: o.GetLabels(), replicas: replicasOf(o, replicaFields[kindOf(ref)]), deleted: o.GetDeletionTimestamp() != nil,

@@ -66,7 +66,7 @@ type Volume struct {
 	Spare *corev1.PersistentVolume
 }
 
-func (v Volume) deleted() bool { return v.Claim == nil || v.Claim.DeletionTimestamp != nil }
+func (v Volume) deleted() bool { return deleted(v.Claim) }
 
 // Move is a move off one PV.
 type Move struct {
@@ -169,6 +169,19 @@ func (p *Plan) lacksSpare() bool {
 
 func (p *Plan) leaves(claim string) bool {
 	return slices.ContainsFunc(p.Volumes, func(v Volume) bool { return v.ClaimName == claim })
+}
+
+// otherClaims are those that the replica does not give up.
+func (p *Plan) otherClaims(w workload) []string {
+	return slices.DeleteFunc(slices.Clone(w.claims), p.leaves)
+}
+
+// agreedHandOff is the one that a person was shown, or nil.
+func (p *Plan) agreedHandOff() *HandOff {
+	if p.order.agreed == nil {
+		return nil
+	}
+	return p.order.agreed.HandOff
 }
 
 func (p *Plan) unattended() bool { return p.order.By == pvmeta.MoverController }

@@ -93,20 +93,13 @@ func nextClaim(w workload, v Volume) *corev1.PersistentVolumeClaim {
 func (q *search) elsewhere(home string) bool {
 	only := metav1.ListOptions{LabelSelector: onOffer + "," + pvmeta.LabelNode + "!=" + home, Limit: offersPage}
 	for {
-		page := read(q.cluster, "the PVs", func() (*corev1.PersistentVolumeList, error) {
-			return q.client.CoreV1().PersistentVolumes().List(q.ctx, only)
+		offers := read(q.cluster, "the PVs", func() (offers []*corev1.PersistentVolume, err error) {
+			offers, only.Continue, err = q.listPVs(only)
+			return offers, err
 		})
-		if page == nil {
-			return false
-		}
-		var offers []*corev1.PersistentVolume
-		for i := range page.Items {
-			offers = append(offers, &page.Items[i])
-		}
-		if found := q.among(offers); found || page.Continue == "" {
+		if found := q.among(offers); found || only.Continue == "" || q.err != nil {
 			return found
 		}
-		only.Continue = page.Continue
 	}
 }
 

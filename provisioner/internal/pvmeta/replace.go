@@ -93,12 +93,10 @@ func MoveOf(pv *corev1.PersistentVolume) *Move {
 	return move
 }
 
-// SetMove marks pv with a move, or with nil takes the mark off.
-func SetMove(pv *corev1.PersistentVolume, move *Move) {
-	SetJSON(pv, AnnMoving, move)
-	if SetLabel(pv, LabelMoving, ""); move != nil {
-		SetLabel(pv, LabelMoving, string(move.By))
-	}
+// ForgetMove takes a move's mark off pv.
+func ForgetMove(pv *corev1.PersistentVolume) {
+	delete(pv.Annotations, AnnMoving)
+	delete(pv.Labels, LabelMoving)
 }
 
 // DiskKeys names the disks below pv, uniquely in the cluster. A volume with no

@@ -70,7 +70,7 @@ func Ready(pod *corev1.Pod) bool {
 	})
 }
 
-// Silence says why the agent of pv, on a Node that exists and is not Down, is taken
+// Silence says why the agent of pv, on a Node that is up, is taken
 // to be silent. It is "" if nothing suggests so.
 func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) string {
 	ready, present := r.ready[node]
@@ -89,9 +89,39 @@ func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) s
 	}
 }
 
-// Down reports whether Kubernetes has marked a Node as not Ready.
-func Down(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+// NodeState is what Kubernetes knows of a Node. The zero value is for one that is up, or cannot be read.
+type NodeState int
+
+// The states.
+const (
+	NodeUp NodeState = iota
+	NodeDown
+	NodeGone
+)
+
+// StateOf takes nil for a Node that does not exist.
+func StateOf(node *corev1.Node) NodeState {
+	notReady := func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	})
+	}
+	switch {
+	case node == nil:
+		return NodeGone
+	case slices.ContainsFunc(node.Status.Conditions, notReady):
+		return NodeDown
+	default:
+		return NodeUp
+	}
+}
+
+// Silence says why no agent can be at work on the Node of that name, or "".
+func (s NodeState) Silence(node string) string {
+	switch s {
+	case NodeGone:
+		return "the Node " + node + " is gone"
+	case NodeDown:
+		return "the Node " + node + " is NotReady"
+	default:
+		return ""
+	}
 }
