@@ -69,6 +69,9 @@ func (w *deviceWipe) measure() error {
 func (w *deviceWipe) recipe() string {
 	s := w.plan.Settings
 	recipe := fmt.Sprintf("v1 %s %d %s %d", s.Method, s.Passes, s.Verify, w.medium.Size)
+	if w.plan.BurnIn != nil {
+		recipe += " " + methodBurnIn
+	}
 	if w.plan.External != nil {
 		recipe += " " + w.plan.External.Name()
 	}
@@ -95,6 +98,9 @@ func (e *saveError) Unwrap() error { return e.cause }
 
 func (w *deviceWipe) run(ctx context.Context) error {
 	method := w.plan.Settings.Method
+	if w.plan.BurnIn != nil {
+		return w.watched(ctx, w.burnIn)
+	}
 	if w.plan.External != nil {
 		enough, err := w.runExternal(ctx)
 		if enough || err != nil {

@@ -75,6 +75,9 @@ func (w *deviceWipe) runErase(ctx context.Context, erase nvme.Erase) error {
 		return err
 	}
 	w.used, w.report.BytesWiped = append(w.used, string(s.Method)), size
+	if s.Leaving && !erase.Purges {
+		return w.zero(ctx) // a drive may do no more for a user data erase than unmap its blocks
+	}
 	w.begin(StepVerifying, size, total)
 	err := w.expectZeros(ctx, readBack)
 	if !errors.Is(err, ErrNotVerified) {

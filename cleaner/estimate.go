@@ -50,3 +50,8 @@ func typicalSpeed(d *discovery.BlockDevice) float64 {
 		return 450e6
 	}
 }
+
+// EstimateBurnIn guesses how long a burn-in takes: a read, the pattern and its read, and a wipe.
+func EstimateBurnIn(v discovery.Volume) time.Duration {
+	return 3*EstimateRead(v) + Estimate(v, Settings{})
+}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // External is a cleaner that opens the device by its path. Its word is not
@@ -20,7 +21,7 @@ type External interface {
 // asksOnlyForZeros is false for a method whose work a read-back cannot show,
 // and which therefore runs whatever an External did.
 func (s Settings) asksOnlyForZeros() bool {
-	return s.Passes == 1 && (s.Method == MethodAuto || s.Method == MethodZero || s.Method == MethodDiscard)
+	return !s.Leaving && s.Passes == 1 && slices.Contains([]Method{MethodAuto, MethodZero, MethodDiscard}, s.Method)
 }
 
 // runExternal reports whether the External left nothing for the native wipe.

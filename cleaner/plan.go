@@ -12,6 +12,9 @@ type Plan struct {
 	Root RootState
 	// External, if set, erases a device first. Filesystems ignore it.
 	External External
+	// BurnIn, if set, tests a blank device in place of wiping it, whatever Settings and
+	// External say. It is called once every byte has read as blank, and before the first write.
+	BurnIn func() error
 	// Resume is the last Checkpoint saved for this very volume and tenant.
 	Resume Checkpoint
 	// Save stores a checkpoint durably, a zero one too. An error stops the wipe.
@@ -28,8 +31,8 @@ type Checkpoint struct {
 	// Recipe names the format, settings and size. The rest counts only while
 	// the recipe stays the same.
 	Recipe string `json:"recipe,omitempty"`
-	// Markers is the seed of the markers planted for an External, which was
-	// then begun. ExternalDone is set once it has succeeded.
+	// Markers is the seed of a burn-in's pattern, or of the markers planted for an
+	// External, which was then begun. ExternalDone is set once it has succeeded.
 	Markers      string `json:"markers,omitempty"`
 	ExternalDone bool   `json:"externalDone,omitempty"`
 	// Primitive had finished Pass passes, and Offset bytes of the next.
@@ -38,11 +41,16 @@ type Checkpoint struct {
 	Offset    int64  `json:"offset,omitempty"`
 }
 
+// Writing reports whether the wipe has got as far as a checkpoint by writing every block.
+func (c Checkpoint) Writing() bool { return c.Primitive == string(write) }
+
 // Step is what a wipe is doing.
 type Step string
 
 // The steps.
 const (
+	StepReading   Step = "checking that it is blank"
+	StepPattern   Step = "writing a pattern"
 	StepErasing   Step = "erasing"
 	StepExternal  Step = "running the cleaner"
 	StepVerifying Step = "verifying"

@@ -2,7 +2,6 @@ package cleaner
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"iter"
 	"slices"
@@ -30,6 +29,8 @@ func (s Settings) ladder() []primitive {
 	switch {
 	case s.Method == MethodOverwrite:
 		return []primitive{write}
+	case s.Leaving: // many drives carry out a write-zeroes command by unmapping
+		return []primitive{scrub, write}
 	case s.Method == MethodZero:
 		return []primitive{writeZeroes, write}
 	case s.Method == MethodDiscard:
@@ -73,7 +74,8 @@ func (p primitive) stride() int64 {
 	return map[primitive]int64{unmap: 64 << 20, discard: 64 << 20, scrub: medium.Chunk, writeZeroes: 4 << 20, write: medium.Chunk}[p]
 }
 
-func (p primitive) apply(ctx context.Context, m medium.Medium, spans iter.Seq[medium.Span], noise bool) error {
+// apply leaves zeros, but for write, which leaves the pattern.
+func (p primitive) apply(ctx context.Context, m medium.Medium, spans iter.Seq[medium.Span], pattern medium.Pattern) error {
 	if !p.movesData() {
 		m.Admit = nil
 	}
@@ -87,10 +89,7 @@ func (p primitive) apply(ctx context.Context, m medium.Medium, spans iter.Seq[me
 	case scrub:
 		return m.Scrub(ctx, spans)
 	case write:
-		if noise {
-			return m.Write(ctx, spans, medium.Noise(rand.Text()))
-		}
-		return m.Write(ctx, spans, medium.Pattern{})
+		return m.Write(ctx, spans, pattern)
 	}
 	return errors.ErrUnsupported
 }

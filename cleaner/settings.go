@@ -77,6 +77,9 @@ type Settings struct {
 	FreeSpace *bool `json:"freeSpace"`
 	// CommandTimeout limits an External. The default grows with the device.
 	CommandTimeout time.Duration `json:"commandTimeout"`
+	// Leaving is for a disk that leaves the building. Flash that was only unmapped keeps
+	// its data, so every block is written unless the drive purges itself.
+	Leaving bool `json:"-"`
 }
 
 func (s Settings) withDefaults() Settings {
@@ -108,6 +111,12 @@ func (s Settings) Validate() error {
 
 // Proves reports whether a wipe with these settings counts as verified.
 func (s Settings) Proves() bool { return s.Method != MethodSignatures && s.Verify != VerifyNone }
+
+// Sanitizes reports whether such a wipe is sure to write every block of a device, or
+// to have the drive purge it, and counts as verified.
+func (s Settings) Sanitizes() bool {
+	return s.Proves() && (s.Leaving || s.Method == MethodOverwrite || s.Method == MethodNVMeSanitize)
+}
 
 // timeLimit leaves room for several passes over a slow disk.
 func (s Settings) timeLimit(size int64) time.Duration {

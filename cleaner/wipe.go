@@ -40,6 +40,12 @@ func wipe(ctx context.Context, v *discovery.Opened, plan Plan, drive reachDrive)
 	if err := context.Cause(ctx); err != nil {
 		return Proof{}, err
 	}
+	if plan.BurnIn != nil {
+		if v.Volume().Identity.IsFilesystem() {
+			return Proof{}, errors.New("only a device can be burnt in")
+		}
+		plan.Settings, plan.External = Settings{}, nil
+	}
 	plan.Settings = plan.Settings.withDefaults()
 	j := &job{volume: v, plan: plan, drive: drive, trust: trustIn(v.Volume())}
 	run := wipeDevice
@@ -69,6 +75,8 @@ type job struct {
 
 	callbacks sync.Mutex
 	progress  Progress
+	// before and after count the bytes of the stages around the present one.
+	before, after int64
 }
 
 func (j *job) update(change func(*Progress)) {
@@ -84,7 +92,7 @@ func (j *job) update(change func(*Progress)) {
 }
 
 func (j *job) begin(step Step, done, total int64) {
-	j.update(func(p *Progress) { p.Step, p.Done, p.Total = step, done, total })
+	j.update(func(p *Progress) { p.Step, p.Done, p.Total = step, j.before+done, j.before+total+j.after })
 }
 
 func (j *job) step(step Step) { j.update(func(p *Progress) { p.Step = step }) }

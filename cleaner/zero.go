@@ -16,7 +16,7 @@ import (
 // an IO error: that is a fault to report, not to work around.
 func (w *deviceWipe) zero(ctx context.Context) error {
 	ladder := w.plan.Settings.ladderFor(w.trust)
-	if why := w.trust.NoDiscard; why != "" && w.plan.Settings.Method == MethodDiscard {
+	if why := w.trust.NoDiscard; why != "" && w.plan.Settings.Method == MethodDiscard && !w.plan.Settings.Leaving {
 		w.notify(NoticeFellBack, why+", so a discard would prove nothing and the device is zeroed instead")
 	}
 	if i := slices.Index(ladder, primitive(w.state.Primitive)); i >= 0 && w.resumable() {
@@ -82,7 +82,11 @@ func (w *deviceWipe) attempt(ctx context.Context, p primitive) error {
 	w.report.BytesWiped = int64(last+1) * size
 	w.begin(StepErasing, int64(w.state.Pass)*size+w.state.Offset, w.report.BytesWiped+readBack.Bytes())
 	for {
-		if err := w.pass(ctx, p, s.Method == MethodOverwrite && w.state.Pass < last); err != nil {
+		var pattern medium.Pattern
+		if s.Method == MethodOverwrite && w.state.Pass < last {
+			pattern = medium.Noise(rand.Text())
+		}
+		if err := w.pass(ctx, p, pattern); err != nil {
 			return err
 		}
 		if w.state.Pass == last {
@@ -110,7 +114,7 @@ func (w *deviceWipe) attempt(ctx context.Context, p primitive) error {
 func (w *deviceWipe) giveBack(ctx context.Context) {
 	m := w.medium
 	m.Done = nil
-	_ = discard.apply(ctx, m, medium.Split(m.Whole().All(), discard.stride()), false) // they are zeros either way
+	_ = discard.apply(ctx, m, medium.Split(m.Whole().All(), discard.stride()), medium.Pattern{}) // they are zeros either way
 }
 
 func (w *deviceWipe) finish(p primitive) {
@@ -125,7 +129,7 @@ func (w *deviceWipe) finish(p primitive) {
 }
 
 // pass finishes the current pass, pausing now and then for a checkpoint.
-func (w *deviceWipe) pass(ctx context.Context, p primitive, noise bool) error {
+func (w *deviceWipe) pass(ctx context.Context, p primitive, pattern medium.Pattern) error {
 	for w.state.Offset < w.medium.Size {
 		due := time.Now().Add(w.saveAfter)
 		rest := medium.Spans{{Offset: w.state.Offset, Length: w.medium.Size - w.state.Offset}}
@@ -136,7 +140,7 @@ func (w *deviceWipe) pass(ctx context.Context, p primitive, noise bool) error {
 				}
 			}
 		}
-		if err := p.apply(ctx, w.medium, untilDue, noise); err != nil {
+		if err := p.apply(ctx, w.medium, untilDue, pattern); err != nil {
 			return err
 		}
 		// Also keeps one pass from replacing another in the drive's cache.

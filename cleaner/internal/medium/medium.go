@@ -166,7 +166,7 @@ func (m Medium) Write(ctx context.Context, spans iter.Seq[Span], p Pattern) erro
 func (m Medium) Scrub(ctx context.Context, spans iter.Seq[Span]) error {
 	unit := int(max(m.Block, page))
 	return m.Read(ctx, spans, func(at int64, data []byte) error {
-		used := func(i int) bool { return i < len(data) && Pattern{}.Differs(data[i:min(i+unit, len(data))], 0) >= 0 }
+		used := func(i int) bool { return i < len(data) && !blank(data[i:min(i+unit, len(data))]) }
 		for from := 0; from < len(data); {
 			to := from
 			for used(to) {
@@ -191,11 +191,22 @@ func (e *MismatchError) Error() string { return fmt.Sprintf("data at byte %d", e
 // Expect reads the spans, and gives a *MismatchError unless they hold the
 // pattern.
 func (m Medium) Expect(ctx context.Context, spans iter.Seq[Span], p Pattern) error {
+	return m.Read(ctx, spans, p.expect)
+}
+
+// ExpectZerosOr is Expect for spans in which any sector may be zeros in place of the pattern.
+func (m Medium) ExpectZerosOr(ctx context.Context, spans iter.Seq[Span], p Pattern) error {
+	const sector = 512
 	return m.Read(ctx, spans, func(at int64, data []byte) error {
-		if i := p.Differs(data, at); i >= 0 {
-			return &MismatchError{at + int64(i)}
+		if blank(data) {
+			return nil
 		}
-		return nil
+		for i := 0; i < len(data); i += sector {
+			if blank(data[i : i+sector]) {
+				p.Fill(data[i:i+sector], at+int64(i))
+			}
+		}
+		return p.expect(at, data)
 	})
 }
 
