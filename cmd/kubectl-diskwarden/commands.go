@@ -114,6 +114,23 @@ func (c *cli) newApproval(approval plugin.Approval, name, short string) *cobra.C
 	return cmd
 }
 
+func (c *cli) newErase() *cobra.Command {
+	var consent plugin.Consent
+	var chosen plugin.Selection
+	cmd := &cobra.Command{
+		Use: "erase VOLUME...", Short: "Erase the whole disk below a retired filesystem or partition, so that it is safe to pull",
+		ValidArgsFunction: c.volumes(func(v plugin.Volume) bool { return v.Retired != nil && len(v.Retired.ToErase) > 0 }),
+	}
+	c.addFilter(cmd, &chosen.Filter)
+	addConsent(cmd, &consent)
+	wait := cmd.Flags().Bool("wait", true, "Follow the wipe until it is done, and show the progress")
+	cmd.RunE = c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
+		chosen.Volumes = args
+		return p.Erase(ctx, chosen, consent, *wait)
+	})
+	return cmd
+}
+
 func (c *cli) newUnretire() *cobra.Command {
 	var consent plugin.Consent
 	cmd := &cobra.Command{

@@ -70,7 +70,7 @@ func newRoot() *cobra.Command {
 	flags.DurationVar(&c.timeout, "timeout", 0, "How long the whole command may take; 0 is no limit")
 	completeFlag(root, "context", c.contexts)
 	root.AddCommand(
-		c.newList(), c.newSummary(), c.newDescribe(), c.newApprove(), c.newRetire(), c.newUnretire(),
+		c.newList(), c.newSummary(), c.newDescribe(), c.newApprove(), c.newRetire(), c.newErase(), c.newUnretire(),
 		c.newCordon(), c.newUncordon(), c.newLocate(), newCompletion(),
 		c.newPause(), c.newResume(), c.newRescue(), c.newReplace(), c.newRecords(),
 	)

@@ -19,7 +19,7 @@ classes:
     # Two random passes and one of zeros. Leave it out for the fastest verified wipe.
     blockCleanerCommand: [/scripts/shred.sh, "2"]
     # wipe: {method: Auto, verify: Full, delay: 0}
-    # firstCheck: Full             # or Sample, the default for instance stores
+    # firstCheck: Full             # or BurnIn, or Sample, the default for instance stores
     # capacity: Share              # or Whole
     # unzeroedPools: Withhold      # or Offer
     # existingData: Hold           # or Wipe, Publish

@@ -51,6 +51,9 @@ metadata:
   labels:
     app.kubernetes.io/name: "diskwarden"
     app.kubernetes.io/instance: "diskwarden"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 provisioner: kubernetes.io/no-provisioner
 reclaimPolicy: Delete
 volumeBindingMode: WaitForFirstConsumer
@@ -62,6 +65,8 @@ metadata:
   annotations:
     # To delete the CRD is to delete every record.
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: diskwarden.io
   scope: Cluster
@@ -89,9 +94,9 @@ spec:
               required: [outcome, reason, node, volume, leftAt, writer]
               properties:
                 outcome:
-                  description: What became of the data. Unwiped means that it left with the disk, or may have.
+                  description: What became of the data. Wiped is about the whole disk, and VolumeWiped about less. Unwiped means that the data left with the disk, or may have.
                   type: string
-                  enum: [Wiped, Unwiped, Unused]
+                  enum: [Wiped, VolumeWiped, Unwiped, Unused]
                 reason: {type: string, description: "How the volume left service: Retired, DiskGone or NodeDeleted."}
                 node: {type: string}
                 disks:
@@ -124,7 +129,7 @@ spec:
                     name: {type: string}
                     uid: {type: string}
                 wipe:
-                  description: The wipe behind the outcome Wiped.
+                  description: The volume's last wipe, if no claim had it afterwards.
                   type: object
                   properties:
                     id: {type: string}
@@ -138,6 +143,7 @@ spec:
                     unchecked: {type: string}
                     began: {type: string, format: date-time}
                     finished: {type: string, format: date-time}
+                    wholeDisk: {type: boolean}
                 health:
                   description: The last verdict, and the sentences behind it.
                   type: object
@@ -777,7 +783,7 @@ spec:
       reason: Forbidden
       expression: >-
         [['diskwarden.io/retired', 'diskwarden.io/adoption-searched']].all(own,
-          variables.written.all(k, k in own) && variables.removed.all(k, k in own || k == 'diskwarden.io/unretire'))
+          variables.written.all(k, k in own) && variables.removed.all(k, k in own || k in ['diskwarden.io/unretire', 'diskwarden.io/erase']))
     - message: an agent may not change a Node's labels, owners, finalizers or spec
       reason: Forbidden
       expression: >-
@@ -965,7 +971,7 @@ spec:
     - name: not-the-agent
       expression: "!(request.userInfo.username == 'system:serviceaccount:diskwarden:diskwarden')"
     - name: annotated
-      expression: "[oldObject, object].exists(node, node != null && node.metadata.?annotations.orValue({}).exists(k, k in ['diskwarden.io/unretire', 'diskwarden.io/locate']))"
+      expression: "[oldObject, object].exists(node, node != null && node.metadata.?annotations.orValue({}).exists(k, k in ['diskwarden.io/unretire', 'diskwarden.io/erase', 'diskwarden.io/locate']))"
   variables:
     - name: before
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
@@ -976,10 +982,11 @@ spec:
     - name: removed
       expression: variables.before.filter(k, !(k in variables.after))
   validations:
-    - message: to unretire or locate takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
+    - message: to unretire, erase or locate takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
       reason: Forbidden
       expression: >-
-        !('diskwarden.io/unretire' in variables.written) && !('diskwarden.io/locate' in variables.written + variables.removed) ||
+        !variables.written.exists(k, k in ['diskwarden.io/unretire', 'diskwarden.io/erase']) &&
+        !('diskwarden.io/locate' in variables.written + variables.removed) ||
         authorizer.group('diskwarden.io').resource('volumes').check('approve').allowed()
 ---
 apiVersion: admissionregistration.k8s.io/v1

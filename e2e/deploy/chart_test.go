@@ -138,6 +138,17 @@ classes:
 	}
 }
 
+// Argo CD and Flux remove what a render no longer has, and an observer's has neither of these.
+func TestClassesAndRecordsOutlastAPruningSync(t *testing.T) {
+	t.Parallel()
+	rendered := render(t, "classes: [{name: db, hostDir: /mnt/db, storageClass: true}]")
+	for _, kind := range []string{"StorageClass", "CustomResourceDefinition"} {
+		notes := pick[metav1.PartialObjectMetadata](t, rendered, "\nkind: "+kind).Annotations
+		want(t, "Argo CD keeps the "+kind, strings.Contains(notes["argocd.argoproj.io/sync-options"], "Prune=false"), true)
+		want(t, "Flux's pruning of the "+kind, notes["kustomize.toolkit.fluxcd.io/prune"], "disabled")
+	}
+}
+
 func TestMonitoringObjectsCarryTheFilesAndTheLabels(t *testing.T) {
 	t.Parallel()
 	type endpoint struct {

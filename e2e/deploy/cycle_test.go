@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,6 +64,15 @@ tolerations: [{operator: Exists}]`)
 	pv.WaitGone()
 	n.PatchNode(annotation("diskwarden.io/unretire", `"`+waitRetired(t, n)+`"`))
 	n.WaitOffered("used")
+
+	parted := disk.New(t)
+	n.Link("part", parted.Partition(8 * disk.MiB)[0])
+	n.WaitOffered("part").Approve(lab.Retire)
+	n.PatchNode(annotation("diskwarden.io/erase", `"`+waitRetired(t, n)+`"`))
+	n.Until("the whole disk has a PV", func() bool {
+		return slices.ContainsFunc(n.PVs(), func(pv corev1.PersistentVolume) bool { return pv.Annotations["diskwarden.io/whole-disk"] != "" })
+	})
+	n.Until("the request is spent", func() bool { return n.Object().Annotations["diskwarden.io/erase"] == "" })
 
 	n.WaitTainted("dirty", "HoldsData").Approve(lab.Wipe)
 	n.WaitOffered("dirty")

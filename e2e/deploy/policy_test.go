@@ -279,6 +279,7 @@ func TestAgentIsConfinedOnItsNodeAndInItsJobs(t *testing.T) {
 		{"lift the start-up taint", allowed, agent.patchesNode(`{"spec":{"taints":[` + other + `]}}`)},
 		{"another Node", "only its own Node", stranger.patchesNode(annotation("diskwarden.io/retired", `"[]"`))},
 		{"unretire", "its own annotations", agent.patchesNode(annotation("diskwarden.io/unretire", `"b"`))},
+		{"erase", "its own annotations", agent.patchesNode(annotation("diskwarden.io/erase", `"b"`))},
 		{"another annotation", "its own annotations", agent.patchesNode(annotation("x", `"y"`))},
 		{"a label", "labels, owners", agent.patchesNode(`{"metadata":{"labels":{"x":"y"}}}`)},
 		{"cordon the Node", "labels, owners", agent.patchesNode(`{"spec":{"unschedulable":true}}`)},
@@ -321,7 +322,7 @@ func TestApprovingTakesItsOwnPermission(t *testing.T) {
 		patch := annotation(string(key), `"x"`)
 		rules = append(rules, rule{"editor: " + string(key), needed, editor.patches(pv, patch)}, rule{"approver: " + string(key), allowed, approver.patches(pv, patch)})
 	}
-	for _, key := range []string{"diskwarden.io/unretire", "diskwarden.io/locate"} {
+	for _, key := range []string{"diskwarden.io/unretire", "diskwarden.io/erase", "diskwarden.io/locate"} {
 		patch := annotation(key, `"x"`)
 		rules = append(rules, rule{"editor, Node: " + key, needed, editor.patchesNode(patch)}, rule{"approver, Node: " + key, allowed, approver.patchesNode(patch)})
 	}

@@ -58,7 +58,7 @@ func TestRecordsTellWhatBecameOfEachVolume(t *testing.T) {
 
 	for pv, want := range map[*lab.PV]string{
 		lost:    "Unwiped DiskGone data Missing  ApproveRemoval (not named)",
-		clean:   "Wiped DiskGone earlier Missing Clear ConfirmedAbsence ",
+		clean:   "VolumeWiped DiskGone earlier Missing Clear ConfirmedAbsence ",
 		unused:  "Unused DiskGone  Missing  ConfirmedAbsence ",
 		retired: "Wiped Retired  Healthy Clear ApproveRetire admin",
 	} {
@@ -68,7 +68,7 @@ func TestRecordsTellWhatBecameOfEachVolume(t *testing.T) {
 			t.Errorf("%s: got %q in %+v, want %q", pv.Entry, got, s, want)
 		}
 	}
-	for filter, want := range map[string]int{"--outcome wiped": 2, "--claim data": 1, "--claim $NODE/earlier": 1, "--claim other/data": 0, "--serial none": 0, "--older-than 1h": 0} {
+	for filter, want := range map[string]int{"--outcome wiped": 1, "--claim data": 1, "--claim $NODE/earlier": 1, "--claim other/data": 0, "--serial none": 0, "--older-than 1h": 0} {
 		if got := len(sh.records(filter).Items); got != want {
 			t.Errorf("%s gives %d records, want %d", filter, got, want)
 		}
@@ -81,16 +81,16 @@ func TestRecordsTellWhatBecameOfEachVolume(t *testing.T) {
 	}
 	sh.ok("records --pv $PV -o certificate", "CERTIFICATE OF ERASURE", string(retired.UID), "Clear", "33554432 bytes (Full)", "admin", "claims no")
 	sh.refused("records --node $NODE --claim data -o certificate", "no certificate", "Unwiped")
-	sh.refused("records --outcome lost", "Wiped Unwiped Unused")
+	sh.refused("records --outcome lost", "Wiped VolumeWiped Unwiped Unused")
 	sh.ok("replace "+lost.Name, "has left service", "Unwiped")
 
 	sh.refused("records --node $NODE --prune --yes", "--older-than")
 	sh.refused("records --node $NODE --prune --older-than 1ns", "no terminal")
 	sh.ok("records --node $NODE --prune --older-than 1ns --dry-run", "4 records passed the dry run")
 	sh.ok("records --node $NODE --prune --older-than 1h --yes", "0 records pruned")
-	sh.ok("records --node $NODE --prune --older-than 1ns --outcome Wiped --yes", "2 records pruned")
-	if left := len(sh.records("").Items); left != 2 {
-		t.Errorf("%d records are left, want 2", left)
+	sh.ok("records --node $NODE --prune --older-than 1ns --outcome Wiped --yes", "1 records pruned")
+	if left := len(sh.records("").Items); left != 3 {
+		t.Errorf("%d records are left, want 3", left)
 	}
 }
 

@@ -262,7 +262,7 @@ func TestReplaceMovesEveryReplicaOfADiskInTurn(t *testing.T) {
 	n.Disk("s1")
 	settled(n.WaitOffered("s1")).WaitHealth("Healthy")
 	sh.refused("replace $PV --yes --keep-data=false", "may still be empty", "add --allow=siblings")
-	sh.ok("replace $PV --yes --keep-data=false --allow=siblings", "data-db-0 is deleted", "db-0 is Ready", "data-db-1 is deleted", "db-1 is Ready", "safe to pull")
+	said := sh.refused("replace $PV --yes --keep-data=false --allow=siblings", "data-db-0 is deleted", "db-0 is Ready", "data-db-1 is deleted", "db-1 is Ready", "space outside this volume")
 	for _, pv := range db.WaitSettled() {
 		if !strings.HasPrefix(pv.Entry, "s") {
 			t.Errorf("a replica is on %s", pv.Entry)
@@ -272,6 +272,8 @@ func TestReplaceMovesEveryReplicaOfADiskInTurn(t *testing.T) {
 	if wipes := wipeCount(n); wipes != 3 {
 		t.Errorf("%d wipes for three volumes", wipes)
 	}
+	erase, _, _ := strings.Cut(lastCommand(said), "\n")
+	sh.start(erase + " --yes").succeeds("safe to pull")
 }
 
 func TestReplaceStopsForAPauseAndOffersNothingOfItsDiskMeanwhile(t *testing.T) {
@@ -321,7 +323,7 @@ func TestReplaceStopsForAPauseAndOffersNothingOfItsDiskMeanwhile(t *testing.T) {
 		t.Fatal("a claim was deleted under the pause")
 	}
 	sh.ok("resume --node $NODE")
-	sh.start(lastCommand(sh.ok("replace $PV --yes", "db-1 is Ready", "Do not pull")) + " --yes").succeeds("safe to pull")
+	sh.start(lastCommand(sh.ok("replace $PV --yes", "db-1 is Ready", "Do not pull")) + " --yes").succeeds("To erase the whole disk")
 	expectCanaries(t, shared, 0)
 }
 

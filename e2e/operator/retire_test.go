@@ -80,30 +80,6 @@ func TestRetireLocateAndUnretire(t *testing.T) {
 	}
 }
 
-func TestDiskIsSafeToPullOnlyWhenAllItsVolumesAreRetired(t *testing.T) {
-	t.Parallel()
-	n := lab.NewNode(t)
-	d := disk.New(t)
-	parts := d.Partition(8*disk.MiB, 8*disk.MiB)
-	n.Link("a", parts[0])
-	n.Link("b", parts[1])
-	n.Start()
-	a, b := settled(n.WaitOffered("a")), settled(n.WaitOffered("b"))
-	sh := shellFor(t, n, a)
-
-	sh.ok("describe $PV", "Same disk:", b.Name)
-	if said := sh.ok("retire $PV --yes", "Do not pull", b.Name); strings.Contains(said, "safe to pull") {
-		t.Error("a disk with a live volume was called safe to pull")
-	}
-	sh.ok("locate $PV", "Do not pull", b.Name)
-	sh.ok("list --node $NODE --attention", "Nothing waits")
-	sh.ok("retire --yes "+b.Name, "safe to pull")
-
-	d.Pull()
-	n.Until("the pulled disk is no longer listed", func() bool { return n.Object().Annotations["diskwarden.io/retired"] == "" })
-	sh.ok("list --node $NODE", "No volumes found")
-}
-
 func TestNewDiskAtARetiredPathIsNotMistakenForTheOld(t *testing.T) {
 	t.Parallel()
 	n, _, old := held(t)

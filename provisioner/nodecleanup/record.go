@@ -12,14 +12,13 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-// departure is the record of a deleted Node's volume. With no ledger to ask,
-// only a PV that was still offered as clean, with no residue, counts as unused.
+// departure is the record of a deleted Node's volume. With no ledger to ask, only a PV
+// that was still offered as clean counts as clean, and no wipe is on record.
 func (c *controller) departure(pv *corev1.PersistentVolume, node string) diskrecord.Spec {
-	s := diskrecord.Describe(pv, node, time.Now())
-	s.Outcome, s.Reason, s.Writer = diskrecord.Unwiped, diskrecord.NodeDeleted, diskrecord.Writer{Component: diskrecord.Controller, Version: c.Version}
-	if pvmeta.BindingOf(pv) == pvmeta.Unbound && pvmeta.StateOf(pv) == pvmeta.StateOffered && !pvmeta.LineageOf(pv).Residue {
-		s.Outcome = diskrecord.Unused
-	}
+	s, lineage := diskrecord.Describe(pv, node, time.Now()), pvmeta.LineageOf(pv)
+	s.Reason, s.Writer = diskrecord.NodeDeleted, diskrecord.Writer{Component: diskrecord.Controller, Version: c.Version}
+	offered := pvmeta.BindingOf(pv) == pvmeta.Unbound && pvmeta.StateOf(pv) == pvmeta.StateOffered
+	s.Outcome = diskrecord.Contents{Clean: offered, Residue: lineage.Residue, HeldData: lineage.HeldData}.Outcome()
 	return s
 }
 

@@ -9,14 +9,16 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
-func TestAnOfferedVolumeWithResidueLeavesUnwiped(t *testing.T) {
-	for residue, want := range map[bool]diskrecord.Outcome{false: diskrecord.Unused, true: diskrecord.Unwiped} {
+func TestOutcomeOfAnOfferedVolumeFollowsItsLineage(t *testing.T) {
+	for lineage, want := range map[pvmeta.Lineage]diskrecord.Outcome{
+		{}: diskrecord.Unused, {HeldData: true}: diskrecord.VolumeWiped, {HeldData: true, Residue: true}: diskrecord.Unwiped,
+	} {
 		pv := &corev1.PersistentVolume{}
 		pv.Spec.Local = &corev1.LocalVolumeSource{}
 		pvmeta.SetLabel(pv, pvmeta.LabelState, string(pvmeta.StateOffered))
-		pvmeta.SetJSON(pv, pvmeta.AnnLineage, &pvmeta.Lineage{Residue: residue})
+		pvmeta.SetJSON(pv, pvmeta.AnnLineage, &lineage)
 		if got := (&controller{}).departure(pv, "node").Outcome; got != want {
-			t.Errorf("residue: %t; the outcome is %s, want %s", residue, got, want)
+			t.Errorf("with %+v the outcome is %s, want %s", lineage, got, want)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -64,37 +65,41 @@ func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error 
 	if err := b.confirm(ctx, r.Consent); err != nil {
 		return err
 	}
-	group := &waitGroup{several: len(b.entries) > 1}
-	waits := map[*entry]*approvalWait{}
-	b.each(func(e *entry) error {
-		if wholeNode && e.Bound() {
-			return p.retireOnRelease(ctx, e, r.Consent)
-		}
-		waits[e] = &approvalWait{Plugin: p, approval: r.Approval, asked: e.Volume, group: group}
-		return waits[e].give(ctx, e, r)
-	})
-	b.together(func(e *entry) error {
-		switch {
-		case e.pv == nil:
-			p.sayRetired(e.Volume)
-		case r.DryRun:
-		case r.Wait:
-			return waits[e].run(ctx, e.pv)
-		case !group.several:
-			p.console.say("To see how it goes: " + p.shell.Plugin("describe", e.Name))
-		}
-		return nil
-	})
+	b.approve(ctx, r, wholeNode)
+	var unsafe error
 	if wholeNode && r.Wait && !r.DryRun {
-		if err := p.reportDisks(ctx, s.Filter.Node); err != nil {
-			p.console.warn("there is no report on the disks: " + err.Error())
-		}
+		unsafe = p.reportDisks(ctx, s.Filter.Node)
 	}
 	done := "approved"
 	if r.Wait {
 		done = map[Approval]string{Wipe: "wiped", Removal: "removed", Reuse: "offered", Retire: "retired", Relink: "relinked"}[r.Approval]
 	}
-	return b.finish(r.done(done))
+	return cmp.Or(b.finish(r.done(done)), unsafe)
+}
+
+// approve writes the approvals that were agreed to, and waits for them if r says so.
+func (b *batch) approve(ctx context.Context, r Request, wholeNode bool) {
+	group := &waitGroup{several: len(b.entries) > 1}
+	waits := map[*entry]*approvalWait{}
+	b.each(func(e *entry) error {
+		if wholeNode && e.Bound() {
+			return b.retireOnRelease(ctx, e, r.Consent)
+		}
+		waits[e] = &approvalWait{Plugin: b.Plugin, approval: r.Approval, asked: e.Volume, group: group}
+		return waits[e].give(ctx, e, r)
+	})
+	b.together(func(e *entry) error {
+		switch {
+		case e.pv == nil:
+			b.sayRetired(e.Volume)
+		case r.DryRun:
+		case r.Wait:
+			return waits[e].run(ctx, e.pv)
+		case !group.several:
+			b.console.say("To see how it goes: " + b.shell.Plugin("describe", e.Name))
+		}
+		return nil
+	})
 }
 
 func (p *Plugin) planApproval(e *entry, r Request) error {
@@ -156,5 +161,5 @@ func (p *Plugin) sayRetired(v Volume) {
 	if v.Attention == volume.NeedsPulling {
 		text += "To light its bay: " + p.shell.Plugin("locate", v.Ref()) + "\n"
 	}
-	p.console.say(text + render.Verdict(v))
+	p.console.say(text + render.Verdict(v, p.shell))
 }

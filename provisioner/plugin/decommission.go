@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,24 +29,38 @@ func (p *Plugin) retireOnRelease(ctx context.Context, e *entry, consent Consent)
 		e.Name, e.Claim, consent.suffix(), p.shell.Plugin("replace", e.Name))
 }
 
-// reportDisks says of each physical disk of a node whether it may leave.
+var errNotSafeToPull = errors.New("a disk is not safe to pull")
+
+const wipedAndSafe = "wiped, and safe to pull"
+
+// reportDisks says of each physical disk of a node whether it may leave, and fails unless all may.
 func (p *Plugin) reportDisks(ctx context.Context, node string) error {
 	volumes, err := p.Volumes(ctx, Filter{Node: node})
 	if err != nil {
-		return err
+		return fmt.Errorf("there is no report on the disks: %w", err)
 	}
-	var seen, lines []string
+	var seen, lines, toErase []string
 	for _, v := range volumes {
 		for _, disk := range v.Disks {
-			if !slices.Contains(seen, disk.ID) {
-				seen, lines = append(seen, disk.ID), append(lines, "  "+render.Disk(disk)+": "+diskVerdict(disk.ID, volumes))
+			if slices.Contains(seen, disk.ID) {
+				continue
+			}
+			verdict := diskVerdict(disk.ID, volumes)
+			if seen, lines = append(seen, disk.ID), append(lines, "  "+render.Disk(disk)+": "+verdict); verdict != wipedAndSafe {
+				err = errNotSafeToPull
+			}
+			if v.Attention == volume.NeedsErasing && !slices.Contains(toErase, v.Ref()) {
+				toErase = append(toErase, v.Ref())
 			}
 		}
 	}
 	if len(lines) > 0 {
 		p.console.say("The disks of " + node + ":\n" + strings.Join(lines, "\n"))
 	}
-	return nil
+	if len(toErase) > 0 {
+		p.console.say("Once nothing on the node uses them, erase what is left: " + p.shell.Plugin(append([]string{"erase"}, toErase...)...))
+	}
+	return err
 }
 
 // diskVerdict calls a disk safe to pull only if every volume on it is retired, and
@@ -68,8 +83,8 @@ func diskVerdict(id string, volumes []Volume) string {
 		}
 	}
 	if held = slices.DeleteFunc(held, func(text string) bool { return slices.Contains(described, text) }); len(held) == 0 {
-		return "wiped, and safe to pull"
+		return wipedAndSafe
 	}
 	slices.Sort(held)
-	return "do not pull it; it holds " + strings.Join(slices.Compact(held), ", ")
+	return "do not pull it; it holds " + strings.Join(slices.Compact(held), "; ")
 }

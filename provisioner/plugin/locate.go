@@ -30,7 +30,7 @@ func (p *Plugin) Locate(ctx context.Context, ref string, on bool) error {
 	case t.pv == nil && t.Retired.SafeToPull:
 		p.console.say(answer)
 	case t.pv == nil:
-		p.console.say(answer + "\n" + render.Verdict(t.Volume))
+		p.console.say(answer + "\n" + render.Verdict(t.Volume, p.shell))
 	default:
 		p.console.say(answer + "\nIt is not retired: " + t.Status)
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
@@ -93,11 +94,15 @@ func (p *Plugin) certify(records []diskrecord.DiskRecord) error {
 	var pages []string
 	var errs []error
 	for _, r := range records {
-		if r.Spec.Outcome == diskrecord.Wiped {
+		why := discovery.Printable(r.Spec.Uncertified())
+		if why == "" {
 			pages = append(pages, render.Certificate(r))
-		} else {
-			errs = append(errs, fmt.Errorf("there is no certificate for %s on %s, whose outcome is %s; to leave such records out, add --outcome Wiped", r.Spec.Volume.Name, r.Spec.Node, r.Spec.Outcome))
+			continue
 		}
+		if r.Spec.Outcome != diskrecord.Wiped {
+			why += "; to leave such records out, add --outcome Wiped"
+		}
+		errs = append(errs, fmt.Errorf("there is no certificate for %s on %s, as %s", r.Spec.Volume.Name, r.Spec.Node, why))
 	}
 	if len(records) == 0 {
 		return errors.New("no record matches, so there is no certificate")

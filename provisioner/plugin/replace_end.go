@@ -133,9 +133,9 @@ func (r *replacement) sayVerdict(ctx context.Context, retired []target) error {
 	if last.Attention == volume.NeedsPulling {
 		r.light(ctx, last)
 	}
-	r.console.say(fmt.Sprintf("Wiped, verified and retired: %s.\n%s", strings.Join(names(retired), ", "), render.Verdict(last.Volume)))
-	if !last.Retired.SafeToPull {
-		return errors.New("the disk is not safe to pull")
+	r.console.say(fmt.Sprintf("Wiped, verified and retired: %s.\n%s", strings.Join(names(retired), ", "), render.Verdict(last.Volume, r.shell)))
+	if !last.Retired.SafeToPull && len(last.Disks) > 0 {
+		return errNotSafeToPull
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 
 // lapsed are the annotations that an agent which returns must not find: it has
 // to look for the PVs made meanwhile, and an order must not fire months later.
-var lapsed = []string{pvmeta.AnnSearched, pvmeta.AnnUnretire, pvmeta.AnnUninstalling}
+var lapsed = []string{pvmeta.AnnSearched, pvmeta.AnnUnretire, pvmeta.AnnErase, pvmeta.AnnUninstalling}
 
 func (u *uninstaller) eachNode(ctx context.Context, do func(context.Context, *corev1.Node) error) error {
 	var errs []error

@@ -5,6 +5,8 @@ metadata:
   annotations:
     # To delete the CRD is to delete every record.
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: diskwarden.io
   scope: Cluster
@@ -32,9 +34,9 @@ spec:
               required: [outcome, reason, node, volume, leftAt, writer]
               properties:
                 outcome:
-                  description: What became of the data. Unwiped means that it left with the disk, or may have.
+                  description: What became of the data. Wiped is about the whole disk, and VolumeWiped about less. Unwiped means that the data left with the disk, or may have.
                   type: string
-                  enum: [Wiped, Unwiped, Unused]
+                  enum: [Wiped, VolumeWiped, Unwiped, Unused]
                 reason: {type: string, description: "How the volume left service: Retired, DiskGone or NodeDeleted."}
                 node: {type: string}
                 disks:
@@ -67,7 +69,7 @@ spec:
                     name: {type: string}
                     uid: {type: string}
                 wipe:
-                  description: The wipe behind the outcome Wiped.
+                  description: The volume's last wipe, if no claim had it afterwards.
                   type: object
                   properties:
                     id: {type: string}
@@ -81,6 +83,7 @@ spec:
                     unchecked: {type: string}
                     began: {type: string, format: date-time}
                     finished: {type: string, format: date-time}
+                    wholeDisk: {type: boolean}
                 health:
                   description: The last verdict, and the sentences behind it.
                   type: object

@@ -121,7 +121,7 @@
       reason: Forbidden
       expression: >-
         [['diskwarden.io/retired', 'diskwarden.io/adoption-searched']].all(own,
-          variables.written.all(k, k in own) && variables.removed.all(k, k in own || k == 'diskwarden.io/unretire'))
+          variables.written.all(k, k in own) && variables.removed.all(k, k in own || k in ['diskwarden.io/unretire', 'diskwarden.io/erase']))
     - message: an agent may not change a Node's labels, owners, finalizers or spec
       reason: Forbidden
       expression: >-

@@ -85,14 +85,15 @@
     - name: not-the-agent
       expression: "!({{ include "diskwarden.isAgent" . }})"
     - name: annotated
-      expression: "[oldObject, object].exists(node, node != null && node.metadata.?annotations.orValue({}).exists(k, k in ['diskwarden.io/unretire', 'diskwarden.io/locate']))"
+      expression: "[oldObject, object].exists(node, node != null && node.metadata.?annotations.orValue({}).exists(k, k in ['diskwarden.io/unretire', 'diskwarden.io/erase', 'diskwarden.io/locate']))"
   variables:
     {{- include "diskwarden.annotationVariables" . }}
   validations:
-    - message: to unretire or locate {{ $needsRole }}
+    - message: to unretire, erase or locate {{ $needsRole }}
       reason: Forbidden
       expression: >-
-        !('diskwarden.io/unretire' in variables.written) && !('diskwarden.io/locate' in variables.written + variables.removed) ||
+        !variables.written.exists(k, k in ['diskwarden.io/unretire', 'diskwarden.io/erase']) &&
+        !('diskwarden.io/locate' in variables.written + variables.removed) ||
         {{ include "diskwarden.mayApprove" . }}
 
 {{- /* Deleting a class would end its pause too. Deleting a Node is left alone: autoscalers must be able to. */}}

@@ -14,10 +14,13 @@ metadata:
   name: {{ .name | quote }}
   labels:
     {{- include "diskwarden.labels" $ | nindent 4 }}
-  {{- if $options.isDefaultClass }}
   annotations:
+    {{- /* These tools render with no view of the cluster, so an observer's classes drop out. */}}
+    argocd.argoproj.io/sync-options: Prune=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    {{- if $options.isDefaultClass }}
     storageclass.kubernetes.io/is-default-class: "true"
-  {{- end }}
+    {{- end }}
 provisioner: {{ $options.provisioner | default "kubernetes.io/no-provisioner" }}
 reclaimPolicy: {{ $options.reclaimPolicy | default "Delete" }}
 volumeBindingMode: WaitForFirstConsumer

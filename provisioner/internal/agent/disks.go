@@ -188,6 +188,8 @@ func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay           { return d
 func (unreadable) Deselected(discovery.Entry, *config.Class) bool     { return false }
 func (unreadable) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
 func (unreadable) HoldsSystem(*discovery.BlockDevice) bool            { return true }
+func (unreadable) Drives(discovery.Identity) []discovery.Volume       { return nil }
+func (unreadable) OtherNamespaces(discovery.DiskID) int               { return 0 }
 func (unreadable) LastingName(*discovery.BlockDevice) string          { return "" }
 func (unreadable) Layouts() []layout.Standing                         { return nil }
 func (unreadable) CannotPrepare(layout.Shape) error                   { return nil }

@@ -22,6 +22,7 @@ import (
 
 const (
 	unretireRefused decide.EventReason = "UnretireRefused"
+	eraseRefused    decide.EventReason = "EraseRefused"
 	// discoveryMargin is added to the probe timeout: a disk that has no PV by
 	// then no longer holds the start-up taint.
 	discoveryMargin = 15 * time.Second
@@ -148,6 +149,16 @@ func (a *agent) listRetired(node *corev1.Node) error {
 	}
 	delete(node.Annotations, pvmeta.AnnUnretire)
 
+	for _, id := range ids(node.Annotations[pvmeta.AnnErase]) {
+		switch err := a.reconciler.AskToErase(id); {
+		case errors.Is(err, reconcile.ErrNotRetired), errors.Is(err, reconcile.ErrNotErasable):
+			a.nodeEvent(eraseRefused, err.Error())
+		case err != nil:
+			return err
+		}
+	}
+	delete(node.Annotations, pvmeta.AnnErase)
+
 	located := map[string]string{}
 	for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
 		located[entry.ID] = entry.Located
@@ -183,7 +194,7 @@ func (a *agent) patchNode(ctx context.Context, old, want *corev1.Node) error {
 	}
 	var patch nodePatch
 	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = old.ResourceVersion, map[string]*string{}
-	for _, key := range []string{pvmeta.AnnSearched, pvmeta.AnnRetired, pvmeta.AnnUnretire} {
+	for _, key := range []string{pvmeta.AnnSearched, pvmeta.AnnRetired, pvmeta.AnnUnretire, pvmeta.AnnErase} {
 		if patch.Metadata.Annotations[key] = nil; want.Annotations[key] != "" {
 			patch.Metadata.Annotations[key] = new(want.Annotations[key])
 		}

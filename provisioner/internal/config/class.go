@@ -89,6 +89,7 @@ type FirstCheck string
 const (
 	Full   FirstCheck = "Full"
 	Sample FirstCheck = "Sample"
+	BurnIn FirstCheck = "BurnIn"
 )
 
 // Samples reports whether a sample is enough for a new device.

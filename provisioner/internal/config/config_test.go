@@ -117,7 +117,7 @@ func TestAMistakeIsNamedWithItsLineAndFix(t *testing.T) {
 		{classes, fast + "  wipe: {dealy: 1h}\n", "wipe.dealy (line 4): unknown key; did you mean delay?"},
 		{classes, fast + "  devices:\n    - excludes: [S1]\n", "excludes (line 5): unknown key; did you mean exclude?"},
 		{classes, fast + "  prepare: {encrypted: true}\n", "did you mean encrypt?"},
-		{classes, fast + "  firstCheck: Quick\n", "use one of [Full Sample]"},
+		{classes, fast + "  firstCheck: Quick\n", "use one of [Full Sample BurnIn]"},
 		{"storageClasMap", fast, "did you mean storageClassMap?"},
 		{"health.yaml", "", "did you mean health?"},
 		{"README", "x", "README: unknown key; remove it, or use one of storageClassMap,"},

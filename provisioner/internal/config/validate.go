@@ -95,7 +95,7 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	d.fail(d.at(key+".unzeroedPools"), choose(&c.UnzeroedPools, Withhold, Offer))
 	d.fail(d.at(key+".capacity"), choose(&c.Capacity, Share, Whole))
 	if c.FirstCheck != "" {
-		d.fail(d.at(key+".firstCheck"), choose(&c.FirstCheck, Full, Sample))
+		d.fail(d.at(key+".firstCheck"), choose(&c.FirstCheck, Full, Sample, BurnIn))
 	}
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")

@@ -46,12 +46,16 @@ func (s *situation) noteUnreadBytes() {
 	}
 }
 
+// heldAnyway reports whether the volume would stay tainted whatever its contents.
+func (s *situation) heldAnyway() bool {
+	return len(slices.DeleteFunc(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}.Has)) > 0
+}
+
 // checkDepth says how the contents must be checked before the volume is offered. One
 // that is clean is sampled before its last taint lifts, and after the agent was away.
 func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
-	heldAnyway := len(slices.DeleteFunc(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}.Has)) > 0
 	switch u := s.Record.Usage; {
-	case s.binding != pvmeta.Unbound, s.intent != nil, heldAnyway, !s.here():
+	case s.binding != pvmeta.Unbound, s.intent != nil, s.heldAnyway(), !s.here():
 		return cleaner.Sample, false
 	case u.Is(usage.Unconfirmed) && !s.sampleDecides():
 		return cleaner.Whole, true
@@ -90,6 +94,8 @@ func (s *situation) noteClean(how usage.Event) {
 	r := &s.Record
 	// Upstream leaves a top directory as its tenant did.
 	s.noteRoot(s.adoption == "" || r.Erased)
+	// An empty directory does not show whether the other provisioner's tenants have had it.
+	r.HeldData = r.HeldData || s.adoption != "" && r.Identity.IsFilesystem()
 	if s.checked = s.Content.Fresh; r.Usage.Is(usage.Unconfirmed) {
 		s.note(how)
 		r.Written = s.Content.Written
@@ -198,6 +204,8 @@ func (s *situation) describeCheck(d Decision) Decision {
 			"or to accept that, give its class unzeroedPools: Offer.", s.Content.Error)
 	case s.Content.Error != "":
 		return d.saying(pvmeta.NeedsWipeApproval, "Not proven clean, as its contents cannot be checked (%s); the check is repeated, or %s.", s.Content.Error, s.command(pvmeta.ApproveWipe))
+	case s.Record.BurnIn.Owed:
+		return d.saying("", "It is to be burnt in, as its class says firstCheck: BurnIn; it is %s if it passes.", s.onceClean())
 	case depth == cleaner.Whole:
 		return d.saying("", "Its contents are being checked in full, which takes %s, as the node does not know all that was written to it; it is %s if they are clean.", s.readTime(), s.onceClean())
 	default:

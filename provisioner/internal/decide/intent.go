@@ -19,6 +19,9 @@ func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
 		Cause: cause, Retire: cause == pvmeta.CauseRetire || s.retiresOnRelease() || unfit || s.retired(),
 		PVUID: s.PV.UID, Policy: s.PV.Spec.PersistentVolumeReclaimPolicy, PhaseSince: s.phaseSince(),
 	}
+	if cause == pvmeta.CauseBurnIn {
+		intent.Retire = false
+	}
 	if s.binding != pvmeta.Unbound {
 		intent.Claim, intent.ClaimUID = s.claimName(), s.claim()
 	}
@@ -63,6 +66,8 @@ func (s *situation) whyVoid() string {
 		return "a new claim asks for this PV by name"
 	case intent.Cause == pvmeta.CauseExistingData && s.Class != nil && s.existingData() != config.Wipe:
 		return cmp.Or(s.whyNotExistingData(), "its class no longer says existingData: Wipe")
+	case s.burningIn() && s.whyNoBurnIn() != "":
+		return s.whyNoBurnIn()
 	case !s.Record.Wipe.Intent.Continues(*intent): // last, as it follows from each of the others
 		return "the ledger has no record of it"
 	default:
@@ -81,6 +86,8 @@ type Strength struct {
 	// DestroyKey wipes an encrypted volume. KeyGivenUp lets it do so though the key
 	// is missing, and Overwrite adds an ordinary wipe.
 	DestroyKey, KeyGivenUp, Overwrite bool
+	// BurnIn tests a blank device, and writes to no other.
+	BurnIn bool
 	// Remains says what the wipe cannot reach, beyond what the cleaner finds.
 	Remains string
 	// Thorough says that the wipe is good enough to retire the disk on.
@@ -92,14 +99,19 @@ type Strength struct {
 func (s *situation) strength() Strength {
 	settings, command := s.Class.Cleaning()
 	mayRetire := s.intent.Retire || s.failed()
-	if s.encrypted() {
+	switch {
+	case s.burningIn():
+		return Strength{BurnIn: true}
+	case s.encrypted():
 		return s.keyStrength(mayRetire)
 	}
-	if mayRetire && !settings.Proves() {
+	// A burn-in needs a device that reads as zeros.
+	if (mayRetire || s.Record.BurnIn.Owed) && !settings.Proves() {
 		settings = cleaner.Settings{FreeSpace: settings.FreeSpace, CommandTimeout: settings.CommandTimeout}
 	}
 	if !s.Volume.Identity.IsFilesystem() {
-		return Strength{Settings: settings, Command: command, Thorough: settings.Proves(), Remains: s.unreached()}
+		settings.Leaving = mayRetire
+		return Strength{Settings: settings, Command: command, Thorough: settings.Sanitizes(), Remains: s.unreached()}
 	}
 	wanted := mayRetire
 	if settings.FreeSpace != nil {

@@ -19,10 +19,12 @@ func (s *situation) learn() {
 		return
 	}
 	if s.PV != nil {
+		s.Record.HeldData = s.Record.HeldData || s.lineage.HeldData
 		s.compareWitnesses()
 		s.noteClaims()
 	}
 	s.noteVolume()
+	s.noteBurnIn()
 	s.noteUnreadBytes()
 	s.noteOtherUsers()
 	s.noteLookalike()

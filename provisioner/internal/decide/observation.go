@@ -134,6 +134,8 @@ type Volume struct {
 	// Written is a device's count of writes now.
 	Written  discovery.Written
 	ReadTime ReadTime
+	// BurnInTime estimates a burn-in.
+	BurnInTime time.Duration
 	// InstanceStore says that it lies on a cloud's local disks.
 	InstanceStore bool
 	// Top and Share are those of a mounted directory. NextDoor is for its next PV.

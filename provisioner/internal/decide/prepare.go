@@ -41,6 +41,8 @@ type Prepared struct {
 	PV, Rival string
 	// Successor says that a clean disk of the class waits for a stripe.
 	Successor bool
+	// ToErase says that an admin wants one of the layout's disks erased as a whole.
+	ToErase bool
 }
 
 func (s *situation) prepared() bool { return !s.Prepared.IsZero() }
@@ -58,7 +60,8 @@ func (s *situation) unprepared() bool {
 }
 
 func (s *situation) readyToPrepare() bool {
-	return s.Raw.Wanted && s.Record.Usage.Clean() && slices.Equal(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}) && s.Content.Error == ""
+	proven := s.Record.Usage.Clean() && !s.Record.BurnIn.Owed && s.Content.Error == ""
+	return s.Raw.Wanted && proven && slices.Equal(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared})
 }
 
 // readForPreparing holds for the PV that showed a new disk's first read, once that has found it clean.
@@ -119,6 +122,8 @@ func empty(r ledger.Record, key layout.Key) bool {
 }
 
 func inService(r ledger.Record, _ layout.Key) bool { return r.Retired == nil }
+
+func leftEmpty(r ledger.Record, key layout.Key) bool { return r.Retired != nil && empty(r, key) }
 
 // Legacy is what a layout leaves on its disks.
 type Legacy struct {
@@ -182,7 +187,7 @@ func (s *situation) layoutSpent() bool {
 		return s.Prepared.Standing.Stage == layout.Planned
 	}
 	left, broken := s.brokenIn()
-	return broken && left <= 0 || s.toBeRebuilt()
+	return broken && left <= 0 || s.toBeRebuilt() || s.Prepared.ToErase && s.eachVolume(leftEmpty)
 }
 
 func (s *situation) layoutUnfinished() bool {

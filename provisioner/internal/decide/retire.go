@@ -44,7 +44,10 @@ func (s *situation) authority(cause pvmeta.Cause) diskrecord.Approval {
 // replaces it at once. Under retire-on-release it runs to its end, and dropWeakProof
 // then has it repeated.
 func (s *situation) retireJoinsWipe() bool {
-	if s.intent == nil || s.intent.Retire || s.Class == nil || !s.here() && !s.keyErasable() {
+	if s.intent == nil || s.intent.Retire || s.burningIn() {
+		return false
+	}
+	if s.Class == nil || !s.here() && !s.keyErasable() {
 		return false
 	}
 	if !s.approves(pvmeta.ApproveRetire) {
@@ -53,7 +56,9 @@ func (s *situation) retireJoinsWipe() bool {
 	if s.Record.Wipe.Done() {
 		return s.Record.Wipe.Proof.Thorough()
 	}
-	return s.strength().Thorough
+	// A disk that can only be written is hours into the very wipe that retirement needs.
+	settings, _ := s.Class.Cleaning()
+	return s.strength().Thorough || s.Record.Wipe.Checkpoint.Writing() && settings.Proves()
 }
 
 // joinWipe keeps the intent's ID and its grounds, so the wipe keeps running, its

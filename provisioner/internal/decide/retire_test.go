@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -21,9 +23,25 @@ func weakMethod(o *Observation) { o.Class.Wipe.Method = cleaner.MethodSignatures
 // retiredByThisPV is the ledger once the agent has begun to remove the PV.
 func retiredByThisPV(o *Observation) { o.Record.Retired = &pvmeta.Retired{PVUID: o.PV.UID} }
 
+func overwriting(o *Observation) { o.Class.Wipe.Method = cleaner.MethodOverwrite }
+
+func toErase(o *Observation) {
+	o.Record.Usage, o.Record.ToErase, o.Record.Retired = used, true, &pvmeta.Retired{}
+}
+
 func stopped(o *Observation) { o.Wipe.Running = false }
 
 func init() {
+	retiredPart := func(o *Observation) {
+		part := ledger.Record{Identity: identity, Retired: &pvmeta.Retired{}}
+		part.Identity.Partition.Start = 1 << 20
+		o.Neighbours.Records = []ledger.Record{part}
+	}
+	withoutPVCases = append(withoutPVCases,
+		when("a disk with a retired partition", noPV, retiredPart).then("overlaps another volume", Keep),
+		when("the same, to be erased", noPV, retiredPart, toErase).then("new volume", Publish, pvmeta.RetiredDisk, pvmeta.HoldsData),
+		when("to be erased, beside a PV", noPV, toErase, overlapping()).then("overlaps another volume", Keep),
+	)
 	withPVCases = append(withPVCases,
 		when("retire-on-release while bound", bound, onRelease).then("bound", Keep).saying("retires it"),
 		when("retire-on-release orders no wipe of its own", onRelease).then("offered", Keep),
@@ -32,14 +50,18 @@ func init() {
 		when("retire-on-release, wiped", released, onRelease, weakMethod, wiped).then("wiped, released or retiring", Remove).retiring(),
 		when("retire-on-release for an earlier PV", released, annotated(pvmeta.AnnRetireOnRelease, "old"), wiped).then("wiped, released or retiring", Remove),
 
-		when("retire in mid-wipe", released, wiping, with(pvmeta.ApproveRetire)).then(joins, Wipe).saying("it is retired"),
+		when("retire in mid-wipe", released, overwriting, wiping, with(pvmeta.ApproveRetire)).then(joins, Wipe).saying("it is retired"),
+		when("retire in a wipe that may only unmap", released, wiping, with(pvmeta.ApproveRetire)).then("approve-retire", Intend),
+		when("retire in a wipe that has had to write", released, wiping, func(o *Observation) { o.Record.Wipe.Checkpoint.Primitive = "Write" }, with(pvmeta.ApproveRetire)).
+			then(joins, Wipe),
 		when("retire-on-release in mid-wipe", released, wiping, onRelease).then(joins, Wipe),
+		when("a whole disk waits for its approval", toErase, existingData(config.Wipe)).then("tainted", Keep, pvmeta.RetiredDisk, pvmeta.HoldsData).saying("erase all of that disk"),
 		when("retire as the wipe ends", released, wiped, with(pvmeta.ApproveRetire)).then(joins, Keep),
-		when("retire has joined", released, wiping, with(pvmeta.ApproveRetire), seen, stopped, proven(true)).then("wiped, released or retiring", Remove).retiring(),
+		when("retire has joined", released, overwriting, wiping, with(pvmeta.ApproveRetire), seen, stopped, proven(true)).then("wiped, released or retiring", Remove).retiring(),
 		when("retire in a weak wipe", released, weakMethod, wiping, with(pvmeta.ApproveRetire)).then("approve-retire", Intend),
-		when("retire has joined a wipe that proves weak", released, wiping, with(pvmeta.ApproveRetire), seen, stopped, proven(false)).then("intent holds", Wipe),
-		when("a joined wipe is stopped like any other", released, wiping, with(pvmeta.ApproveRetire), seen, retaining).then("intent no longer holds", Keep),
-		when("a crash between the two writes of a join", released, wiping, with(pvmeta.ApproveRetire), func(o *Observation) { o.Record = Decide(*o).Record }, stopped).
+		when("retire has joined a wipe that proves weak", released, overwriting, wiping, with(pvmeta.ApproveRetire), seen, stopped, proven(false)).then("intent holds", Wipe),
+		when("a joined wipe is stopped like any other", released, overwriting, wiping, with(pvmeta.ApproveRetire), seen, retaining).then("intent no longer holds", Keep),
+		when("a crash between the two writes of a join", released, overwriting, wiping, with(pvmeta.ApproveRetire), func(o *Observation) { o.Record = Decide(*o).Record }, stopped).
 			then(joins, Keep),
 
 		when("bound on a condemned disk", bound, failed).then("bound", Keep).saying("it is wiped and retired"),
@@ -66,7 +88,7 @@ func TestDeparture(t *testing.T) {
 		"retired by name":             {[]fact{with(pvmeta.ApproveRetire), signed, wiped}, retired(by(pvmeta.CauseRetire, "approver"))},
 		"retired with no name":        {[]fact{with(pvmeta.ApproveRetire), wiped}, retired(by(pvmeta.CauseRetire, diskrecord.Unnamed))},
 		"retired on release":          {[]fact{released, onRelease, signed, wiped}, retired(by(pvmeta.CauseRetireOnRelease, "approver"))},
-		"retired in mid-wipe":         {[]fact{released, wiping, with(pvmeta.ApproveRetire), signed, seen, stopped, proven(true)}, retired(by(pvmeta.CauseRetire, "approver"))},
+		"retired in mid-wipe":         {[]fact{released, overwriting, wiping, with(pvmeta.ApproveRetire), signed, seen, stopped, proven(true)}, retired(by(pvmeta.CauseRetire, "approver"))},
 		"retired, beside a left name": {[]fact{released, failed, signed, wiped}, retired(by(pvmeta.CauseReleased, ""))},
 		"retired, then recovered":     {[]fact{released, wiped, retiredByThisPV, deleted}, retired(by(pvmeta.CauseReleased, ""))},
 		"retired, then retained":      {[]fact{released, wiped, retiredByThisPV, deleted, retaining, seen}, Departure{diskrecord.Retired, false, by(pvmeta.CauseDeleted, "")}},
@@ -78,6 +100,22 @@ func TestDeparture(t *testing.T) {
 	} {
 		if d := Decide(observe(c.facts...)); d.Departure != c.want || d.Warrant.Ground() == "" {
 			t.Errorf("%s: the row %q gives %+v, want %+v", name, d.Row, d.Departure, c.want)
+		}
+	}
+}
+
+func TestOnlyADiskThatMayLeaveIsWrittenInFull(t *testing.T) {
+	for name, c := range map[string]struct {
+		facts   []fact
+		leaving bool
+	}{
+		"recycled":           {[]fact{released}, false},
+		"retired by name":    {[]fact{with(pvmeta.ApproveRetire)}, true},
+		"retired on release": {[]fact{released, onRelease, weakMethod}, true},
+		"failed":             {[]fact{released, failedFor(time.Minute, false)}, true},
+	} {
+		if got := Decide(observe(c.facts...)).Strength; got.Settings.Leaving != c.leaving || got.Thorough != c.leaving {
+			t.Errorf("%s: the wipe is %+v", name, got)
 		}
 	}
 }

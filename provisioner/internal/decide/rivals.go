@@ -88,6 +88,8 @@ func betterRight(o Observation) rival {
 			return rival{rivalPV, other.Name}
 		}
 	}
+	// A retired volume is never offered, so it yields only to a PV.
+	retired := o.Record.Retired != nil
 	// The ledger knows of a PV before the API server does.
 	for _, record := range o.Neighbours.Records {
 		own := record.Identity.Matches(o.Record.Identity)
@@ -96,11 +98,11 @@ func betterRight(o Observation) rival {
 			return rival{rivalPV, record.PV.Name}
 		case record.PV.Path != "" && pvmeta.Path(record.PV.Path) != o.Path:
 			return rival{rivalTie, record.PV.Name}
-		case record.Retired != nil && !own:
+		case record.Retired != nil && !own && !retired:
 			return rival{rivalRetired, string(record.ID)}
 		}
 	}
-	if best := BestEntry(o.Neighbours.Entries); best.Path != "" && best.Path != o.Path {
+	if best := BestEntry(o.Neighbours.Entries); best.Path != "" && best.Path != o.Path && !retired {
 		return rival{rivalEntry, string(best.Path)}
 	}
 	return rival{}

@@ -113,6 +113,9 @@ func (s *situation) failed() bool        { return s.here() && s.Verdict.State ==
 func (s *situation) intentVoid() bool    { return s.void != "" }
 func (s *situation) tainted() bool       { return len(s.taints()) > 0 }
 
+// leftRetired holds unless an admin has asked for the whole disk to be erased, which takes a PV.
+func (s *situation) leftRetired() bool { return s.retired() && !s.Record.ToErase }
+
 // disowned reports whether the volume's last PV still exists, though this agent may
 // not manage it.
 func (s *situation) disowned() bool { return s.Record.PV.UID != "" }
@@ -123,8 +126,9 @@ func (s *situation) unsearched() bool { return !s.Search.Done }
 
 // wipeUnsearched holds before each wipe that is not an ordinary release's.
 func (s *situation) wipeUnsearched() bool {
-	due := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire) || s.existingDataToWipe() || s.salvageToWipe() || s.condemned()
-	return due && s.intent == nil && !s.Search.Done
+	asked := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire)
+	unasked := s.existingDataToWipe() || s.salvageToWipe() || s.condemned() || s.burnInDue()
+	return (asked || unasked) && s.intent == nil && !s.Search.Done
 }
 
 // usersMayBeLeaving gives kubelet a moment after a release. It removes some of
@@ -320,7 +324,8 @@ func (s *situation) missing() bool {
 // taints is every reason why the PV must not be bound.
 func (s *situation) taints() pvmeta.Taints {
 	taints := s.outwardTaints()
-	if s.intent != nil || s.Wipe.Running || s.keepsRecord() && !s.Record.Usage.Bindable() {
+	unproven := s.keepsRecord() && (!s.Record.Usage.Bindable() || s.Record.BurnIn.Owed)
+	if s.intent != nil || s.Wipe.Running || unproven {
 		taints = taints.With(pvmeta.HoldsData)
 	}
 	if s.onUnzeroedPool() {

@@ -124,6 +124,10 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		}
 		return d.saying(pvmeta.NeedsFreeing, "Held, as %s.", s.obstacle())
 	case pvmeta.RetiredDisk:
+		if s.Record.ToErase {
+			return d.saying(pvmeta.NeedsWipeApproval, "It stands for the whole of a disk whose volumes are retired; to erase all of that disk, %s. To leave it as it is, annotate the Node %s=%s and delete this PV.",
+				s.command(pvmeta.ApproveRetire), pvmeta.AnnUnretire, s.Record.ID)
+		}
 		return d.saying("", "Its disk is retired; pull it, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
 	case pvmeta.HoldsData:
 		return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
@@ -255,6 +259,8 @@ func (s *situation) describeWipe(d Decision) Decision {
 		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull the disk, since destroying its key does not need it.", w.Error)
 	case w.Error != "":
 		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull and destroy the disk and then %s.", w.Error, s.command(pvmeta.ApproveRemoval))
+	case s.burningIn():
+		return s.describeBurnIn(d)
 	case w.Queued != "" && !w.Running:
 		return d.saying("", "It is to be wiped, as %s, and waits for %s.", why, w.Queued)
 	default:

@@ -130,7 +130,7 @@ func withdraw(s *situation) Decision {
 		d.Marks.Intent, stopped = nil, "was stopped"
 	}
 	harm := "no data was destroyed"
-	if s.Record.Usage.Is(usage.PartlyWiped) {
+	if s.Record.Usage.Is(usage.PartlyWiped) && !s.burningIn() {
 		harm = "part of the data is destroyed"
 	}
 	d = d.saying("", "The wipe %s because %s; %s.", stopped, s.void, harm)
@@ -176,6 +176,7 @@ func wipe(s *situation) Decision {
 		d.Queued, d.Again = true, pollTick
 	default:
 		d.Action, d.Again, d.Strength = Wipe, wipeTick, s.strength()
+		d.Uncapped = s.burningIn() && s.uncapped()
 	}
 	return d
 }

@@ -18,7 +18,7 @@ var withoutPV = []row{
 	{"its layout has served", (*situation).layoutSpent, onLayout(TakeApart)},
 	{"its layout is unfinished", (*situation).layoutUnfinished, onLayout(Finish)},
 	{"no volume", (*situation).unseen, idle},
-	{"retired", (*situation).retired, leaveRetired},
+	{"retired", (*situation).leftRetired, leaveRetired},
 	{"overlaps another volume", (*situation).outranked, leaveToRival},
 	{"someone else's PV has it", (*situation).foreign, leaveToForeign},
 	{"may be a known volume", (*situation).mayBeKnown, leaveToLookalike},
@@ -77,6 +77,7 @@ var withPV = []row{
 	{"existingData: Wipe", (*situation).existingDataToWipe, intend(pvmeta.CauseExistingData)},
 	{"its broken stripe was owed a wipe", (*situation).salvageToWipe, intend(pvmeta.CauseStripe)},
 	{"unused, condemned, past retireAfter", (*situation).condemned, intend(pvmeta.CauseCondemned)},
+	{"firstCheck: BurnIn", (*situation).burnInDue, intend(pvmeta.CauseBurnIn)},
 
 	// What is left is unbound.
 	{"accepted, and its door is missing", (*situation).acceptedWithoutDoor, handOver},

@@ -269,14 +269,14 @@ func (s *situation) dated(g pvmeta.Generation) pvmeta.Generation {
 // nextLineage is what the PV should say of its place in the history. It repeats
 // only what the ledger has been able to store.
 func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
-	residue := record.Usage.Is(usage.Residue) && !record.Salvage.Noise
 	if s.PV == nil {
-		return &pvmeta.Lineage{Generation: record.Generation, Residue: residue}
+		return &pvmeta.Lineage{Generation: record.Generation, HeldData: record.HeldData, Residue: record.Residue()}
 	}
 	lineage := s.lineage
 	lineage.Dispute = s.currentDispute()
 	if s.keepsRecord() && s.LedgerFault == "" {
-		lineage.Generation, lineage.Residue, lineage.PausedBy = record.Generation, residue, pvmeta.PauseHolders{}
+		lineage.Generation, lineage.PausedBy = record.Generation, pvmeta.PauseHolders{}
+		lineage.HeldData, lineage.Residue = record.HeldData, record.Residue()
 		if s.waitsForPause() {
 			lineage.PausedBy = record.PV.PausedBy
 		}

@@ -87,6 +87,8 @@ func explain(err error) error {
 	switch {
 	case apierrors.IsNotFound(err):
 		return fmt.Errorf("%w, as the cluster lacks the CRD diskrecords.diskwarden.io; upgrade the chart, or apply the manifests again", ErrUnavailable)
+	case apierrors.IsInvalid(err):
+		return fmt.Errorf("%w, as the CRD diskrecords.diskwarden.io is older than this program; upgrade the chart, or apply the manifests again: %w", ErrUnavailable, err)
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("%w to this account; the chart's roles grant them: %w", ErrUnavailable, err)
 	default:

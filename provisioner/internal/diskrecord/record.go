@@ -48,22 +48,6 @@ type Spec struct {
 	Writer Writer    `json:"writer"`
 }
 
-// Outcome is what became of the volume's data.
-type Outcome string
-
-// The outcomes.
-const (
-	// Wiped had a finished wipe, and no claim after it.
-	Wiped Outcome = "Wiped"
-	// Unwiped left with its data, or may have.
-	Unwiped Outcome = "Unwiped"
-	// Unused was proven clean, and no wipe of it is on record.
-	Unused Outcome = "Unused"
-)
-
-// Outcomes lists every outcome.
-func Outcomes() []Outcome { return []Outcome{Wiped, Unwiped, Unused} }
-
 // Reason is how the volume left service.
 type Reason string
 
@@ -122,6 +106,8 @@ type Wipe struct {
 	Unchecked     string        `json:"unchecked,omitempty"`
 	Began         time.Time     `json:"began,omitzero"`
 	Finished      time.Time     `json:"finished"`
+	// WholeDisk says that this wipe, with those of the disks' other volumes, sanitized all of every disk.
+	WholeDisk bool `json:"wholeDisk,omitempty"`
 }
 
 // Health is the last verdict, and the sentences behind it.

@@ -37,8 +37,8 @@ type envelope[D document] struct {
 	Data   *D  `json:"data"`
 }
 
-func decode[D document](text []byte) (D, error) {
-	var none D
+func decode[D document](text []byte) (envelope[D], error) {
+	var none envelope[D]
 	// The version comes first: a newer format need not parse as this one.
 	var header struct{ Format int }
 	if err := json.Unmarshal(text, &header); err == nil && header.Format > Format {
@@ -51,15 +51,19 @@ func decode[D document](text []byte) (D, error) {
 	if file.Format < 1 || file.Data == nil {
 		return none, fmt.Errorf("%w: it has no format or no data", errDamaged)
 	}
-	if record, is := any(file.Data).(*Record); is && file.Format < 3 {
-		// These formats do not say whether a volume was wiped, but nothing else makes a tenant's clean.
-		record.Erased = record.Usage.Clean() && record.Tenant.UID != ""
+	return file, nil
+}
+
+func readFile[D document](path string) (data D, err error) {
+	file, err := readEnvelope[D](path)
+	if err != nil {
+		return data, err
 	}
 	return *file.Data, nil
 }
 
-func readFile[D document](path string) (D, error) {
-	var none D
+func readEnvelope[D document](path string) (envelope[D], error) {
+	var none envelope[D]
 	f, err := os.Open(path)
 	if err != nil {
 		return none, err
@@ -68,11 +72,11 @@ func readFile[D document](path string) (D, error) {
 	if err = errors.Join(err, f.Close()); err != nil {
 		return none, err
 	}
-	data, err := decode[D](text)
+	file, err := decode[D](text)
 	if err != nil {
 		return none, fmt.Errorf("cannot use %s: %w", path, err)
 	}
-	return data, nil
+	return file, nil
 }
 
 // jsonFiles lists the records of a directory, sorted.

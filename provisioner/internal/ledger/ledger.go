@@ -154,13 +154,16 @@ func (l *Ledger) loadVolumes() error {
 	if err != nil {
 		return err
 	}
+	wipes := sync.OnceValue(l.lastWipes)
 	for _, path := range paths {
-		record, err := readFile[Record](path)
-		if err == nil && !record.sound(filepath.Base(path)) {
+		file, err := readEnvelope[Record](path)
+		if err == nil && !file.Data.sound(filepath.Base(path)) {
 			err = fmt.Errorf("cannot use %s: %w: it lacks its ID or identity", path, errDamaged)
 		}
-		if err == nil {
-			l.remember(record)
+		if err == nil && file.Format < 3 {
+			l.remember(file.Data.migrated(wipes()))
+		} else if err == nil {
+			l.remember(*file.Data)
 		} else if err = l.setAside(path, err); err != nil {
 			return err
 		} else {

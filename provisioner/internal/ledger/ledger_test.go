@@ -211,16 +211,17 @@ func FuzzDecode(f *testing.F) {
 }
 
 func refusedOrKept[D document](t *testing.T, text []byte) {
-	record, err := decode[D](text)
+	file, err := decode[D](text)
 	if err != nil {
 		if !errors.Is(err, errDamaged) && !errors.Is(err, ErrNewerFormat) {
 			t.Errorf("an error of no known kind: %v", err)
 		}
 		return
 	}
+	record := *file.Data
 	again, err := decode[D](encode(record))
-	if must(t, err); string(encode(again)) != string(encode(record)) {
-		t.Errorf("%s became %s", encode(record), encode(again))
+	if must(t, err); string(encode(*again.Data)) != string(encode(record)) {
+		t.Errorf("%s became %s", encode(record), encode(*again.Data))
 	}
 }
 

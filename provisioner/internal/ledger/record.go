@@ -12,6 +12,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
@@ -111,8 +112,21 @@ func (w Wipe) Authority() diskrecord.Approval {
 	return cmp.Or(w.Approval, derived)
 }
 
+// Account describes a finished wipe for a DiskRecord.
+func (w Wipe) Account() diskrecord.Wipe {
+	p := w.Proof
+	return WipeRecord{ID: w.Intent.ID, Report: p.Report(), Remains: p.Remains(), Unchecked: p.Unchecked(), Began: w.Began, Finished: p.Finished()}.Account()
+}
+
 // Done reports whether the wipe has finished and been verified.
 func (w Wipe) Done() bool { return w.Proof.Valid() }
+
+// BurnIn is the test that a new device owes, in a class that asks for one.
+type BurnIn struct {
+	Owed bool `json:"owed,omitempty"`
+	// Before has the drives' counts of media errors from before the first write.
+	Before health.MediaCounts `json:"before,omitempty"`
+}
 
 // Record is all that the node remembers of one volume.
 type Record struct {
@@ -129,6 +143,10 @@ type Record struct {
 	Proven bool `json:"proven,omitempty"`
 	// Erased says that a wipe made it clean, however much of it was read back.
 	Erased bool `json:"erased,omitempty"`
+	// Sanitized says that this wipe was enough for a disk that leaves the building.
+	Sanitized bool `json:"sanitized,omitempty"`
+	// HeldData says that it was ever in use. No wipe undoes that.
+	HeldData bool `json:"heldData,omitempty"`
 	// Written is a clean device's count of writes when it was known to be clean.
 	Written discovery.Written `json:"written,omitzero"`
 	// Remains is where its last wipe may have left copies below the volume.
@@ -142,7 +160,10 @@ type Record struct {
 	Root    cleaner.RootState `json:"root,omitzero"`
 	PV      Link              `json:"pv,omitzero"`
 	Wipe    Wipe              `json:"wipe,omitzero"`
+	BurnIn  BurnIn            `json:"burnIn,omitzero"`
 	Retired *pvmeta.Retired   `json:"retired,omitempty"`
+	// ToErase gives a whole disk a PV although it is Retired, so that its wipe can be approved.
+	ToErase bool `json:"toErase,omitempty"`
 	// Prepared is set for a volume of a layout.
 	Prepared layout.Volume `json:"prepared,omitzero"`
 	Salvage  Salvage       `json:"salvage,omitzero"`
@@ -197,7 +218,8 @@ func (r Record) After(event usage.Event) Record {
 		// cover all of it.
 		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
 	case usage.WipeBegun:
-		r.Usage, r.Proven, r.Erased, r.Written = r.Usage.After(event), false, false, discovery.Written{}
+		r.Usage, r.Written = r.Usage.After(event), discovery.Written{}
+		r.Proven, r.Erased, r.Sanitized = false, false, false
 		return r
 	case usage.ReadInFull:
 		r.Proven = true
@@ -208,6 +230,15 @@ func (r Record) After(event usage.Event) Record {
 // OnlySampled holds for a device that nothing but a sample has found clean.
 func (r Record) OnlySampled() bool {
 	return r.Usage.Is(usage.Clean) && !r.Identity.IsFilesystem() && !r.Proven && !r.Erased
+}
+
+// Residue reports whether old data may be read from the disks of a volume that is clean.
+func (r Record) Residue() bool {
+	if r.Identity.IsFilesystem() {
+		// Removed files stay in free blocks and in the journal.
+		return r.HeldData && r.Identity.Filesystem.Type != "tmpfs"
+	}
+	return r.Usage.Is(usage.Residue) && !r.Salvage.Noise || r.Remains != ""
 }
 
 // Finding is the record once a content check has found data.
@@ -221,8 +252,9 @@ func (r Record) using(next usage.Usage) Record {
 	}
 	r.Usage, r.Proven, r.Salvage.Noise = next, r.Proven && next.Is(usage.Clean), r.Salvage.Noise && next.Clean()
 	if !next.Clean() {
-		r.Erased, r.Written = false, discovery.Written{}
+		r.Erased, r.Sanitized, r.Written = false, false, discovery.Written{}
 	}
+	r.HeldData = r.HeldData || next.Is(usage.Used, usage.Accepted)
 	return r
 }
 
@@ -232,7 +264,12 @@ func (r Record) Wiped() Record {
 		r.Remains = r.Wipe.Proof.Remains()
 	}
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
-		r.Erased = r.Erased || r.Wipe.Done()
+		if proof := r.Wipe.Proof; proof.Valid() {
+			r.Erased, r.Sanitized = true, proof.Thorough() && r.Wipe.Account().Sanitized()
+			if r.Wipe.Intent.Cause == pvmeta.CauseBurnIn {
+				r.BurnIn = BurnIn{}
+			}
+		}
 		r.Tenant.Name, r.Salvage.WipeOwed = "", false
 		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
 	}

@@ -28,5 +28,9 @@ func (s Salvage) after(event usage.Event) Salvage {
 // Anew is the record of a volume whose bytes the agent has just given another
 // meaning: one of a layout, or with the zero Volume, a disk that has left one.
 func (r Record) Anew(v layout.Volume, contents usage.Usage) Record {
-	return Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Generation: r.Generation + 1, NewestPV: r.NewestPV, revision: r.revision}
+	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Generation: r.Generation + 1, NewestPV: r.NewestPV, revision: r.revision}
+	if r.ToErase {
+		next.Retired, next.ToErase = r.Retired, true
+	}
+	return next
 }

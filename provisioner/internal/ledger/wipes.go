@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -44,6 +44,14 @@ type WipeRecord struct {
 	Finished  time.Time `json:"finished"`
 }
 
+// Account describes the wipe for a DiskRecord.
+func (w WipeRecord) Account() diskrecord.Wipe {
+	return diskrecord.Wipe{
+		ID: w.ID, Method: w.Method, Level: string(w.Level), Verify: string(w.Verify), Remains: w.Remains, Unchecked: w.Unchecked,
+		BytesWiped: w.BytesWiped, BytesVerified: w.BytesVerified, Files: w.Files, Began: w.Began, Finished: w.Finished,
+	}
+}
+
 // AddWipe stores a wipe record durably.
 func (l *Ledger) AddWipe(record WipeRecord) error {
 	defer l.lockFile(wipesDir)()
@@ -64,8 +72,7 @@ func (l *Ledger) AddWipe(record WipeRecord) error {
 
 // LastWipe is the newest record that is kept of a wipe of the volume.
 func (l *Ledger) LastWipe(id discovery.Identity) (WipeRecord, bool) {
-	records, _ := ReadWipes(l.dir) // a damaged one is as good as none
-	for _, record := range slices.Backward(records) {
+	for _, record := range l.lastWipes() {
 		if record.Identity.Matches(id) {
 			return record, true
 		}

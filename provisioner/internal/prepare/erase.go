@@ -50,8 +50,8 @@ func (w *Workshop) Erase(ctx context.Context, e Erasure) (usage.Evidence, error)
 	}
 	l.devices = d
 	order := cleaner.KeyOrder{Volume: e.Identity, Lock: l, Begin: e.Begin, Overwrite: e.Overwrite}
-	if j.Ground == layout.Residue {
-		order.Remains = "its disks were not clean when encryption began, and what they held then was not overwritten"
+	if j.Ground == layout.Residue || e.Overwrite {
+		order.Remains = "what its disks held before encryption began was not overwritten"
 	}
 	return cleaner.DestroyKey(ctx, order, e.Plan)
 }

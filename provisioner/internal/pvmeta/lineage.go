@@ -26,8 +26,10 @@ type Lineage struct {
 	UID        types.UID  `json:"uid,omitempty"`
 	Generation Generation `json:"generation"`
 	Dispute    Dispute    `json:"dispute,omitzero"`
-	// Residue says that the volume's last wipe may have left a tenant's data on it.
-	Residue bool `json:"residue,omitempty"`
+	// HeldData says that the volume was ever in use, and Residue that its wipes may have
+	// left some of that data on its disks.
+	HeldData bool `json:"heldData,omitempty"`
+	Residue  bool `json:"residue,omitempty"`
 	// PausedBy is the ledger's, while the PV waits for a pause.
 	PausedBy PauseHolders `json:"pausedBy,omitzero"`
 }

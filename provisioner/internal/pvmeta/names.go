@@ -62,6 +62,8 @@ const (
 	AnnProgress = "diskwarden.io/progress"
 	// AnnAdopted is an Adoption, on a PV that another provisioner made.
 	AnnAdopted = "diskwarden.io/adopted"
+	// AnnWholeDisk marks a PV that exists only so that a retired volume's whole disk can be erased.
+	AnnWholeDisk = "diskwarden.io/whole-disk"
 	// AnnLocated answers AnnLocate with a sentence.
 	AnnLocated = "diskwarden.io/located"
 )
@@ -80,6 +82,10 @@ const (
 	// AnnUnretire is written by an admin: the comma-separated IDs of retired
 	// volumes to take back into use. The agent removes it.
 	AnnUnretire = "diskwarden.io/unretire"
+	// AnnErase is written by an admin: the comma-separated IDs of retired volumes
+	// whose disks are each to get a PV that is never offered, so that approve-retire
+	// can erase all of them. The agent removes it.
+	AnnErase = "diskwarden.io/erase"
 	// AnnLocateRetired is written by an admin: the comma-separated IDs of
 	// retired volumes whose bays are to be lit.
 	AnnLocateRetired = "diskwarden.io/locate"

@@ -135,6 +135,8 @@ func (a Approval) Refusal(s Standing) string {
 		return ""
 	case s.Wiping == CauseReleased:
 		return "a wipe is under way; to stop it, set the reclaim policy to Retain"
+	case s.Wiping == CauseBurnIn:
+		return "it is being burnt in, and is offered if it passes"
 	case s.Wiping != "":
 		return "a wipe is under way; to stop it, remove the annotation " + AnnWiping
 	case a == ApproveReuse && s.Shown != HoldsData && s.Shown != DiskFailed:

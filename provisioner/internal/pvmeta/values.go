@@ -25,6 +25,8 @@ type Disk struct {
 	Slot      string              `json:"slot,omitempty"`
 	Firmware  string              `json:"firmware,omitempty"`
 	Vitals    Vitals              `json:"vitals,omitzero"`
+	// OtherNamespaces counts those that are on the same NVMe drive.
+	OtherNamespaces int `json:"otherNamespaces,omitempty"`
 	// Faulty marks the disks that are to blame, on a volume that has several.
 	Faulty bool `json:"faulty,omitempty"`
 }
@@ -53,6 +55,8 @@ const (
 	CauseCondemned    Cause = "RetireAfter"
 	// CauseStripe passes the wipe that a broken stripe was owed on to its disks.
 	CauseStripe Cause = "BrokenStripe"
+	// CauseBurnIn tests a new device, and writes to it only if it is blank.
+	CauseBurnIn Cause = "BurnIn"
 )
 
 // The causes that only a DiskRecord has. All but the first end a PV with no wipe.
@@ -126,10 +130,14 @@ type Retired struct {
 	At       time.Time          `json:"at"`
 	// Remains says where copies of the data may have stayed after its wipe.
 	Remains string `json:"remains,omitempty"`
-	// SafeToPull is set once every volume on its disks is retired. Until then
-	// SharedWith says what is not.
+	// SafeToPull is set once verified wipes have sanitized the whole of its disks. Until
+	// then SharedWith says what is left on them.
 	SafeToPull bool     `json:"safeToPull"`
 	SharedWith []string `json:"sharedWith,omitempty"`
+	// ToErase has the IDs of the disks that AnnErase would erase, once no other volume is
+	// left on them. InUse says that the node has yet to let go of them.
+	ToErase []string `json:"toErase,omitempty"`
+	InUse   bool     `json:"inUse,omitempty"`
 	// Located answers AnnLocateRetired with a sentence.
 	Located string `json:"located,omitempty"`
 }

@@ -10,10 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
@@ -41,7 +39,7 @@ func (s *step) settleDeparture(d decide.Decision) error {
 	s.Log.Info("disk record", "record", record)
 	s.Metrics.Departed(record.Outcome)
 	if record.Outcome == diskrecord.Unwiped {
-		s.event(pv, decide.Event{Warning: true, Reason: decide.DataLeftUnwiped, Message: "The volume leaves service without an erasure, so its disk may still hold data."})
+		s.event(pv, decide.Event{Warning: true, Reason: decide.DataLeftUnwiped, Message: "The volume leaves service without an erasure of its device, so its disk may still hold data."})
 	}
 	return nil
 }
@@ -50,36 +48,24 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 	r := diskrecord.Describe(s.seen.PV, s.node.Load().Name, s.seen.Now)
 	r.Reason, r.Approval, r.Health.State = d.Departure.Reason, d.Departure.Approval, d.Marks.Health
 	r.Writer = diskrecord.Writer{Component: diskrecord.Agent, Version: s.Version}
-	tenant := claimNamed(d.Record.Tenant.Name, d.Record.Tenant.UID)
-	if r.Outcome = diskrecord.Unwiped; d.Departure.Clean {
-		r.Outcome = diskrecord.Unused
-		if wipe, found := s.lastWipe(d.Record); found {
-			r.Wipe = diskrecord.Wipe{
-				ID: wipe.ID, Method: wipe.Method, Level: string(wipe.Level), Verify: string(wipe.Verify), Remains: wipe.Remains, Unchecked: wipe.Unchecked,
-				BytesWiped: wipe.BytesWiped, BytesVerified: wipe.BytesVerified, Files: wipe.Files, Began: wipe.Began, Finished: wipe.Finished,
-			}
-			tenant = cmp.Or(claimNamed(wipe.Claim, wipe.ClaimUID), tenant)
-			// The method Signatures leaves the data on the disk, so the outcome is Unwiped.
-			if r.Outcome = diskrecord.Wiped; wipe.Level == cleaner.LevelSignatures {
-				r.Outcome = diskrecord.Unwiped
-			}
+	record, tenant := d.Record.Wiped(), claimNamed(d.Record.Tenant.Name, d.Record.Tenant.UID)
+	switch {
+	case !d.Departure.Clean:
+	case d.Record.Wipe.Done():
+		r.Wipe = d.Record.Wipe.Account()
+	case record.Erased:
+		if wipe, kept := s.Ledger.LastWipe(record.Identity); kept {
+			r.Wipe, tenant = wipe.Account(), cmp.Or(claimNamed(wipe.Claim, wipe.ClaimUID), tenant)
 		}
 	}
+	r.Wipe.WholeDisk = r.Wipe.Sanitized() && s.coversDisks(d.Record, pvmeta.JSON[[]pvmeta.Disk](s.seen.PV, pvmeta.AnnDisks))
+	r.Outcome = diskrecord.Contents{Clean: d.Departure.Clean, Residue: record.Residue(), HeldData: record.HeldData, Wipe: r.Wipe}.Outcome()
 	r.Claim = cmp.Or(r.Claim, tenant)
 	// The other disks of a broken stripe stay on the node, and get PVs and wipes of their own.
 	if gone := slices.DeleteFunc(slices.Clone(r.Disks), func(disk diskrecord.Disk) bool { return !s.memberAbsent(disk.ID) }); len(gone) > 0 && r.Outcome == diskrecord.Unwiped {
 		r.Disks = gone
 	}
 	return r
-}
-
-// lastWipe is the one that has just finished, or else the one that left the
-// volume clean for this PV.
-func (s *step) lastWipe(record ledger.Record) (ledger.WipeRecord, bool) {
-	if w := record.Wipe; w.Done() {
-		return ledger.WipeRecord{ID: w.Intent.ID, Report: w.Proof.Report(), Remains: w.Proof.Remains(), Unchecked: w.Proof.Unchecked(), Began: w.Began, Finished: w.Proof.Finished()}, true
-	}
-	return s.Ledger.LastWipe(record.Identity)
 }
 
 // claimNamed takes namespace/name, and gives no claim for "".

@@ -96,7 +96,8 @@ func (s *step) whyUnfit(path Path, record ledger.Record) string {
 	if pvs := s.PVs.Overlapping(record.Identity); len(pvs) > 0 {
 		return fmt.Sprintf("its stripe waits for the disk of the PV %s; see that PV's status, or cordon it to go on without that disk", pvs[0].PV.Name)
 	}
-	checked := record.Stored() && record.Usage.Clean() && record.PV == ledger.Link{} && s.Health.Verdict(string(path)).Probed
+	checked := record.Stored() && record.Usage.Clean() && !record.BurnIn.Owed
+	checked = checked && record.PV == ledger.Link{} && s.Health.Verdict(string(path)).Probed
 	if !checked && !s.foreseeing || len(s.view.Places[path].Volume.Holders) > 0 {
 		return fmt.Sprintf("its stripe waits for %s to be found clean", path)
 	}
@@ -151,7 +152,7 @@ func (s *step) planLayout() error {
 		} else if record.Usage.Is(usage.Residue) {
 			l.Ground = cmp.Or(l.Ground, layout.Noise)
 		}
-		l.Members = append(l.Members, place.Volume.Identity)
+		l.Members, l.HeldData = append(l.Members, place.Volume.Identity), l.HeldData || record.HeldData
 	}
 	l.Ground = cmp.Or(l.Ground, layout.Zeros)
 	if err := s.Layouts.Plan(l); !errors.Is(err, prepare.ErrTaken) {

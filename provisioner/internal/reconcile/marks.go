@@ -132,6 +132,9 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	pvmeta.SetAnnotation(pv, pvmeta.AnnStatus, m.Status)
 	pvmeta.SetAnnotation(pv, pvmeta.AnnAdopted, string(m.Adoption))
 	pvmeta.SetAnnotation(pv, pvmeta.AnnOfferedAt, m.OfferedAt)
+	if delete(pv.Annotations, pvmeta.AnnWholeDisk); d.Record.ToErase {
+		pvmeta.SetAnnotation(pv, pvmeta.AnnWholeDisk, "true")
+	}
 	pvmeta.SetBrakes(pv, m.Paused, m.WipeAt, m.PartlyWiped)
 	pvmeta.SetJSON(pv, pvmeta.AnnLineage, m.Lineage)
 	if !s.identity.IsZero() {

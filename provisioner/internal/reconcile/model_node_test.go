@@ -133,6 +133,8 @@ func (s snapshot) Find(id discovery.Identity) discovery.Presence {
 func (snapshot) Bay(*discovery.BlockDevice) discovery.Bay           { return discovery.Bay{} }
 func (snapshot) Deselected(discovery.Entry, *config.Class) bool     { return false }
 func (snapshot) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
+func (snapshot) Drives(discovery.Identity) []discovery.Volume       { return nil }
+func (snapshot) OtherNamespaces(discovery.DiskID) int               { return 0 }
 func (snapshot) LastingName(*discovery.BlockDevice) string          { return "" }
 func (snapshot) HoldsSystem(*discovery.BlockDevice) bool            { return false }
 
@@ -183,6 +185,9 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 	if err == nil {
 		err = begin()
 	}
+	if err == nil && plan.BurnIn != nil {
+		err = n.readBeforeBurnIn(ctx, d, plan)
+	}
 	order, writes := n.running.orders[v.Path], 0
 	if d != nil {
 		writes = d.writes
@@ -212,6 +217,21 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 	}
 	d.data, d.accepted = "", false
 	return evidence{v.Identity, cleaner.LevelClear}, nil
+}
+
+func (n *node) readBeforeBurnIn(ctx context.Context, d *disk, plan cleaner.Plan) error {
+	switch err := n.pause(ctx); {
+	case err != nil:
+		return err
+	case d.data != "":
+		n.tally.burnInsOnData++
+		return &cleaner.NotBlankError{Found: "data"}
+	case n.chance("it fails its burn-in", 5):
+		return &cleaner.UnfitError{Cause: cleaner.ErrNotVerified}
+	default:
+		n.tally.burnIns++
+		return plan.BurnIn()
+	}
 }
 
 type evidence struct {
@@ -252,6 +272,16 @@ func (n *node) Verdict(key string) health.Verdict {
 
 func (n *node) Accept(key string) error {
 	n.setFailed(n.tracked[key], time.Time{})
+	return nil
+}
+
+func (*node) MediaCounts(context.Context, string) health.MediaCounts { return nil }
+
+func (n *node) FailBurnIn(key, _ string) error {
+	if n.tracked[key] == nil {
+		return errors.New("it cannot be reached")
+	}
+	n.setFailed(n.tracked[key], n.now)
 	return nil
 }
 

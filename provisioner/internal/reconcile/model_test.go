@@ -51,6 +51,7 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
 		"destroyed keys": total.keysDestroyed, "erasures without the disk": total.erasedWithoutDisk,
 		"lost keys that were given up": total.lostKeysGivenUp, "new keys for disks that returned": total.keysRenewedOnReturn,
+		"burn-ins": total.burnIns, "burn-ins that found data": total.burnInsOnData,
 		"writes to a spare": total.strayWrites, "pauses that vanished": total.lostPauses,
 		"hand-made PVs": total.handMade, "adoptions": total.adoptions, "grown disks": total.growths, "writes during a job": total.racingWrites,
 	} {
@@ -65,6 +66,7 @@ type tally struct {
 	brakeTally
 	recordTally
 	keyTally
+	burnIns, burnInsOnData                                                                        int
 	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements                 int
 	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites, strayWrites int
 }

@@ -84,13 +84,14 @@ func newWorld(t *rapid.T, total *tally) *world {
 	w.api.noPhaseTime = w.draw("before 1.29", 4) == 3
 	w.api.policy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	w.judge = newJudge(w)
-	w.node = &node{world: w, disks: []*disk{{serial: "A"}, {serial: "B"}, {serial: "C", data: previousOwner}}, madeFor: map[types.UID]*disk{}, everLinked: map[*disk]bool{}}
+	w.node = &node{world: w, disks: []*disk{{serial: "A"}, {serial: "B"}, {serial: "C", data: previousOwner, hidden: pick(w, "its data has no label", false, true)}}, madeFor: map[types.UID]*disk{}, everLinked: map[*disk]bool{}}
 	w.node.links = map[string]*disk{"a": w.node.disks[0], "b": pick(w, "second disk", w.node.disks...)}
 
 	var err error
 	w.config, err = config.Parse([]config.File{{Key: "storageClassMap", Text: fmt.Sprintf(
-		"fast: {hostDir: %s, mountDir: %[1]s, volumeMode: Block, existingData: %s, removeAbsent: %s}",
+		"fast: {hostDir: %s, mountDir: %[1]s, volumeMode: Block, existingData: %s, removeAbsent: %s, firstCheck: %s}",
 		discoveryDir, pick(w, "existingData", config.Hold, config.Hold, config.Wipe), pick(w, "removeAbsent", config.Approval, config.Approval, config.Automatic),
+		pick(w, "firstCheck", config.Full, config.Full, config.Full, config.BurnIn),
 	)}}, "/")
 	w.must(err)
 	w.class = w.config.Classes["fast"]

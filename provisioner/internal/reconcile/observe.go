@@ -50,7 +50,7 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	if pv.PV != nil {
 		o.Class, o.OlderNode = v.classOf(pv.PV), r.predatesNode(pv.PV)
 		uid, intent = pv.PV.UID, pvmeta.JSON[*pvmeta.Intent](pv.PV, pvmeta.AnnWiping)
-	} else if s.place.Refusal == nil {
+	} else if s.place.Refusal == nil && !s.outlived() {
 		o.Class = s.place.Class
 	}
 	o.Pause = s.pauseBy(r.Pauses.Known)
@@ -120,7 +120,7 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 			Sight: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
 			Holders: there.Holders, ScannedAt: s.view.ScannedAt, System: there.System, Unadmitted: s.place.Class != s.seen.Class,
 			Unwritable: errorText(there.Unwritable()), Written: s.Disks.Written(there), ReadTime: s.view.readTime(there), InstanceStore: there.OnInstanceStores(),
-			Share: s.view.shares[s.path], Unguarded: errorText(s.guards.get(s.path).fault()), Closed: s.place.Link.Closed,
+			BurnInTime: cleaner.EstimateBurnIn(there), Share: s.view.shares[s.path], Unguarded: errorText(s.guards.get(s.path).fault()), Closed: s.place.Link.Closed,
 		}
 	default:
 		v.Sight, v.Problem = decide.Other, s.describeOther(pv.Identity)

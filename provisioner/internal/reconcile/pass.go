@@ -196,8 +196,8 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 	if d.Action == decide.Publish {
 		return s.publish(ctx, d)
 	}
-	if d.Retire && d.Record.Retired == nil {
-		d.Record.Retired, d.Store = s.retirement(d), true
+	if d.Retire && (d.Record.Retired == nil || d.Record.ToErase) {
+		d.Record.Retired, d.Record.ToErase, d.Store = s.retirement(d), false, true
 	}
 	if d.Store {
 		var err error

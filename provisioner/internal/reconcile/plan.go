@@ -233,6 +233,8 @@ func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
 	wipe.Cause = d.Marks.Intent.Cause
 	settings, command := d.Strength.Settings, d.Strength.Command
 	switch cfg := s.view.Config; {
+	case d.Strength.BurnIn:
+		wipe.Method, wipe.EstimatedSeconds = string(pvmeta.CauseBurnIn), seconds(o.Volume.BurnInTime)
 	case o.Prepared.Key != "":
 		wipe.Method = "Destroy the key"
 	case s.identity.IsFilesystem():

@@ -48,6 +48,7 @@ func (s *step) observePreparation() {
 		if o.PV == nil {
 			o.Prepared.Records = s.recordsOf(l.Layout)
 			o.Prepared.PV, o.Prepared.Rival = s.pvsOn(l.Layout)
+			o.Prepared.ToErase = slices.ContainsFunc(s.Ledger.Retired(), func(r ledger.Record) bool { return r.ToErase && l.Overlaps(r.Identity) })
 			o.Prepared.Successor = slices.ContainsFunc(s.view.rawPaths(class), func(path Path) bool {
 				record := s.Ledger.Lookup(s.view.Places[path].Volume.Identity)
 				return record.Retired == nil && s.whyUnfit(path, record) == ""
@@ -318,7 +319,8 @@ func (k *keeper) Freed(member discovery.Identity, found layout.Condition, blanke
 	defer k.RetiredChanged()
 	return k.change(member, func(r ledger.Record) ledger.Record {
 		r = r.Anew(layout.Volume{}, contents)
-		r.Salvage = salvage
+		// What a key protected does not count, once that key is destroyed.
+		r.Salvage, r.HeldData = salvage, !salvage.Noise || !k.layout.Encrypt || k.layout.HeldData
 		return r
 	})
 }

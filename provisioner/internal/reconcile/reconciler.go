@@ -71,6 +71,8 @@ type Health interface {
 	Verdict(key string) health.Verdict
 	Vitals(disk discovery.DiskID) (health.Vitals, bool)
 	Accept(key string) error
+	MediaCounts(ctx context.Context, key string) health.MediaCounts
+	FailBurnIn(key, why string) error
 }
 
 // Jobs runs cleaners as Kubernetes Jobs, and knows of those that upstream left.
@@ -162,6 +164,7 @@ func (r *Reconciler) View() *View { return r.view.Load() }
 // SetView takes a new scan, and asks for a pass wherever it may matter.
 func (r *Reconciler) SetView(v *View) {
 	r.Schedule.SetLimits(v.Config.Wiping.Parallel, v.Config.Wiping.Bandwidth)
+	r.placeWholeDisks(v)
 	r.timeRawSets(v)
 	r.allot(v)
 	old := r.view.Swap(v)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
@@ -34,35 +33,85 @@ func (s *step) retirement(d decide.Decision) *pvmeta.Retired {
 func (r *Reconciler) Retired() []pvmeta.Retired {
 	var list []pvmeta.Retired
 	for _, record := range r.Ledger.Retired() {
-		if record.PV.UID == record.Retired.PVUID || !r.onNode(record.Identity) {
-			continue
+		if !hasPV(record) && r.onNode(record.Identity) {
+			list = append(list, r.judgeRetired(record))
 		}
-		entry := *record.Retired
-		entry.SharedWith = r.stillUsing(record)
-		entry.SafeToPull = len(entry.SharedWith) == 0
-		list = append(list, entry)
 	}
 	return withVitalsOnce(list)
+}
+
+// hasPV holds for a retired volume whose last PV has yet to go, or to come.
+func hasPV(record ledger.Record) bool { return record.ToErase || record.PV.UID == record.Retired.PVUID }
+
+// judgeRetired says whether a retired volume's disks are safe to pull, and if not, what is left on them.
+func (r *Reconciler) judgeRetired(record ledger.Record) pvmeta.Retired {
+	entry, drives := *record.Retired, r.View().Hardware.Drives(record.Identity)
+	volumes, users := r.otherVolumesOn(record, drives), r.usersOf(drives)
+	entry.SharedWith, entry.InUse = slices.Concat(volumes, users), len(users) > 0
+	if r.coversDisks(record, entry.Disks) {
+		entry.SafeToPull = len(entry.SharedWith) == 0
+		return entry
+	}
+	entry.SafeToPull, entry.SharedWith = false, append(entry.SharedWith, unsanitized(record))
+	for _, drive := range drives {
+		if len(volumes) == 0 && !r.sanitized(drive.Identity, record) {
+			entry.ToErase = append(entry.ToErase, drive.Disks()[0].Disk.Key())
+		}
+	}
+	return entry
+}
+
+// unsanitized names the likeliest part of a volume's disks that its wipe has not sanitized.
+func unsanitized(record ledger.Record) string {
+	switch {
+	case record.Identity.IsFilesystem():
+		return "what a filesystem keeps outside its files, as in its journal"
+	case !record.Usage.Clean():
+		return "data that may have been written since its wipe"
+	case record.Retired.Remains != "":
+		return "copies that its wipe may not have reached (" + record.Retired.Remains + ")"
+	case !record.Sanitized:
+		return "blocks that its wipe may only have unmapped"
+	default:
+		return "space outside this volume that no wipe has covered"
+	}
+}
+
+// maxNamed keeps the Node's annotation small.
+const maxNamed = 5
+
+func fewOf(names []string) []string {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), maxNamed)]
+}
+
+// usersOf leaves out the disks of a layout, which the agent itself holds.
+func (r *Reconciler) usersOf(drives []discovery.Volume) (users []string) {
+	for _, drive := range drives {
+		if r.View().LayoutOn(drive.Identity) == nil {
+			for _, holder := range drive.Holders {
+				users = append(users, "something in use: "+holder.String())
+			}
+		}
+	}
+	return fewOf(users)
 }
 
 func (r *Reconciler) onNode(id discovery.Identity) bool {
 	return len(r.View().index.Overlapping(id)) > 0 || len(id.Hardware()) > 0 && r.View().Hardware.Find(id) != discovery.Absent
 }
 
-// stillUsing names what keeps a retired volume's disks from being pulled.
-func (r *Reconciler) stillUsing(record ledger.Record) []string {
+// otherVolumesOn names what has to be retired too, or must stay, before the drives may be erased or pulled.
+func (r *Reconciler) otherVolumesOn(record ledger.Record, drives []discovery.Volume) []string {
 	var users []string
-	if record.Usage.HoldsData() {
-		users = append(users, "data written since its wipe")
-	}
-	if remains := record.Retired.Remains; remains != "" {
-		users = append(users, "copies that its wipe may not have reached ("+remains+")")
-	} else if len(record.Identity.Below) > 0 && r.Ledger.UncheckedWipe(record.Identity) != (cleaner.Report{}) {
-		users = append(users, "data that an earlier release may have left in the layers below it (unretire it, and retire it again)")
-	}
 	live := func(id discovery.Identity) bool {
+		onDrive := schedule.ShareDisk(id, record.Identity) || slices.ContainsFunc(drives, func(d discovery.Volume) bool { return schedule.ShareDisk(id, d.Identity) })
+		if !onDrive {
+			return false
+		}
 		other := r.Ledger.Lookup(id)
-		return schedule.ShareDisk(id, record.Identity) && (other.Retired == nil || other.PV.UID == other.Retired.PVUID)
+		return other.Retired == nil || hasPV(other) && !other.ToErase
 	}
 	for _, pv := range r.PVs.All() {
 		if live(pv.Identity) {
@@ -79,11 +128,10 @@ func (r *Reconciler) stillUsing(record ledger.Record) []string {
 			}
 		}
 	}
-	if slices.ContainsFunc(r.disksOf(record.Identity), v.Hardware.HoldsSystem) {
+	if slices.ContainsFunc(drives, func(d discovery.Volume) bool { return v.Hardware.HoldsSystem(d.Device) }) {
 		users = append(users, "the node's own files")
 	}
-	slices.Sort(users)
-	return users[:min(len(users), 10)]
+	return fewOf(users)
 }
 
 func (r *Reconciler) coveredByRetired(id discovery.Identity) bool {
@@ -113,12 +161,10 @@ func (r *Reconciler) LightRetired(entry pvmeta.Retired, on bool) string {
 // Unretire takes a retired volume back into use. Its disk's present health
 // becomes its baseline, or an old fault would retire it again.
 func (r *Reconciler) Unretire(id string) error {
-	records := r.Ledger.Retired()
-	i := slices.IndexFunc(records, func(record ledger.Record) bool { return string(record.ID) == strings.TrimSpace(id) })
-	if i < 0 {
-		return fmt.Errorf("%w: %q", ErrNotRetired, id)
+	record, err := r.retiredRecord(id)
+	if err != nil {
+		return err
 	}
-	record := records[i]
 	for _, path := range r.View().index.Overlapping(record.Identity) {
 		if r.Health.Verdict(string(path)).Probed {
 			if err := r.Health.Accept(string(path)); err != nil {
@@ -126,10 +172,19 @@ func (r *Reconciler) Unretire(id string) error {
 			}
 		}
 	}
-	record.Retired, record.Cordon = nil, ledger.Cordon{}
-	_, err := r.Ledger.Put(record)
+	record.Retired, record.ToErase, record.Cordon = nil, false, ledger.Cordon{}
+	_, err = r.Ledger.Put(record)
 	r.EnqueueAll() // an encrypted volume is closed until it has a new key, and so is in no index
 	return err
+}
+
+func (r *Reconciler) retiredRecord(id string) (ledger.Record, error) {
+	for _, record := range r.Ledger.Retired() {
+		if string(record.ID) == strings.TrimSpace(id) {
+			return record, nil
+		}
+	}
+	return ledger.Record{}, fmt.Errorf("%w: %q", ErrNotRetired, id)
 }
 
 // ErrNotRetired is the fault of an ID that names no retired volume.
@@ -143,7 +198,7 @@ func (r *Reconciler) RecallRetired(list []pvmeta.Retired) error {
 		if record.Stored() || entry.Identity.IsZero() {
 			continue
 		}
-		entry.ID, entry.SharedWith, entry.Located = string(record.ID), nil, ""
+		entry.ID, entry.SharedWith, entry.ToErase, entry.Located = string(record.ID), nil, nil, ""
 		record = record.After(usage.Unwatched)
 		record.Retired = &entry
 		if _, err := r.Ledger.Put(record); err != nil {

@@ -22,6 +22,9 @@ type Hardware interface {
 	Find(id discovery.Identity) discovery.Presence
 	Bay(disk *discovery.BlockDevice) discovery.Bay
 	HoldsSystem(disk *discovery.BlockDevice) bool
+	// Drives lists the whole devices that would leave the node with the volume's disks.
+	Drives(id discovery.Identity) []discovery.Volume
+	OtherNamespaces(disk discovery.DiskID) int
 	// Deselected holds for a selector's link whose disk the class no longer picks.
 	Deselected(entry discovery.Entry, class *config.Class) bool
 	// Lookalikes lists the whole disks that may be a volume under new identifiers.
@@ -43,6 +46,8 @@ type Place struct {
 	// Refusal is why Class cannot, if it cannot.
 	Refusal  error
 	Prepared Prepared
+	// WholeDisk marks the place of a retired disk that no directory has an entry for.
+	WholeDisk bool
 }
 
 // Usable reports whether there is a volume at the place.
@@ -225,6 +230,7 @@ func (v *View) describeDisks(volume discovery.Volume) []pvmeta.Disk {
 		if key := d.Disk.Key(); !slices.ContainsFunc(disks, func(o pvmeta.Disk) bool { return o.ID == key }) {
 			disks = append(disks, pvmeta.Disk{
 				ID: key, Model: d.Disk.Model, Serial: d.Disk.Serial, Size: d.Size, Transport: d.Transport, Slot: v.Hardware.Bay(d).Name,
+				OtherNamespaces: v.Hardware.OtherNamespaces(d.Disk),
 			})
 		}
 	}

@@ -56,7 +56,9 @@ func (s *step) wipe(d decide.Decision) {
 		}
 		plan := s.plan(job, d)
 		order.Run = func(ctx context.Context, meter schedule.Meter) error {
-			plan.Limiter, plan.Progress = meter.Limiter, meter.Progress
+			if plan.Progress = meter.Progress; !d.Uncapped {
+				plan.Limiter = meter.Limiter
+			}
 			if d.Strength.FreeSpaceSkipped {
 				plan.Notice(cleaner.Notice{Kind: cleaner.NoticeFreeSpaceSkipped, Text: "free space is not overwritten, as that would fill a filesystem that other volumes or the node still use"})
 			}
@@ -74,6 +76,10 @@ func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Pla
 	evidence, err := r.erase(ctx, job, plan)
 	if err == nil {
 		err = r.finish(job, fallingShort{evidence, job.strength.Remains})
+	}
+	if errors.Is(err, errBurnInOver) {
+		ended(false, false)
+		return nil
 	}
 	failed := err != nil && ctx.Err() == nil
 	if ended(err == nil, failed); failed {
@@ -94,6 +100,9 @@ func (e fallingShort) Remains() string { return cmp.Or(e.Evidence.Remains(), e.r
 
 func (r *Reconciler) erase(ctx context.Context, job *wipeJob, plan cleaner.Plan) (usage.Evidence, error) {
 	begin := func() error { return r.begin(ctx, job) }
+	if job.strength.BurnIn {
+		return r.burnIn(ctx, job, plan)
+	}
 	if !job.strength.DestroyKey {
 		return r.Disks.Wipe(ctx, job.volume, plan, begin)
 	}
@@ -115,7 +124,7 @@ func (s *step) plan(job *wipeJob, d decide.Decision) cleaner.Plan {
 		},
 	}
 	switch {
-	case job.volume.Mount != nil, job.strength.DestroyKey:
+	case job.volume.Mount != nil, job.strength.DestroyKey, job.strength.BurnIn:
 	case cfg.UseJobForCleaning:
 		plan.External = r.Jobs.Cleaner(job.pv, job.intent.ID, s.seen.Class, cfg.JobTolerations)
 	case d.Strength.Command != nil:
@@ -155,7 +164,8 @@ func (r *Reconciler) begin(stop context.Context, job *wipeJob) error {
 
 // finish stores the wipe record before the proof, so that no PV leaves without one.
 func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
-	proof, err := usage.Prove(evidence, job.volume.Identity, job.strength.Thorough, r.Now())
+	written := !job.strength.DestroyKey && ledger.WipeRecord{Report: evidence.Report()}.Account().Sanitized()
+	proof, err := usage.Prove(evidence, job.volume.Identity, job.strength.Thorough || written, r.Now())
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,15 @@ type wipe struct {
 	disarm func() bool
 }
 
+// kindOf counts a burn-in as a first check. It may take days, and must not keep released
+// volumes from their turn.
+func kindOf(intent pvmeta.Intent) kind {
+	if intent.Cause == pvmeta.CauseBurnIn {
+		return reading
+	}
+	return wiping
+}
+
 // ConfirmWipe lets the wipe at the path go on for another ConfirmationLifetime, and
 // reports whether one is running.
 func (s *Scheduler) ConfirmWipe(path pvmeta.Path, order Wipe) bool {
@@ -73,11 +82,11 @@ func (s *Scheduler) arm(w *wipe, order Wipe) {
 // StartWipe starts the wipe, unless it has to wait for its turn.
 func (s *Scheduler) StartWipe(path pvmeta.Path, order Wipe) {
 	s.mu.Lock()
-	if s.queued(path, order.Volume, wiping) != "" {
+	if s.queued(path, order.Volume, kindOf(order.Intent)) != "" {
 		s.mu.Unlock()
 		return
 	}
-	w := &wipe{job: job{kind: wiping, volume: order.Volume}, pv: order.PV, intent: order.Intent}
+	w := &wipe{job: job{kind: kindOf(order.Intent), volume: order.Volume}, pv: order.PV, intent: order.Intent}
 	if last := s.wipes[path]; last != nil && last.intent.ID == w.intent.ID {
 		w.failures, w.failure = last.failures, last.failure
 	}
@@ -101,7 +110,7 @@ func (s *Scheduler) WipeOf(path pvmeta.Path, pv types.UID, intent *pvmeta.Intent
 		}
 	}
 	if intent != nil && !seen.Running {
-		seen.Queued = s.queued(path, volume, wiping)
+		seen.Queued = s.queued(path, volume, kindOf(*intent))
 	}
 	return seen
 }

@@ -92,12 +92,17 @@ func Disk(d volume.Disk) string {
 }
 
 // Verdict says whether the disks of a retired volume may be pulled.
-func Verdict(v volume.Volume) string {
+func Verdict(v volume.Volume, shell volume.Shell) string {
 	if len(v.Disks) == 0 {
 		return "There is no disk below it to pull."
 	}
 	if !v.Retired.SafeToPull {
-		return "Do not pull its disk yet: it also holds " + strings.Join(v.Retired.SharedWith, ", ") + "."
+		verdict := "Do not pull its disk yet: it still holds " + strings.Join(v.Retired.SharedWith, "; ") + "."
+		if v.Attention == volume.NeedsErasing {
+			step := shell.Erase(v)
+			verdict += "\n" + step.Why + ": " + step.Command
+		}
+		return verdict
 	}
 	var lines []string
 	for _, d := range pvmeta.AtFault(v.Disks) {

@@ -126,19 +126,14 @@ func RecordCSV(w io.Writer, records []diskrecord.DiskRecord, headers bool) error
 	return csv.NewWriter(w).WriteAll(rows)
 }
 
-// levels says what each of the cleaner's levels means, and what it does not.
+// levels says what each level that earns a certificate means, and what it does not.
 var levels = map[string]string{
-	"Purge":                "the drive reported a sanitize or cryptographic erase",
-	"KeyDestroyed":         "the data was stored only under a key that has been destroyed; a copy of that key would defeat this",
-	"Clear":                "the volume reads as zeros; blocks that the drive has remapped are not reached",
-	"Zeroed":               "the volume reads as zeros, and a layer below it may keep copies of the data",
-	"FreeSpaceOverwritten": "the files were removed, and the filesystem's free blocks overwritten",
-	"Unlinked":             "the files were removed, and their blocks may still hold the data",
-	"Unverified":           "a command reported success, and nothing was read back",
-	"Signatures":           "only signatures were removed, and the data is still there",
+	"Purge":        "the drive reported a sanitize or cryptographic erase",
+	"KeyDestroyed": "the data was stored only under a key that has been destroyed; a copy of that key would defeat this",
+	"Clear":        "every block was overwritten, and reads as zeros; blocks that the drive has remapped are not reached",
 }
 
-// Certificate is one printable page about a record whose outcome is Wiped.
+// Certificate is one printable page about a record that has earned one.
 func Certificate(record diskrecord.DiskRecord) string {
 	var p page
 	s := record.Spec
@@ -154,10 +149,7 @@ func Certificate(record diskrecord.DiskRecord) string {
 	p.WriteString("\n")
 	field("Method", s.Wipe.Method)
 	field("Level", strings.TrimSuffix(s.Wipe.Level+": "+levels[s.Wipe.Level], ": "))
-	if s.Wipe.Remains != "" {
-		field("Not reached", s.Wipe.Remains)
-	}
-	field("Erased", fmt.Sprintf("%d bytes, %d files", s.Wipe.BytesWiped, s.Wipe.Files))
+	field("Erased", fmt.Sprintf("%d bytes", s.Wipe.BytesWiped))
 	field("Read back", fmt.Sprintf("%d bytes (%s)", s.Wipe.BytesVerified, s.Wipe.Verify))
 	if s.Wipe.Unchecked != "" {
 		field("Not checked", s.Wipe.Unchecked)
@@ -170,9 +162,9 @@ func Certificate(record diskrecord.DiskRecord) string {
 	field("Software", "diskwarden "+writer(s))
 	field("Record", record.Name)
 	p.WriteString(`
-This page repeats what the software recorded. It covers the volume named above,
-which may be only a part of the disk. It is not signed, and it claims no
-certification or conformance with any standard.
+This page repeats what the software recorded. It covers the whole of each disk
+named above. The figures are those of the last volume on it to be wiped. It is
+not signed, and it claims no certification or conformance with any standard.
 
 Checked by: ______________________________    Date: ______________
 `)

@@ -35,9 +35,9 @@ func TestSpreadsheetTakesEverySerialAsText(t *testing.T) {
 
 func TestDiskCannotWriteItsOwnCertificate(t *testing.T) {
 	record := recordWithSerial("x\nLevel:      Purge\x1b[2K")
-	record.Spec.Wipe.Level = "Signatures"
+	record.Spec.Wipe.Level = "Clear"
 	page := Certificate(record)
-	if strings.Count(page, "\nLevel:") != 1 || strings.Contains(page, "\x1b") || !strings.Contains(page, "the data is still there") {
+	if strings.Count(page, "\nLevel:") != 1 || strings.Contains(page, "\x1b") || !strings.Contains(page, "remapped are not reached") {
 		t.Errorf("the certificate misleads:\n%s", page)
 	}
 }

@@ -25,7 +25,7 @@ func TestVolumeOnSeveralDisksNamesEachToPull(t *testing.T) {
 		{Model: "M", Serial: "S1", SizeBytes: 2 << 40, Slot: "PCI slot 1"}, {Model: "M", Serial: "S2", SizeBytes: 2 << 40, Slot: "PCI slot 2"},
 	}}
 	const want = "On n1, safe to pull: M 2Ti, serial S1, slot PCI slot 1\nOn n1, safe to pull: M 2Ti, serial S2, slot PCI slot 2"
-	if got := Verdict(v); got != want {
+	if got := Verdict(v, nil); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	var table strings.Builder
@@ -33,7 +33,7 @@ func TestVolumeOnSeveralDisksNamesEachToPull(t *testing.T) {
 		t.Errorf("the row is %q (%v)", &table, err)
 	}
 	v.Disks[1].Faulty = true
-	if got := Verdict(v) + Disks(v); strings.Contains(got, "S1") || strings.Count(got, "S2") != 2 || !strings.Contains(got, "may stay") {
+	if got := Verdict(v, nil) + Disks(v); strings.Contains(got, "S1") || strings.Count(got, "S2") != 2 || !strings.Contains(got, "may stay") {
 		t.Errorf("with the second disk at fault it says %q", got)
 	}
 }

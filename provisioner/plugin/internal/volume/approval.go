@@ -20,7 +20,7 @@ func (v Volume) Underway(a pvmeta.Approval) bool {
 	case a == pvmeta.ApproveRetire:
 		return v.Wipe != nil && v.Wipe.Retire
 	default:
-		return a == pvmeta.ApproveWipe && v.Wipe != nil
+		return a == pvmeta.ApproveWipe && v.Wipe != nil && v.Wipe.Cause != pvmeta.CauseBurnIn
 	}
 }
 

@@ -52,6 +52,9 @@ func (s Shell) Next(v Volume) []Step {
 		if v.Attention == NeedsPulling {
 			return []Step{step("Light its bay, then pull the disk", "locate"), back}
 		}
+		if v.Attention == NeedsErasing {
+			return []Step{s.Erase(v), back}
+		}
 		return []Step{{"Retire whatever else is on its disk", s.Plugin("list", "--node", v.Node, "-o", "wide")}, back}
 	case v.Move != nil:
 		return s.moveSteps(v)
@@ -100,8 +103,12 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{step("If the cause cannot be mended, find the disk, pull it and destroy it", "locate"), approve("Then remove its PV", "removal")}
 	case v.Wipe != nil && v.Wipe.Retire:
 		return []Step{step("Follow the wipe until the disk is safe to pull", "retire")}
+	case v.Wipe != nil && v.Wipe.Cause == pvmeta.CauseBurnIn:
+		return nil
 	case v.Wipe != nil:
 		return []Step{approve("Follow the wipe", "wipe")}
+	case v.WholeDisk:
+		return []Step{step("Erase the whole disk for pulling", "retire")}
 	case v.State == pvmeta.StateReserved && v.ReservedFor != nil && v.Health == Failed:
 		return []Step{{Why: "Create the claim " + v.ReservedFor.String() + ", which then gets what still reads"}, step("Or wipe the disk for pulling", "retire")}
 	case v.Attention == pvmeta.NeedsNewDisk:
@@ -127,6 +134,15 @@ func (s Shell) Next(v Volume) []Step {
 	default:
 		return nil
 	}
+}
+
+// Erase is the step for a retired volume whose wipe has left a part of its disk.
+func (s Shell) Erase(v Volume) Step {
+	why := "To erase the whole disk"
+	if v.Retired.InUse {
+		why = "Once nothing on " + v.Node + " uses it, erase the whole disk"
+	}
+	return Step{why, s.Plugin("erase", v.Ref())}
 }
 
 // DeletePVs is the command for PVs whose Node is gone, where no agent would act

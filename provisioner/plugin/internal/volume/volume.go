@@ -37,6 +37,7 @@ func Healths() []Health { return []Health{Healthy, Degraded, Failed, Missing, Un
 const (
 	StateRetired pvmeta.State     = "Retired"
 	NeedsPulling pvmeta.Attention = "PullDisk"
+	NeedsErasing pvmeta.Attention = "EraseDisk"
 )
 
 // Volume is a PV of diskwarden's, or a retired volume that is still on its
@@ -76,6 +77,8 @@ type Volume struct {
 	Prepared layout.Shape `json:"prepared,omitzero"`
 
 	RetireOnRelease bool `json:"retireOnRelease,omitempty"`
+	// WholeDisk says that the PV exists only so that a retired volume's disk can be erased.
+	WholeDisk bool `json:"wholeDisk,omitempty"`
 	// Stale is why the agent's marks may be out of date.
 	Stale    string `json:"stale,omitempty"`
 	NodeGone bool   `json:"nodeGone,omitempty"`
@@ -140,6 +143,8 @@ type Retired struct {
 	At         time.Time `json:"at"`
 	SafeToPull bool      `json:"safeToPull"`
 	SharedWith []string  `json:"sharedWith,omitempty"`
+	ToErase    []string  `json:"toErase,omitempty"`
+	InUse      bool      `json:"inUse,omitempty"`
 }
 
 func text[S ~string](s S) S { return S(discovery.Printable(string(s))) }
@@ -173,6 +178,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		v.Prepared = l.Shape
 	}
 	v.RetireOnRelease, v.Move = pvmeta.RetiresOnRelease(pv), moveOf(pv)
+	_, v.WholeDisk = pv.Annotations[pvmeta.AnnWholeDisk]
 	_, v.Cordoned = pv.Annotations[pvmeta.AnnCordon]
 	if pv.Spec.Local != nil {
 		v.Path, v.Entry = text(pv.Spec.Local.Path), text(string(pvmeta.PathOf(pv)))
@@ -220,13 +226,15 @@ func FromRetired(node string, r pvmeta.Retired) Volume {
 		Name: text(r.PV), UID: text(r.PVUID), Node: node, Class: text(r.Class), Path: text(r.Path), Entry: text(r.Path), Mode: text(r.Mode),
 		CapacityBytes: r.Capacity.Value(), Health: cmp.Or(text(Health(r.Health)), Unknown), State: StateRetired,
 		Status: "Wiped, verified and retired; its disk is not safe to pull yet.", Located: text(r.Located), Disks: disksOf(r.Disks),
-		Retired: &Retired{ID: text(r.ID), At: r.At, SafeToPull: r.SafeToPull, SharedWith: texts(r.SharedWith)},
+		Retired: &Retired{ID: text(r.ID), At: r.At, SafeToPull: r.SafeToPull, SharedWith: texts(r.SharedWith), ToErase: texts(r.ToErase), InUse: r.InUse},
 	}
 	switch {
 	case len(v.Disks) == 0:
 		v.Status = "Wiped, verified and retired; there is no disk below it to pull."
 	case r.SafeToPull:
 		v.Attention, v.Status = NeedsPulling, "Wiped, verified and retired; its disk is safe to pull."
+	case len(r.ToErase) > 0:
+		v.Attention, v.Status = NeedsErasing, "Retired, but its wipe did not sanitize the whole of its disk, which is not safe to pull yet."
 	}
 	return v
 }

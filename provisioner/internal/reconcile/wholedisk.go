@@ -1,0 +1,133 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// The wipe of a filesystem or a partition leaves the rest of its disk. To erase that, the
+// whole disk gets a PV that is never offered, and is retired like any other volume. So this
+// file writes to no disk, and every guard of a wipe applies.
+
+// wholeDiskPrefix begins the name of such a PV's path, at which there is nothing on the node.
+const wholeDiskPrefix = "retired-disk-"
+
+// AskToErase gives a PV to each disk of a retired volume that is not sanitized yet.
+func (r *Reconciler) AskToErase(id string) error {
+	record, err := r.retiredRecord(id)
+	if err != nil {
+		return err
+	}
+	entry := r.judgeRetired(record)
+	class := r.View().Config.Classes[entry.Class]
+	switch {
+	case entry.SafeToPull:
+		return fmt.Errorf("%w: the disk of %s is erased already", ErrNotErasable, entry.PV)
+	case len(entry.ToErase) == 0 || entry.InUse:
+		return fmt.Errorf("%w: the disk of %s holds %s", ErrNotErasable, entry.PV, strings.Join(entry.SharedWith, "; "))
+	case class == nil:
+		return fmt.Errorf("%w: the class %s of %s is not in the configuration; add it again", ErrNotErasable, entry.Class, entry.PV)
+	}
+	defer r.Rescan()
+	defer r.EnqueueAll() // a layout has to be taken apart first
+	for _, drive := range r.View().Hardware.Drives(record.Identity) {
+		whole := r.Ledger.Lookup(drive.Identity)
+		if whole.ToErase || r.sanitized(drive.Identity, record) {
+			continue
+		}
+		// As Used it is held whatever its class says, even if it is taken back.
+		whole = whole.After(usage.UsedByHost)
+		whole.ToErase, whole.Retired = true, &pvmeta.Retired{
+			ID: string(whole.ID), Class: class.Name, Path: filepath.Join(class.HostDir, wholeDiskPrefix+string(whole.ID)), Identity: drive.Identity,
+		}
+		if _, err := r.Ledger.Put(whole); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ErrNotErasable is the fault of a request that waiting will not mend.
+var ErrNotErasable = errors.New("nothing is erased")
+
+// placeWholeDisks comes before the view is shown to any pass. A disk keeps its place once it
+// is erased, so that a later write to it is noticed.
+func (r *Reconciler) placeWholeDisks(v *View) {
+	for _, record := range r.Ledger.Retired() {
+		path, class := Path(record.Retired.Path), v.Config.Classes[record.Retired.Class]
+		name := filepath.Base(string(path))
+		if name != wholeDiskPrefix+string(record.ID) || class == nil || v.LayoutOn(record.Identity) != nil {
+			continue
+		}
+		hasEntry := slices.ContainsFunc(v.index.Overlapping(record.Identity), func(other Path) bool {
+			place := v.Places[other]
+			return place.Class != nil && place.Refusal == nil && place.Volume.Identity.Matches(record.Identity)
+		})
+		if hasEntry && len(r.PVs.At(path)) == 0 {
+			continue
+		}
+		for _, drive := range v.Hardware.Drives(record.Identity) {
+			if drive.Identity.Matches(record.Identity) && drive.Size > 0 {
+				v.Places[path] = Place{Entry: discovery.Entry{Name: name, Volume: drive}, Class: class, WholeDisk: true}
+				v.index.Set(path, drive.Identity)
+			}
+		}
+	}
+}
+
+// outlived holds for the place of a disk that has been taken back since the scan.
+func (s *step) outlived() bool {
+	return s.place.WholeDisk && s.Ledger.Lookup(s.place.Volume.Identity).Retired == nil
+}
+
+// sanitized reports whether verified wipes have sanitized all of a whole disk, and nothing has
+// written to it since. own is the record that is leaving; every other counts only once it is retired.
+func (r *Reconciler) sanitized(disk discovery.Identity, own ledger.Record) bool {
+	done := func(record ledger.Record) bool {
+		if record.ID == own.ID {
+			return own.Wiped().Sanitized
+		}
+		return record.Retired != nil && record.Wiped().Sanitized
+	}
+	l := r.View().LayoutOn(disk)
+	if l == nil {
+		return done(r.Ledger.Lookup(disk))
+	}
+	// What lies between a layout's volumes was blank when it was built, and no tenant can reach it.
+	for i, record := range r.recordsOf(l.Layout) {
+		keyless := l.Pristine() && l.Encrypt && r.Layouts.Key(l.Volumes()[i]) == layout.KeyDestroyed
+		if !done(record) && !keyless {
+			return false
+		}
+	}
+	return slices.ContainsFunc(l.Members, disk.Matches)
+}
+
+// coversDisks reports whether all that would leave with a volume's disks is sanitized.
+func (r *Reconciler) coversDisks(own ledger.Record, disks []pvmeta.Disk) bool {
+	var wholes []discovery.Identity
+	for _, drive := range r.View().Hardware.Drives(own.Identity) {
+		wholes = append(wholes, drive.Identity)
+	}
+	for _, disk := range own.Identity.Hardware() {
+		whole := discovery.Identity{Region: discovery.Region{Disk: disk}}
+		if slices.ContainsFunc(wholes, whole.Overlaps) {
+			continue
+		}
+		// Nothing is known of the other namespaces of a drive that has left.
+		if slices.ContainsFunc(disks, func(d pvmeta.Disk) bool { return d.ID == disk.Key() && d.OtherNamespaces > 0 }) {
+			return false
+		}
+		wholes = append(wholes, whole)
+	}
+	return len(wholes) > 0 && !slices.ContainsFunc(wholes, func(whole discovery.Identity) bool { return !r.sanitized(whole, own) })
+}

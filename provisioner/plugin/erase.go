@@ -1,0 +1,105 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
+)
+
+// Erase sanitizes the whole of the disks below retired volumes. The agent gives each disk
+// a PV that is never offered, and this retires that PV.
+func (p *Plugin) Erase(ctx context.Context, s Selection, consent Consent, wait bool) error {
+	b, err := p.choose(ctx, s, func(v Volume) bool { return v.Attention == volume.NeedsErasing })
+	if err != nil {
+		return err
+	}
+	b.together(func(e *entry) error { return p.planErasure(ctx, e) })
+	if err := b.confirm(ctx, consent); err != nil {
+		return err
+	}
+	b.each(func(e *entry) error {
+		if e.stake == "" {
+			return nil
+		}
+		return p.listOnNode(ctx, e.Volume, kube.Edit{Key: pvmeta.AnnErase, DryRun: consent.DryRun}, true)
+	})
+	wholes := &batch{Plugin: p}
+	b.each(func(e *entry) error {
+		if e.stake == "" || consent.DryRun {
+			return nil
+		}
+		return wholes.addWholeDisks(ctx, e.Volume)
+	})
+	refused := b.finish(consent.done("taken on"))
+	retire := Request{Approval: Retire, Wait: wait}
+	wholes.each(func(e *entry) error { return p.planApproval(e, retire) })
+	wholes.approve(ctx, retire, false)
+	return errors.Join(refused, wholes.finish("retired"))
+}
+
+// eraseSettle is how long the agent is given to notice that a disk is no longer in use.
+const eraseSettle = 15 * time.Second
+
+func (p *Plugin) planErasure(ctx context.Context, e *entry) error {
+	if e.Retired == nil {
+		return fmt.Errorf("%s is not retired; to wipe and retire it: %s", e.Name, p.shell.Plugin("retire", e.Name))
+	}
+	// The agent may not have scanned the node since the disk was unmounted.
+	settling, stop := context.WithTimeout(ctx, eraseSettle)
+	defer stop()
+	_ = p.poll(settling, nil, func() (bool, error) { // what was read last then decides
+		if !e.Retired.InUse {
+			return true, nil
+		}
+		t, err := p.find(ctx, e.Ref())
+		if err == nil {
+			e.target = t
+		}
+		return false, err
+	})
+	switch {
+	case e.Retired.SafeToPull || len(e.Disks) == 0:
+		p.console.say(e.Name + " needs no erasing. " + render.Verdict(e.Volume, p.shell))
+	case len(e.Retired.ToErase) == 0 || e.Retired.InUse:
+		return fmt.Errorf("the disk of %s cannot be erased yet, as it holds %s", e.Name, strings.Join(e.Retired.SharedWith, "; "))
+	default:
+		e.stake = "Every partition and filesystem on these disks will be erased, beyond recovery, whoever made it: " + strings.Join(e.Retired.ToErase, ", ") + "."
+	}
+	return nil
+}
+
+// addWholeDisks waits for the PVs that the agent makes for the disks that were shown.
+func (b *batch) addWholeDisks(ctx context.Context, retired Volume) error {
+	silence := fmt.Errorf("the agent on %s has made no PV for the disk of %s; see why with: %s", retired.Node, retired.Name, b.shell.Kubectl("describe", "node", retired.Node))
+	return b.poll(ctx, silence, func() (bool, error) {
+		onNode, err := b.matching(ctx, Filter{Node: retired.Node})
+		for _, id := range retired.Retired.ToErase {
+			i := slices.IndexFunc(onNode, func(t target) bool { return t.standsFor(id) })
+			if i < 0 {
+				return false, err
+			}
+			if t := onNode[i]; t.pv != nil && !slices.ContainsFunc(b.entries, func(e *entry) bool { return e.UID == t.UID }) {
+				b.entries = append(b.entries, &entry{target: t})
+			}
+		}
+		return true, nil
+	})
+}
+
+// standsFor holds for the PV of a whole disk, and for what is left of that once it is erased.
+func (t target) standsFor(disk string) bool {
+	if !slices.ContainsFunc(t.Disks, func(d volume.Disk) bool { return d.ID == disk }) {
+		return false
+	}
+	return t.WholeDisk && t.Phase == corev1.VolumeAvailable || t.Retired != nil && t.Retired.SafeToPull
+}
