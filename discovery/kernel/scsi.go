@@ -38,6 +38,9 @@ type sgHeader struct {
 
 // SCSI sends a command that reads up to size bytes. sense is empty if its status
 // was GOOD. The error is a unix.Errno if the kernel did not send it.
+//
+// The reply may land on the heap: unlike an NVMe drive, the host adapter is told
+// the length of each piece of the buffer, and stops there.
 func SCSI(fd int, cdb []byte, size int) (data, sense []byte, err error) {
 	data, sense = make([]byte, size), make([]byte, 64)
 	h := sgHeader{

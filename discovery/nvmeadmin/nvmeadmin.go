@@ -10,7 +10,6 @@ package nvmeadmin
 
 import (
 	"fmt"
-	"runtime"
 	"time"
 	"unsafe"
 
@@ -20,7 +19,8 @@ import (
 // AllNamespaces is the namespace ID that means the whole controller.
 const AllNamespaces = 0xffffffff
 
-// Command is one admin command. Data, if any, is filled by the drive.
+// Command is one admin command. Data, if any, is filled with the reply to a command
+// that succeeds.
 type Command struct {
 	Opcode    uint8
 	Namespace uint32
@@ -84,16 +84,32 @@ func (d Device) Namespace() (uint32, error) {
 
 // Admin sends the command and waits for its completion. An error is a
 // unix.Errno or a StatusError.
-func (d Device) Admin(c Command) error {
+func (d Device) Admin(c Command) error { return exchange(c, d.submit) }
+
+// exchange gives the drive whole pages of its own to reply into. The drive is told
+// of pages, not of bytes, and some fill a page however little was asked for, which
+// would overwrite the neighbours of a slice on the heap.
+func exchange(c Command, submit func(*passthrough) error) error {
 	p := passthrough{opcode: c.Opcode, namespace: c.Namespace, dword10: c.Dword10, timeoutMS: uint32(c.Timeout.Milliseconds())}
-	if len(c.Data) > 0 {
-		// The address travels as a number, which the runtime would not update.
-		var pin runtime.Pinner
-		pin.Pin(&c.Data[0])
-		defer pin.Unpin()
-		p.address, p.dataLength = uint64(uintptr(unsafe.Pointer(&c.Data[0]))), uint32(len(c.Data))
+	if len(c.Data) == 0 {
+		return submit(&p)
 	}
-	status, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(d), ioctlAdmin, uintptr(unsafe.Pointer(&p)))
+	// The kernel aligns a mapping, and rounds it up to whole pages.
+	pages, err := unix.Mmap(-1, 0, len(c.Data), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Munmap(pages) }() // it fails only for what is not a mapping
+	p.address, p.dataLength = uint64(uintptr(unsafe.Pointer(&pages[0]))), uint32(len(c.Data))
+	if err := submit(&p); err != nil {
+		return err
+	}
+	copy(c.Data, pages)
+	return nil
+}
+
+func (d Device) submit(p *passthrough) error {
+	status, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(d), ioctlAdmin, uintptr(unsafe.Pointer(p)))
 	switch {
 	case errno != 0:
 		return errno
