@@ -214,5 +214,5 @@ func decodeSelfTests(log []byte) string {
 			tests = append(tests, ataSelfTest(entry[0], entry[1], uint64(binary.LittleEndian.Uint16(entry[2:]))))
 		}
 	}
-	return latestFailure(tests)
+	return standingFailure(tests)
 }

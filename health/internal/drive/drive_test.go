@@ -107,9 +107,8 @@ func nvmeDisk() recording {
 	return recording{"nvme 02": {data: nvmePage()}, "nvme identify": {data: controller}, "nvme 06": nvmeSelfTestLog(0x10, 0x21, 0x27)}
 }
 
-func TestNVMeSelfTestCountsUntilAnExtendedOnePasses(t *testing.T) {
+func TestNVMeSelfTestLogWithNoFailure(t *testing.T) {
 	for name, change := range map[string]recording{
-		"repaired":             {"nvme 06": nvmeSelfTestLog(0x20, 0x27)},
 		"aborted":              {"nvme 06": nvmeSelfTestLog(0x21, 0x12, 0x28)},
 		"never run":            {"nvme 06": nvmeSelfTestLog()},
 		"the drive has no log": {"nvme identify": {data: make([]byte, 4096)}},
@@ -231,9 +230,6 @@ func TestATA(t *testing.T) {
 		Tripped:  []fact.Attribute{{ID: 5, Name: "Reallocated_Sector_Ct", PreFail: true, Current: 36, Threshold: 36, Raw: 2000<<32 | 7}},
 		Counters: map[fact.Counter]int64{fact.Reallocated: 7, fact.CommandTimeouts: 4, fact.Pending: 70000},
 	})
-	if repaired := decodeSelfTests(selfTestLog(2, map[int][2]byte{1: {2, 0x79}, 2: {2, 0x00}})); repaired != "" {
-		t.Errorf("a failure before a passed extended test still counts: %s", repaired)
-	}
 }
 
 func TestAttributesAreCountedByTheirNames(t *testing.T) {

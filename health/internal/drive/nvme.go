@@ -56,7 +56,7 @@ func decodeNVMeSelfTests(log []byte) string {
 			tests = append(tests, nvmeSelfTest(entry[0]>>4, entry[0]&0xf, binary.LittleEndian.Uint64(entry[4:])))
 		}
 	}
-	return latestFailure(tests)
+	return standingFailure(tests)
 }
 
 func decodeNVMe(page []byte) (*fact.Report, error) {

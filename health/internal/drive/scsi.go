@@ -217,7 +217,7 @@ func takeLogPage(r *fact.Report, page uint8, p map[uint16][]byte) {
 		for code := uint16(1); len(p[code]) >= 4 && code <= maxSCSISelfTests; code++ {
 			tests = append(tests, scsiSelfTest(p[code][0]>>5, p[code][0]&0xf, bigEndian(p[code][2:4])))
 		}
-		r.SelfTest = latestFailure(tests)
+		r.SelfTest = standingFailure(tests)
 	}
 }
 

@@ -49,14 +49,6 @@ type smartctlAttribute struct {
 	Raw coded `json:"raw"`
 }
 
-type smartctlSelfTests struct {
-	Table []struct {
-		Type   coded  `json:"type"`
-		Status coded  `json:"status"`
-		Hours  number `json:"lifetime_hours"`
-	} `json:"table"`
-}
-
 type smartctlErrors struct {
 	Uncorrected number `json:"total_uncorrected_errors"`
 }
@@ -112,21 +104,10 @@ type smartctlOutput struct {
 		MediaErrors    number `json:"media_errors"`
 		Written        number `json:"data_units_written"`
 	} `json:"nvme_smart_health_information_log"`
-	NVMeSelfTests struct {
-		Table []struct {
-			Code   coded  `json:"self_test_code"`
-			Result coded  `json:"self_test_result"`
-			Hours  number `json:"power_on_hours"`
-		} `json:"table"`
-	} `json:"nvme_self_test_log"`
 
 	Attributes struct {
 		Table []smartctlAttribute `json:"table"`
 	} `json:"ata_smart_attributes"`
-	SelfTests struct {
-		Standard smartctlSelfTests `json:"standard"`
-		Extended smartctlSelfTests `json:"extended"`
-	} `json:"ata_smart_self_test_log"`
 	Statistics struct {
 		Pages []struct {
 			Number number `json:"number"`
@@ -148,13 +129,6 @@ type smartctlOutput struct {
 		Write  smartctlErrors `json:"write"`
 		Verify smartctlErrors `json:"verify"`
 	} `json:"scsi_error_counter_log"`
-	SCSISelfTest struct {
-		Code   coded `json:"code"`
-		Result coded `json:"result"`
-		Time   struct {
-			Hours number `json:"hours"`
-		} `json:"power_on_time"`
-	} `json:"scsi_self_test_0"`
 }
 
 // DecodeSmartctl reads the output of smartctl --json. If that is well formed
@@ -168,14 +142,15 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	if start < 0 {
 		return nil, errNoJSON
 	}
-	var out smartctlOutput
-	if err := json.NewDecoder(bytes.NewReader(text[start:])).Decode(&out); err != nil {
+	out, tests, err := parseSmartctl(text[start:])
+	if err != nil {
 		return nil, fmt.Errorf("it is not the output of smartctl --json: %s", clip(err.Error()))
 	}
 	r := &fact.Report{
 		Model: clip(cmp.Or(out.Model, out.SCSIModel)), Serial: clip(out.Serial), Firmware: clip(cmp.Or(out.Firmware, out.SCSIRevision)),
 		Size:        int64(min(cmp.Or(out.Capacity.Bytes.value, out.NVMeCapacity.value), math.MaxInt64)),
 		Temperature: celsius(out.Temperature.Current.gauge().Value), TemperatureLimit: celsius(out.Temperature.Trip.gauge().Value),
+		SelfTest: standingFailure(tests),
 	}
 	if out.Status.Passed != nil {
 		r.Verdict = map[bool]fact.Verdict{true: fact.Passed, false: fact.Failing}[*out.Status.Passed]
@@ -199,6 +174,17 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	}
 }
 
+// parseSmartctl reads the object with which the text begins.
+func parseSmartctl(text []byte) (*smartctlOutput, []selfTest, error) {
+	var out smartctlOutput
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if err := decoder.Decode(&out); err != nil {
+		return nil, nil, err
+	}
+	tests, err := smartctlSelfTests(text[:decoder.InputOffset()])
+	return &out, tests, err
+}
+
 func (out *smartctlOutput) whyEmpty() error {
 	const badCommandLine, openFailed, commandFailed = 0x01, 0x02, 0x04
 	if out.Smartctl == nil {
@@ -220,12 +206,6 @@ func (out *smartctlOutput) whyEmpty() error {
 }
 
 func (out *smartctlOutput) takeNVMe(r *fact.Report) {
-	var tests []selfTest
-	for _, t := range out.NVMeSelfTests.Table {
-		tests = append(tests, nvmeSelfTest(t.Code.Value.byte(), t.Result.Value.byte(), t.Hours.value))
-	}
-	r.SelfTest = cmp.Or(latestFailure(tests), r.SelfTest)
-
 	log := out.NVMe
 	if log == nil {
 		if warning := out.Status.NVMe.Value; warning.known {
@@ -276,16 +256,6 @@ func (out *smartctlOutput) takeATA(r *fact.Report) {
 			}
 		}
 	}
-
-	log := out.SelfTests.Extended
-	if len(log.Table) == 0 {
-		log = out.SelfTests.Standard
-	}
-	var tests []selfTest
-	for _, t := range log.Table {
-		tests = append(tests, ataSelfTest(t.Type.Value.byte(), t.Status.Value.byte(), t.Hours.value))
-	}
-	r.SelfTest = latestFailure(tests)
 }
 
 func (out *smartctlOutput) takeSCSI(r *fact.Report) {
@@ -305,8 +275,5 @@ func (out *smartctlOutput) takeSCSI(r *fact.Report) {
 	count(fact.Uncorrectable, out.Errors.Read.Uncorrected, out.Errors.Write.Uncorrected, out.Errors.Verify.Uncorrected)
 	if out.Endurance.known {
 		r.Wear = out.Endurance.gauge()
-	}
-	if t := out.SCSISelfTest; t.Result.Value.known {
-		r.SelfTest = latestFailure([]selfTest{scsiSelfTest(t.Code.Value.byte(), t.Result.Value.byte(), t.Time.Hours.value)})
 	}
 }

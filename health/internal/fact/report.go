@@ -80,7 +80,7 @@ type Report struct {
 	ASC, ASCQ uint8
 	// Tripped lists the ATA attributes that are at their threshold now.
 	Tripped []Attribute
-	// SelfTest says how the latest self-test that came to an end failed.
+	// SelfTest says how a self-test failed, if none as thorough has passed since.
 	SelfTest string
 	Counters map[Counter]int64
 

@@ -87,7 +87,7 @@ func (d driveJudgement) judgeVerdict() {
 	}
 	// The entry may be years old, and the sector long since replaced.
 	if r.SelfTest != "" {
-		d.warn("", ReasonSelfTest, Current, "the latest self-test failed: "+r.SelfTest)
+		d.warn("", ReasonSelfTest, Current, "a self-test failed, and none as thorough has passed since: "+r.SelfTest)
 	}
 }
 
