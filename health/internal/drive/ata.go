@@ -146,9 +146,11 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 			r.SelfTest = decodeSelfTests(log)
 		}
 	}
+	var stats statistics
 	if hasLogs := word(extended)&(1<<5) != 0; hasLogs && !rotational {
-		readStatistics(t, r, logicalSector(word))
+		stats = readStatistics(t)
 	}
+	takeUsage(r, attributes, stats, logicalSector(word))
 	return r, nil
 }
 

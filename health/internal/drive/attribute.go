@@ -39,6 +39,7 @@ func tripped(a fact.Attribute) bool {
 }
 
 // TakeAttributes puts what ATA attributes say into a report, with vendor packing undone.
+// It leaves wear to takeUsage.
 func TakeAttributes(r *fact.Report, attributes []fact.Attribute) {
 	var seen [256]bool
 	for _, a := range attributes {
@@ -55,10 +56,6 @@ func TakeAttributes(r *fact.Report, attributes []fact.Attribute) {
 		// Other names count minutes or seconds, and some drives keep more above the hours.
 		if a.ID == idPowerOnTime && (a.Name == "" || a.Named("hours")) {
 			r.PowerOnHours = hours(a.Raw & 0xffffff)
-		}
-		// Some drives leave the value at 0 and count in the raw field alone.
-		if !r.Rotational && a.IsWear() && a.Current <= 100 && (a.Current > 0 || tripped(a)) {
-			takeWear(r, 100-int(a.Current))
 		}
 		if tripped(a) {
 			a.Name = cmp.Or(a.Name, "unnamed")

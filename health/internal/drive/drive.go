@@ -16,6 +16,11 @@ var errAllOnes = errors.New("the reply is all ones, as from a device that has le
 
 func known(value int) fact.Gauge { return fact.Gauge{Value: value, Known: true} }
 
+// larger gives the higher of the gauges that are known. Neither is below zero.
+func larger(a, b fact.Gauge) fact.Gauge {
+	return fact.Gauge{Value: max(a.Value, b.Value), Known: a.Known || b.Known}
+}
+
 // celsius drops what virtual disks report for having no sensor.
 func celsius(value int) fact.Gauge {
 	if value <= 0 || value >= 200 {

@@ -158,12 +158,6 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	out.takeATA(r)
 	out.takeSCSI(r)
 	out.takeNVMe(r)
-	if out.EnduranceUsed.Percent.known {
-		takeWear(r, out.EnduranceUsed.Percent.gauge().Value)
-	}
-	if out.PowerOn.Hours.known {
-		r.PowerOnHours = hours(out.PowerOn.Hours.value)
-	}
 	switch {
 	case r.Verdict != fact.NoVerdict || r.NVMe || len(r.Counters) > 0 || len(out.Attributes.Table) > 0:
 		return r, nil
@@ -218,7 +212,7 @@ func (out *smartctlOutput) takeNVMe(r *fact.Report) {
 		r.Verdict = fact.NoVerdict
 	}
 	r.NVMe, r.Rotational, r.Warning = true, false, log.Warning.byte()
-	r.Wear, r.Spare, r.SpareThreshold = log.Used.gauge(), log.Spare.gauge(), log.SpareThreshold.gauge()
+	r.Wear, r.Spare, r.SpareThreshold = cmp.Or(log.Used.gauge(), r.Wear), log.Spare.gauge(), log.SpareThreshold.gauge()
 	r.Temperature = cmp.Or(r.Temperature, celsius(log.Temperature.gauge().Value))
 	r.BytesWritten = inBytes(log.Written.value, nvmeDataUnit)
 	if log.MediaErrors.known {
@@ -234,11 +228,15 @@ func (out *smartctlOutput) takeATA(r *fact.Report) {
 	}
 	r.Rotational = out.Rotation.value > 0 || !out.Rotation.known && has(idSpinUpTime) && has(idSpinRetries)
 
+	const invalidValue = 0xff // unlike 0, it cannot pass for a life that is used up
 	var attributes []fact.Attribute
 	for _, a := range out.Attributes.Table {
 		// smartctl knows of drives whose normalised values mean nothing.
 		if !a.Value.known || a.WhenFailed != nil && (*a.WhenFailed == "" || *a.WhenFailed == "past") {
 			a.Threshold = number{}
+		}
+		if !a.Value.known {
+			a.Value.value = invalidValue
 		}
 		attributes = append(attributes, fact.Attribute{
 			ID: a.ID.byte(), Name: clip(a.Name), PreFail: a.Flags.PreFail,
@@ -248,14 +246,28 @@ func (out *smartctlOutput) takeATA(r *fact.Report) {
 	reported := r.Temperature
 	TakeAttributes(r, attributes)
 	r.Temperature = cmp.Or(reported, r.Temperature)
+	out.weighUsage(r, attributes)
+}
 
+// weighUsage prefers the drive's own figures to smartctl's summaries, which repeat a
+// statistic or an attribute unchecked. A SCSI or NVMe drive has only the summaries here.
+func (out *smartctlOutput) weighUsage(r *fact.Report, attributes []fact.Attribute) {
+	var stats statistics
 	for _, page := range out.Statistics.Pages {
 		for _, entry := range page.Table {
 			if entry.Value.known {
-				takeStatistic(r, statistic{page.Number.value, entry.Offset.value}, entry.Value.value, max(out.Block.value, ataSector))
+				stats.take(statistic{page.Number.value, entry.Offset.value}, entry.Value.value)
 			}
 		}
 	}
+	// Without the statistic the summary is attribute 9, whose unit smartctl knows.
+	if !stats.hours.Known && out.PowerOn.Hours.known {
+		r.PowerOnHours = hours(out.PowerOn.Hours.value)
+	}
+	if !stats.wear.Known && len(attributes) == 0 {
+		stats.wear = out.EnduranceUsed.Percent.gauge()
+	}
+	takeUsage(r, attributes, stats, max(out.Block.value, ataSector))
 }
 
 func (out *smartctlOutput) takeSCSI(r *fact.Report) {

@@ -32,15 +32,22 @@ func readLogCommand(log, page uint8) []byte {
 	return cdb
 }
 
-// readStatistics asks only for what the drive lists. The report is valid without them.
-func readStatistics(t transport, r *fact.Report, sector uint64) {
+// statistics holds the entries that are used.
+type statistics struct {
+	hours, wear    fact.Gauge
+	sectorsWritten uint64
+}
+
+// readStatistics asks only for what the drive lists. A report is valid without them.
+func readStatistics(t transport) statistics {
+	var found statistics
 	directory, err := ataPage(t, readLogCommand(logDirectory, 0))
 	if err != nil || binary.LittleEndian.Uint16(directory[2*logStatistics:]) == 0 {
-		return
+		return found
 	}
 	list, err := ataPage(t, readLogCommand(logStatistics, statisticsList))
 	if err != nil {
-		return
+		return found
 	}
 	const pageNumberAt, countAt, entry, supportedAndValid = 2, 8, 8, 0xc0
 	for _, number := range []uint8{statisticsGeneral, statisticsSolidState} {
@@ -50,22 +57,31 @@ func readStatistics(t transport, r *fact.Report, sector uint64) {
 		page, err := ataPage(t, readLogCommand(logStatistics, number))
 		for offset := uint64(entry); err == nil && page[pageNumberAt] == number && offset < ataSector; offset += entry {
 			if value := binary.LittleEndian.Uint64(page[offset:]); value>>56&supportedAndValid == supportedAndValid {
-				takeStatistic(r, statistic{uint64(number), offset}, value&(1<<48-1), sector)
+				found.take(statistic{uint64(number), offset}, value&(1<<48-1))
 			}
 		}
 	}
+	return found
 }
 
-func takeStatistic(r *fact.Report, which statistic, value, sector uint64) {
+func (s *statistics) take(which statistic, value uint64) {
 	switch which {
 	case statisticHours:
-		r.PowerOnHours = hours(value)
+		s.hours = hours(value)
 	case statisticWritten:
-		r.BytesWritten = inBytes(value, sector)
+		s.sectorsWritten = value
 	case statisticWear:
-		takeWear(r, int(value&0xff))
+		s.wear = known(int(value & 0xff))
 	}
 }
 
-// takeWear keeps the highest figure, since drives leave some sources at 0.
-func takeWear(r *fact.Report, percent int) { r.Wear = known(max(r.Wear.Value, percent)) }
+// takeUsage weighs the statistics against the attributes, which the report has taken already.
+func takeUsage(r *fact.Report, attributes []fact.Attribute, s statistics, sector uint64) {
+	// Many WD and SanDisk drives leave the statistic at 0, or far behind.
+	r.PowerOnHours = larger(r.PowerOnHours, s.hours)
+	r.BytesWritten = inBytes(s.sectorsWritten, sector)
+	if r.Rotational {
+		attributes = nil // hard disks use the IDs of wear for other things
+	}
+	r.Wear = ataWear(attributes, s.wear)
+}

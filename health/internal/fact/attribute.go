@@ -13,8 +13,8 @@ import (
 const (
 	IDAirflowTemperature = 190
 	IDTemperature        = 194
-	// idLifeLeft is that on most flash, yet called a temperature by default.
-	idLifeLeft = 231
+	// IDLifeLeft is that on most flash, yet called a temperature by default.
+	IDLifeLeft = 231
 )
 
 // Attribute is one ATA SMART attribute.
@@ -35,15 +35,14 @@ func (a Attribute) Named(words ...string) bool {
 // IsTemperature reports whether the attribute recovers when the drive cools.
 func (a Attribute) IsTemperature() bool {
 	return (a.ID == IDAirflowTemperature || a.ID == IDTemperature) && (a.Name == "" || a.Named("temp", "unknown", "unnamed")) ||
-		a.ID != idLifeLeft && a.Named("temperature")
+		a.ID != IDLifeLeft && a.Named("temperature")
 }
 
 // IsAgeing reports whether the attribute trips from use alone.
-func (a Attribute) IsAgeing() bool { return a.IsWear() || a.ID == idLifeLeft }
+func (a Attribute) IsAgeing() bool { return a.IsWear() || a.ID == IDLifeLeft }
 
-// IsWear reports whether the attribute's value counts rated endurance down
-// from 100.
+// IsWear reports whether the attribute is named as a measure of rated endurance.
 func (a Attribute) IsWear() bool {
-	return a.Named("wear_leveling_count", "media_wearout", "life_left", "lifetime_remain", "lifetime_left", "life_remaining", "remaining_life", "lifetime_used") &&
+	return a.Named("wear_leveling_count", "media_wearout", "life_left", "lifetime_remain", "lifetime_left", "life_remain", "remaining_life", "lifetime_used", "rated_life") &&
 		!a.Named("workld", "workload")
 }
