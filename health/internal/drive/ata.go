@@ -147,7 +147,8 @@ func readATA(t transport, rotational bool, namesOf func(model string) (map[uint8
 		}
 	}
 	var stats statistics
-	if hasLogs := word(extended)&(1<<5) != 0; hasLogs && !rotational {
+	hasLogs := word(extended)&(1<<5) != 0
+	if hasLogs && !rotational && !mayFreezeOnLogDirectory(ataString(identity[2*model:2*modelEnd])) {
 		stats = readStatistics(t)
 	}
 	takeUsage(r, attributes, stats, logicalSector(word))
