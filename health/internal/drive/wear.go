@@ -64,7 +64,9 @@ func attributeWear(a fact.Attribute) fact.Gauge {
 // micronWear reads an attribute whose raw field is the percentage used. Its value
 // is the rest of 100, and wraps around below 0.
 func micronWear(a fact.Attribute) fact.Gauge {
-	if a.ID != idLifeMicron || !a.IsWear() || a.Current+uint8(a.Raw) != wornOut {
+	// At 100, any raw field that ends in a zero byte would add up.
+	addsUp := a.Current != wornOut && a.Current+uint8(a.Raw) == wornOut
+	if a.ID != idLifeMicron || !a.IsWear() || !addsUp {
 		return fact.Gauge{}
 	}
 	return known(int(min(a.Raw, math.MaxUint8)))

@@ -98,6 +98,7 @@ func TestSATAWear(t *testing.T) {
 		"a raw field that counts erases":    {attribute(177, leveling, 100, 8), none, known(0)},
 		"Micron's value, wrapped around":    {attribute(202, micron, 226, 130), none, known(130)},
 		"Micron's, past what a byte holds":  {attribute(202, "Perc_Rated_Life_Used", 56, 300), none, known(255)},
+		"Micron's, with another raw field":  {attribute(202, micron, 100, 0x2300), none, known(0)},
 		"Dell's attribute":                  {attribute(245, "", 70, 0), none, known(30)},
 		"its ID on another maker's drive":   {attribute(245, "", 100, 700000), none, none},
 		"its ID under another name":         {attribute(245, "Max_Erase_Count", 70, 0), none, none},
