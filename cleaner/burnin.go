@@ -57,6 +57,10 @@ func (w *deviceWipe) exercise(ctx context.Context) error {
 	if err := w.expectBlank(ctx, pattern); err != nil {
 		return err
 	}
+	// What another program has written meanwhile then shows in the kernel's count.
+	if err := w.medium.Flush(); err != nil {
+		return err
+	}
 	// The seed is stored first, or the next process would take the pattern for someone's data.
 	if err := w.plan.BurnIn(); err != nil {
 		return &saveError{err}

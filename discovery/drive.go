@@ -32,7 +32,7 @@ func (inv *Inventory) OtherNamespaces(disk DiskID) int {
 func (inv *Inventory) sameDrive(disk DiskID) (devices []*BlockDevice) {
 	for _, key := range disk.lookupKeys() {
 		for _, d := range inv.byKey[key] {
-			if d.Kind == KindDisk && (d.Disk.Matches(disk) || d.Disk.besides(disk)) && !slices.Contains(devices, d) {
+			if d.Kind == KindDisk && (d.Disk.Matches(disk) || d.besides(disk)) && !slices.Contains(devices, d) {
 				devices = append(devices, d)
 			}
 		}
@@ -40,9 +40,12 @@ func (inv *Inventory) sameDrive(disk DiskID) (devices []*BlockDevice) {
 	return devices
 }
 
-// besides holds for two namespaces of one drive. In a cloud, the namespaces of one
-// controller are disks of their own.
-func (d DiskID) besides(o DiskID) bool {
-	sameDrive := d.Serial != "" && d.Serial == o.Serial && d.Model == o.Model
-	return sameDrive && d.Namespace != o.Namespace && !isInstanceStore(d)
+// besides holds for two namespaces of one drive. In a cloud or over a network, the
+// namespaces of one controller are disks of their own.
+func (d *BlockDevice) besides(o DiskID) bool {
+	if d.Network != "" || isInstanceStore(d.Disk) {
+		return false
+	}
+	sameDrive := o.Serial != "" && d.Disk.Serial == o.Serial && d.Disk.Model == o.Model
+	return sameDrive && d.Disk.Namespace != o.Namespace
 }

@@ -65,7 +65,8 @@ func TestPausedNodeWipesAndRemovesNothingButStillTaints(t *testing.T) {
 }
 
 func TestPausedClassStopsAWipeThatLaterResumes(t *testing.T) {
-	n := newNode(t)
+	// With another method, a disk that has failed meanwhile is written from its start.
+	n := newNode(t, lab.With("wipe: {method: Overwrite}"))
 	d := n.FaultyDisk("a", disk.Size(256*disk.MiB))
 	n.Configure("wiping", "bandwidth: 2Mi\n")
 	pv, claim := tenant(n, d.Disk)

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/proc"
+	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
 
 var burningIn = lab.With("firstCheck: BurnIn")
@@ -73,4 +75,33 @@ func TestDiskIsBurntInBeforeItIsPrepared(t *testing.T) {
 	if written := d.Traffic().Written; written < 2*d.Size() || written >= 3*d.Size() {
 		t.Errorf("%d bytes were written to a disk of %d, want one burn-in", written, d.Size())
 	}
+}
+
+func TestBurnInSparesWhatIsWrittenBehindItsRead(t *testing.T) {
+	n := newNode(t, burningIn)
+	d := n.FaultyDisk("a")
+	d.Slow(200 * time.Millisecond)
+	n.Start()
+	pv := n.WaitTainted("a", "HoldsData")
+	n.WaitLog("wipe starting")
+	sampled := d.Traffic().Read
+	n.Until("its start has been read", func() bool { return d.Traffic().Read > sampled+8*disk.MiB })
+	d.Plant(0, 4096)
+	d.Heal()
+	pv.WaitStatus("approve-wipe")
+	wantEqual(t, "the data left", d.Canaries(), 4096)
+}
+
+func TestLostLedgerDoesNotSpareADiskItsBurnIn(t *testing.T) {
+	n := newNode(t, burningIn)
+	n.FaultyDisk("a").DropWrites(4*disk.MiB, 4096)
+	n.Start()
+	pv := n.WaitTainted("a", "DiskFailed")
+	pv.WaitStatus("failed its burn-in")
+	n.Stop()
+	scope.Must(t, os.RemoveAll(n.StateDir))
+	n.Start()
+	pv.WaitStatus("approve-wipe")
+	pv.Approve(lab.Wipe)
+	pv.WaitStatus("failed its burn-in")
 }

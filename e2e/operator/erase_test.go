@@ -1,6 +1,7 @@
 package operator
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -55,9 +56,50 @@ func TestRetiredFilesystemIsSafeToPullOnlyOnceItsDiskIsErased(t *testing.T) {
 
 	n.Restart()
 	d.Plant(0, 4096)
-	n.Until("a later write is noticed", func() bool {
-		return !strings.Contains(n.Object().Annotations["diskwarden.io/retired"], `"safeToPull":true`)
+	waitUnsafe(n)
+}
+
+func waitUnsafe(n *lab.Node) {
+	n.Until("no disk is safe to pull", func() bool {
+		list := n.Object().Annotations["diskwarden.io/retired"]
+		return list != "" && !strings.Contains(list, `"safeToPull":true`)
 	})
+}
+
+func TestRetiredDiskThatIsWrittenToHasToBeErased(t *testing.T) {
+	t.Parallel()
+	proc.Need(t, "fdisk", "sfdisk")
+	for name, c := range map[string]struct {
+		field   string
+		volumes int
+		spoil   func(*lab.Node, *disk.Disk)
+	}{
+		"it has lost its entry": {"", 1, func(n *lab.Node, d *disk.Disk) { n.Unlink("a"); n.Restart(); d.Plant(0, 4096) }},
+		"below its partitions":  {"prepare: {partitions: 2}", 2, func(_ *lab.Node, d *disk.Disk) { d.Plant(4*disk.MiB, 4096) }},
+		"the ledger is lost": {"prepare: {partitions: 2}", 2, func(n *lab.Node, d *disk.Disk) {
+			n.Stop()
+			d.Plant(4*disk.MiB, 4096)
+			scope.Must(t, os.RemoveAll(n.StateDir+"/volumes"))
+			n.Start()
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := lab.NewNode(t, lab.With(c.field))
+			d := n.Disk("a")
+			n.Start()
+			n.Until("all is offered", func() bool { return len(n.Offered()) == c.volumes })
+			var sh *shell
+			for _, entry := range n.Offered() {
+				sh = shellFor(t, n, settled(n.WaitOffered(entry)))
+			}
+			sh.ok("retire --node $NODE --yes", "wiped, and safe to pull")
+			c.spoil(n, d)
+			waitUnsafe(n)
+			sh.ok("erase --node $NODE --yes", "safe to pull")
+			expectCanaries(t, d, 0)
+		})
+	}
 }
 
 func TestDiskIsErasedOnlyWhenNothingElseIsLeftOnIt(t *testing.T) {
@@ -100,6 +142,9 @@ func TestDiskIsErasedOnlyWhenNothingElseIsLeftOnIt(t *testing.T) {
 	n.Until("the disk has a PV", func() bool { return len(n.PVs()) == 1 })
 	whole := n.WaitTainted(n.EntryOf(&n.PVs()[0]), "Retired")
 	whole.WaitStatus("erase all of that disk")
+	whole.Delete()
+	whole.WaitGone()
+	n.Holds(lab.Settle, "an erasure that is given up gets no new PV", func() bool { return len(n.PVs()) == 0 })
 	expectCanaries(t, d, 4096)
 
 	sh.ok("erase --node $NODE --yes", "safe to pull")

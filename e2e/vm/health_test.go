@@ -131,7 +131,7 @@ smartctl: {path: /tmp/smartctl, disks: [{match: SATA0, types: [sat]}, {match: "s
 		g.CriticalWarning(t, other, guest.SpareLow)
 		pv.WaitGone()
 		wantCanaries(t, other, 0)
-		r.wantRecords(wipeRecord{"Unmap", "Clear", "Full", "RetireAfter", other.Size, true})
+		r.wantRecords(wipeRecord{"Write", "Clear", "Full", "RetireAfter", other.Size, true})
 
 		r.Kill()
 		g.CriticalWarning(t, other, 0)

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,10 +28,14 @@ func (p *Plugin) Erase(ctx context.Context, s Selection, consent Consent, wait b
 	if err := b.confirm(ctx, consent); err != nil {
 		return err
 	}
+	asked := map[string]bool{}
 	b.each(func(e *entry) error {
-		if e.stake == "" {
+		// One request covers all the volumes of a disk, and may take the others off the Node's list.
+		disks := e.Node + e.stake
+		if e.stake == "" || asked[disks] {
 			return nil
 		}
+		asked[disks] = true
 		return p.listOnNode(ctx, e.Volume, kube.Edit{Key: pvmeta.AnnErase, DryRun: consent.DryRun}, true)
 	})
 	wholes := &batch{Plugin: p}
@@ -71,7 +76,7 @@ func (p *Plugin) planErasure(ctx context.Context, e *entry) error {
 	case e.Retired.SafeToPull || len(e.Disks) == 0:
 		p.console.say(e.Name + " needs no erasing. " + render.Verdict(e.Volume, p.shell))
 	case len(e.Retired.ToErase) == 0 || e.Retired.InUse:
-		return fmt.Errorf("the disk of %s cannot be erased yet, as it holds %s", e.Name, strings.Join(e.Retired.SharedWith, "; "))
+		return errNotErasable(e.Volume)
 	default:
 		e.stake = "Every partition and filesystem on these disks will be erased, beyond recovery, whoever made it: " + strings.Join(e.Retired.ToErase, ", ") + "."
 	}
@@ -80,9 +85,13 @@ func (p *Plugin) planErasure(ctx context.Context, e *entry) error {
 
 // addWholeDisks waits for the PVs that the agent makes for the disks that were shown.
 func (b *batch) addWholeDisks(ctx context.Context, retired Volume) error {
-	silence := fmt.Errorf("the agent on %s has made no PV for the disk of %s; see why with: %s", retired.Node, retired.Name, b.shell.Kubectl("describe", "node", retired.Node))
-	return b.poll(ctx, silence, func() (bool, error) {
+	silence := fmt.Errorf("the agent on %s has made no PV for the disk of %s; its log says why, or else: %s", retired.Node, retired.Name, b.shell.Kubectl("describe", "node", retired.Node))
+	var blocked error
+	err := b.poll(ctx, silence, func() (bool, error) {
 		onNode, err := b.matching(ctx, Filter{Node: retired.Node})
+		if blocked = whyBlocked(onNode, retired); blocked != nil {
+			return true, nil
+		}
 		for _, id := range retired.Retired.ToErase {
 			i := slices.IndexFunc(onNode, func(t target) bool { return t.standsFor(id) })
 			if i < 0 {
@@ -94,6 +103,21 @@ func (b *batch) addWholeDisks(ctx context.Context, retired Volume) error {
 		}
 		return true, nil
 	})
+	return cmp.Or(err, blocked)
+}
+
+// whyBlocked tells of what the agent has found on the disk only since it was asked.
+func whyBlocked(onNode []target, asked Volume) error {
+	for _, t := range onNode {
+		if t.Ref() == asked.Ref() && !t.Retired.SafeToPull && len(t.Retired.ToErase) == 0 {
+			return errNotErasable(t.Volume)
+		}
+	}
+	return nil
+}
+
+func errNotErasable(v Volume) error {
+	return fmt.Errorf("the disk of %s cannot be erased yet, as it holds %s", v.Name, strings.Join(v.Retired.SharedWith, "; "))
 }
 
 // standsFor holds for the PV of a whole disk, and for what is left of that once it is erased.

@@ -149,6 +149,9 @@ func (a *agent) listRetired(node *corev1.Node) error {
 	}
 	delete(node.Annotations, pvmeta.AnnUnretire)
 
+	if err := a.reconciler.WatchRetired(); err != nil {
+		return err
+	}
 	for _, id := range ids(node.Annotations[pvmeta.AnnErase]) {
 		switch err := a.reconciler.AskToErase(id); {
 		case errors.Is(err, reconcile.ErrNotRetired), errors.Is(err, reconcile.ErrNotErasable):

@@ -110,6 +110,7 @@ func TestAMistakeIsNamedWithItsLineAndFix(t *testing.T) {
 		{classes, utf16(t, fast+"  fsType: “xfs”\n"), "line 4 has a typographic quote"},
 		{classes, fast + "\tfsType: xfs\n", "spaces, no tabs"},
 		{classes, fast + "  wipe:\n    method: Overwrite\n    passes: 1000\n", "wipe (line 6)"},
+		{classes, fast + "  firstCheck: BurnIn\n  selector: [{matchFields: []}]\n", "firstCheck (line 4): cannot be BurnIn with selector"},
 		{classes, fast + "  existingData: Wipe\n  selector: [{matchFields: []}]\n", "existingData (line 4): cannot be used with selector"},
 		{classes, fast + "slow: {hostDir: /mnt/slow, mountDir: /disks}\n", "is also the mountDir of fast"},
 		{classes, fast + "---\nslow: {}\n", "second YAML document"},

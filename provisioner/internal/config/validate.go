@@ -97,6 +97,8 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	if c.FirstCheck != "" {
 		d.fail(d.at(key+".firstCheck"), choose(&c.FirstCheck, Full, Sample, BurnIn))
 	}
+	d.require(c.FirstCheck != BurnIn || len(c.Selector) == 0, key+".firstCheck",
+		"cannot be BurnIn with selector: a shared disk may be in use on another node; use Full")
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")
 

@@ -26,7 +26,7 @@ func (s *situation) noteBurnIn() {
 	case s.Class.FirstCheck != config.BurnIn, s.binding != pvmeta.Unbound, r.Usage.Is(usage.Accepted):
 		r.BurnIn = ledger.BurnIn{}
 	case r.Identity.IsFilesystem(), s.prepared(), s.adoption != "":
-	case r.Usage.NeverOffered() && r.Usage.Is(usage.Unconfirmed):
+	case r.Usage.NeverOffered() && r.Usage.Is(usage.Unconfirmed), s.lineage.OwesBurnIn && !s.stored.Stored():
 		r.BurnIn.Owed = true
 	}
 }

@@ -58,6 +58,6 @@ func (s *situation) keyToBeDestroyed() bool {
 // keyStrength overwrites the volume too, before a disk is retired that may hold
 // data from before its encryption.
 func (s *situation) keyStrength(mayRetire bool) Strength {
-	wasClean := s.Prepared.Standing.Pristine()
+	wasClean := s.Prepared.Standing.Pristine
 	return Strength{DestroyKey: true, KeyGivenUp: s.keyGivenUp(), Overwrite: mayRetire && !wasClean, Thorough: mayRetire || wasClean, Remains: s.unreached()}
 }

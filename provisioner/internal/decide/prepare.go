@@ -123,7 +123,8 @@ func empty(r ledger.Record, key layout.Key) bool {
 
 func inService(r ledger.Record, _ layout.Key) bool { return r.Retired == nil }
 
-func leftEmpty(r ledger.Record, key layout.Key) bool { return r.Retired != nil && empty(r, key) }
+// outOfService also holds for a closed volume that a lost ledger had as retired.
+func outOfService(r ledger.Record, _ layout.Key) bool { return r.Retired != nil || !r.Stored() }
 
 // Legacy is what a layout leaves on its disks.
 type Legacy struct {
@@ -187,7 +188,7 @@ func (s *situation) layoutSpent() bool {
 		return s.Prepared.Standing.Stage == layout.Planned
 	}
 	left, broken := s.brokenIn()
-	return broken && left <= 0 || s.toBeRebuilt() || s.Prepared.ToErase && s.eachVolume(leftEmpty)
+	return broken && left <= 0 || s.toBeRebuilt() || s.Prepared.ToErase && s.eachVolume(outOfService)
 }
 
 func (s *situation) layoutUnfinished() bool {

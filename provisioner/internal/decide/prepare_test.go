@@ -24,7 +24,7 @@ func builtAs(shape layout.Shape) fact {
 			members = members[:2]
 		}
 		o.Prepared = Prepared{Volume: layout.Volume{Number: 1}, Wants: shape, KeyFile: "the.key", Records: []ledger.Record{o.Record}, Standing: layout.Standing{
-			Layout: layout.Layout{Shape: shape, Members: members, Ground: layout.Zeros}, Stage: layout.Built, Condition: layout.Whole, Keys: []layout.Key{""}, Since: epoch,
+			Layout: layout.Layout{Shape: shape, Members: members, Ground: layout.Zeros, Pristine: true}, Stage: layout.Built, Condition: layout.Whole, Keys: []layout.Key{""}, Since: epoch,
 		}}
 		if shape.Encrypt {
 			keyIs(layout.KeyKept)(o)
@@ -157,7 +157,7 @@ func TestALayoutWithSomeoneElsesDataIsNotErased(t *testing.T) {
 }
 
 func TestAKeyRetiresOnlyADiskThatBeganClean(t *testing.T) {
-	dirty := func(o *Observation) { o.Prepared.Standing.Ground = layout.Residue }
+	dirty := func(o *Observation) { o.Prepared.Standing.Pristine = false }
 	for name, c := range map[string]struct {
 		facts               []fact
 		overwrite, thorough bool

@@ -125,8 +125,8 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		return d.saying(pvmeta.NeedsFreeing, "Held, as %s.", s.obstacle())
 	case pvmeta.RetiredDisk:
 		if s.Record.ToErase {
-			return d.saying(pvmeta.NeedsWipeApproval, "It stands for the whole of a disk whose volumes are retired; to erase all of that disk, %s. To leave it as it is, annotate the Node %s=%s and delete this PV.",
-				s.command(pvmeta.ApproveRetire), pvmeta.AnnUnretire, s.Record.ID)
+			return d.saying(pvmeta.NeedsWipeApproval, "It stands for the whole of a disk whose volumes are retired; to erase all of that disk, %s. To leave it as it is, delete this PV.",
+				s.command(pvmeta.ApproveRetire))
 		}
 		return d.saying("", "Its disk is retired; pull it, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
 	case pvmeta.HoldsData:

@@ -247,7 +247,12 @@ func removeAbsent(s *situation) Decision {
 	return s.remove(s.warrant(AbsenceConfirmed), Event{Reason: VolumeRemoved, Message: "Removed without a wipe, since its volume is gone from the node; if it returns with data, it is held."})
 }
 
-func letGo(s *situation) Decision { return s.leave(s.warrant(NoWipeOwed)) }
+// letGo leaves a disk retired whose erasure an admin has given up, and gives it no further PV.
+func letGo(s *situation) Decision {
+	d := s.leave(s.warrant(NoWipeOwed))
+	d.Retire = s.Record.ToErase
+	return d
+}
 
 func leaveUnconfigured(s *situation) Decision {
 	d := s.hold()

@@ -270,13 +270,13 @@ func (s *situation) dated(g pvmeta.Generation) pvmeta.Generation {
 // only what the ledger has been able to store.
 func (s *situation) nextLineage(record ledger.Record) *pvmeta.Lineage {
 	if s.PV == nil {
-		return &pvmeta.Lineage{Generation: record.Generation, HeldData: record.HeldData, Residue: record.Residue()}
+		return &pvmeta.Lineage{Generation: record.Generation, HeldData: record.HeldData, Residue: record.Residue(), OwesBurnIn: record.BurnIn.Owed}
 	}
 	lineage := s.lineage
 	lineage.Dispute = s.currentDispute()
 	if s.keepsRecord() && s.LedgerFault == "" {
 		lineage.Generation, lineage.PausedBy = record.Generation, pvmeta.PauseHolders{}
-		lineage.HeldData, lineage.Residue = record.HeldData, record.Residue()
+		lineage.HeldData, lineage.Residue, lineage.OwesBurnIn = record.HeldData, record.Residue(), record.BurnIn.Owed
 		if s.waitsForPause() {
 			lineage.PausedBy = record.PV.PausedBy
 		}

@@ -105,8 +105,9 @@ type Layout struct {
 	Shape
 	Members []discovery.Identity `json:"members"`
 	Ground  Ground               `json:"ground"`
-	// HeldData says that one of its disks has held data in the clear. The wipe since may only have unmapped it.
-	HeldData bool `json:"heldData,omitempty"`
+	// Pristine says that none of its disks is known to have held data in the clear. The wipe of
+	// such data may only have unmapped it.
+	Pristine bool `json:"pristine,omitempty"`
 	// PartitionBytes is the size of each partition, once the table is written.
 	PartitionBytes int64 `json:"partitionBytes,omitempty"`
 }
@@ -126,9 +127,6 @@ func (l Layout) Validate() error {
 		return nil
 	}
 }
-
-// Pristine reports whether its disks hold nothing from before it, even in their flash.
-func (l Layout) Pristine() bool { return l.Ground != Residue && !l.HeldData }
 
 // Overlaps reports whether the volume shares bytes with one of the layout's disks.
 func (l Layout) Overlaps(id discovery.Identity) bool {

@@ -149,6 +149,9 @@ type Record struct {
 	HeldData bool `json:"heldData,omitempty"`
 	// Written is a clean device's count of writes when it was known to be clean.
 	Written discovery.Written `json:"written,omitzero"`
+	// Sealed is a whole disk's count of writes when all of it had been sanitized and retired.
+	// Left is set in it once that count has moved.
+	Sealed discovery.Written `json:"sealed,omitzero"`
 	// Remains is where its last wipe may have left copies below the volume.
 	Remains string `json:"remains,omitempty"`
 	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
@@ -218,7 +221,7 @@ func (r Record) After(event usage.Event) Record {
 		// cover all of it.
 		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
 	case usage.WipeBegun:
-		r.Usage, r.Written = r.Usage.After(event), discovery.Written{}
+		r.Usage, r.Written, r.Sealed = r.Usage.After(event), discovery.Written{}, discovery.Written{}
 		r.Proven, r.Erased, r.Sanitized = false, false, false
 		return r
 	case usage.ReadInFull:

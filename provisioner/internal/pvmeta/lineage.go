@@ -30,6 +30,8 @@ type Lineage struct {
 	// left some of that data on its disks.
 	HeldData bool `json:"heldData,omitempty"`
 	Residue  bool `json:"residue,omitempty"`
+	// OwesBurnIn keeps a lost ledger from sparing a disk its burn-in.
+	OwesBurnIn bool `json:"owesBurnIn,omitempty"`
 	// PausedBy is the ledger's, while the PV waits for a pause.
 	PausedBy PauseHolders `json:"pausedBy,omitzero"`
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/diskwarden/diskwarden/cleaner"
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
@@ -18,7 +19,16 @@ var errBurnInOver = errors.New("the burn-in has ended without a proof")
 func (r *Reconciler) burnIn(ctx context.Context, job *wipeJob, plan cleaner.Plan) (usage.Evidence, error) {
 	key := string(pvmeta.PathOf(job.pv))
 	counts := r.Health.MediaCounts(ctx, key)
+	var written discovery.Written
+	opened := func() error {
+		written = r.Disks.Written(job.volume)
+		return ctx.Err()
+	}
 	plan.BurnIn = func() error {
+		// An exclusive open does not keep out a program such as dd.
+		if r.Disks.Written(job.volume).MovedSince(written) {
+			return &cleaner.NotBlankError{Found: "what something on the node wrote while it was read"}
+		}
 		err := r.amend(job, func(record *ledger.Record) {
 			if record.Wipe.Began.IsZero() {
 				record.BurnIn.Before = counts
@@ -29,9 +39,9 @@ func (r *Reconciler) burnIn(ctx context.Context, job *wipeJob, plan cleaner.Plan
 		}
 		return r.begin(ctx, job)
 	}
-	evidence, err := r.Disks.Wipe(ctx, job.volume, plan, ctx.Err)
+	evidence, err := r.Disks.Wipe(ctx, job.volume, plan, opened)
 	if data, found := errors.AsType[*cleaner.NotBlankError](err); found {
-		return nil, r.endBurnIn(job, err, func(record ledger.Record) ledger.Record { return record.Finding(data.Found) })
+		return nil, r.endBurnIn(job, data, func(record ledger.Record) ledger.Record { return record.Finding(data.Found) })
 	}
 	if _, unfit := errors.AsType[*cleaner.UnfitError](err); unfit {
 		if err := r.Health.FailBurnIn(key, err.Error()); err != nil {

@@ -140,7 +140,7 @@ func (s *step) planLayout() error {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
 	g, class := s.gather(), s.place.Class
-	l := layout.Layout{ID: uuid.New(), Class: class.Name, Dir: class.HostDir, Shape: class.Prepare.Shape}
+	l := layout.Layout{ID: uuid.New(), Class: class.Name, Dir: class.HostDir, Shape: class.Prepare.Shape, Pristine: true}
 	for _, path := range g.paths {
 		place := s.view.Places[path]
 		record := s.Ledger.Lookup(place.Volume.Identity)
@@ -148,11 +148,11 @@ func (s *step) planLayout() error {
 			return ledger.ErrChanged
 		}
 		if record.Usage.Is(usage.Residue) && !record.Salvage.Noise {
-			l.Ground = layout.Residue
+			l.Ground, l.Pristine = layout.Residue, false
 		} else if record.Usage.Is(usage.Residue) {
 			l.Ground = cmp.Or(l.Ground, layout.Noise)
 		}
-		l.Members, l.HeldData = append(l.Members, place.Volume.Identity), l.HeldData || record.HeldData
+		l.Members, l.Pristine = append(l.Members, place.Volume.Identity), l.Pristine && !record.HeldData
 	}
 	l.Ground = cmp.Or(l.Ground, layout.Zeros)
 	if err := s.Layouts.Plan(l); !errors.Is(err, prepare.ErrTaken) {

@@ -52,7 +52,7 @@ func (r *Reconciler) judgeRetired(record ledger.Record) pvmeta.Retired {
 		entry.SafeToPull = len(entry.SharedWith) == 0
 		return entry
 	}
-	entry.SafeToPull, entry.SharedWith = false, append(entry.SharedWith, unsanitized(record))
+	entry.SafeToPull, entry.SharedWith = false, append(entry.SharedWith, r.unsanitized(record, drives))
 	for _, drive := range drives {
 		if len(volumes) == 0 && !r.sanitized(drive.Identity, record) {
 			entry.ToErase = append(entry.ToErase, drive.Disks()[0].Disk.Key())
@@ -62,11 +62,12 @@ func (r *Reconciler) judgeRetired(record ledger.Record) pvmeta.Retired {
 }
 
 // unsanitized names the likeliest part of a volume's disks that its wipe has not sanitized.
-func unsanitized(record ledger.Record) string {
+func (r *Reconciler) unsanitized(record ledger.Record, drives []discovery.Volume) string {
+	written := slices.ContainsFunc(drives, func(d discovery.Volume) bool { return r.Ledger.Lookup(d.Identity).Sealed.Left })
 	switch {
-	case record.Identity.IsFilesystem():
+	case record.Identity.IsFilesystem() && !written:
 		return "what a filesystem keeps outside its files, as in its journal"
-	case !record.Usage.Clean():
+	case written, !record.Usage.Clean():
 		return "data that may have been written since its wipe"
 	case record.Retired.Remains != "":
 		return "copies that its wipe may not have reached (" + record.Retired.Remains + ")"
@@ -89,7 +90,7 @@ func fewOf(names []string) []string {
 // usersOf leaves out the disks of a layout, which the agent itself holds.
 func (r *Reconciler) usersOf(drives []discovery.Volume) (users []string) {
 	for _, drive := range drives {
-		if r.View().LayoutOn(drive.Identity) == nil {
+		if l := r.View().LayoutOn(drive.Identity); l == nil || l.Condition == layout.Foreign {
 			for _, holder := range drive.Holders {
 				users = append(users, "something in use: "+holder.String())
 			}
@@ -128,8 +129,13 @@ func (r *Reconciler) otherVolumesOn(record ledger.Record, drives []discovery.Vol
 			}
 		}
 	}
-	if slices.ContainsFunc(drives, func(d discovery.Volume) bool { return v.Hardware.HoldsSystem(d.Device) }) {
-		users = append(users, "the node's own files")
+	for _, drive := range drives {
+		for _, name := range r.foreignAt(v, "", drive.Identity) {
+			users = append(users, "the PV "+name+", which diskwarden did not make")
+		}
+		if v.Hardware.HoldsSystem(drive.Device) {
+			users = append(users, "the node's own files")
+		}
 	}
 	return fewOf(users)
 }
@@ -173,7 +179,9 @@ func (r *Reconciler) Unretire(id string) error {
 		}
 	}
 	record.Retired, record.ToErase, record.Cordon = nil, false, ledger.Cordon{}
-	_, err = r.Ledger.Put(record)
+	if _, err = r.Ledger.Put(record); err == nil {
+		err = r.unseal(record.Identity)
+	}
 	r.EnqueueAll() // an encrypted volume is closed until it has a new key, and so is in no index
 	return err
 }

@@ -89,6 +89,57 @@ func (s *step) outlived() bool {
 	return s.place.WholeDisk && s.Ledger.Lookup(s.place.Volume.Identity).Retired == nil
 }
 
+// WatchRetired notices writes to a disk that was safe to pull. It goes by the count of the whole
+// disk, which no partition's count shows, and which needs no entry in a directory.
+func (r *Reconciler) WatchRetired() error {
+	seen := map[*discovery.BlockDevice]bool{}
+	for _, record := range r.Ledger.Retired() {
+		for _, drive := range r.View().Hardware.Drives(record.Identity) {
+			if seen[drive.Device] {
+				continue
+			}
+			seen[drive.Device] = true
+			whole, now := r.Ledger.Lookup(drive.Identity), r.Disks.Written(drive)
+			switch {
+			// The pass that ends a PV has to find the record as it left it.
+			case whole.PV != ledger.Link{}, whole.Sealed.Left, now == discovery.Written{}:
+				continue
+			case now.MovedSince(whole.Sealed):
+				whole.Sealed.Left = true
+			case whole.Sealed == discovery.Written{} && whole.Stored() && r.sanitized(drive.Identity, record):
+				whole.Sealed = now
+			default:
+				continue
+			}
+			if _, err := r.Ledger.Put(whole); errors.Is(err, ledger.ErrChanged) {
+				return r.WatchRetired()
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// unseal is for a volume that goes back into use. It also drops the request to erase its disk, unless that has its PV.
+func (r *Reconciler) unseal(volume discovery.Identity) error {
+	for _, whole := range r.Ledger.Overlapping(volume) {
+		_, err := r.Ledger.Change(whole.ID, func(whole ledger.Record) (ledger.Record, error) {
+			if !whole.Sealed.Left {
+				whole.Sealed = discovery.Written{}
+			}
+			if whole.ToErase && whole.PV.Name == "" {
+				whole.Retired, whole.ToErase = nil, false
+			}
+			return whole, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // sanitized reports whether verified wipes have sanitized all of a whole disk, and nothing has
 // written to it since. own is the record that is leaving; every other counts only once it is retired.
 func (r *Reconciler) sanitized(disk discovery.Identity, own ledger.Record) bool {
@@ -98,13 +149,16 @@ func (r *Reconciler) sanitized(disk discovery.Identity, own ledger.Record) bool 
 		}
 		return record.Retired != nil && record.Wiped().Sanitized
 	}
-	l := r.View().LayoutOn(disk)
-	if l == nil {
-		return done(r.Ledger.Lookup(disk))
+	whole, l := r.Ledger.Lookup(disk), r.View().LayoutOn(disk)
+	switch {
+	case whole.Sealed.Left:
+		return false
+	case l == nil:
+		return done(whole)
 	}
 	// What lies between a layout's volumes was blank when it was built, and no tenant can reach it.
 	for i, record := range r.recordsOf(l.Layout) {
-		keyless := l.Pristine() && l.Encrypt && r.Layouts.Key(l.Volumes()[i]) == layout.KeyDestroyed
+		keyless := l.Pristine && l.Encrypt && r.Layouts.Key(l.Volumes()[i]) == layout.KeyDestroyed
 		if !done(record) && !keyless {
 			return false
 		}
