@@ -123,3 +123,20 @@ func BenchmarkSample(b *testing.B) {
 	})
 	must(b, err)
 }
+
+// badblocks does the same work here: it reads the device, then writes and reads back noise, and then zeros.
+func BenchmarkBurnIn(b *testing.B) {
+	d := testdisk.New(b, 1024*mib)
+	compare(b, "x-badblocks", func() {}, func() { tryWipe(b, d.Path, Plan{BurnIn: allowed}).succeeded(b) }, func() time.Duration {
+		start := time.Now()
+		shell(b, "", fmt.Sprintf("badblocks -b 4096 -c 512 -t 0 %[1]s && badblocks -b 4096 -c 512 -w -t random -t 0 %[1]s", d.Path))
+		return time.Since(start)
+	})
+}
+
+func BenchmarkDiskThatLeaves(b *testing.B) {
+	d := testdisk.New(b, 1024*mib)
+	compare(b, "x-fio", func() { d.Filled(b) }, func() { tryWipe(b, d.Path, Plan{Settings: Settings{Leaving: true}}).succeeded(b) }, func() time.Duration {
+		return fioBest(b, d.Path, "write") + fioBest(b, d.Path, "read")
+	})
+}

@@ -158,7 +158,7 @@ func (c Consent) suffix() string {
 func (p *Plugin) sayRetired(v Volume) {
 	// In one piece, so that the verdict stays with its volume among others.
 	text := v.Name + " is wiped, verified and retired.\n"
-	if v.Attention == volume.NeedsErasing {
+	if len(v.Retired.ToErase) > 0 {
 		text = v.Name + " is retired.\n"
 	} else if v.Attention == volume.NeedsPulling {
 		text += "To light its bay: " + p.shell.Plugin("locate", v.Ref()) + "\n"
