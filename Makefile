@@ -7,6 +7,8 @@ TESTFLAGS ?=
 # Scenarios mostly wait, so more of them run at once than there are cores.
 PARALLEL ?= 6
 BUILD_TAGS := vm
+# Debian's packages of the kernels on which make soak runs the guest tests.
+SOAK_KERNELS ?= linux-image-amd64 linux-image-6.12-amd64
 UNIT_PACKAGES := ./cleaner/... ./cmd/... ./discovery/... ./health/... ./provisioner/...
 FUZZTIME ?= 30s
 BENCH ?= .
@@ -56,13 +58,14 @@ test-unit: ## Run the unit tests; RACE=1 adds the race detector
 test-e2e: ## Run the agent against a real control plane and loop devices
 	go test -count=1 -timeout 20m -parallel $(PARALLEL) $(TESTFLAGS) ./e2e/...
 
-test-vm: ## Run the agent in a QEMU guest with emulated NVMe, SATA and SCSI disks
-	go test -count=1 -timeout 1h -tags vm $(TESTFLAGS) ./e2e/vm/...
+# One guest at a time, since emulated guests that share processors miss their deadlines.
+test-vm: ## Run the agent in a QEMU guest with emulated disks; GUEST_KERNEL names its kernel's package
+	go test -count=1 -timeout 2h -parallel 1 -tags vm $(TESTFLAGS) ./e2e/vm/...
 
-soak: ## Run a million model steps, the real agent under faults for 10 minutes, and every guest test
+soak: ## Run a million model steps, the real agent under faults for 10 minutes, and every guest test on each kernel
 	MODEL_STEPS=1000000 go test -count=1 -timeout 30m -v -run Promises ./provisioner/internal/reconcile
 	SOAK=10m go test -count=1 -timeout 30m -v ./e2e/soak
-	$(MAKE) test-vm
+	for kernel in $(SOAK_KERNELS); do GUEST_KERNEL=$$kernel $(MAKE) test-vm || exit; done
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	go test -list '^Fuzz' $(UNIT_PACKAGES) | awk '/^Fuzz/ { names[++n] = $$1 } /^ok/ { while (n) print $$2, names[n--] }' | \

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
@@ -23,25 +24,33 @@ var (
 	initScript string
 )
 
+// defaultKernel is the Debian package of the guest's kernel, unless GUEST_KERNEL names another.
+const defaultKernel = "linux-image-amd64"
+
 // image returns the folder that image.sh has filled. It is built once for each
-// version of that script.
+// version of that script and each kernel.
 func image(t scope.T) string {
 	t.Helper()
-	recipe := sha256.Sum256([]byte(imageScript))
+	kernel := cmp.Or(os.Getenv("GUEST_KERNEL"), defaultKernel)
+	recipe := sha256.Sum256([]byte(imageScript + kernel))
 	dir := filepath.Join(tools.Dir(t), "guest", fmt.Sprintf("%x", recipe[:6]))
 	scope.Must(t, tools.Cache(t.Context(), dir, func() error {
 		proc.Need(t, "apt", "apt-get", "apt-cache", "dpkg-deb")
 		proc.Need(t, "kmod", "depmod", "modprobe")
 		proc.Need(t, "e2fsprogs", "mke2fs")
-		if _, err := proc.Output(t.Context(), exec.Command("apt-cache", "show", "linux-image-amd64")); err != nil || runtime.GOARCH != "amd64" {
-			scope.Skip(t, "the guest is built from linux-image-amd64: that takes Debian on amd64, after apt-get update")
+		proc.Need(t, "xz-utils", "xz")
+		if _, err := proc.Output(t.Context(), exec.Command("apt-cache", "show", defaultKernel)); err != nil || runtime.GOARCH != "amd64" {
+			scope.Skip(t, "the guest is built from Debian's packages: that takes Debian on amd64, after apt-get update")
 		}
-		t.Logf("building the guest image in %s", dir)
+		if _, err := proc.Output(t.Context(), exec.Command("apt-cache", "show", kernel)); err != nil {
+			t.Fatalf("GUEST_KERNEL must name a kernel's package that apt knows, such as %s: %v", defaultKernel, err)
+		}
+		t.Logf("building the guest image with %s in %s", kernel, dir)
 		return scope.Run(t.Context(), func(t scope.T) {
 			work := sandbox.Dir(t, "image")
 			script := filepath.Join(work, "image.sh")
 			scope.Must(t, os.WriteFile(script, []byte(imageScript), 0o644))
-			proc.Run(t, "bash", script, dir, work)
+			proc.Run(t, "bash", script, dir, work, kernel)
 		})
 	}))
 	return dir

@@ -1,16 +1,17 @@
 #!/bin/bash
 # Builds the guest from Debian's packages, which it unpacks and never installs.
-# usage: image.sh OUT WORK
+# usage: image.sh OUT WORK KERNEL
+#   KERNEL                          a kernel's package, or one that depends on it
 #   OUT/vmlinuz, initrd, root.img   the guest
 #   OUT/busybox                     static, so it runs on the host too
 #   OUT/base.tar                    a small Debian, the base of container images
 set -euo pipefail
-out=$1 work=$2
+out=$1 work=$2 kernel=$3
 mkdir -p "$out" "$work/debs/partial"
 cd "$work"
 
 base=(bash coreutils cryptsetup-bin dmsetup e2fsprogs fdisk grep mdadm mount sed smartmontools util-linux)
-node=(bcache-tools busybox-static containerd containernetworking-plugins hdparm kmod lvm2 nvme-cli runc sg3-utils udev xfsprogs)
+node=(bcache-tools btrfs-progs busybox-static containerd containernetworking-plugins hdparm kmod lvm2 nvme-cli runc sg3-utils udev xfsprogs)
 early_modules=(virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p)
 
 # With an empty status file apt resolves the whole closure, whatever the host has.
@@ -32,7 +33,8 @@ unpack() {
 	done
 }
 
-kernel=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }')
+latest=$(apt-cache depends "$kernel" | awk '/Depends: linux-image/ && !found++ { print $2 }')
+kernel=${latest:-$kernel}
 release=${kernel#linux-image-}
 mkdir -p kernel/usr/lib
 ln -s usr/lib kernel/lib
@@ -41,6 +43,8 @@ ln -s usr/lib kernel/lib
 	apt-get -qq -o APT::Sandbox::User=root -o Acquire::Retries=3 download "$kernel"
 	dpkg-deb --fsys-tarfile ./*.deb | tar -x --keep-directory-symlink --no-same-owner --exclude='*/kernel/sound' \
 		--exclude='*/drivers/'{gpu,hid,iio,infiniband,media,net/ethernet,net/wireless,staging,usb,comedi,'scsi/*/*'}
+	# Unpacking a module at each boot is slow under emulation.
+	find . -name '*.ko.xz' -exec xz -d {} +
 	depmod -b . "$release"
 ) &
 kernel_job=$!

@@ -25,6 +25,10 @@ echo localhost >/proc/sys/kernel/hostname
 /lib/systemd/systemd-udevd --daemon --resolve-names=never
 modprobe -a virtio_console virtio_net sd_mod nvme virtio_scsi ahci loop dm_mod
 
+# Under Linux 6.12, udev misses the name by which guestd finds its port.
+until grep -qs . /sys/class/virtio-ports/*/name; do sleep 0.1; done
+udevadm trigger -s virtio-ports
+
 ip link set lo up
 ip address add 10.0.2.15/24 dev eth0
 ip link set eth0 up
