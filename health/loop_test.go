@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"strings"
 	"testing"
 	"time"
 
@@ -95,27 +93,11 @@ func TestNodeOfAnotherDeviceIsNotRead(t *testing.T) {
 	}
 }
 
-func mountNew(t *testing.T, fs, options string) (dir string) {
-	t.Helper()
-	disk, dir := newLoop(t, 320<<20), t.TempDir()
-	need(t, "mkfs."+fs, exec.CommandContext(t.Context(), "mkfs."+fs, "-q", disk.Name()).Run())
-	need(t, "to mount "+fs, unix.Mount(disk.Name(), dir, fs, 0, options))
-	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
-	return dir
-}
-
-func shutDown(t *testing.T, _ discovery.Volume, dir string) {
-	const goingDown, noLogFlush = 0x8004587d, 2 // the same for ext4 and XFS
-	root, err := os.Open(dir)
-	must(t, err)
-	must(t, errors.Join(unix.IoctlSetPointerInt(int(root.Fd()), goingDown, noLogFlush), root.Close()))
-}
-
 func TestRealIOErrorsFailADeviceButNotTheNextOneWithItsName(t *testing.T) {
-	dir := mountNew(t, "ext4", "")
-	disk := newLoopIn(t, dir, 8<<20)
-	m, v := watch(t, disk.Name(), Claimed)
-	shutDown(t, v, dir)
+	fs := newFilesystem(t, "ext4", "")
+	disk := newLoopIn(t, fs.dir, 8<<20)
+	m, _ := watch(t, disk.Name(), Claimed)
+	fs.shutDown()
 	if got := await(t, m, "it", Failed); got.Reasons[0].Code != ReasonReadFailed || got.Condemned {
 		t.Errorf("got %+v", got)
 	}
@@ -127,32 +109,6 @@ func TestRealIOErrorsFailADeviceButNotTheNextOneWithItsName(t *testing.T) {
 	must(t, err)
 	m.Track("it", next, Claimed)
 	await(t, m, "it", Healthy)
-}
-
-func TestRealFilesystemFaults(t *testing.T) {
-	corrupt := func(t *testing.T, v discovery.Volume, _ string) {
-		must(t, os.WriteFile("/sys/fs/ext4/"+v.Device.Name+"/trigger_fs_error", []byte("test"), 0))
-	}
-	for name, c := range map[string]struct {
-		fs, options string
-		harm        func(*testing.T, discovery.Volume, string)
-		want        ReasonCode
-	}{
-		"ext4 shuts down":      {"ext4", "", shutDown, ReasonFilesystemShutdown},
-		"XFS shuts down":       {"xfs", "", shutDown, ReasonFilesystemShutdown},
-		"ext4 counts an error": {"ext4", "errors=continue", corrupt, ReasonFilesystemErrors},
-		"ext4 stops writing":   {"ext4", "errors=remount-ro", corrupt, ""}, // each kernel shows it its own way
-	} {
-		t.Run(name, func(t *testing.T) {
-			dir := mountNew(t, c.fs, c.options)
-			m, v := watch(t, dir, Claimed)
-			c.harm(t, v, dir)
-			got := await(t, m, "it", Failed)
-			if code := got.Reasons[0].Code; got.Condemned || !strings.HasPrefix(string(code), "Filesystem") || c.want != "" && code != c.want {
-				t.Errorf("got %+v", got)
-			}
-		})
-	}
 }
 
 // BenchmarkSweep reports the share of a core that probing 100 idle loop devices

@@ -27,8 +27,10 @@ type Use int
 
 // The uses.
 const (
-	// Claimed volumes are probed, and no more.
+	// Claimed volumes have a tenant, and whatever is mounted from them is watched too.
 	Claimed Use = iota
+	// Held volumes have no tenant, and are probed and no more.
+	Held
 	// Idle volumes may also be read by the patrol.
 	Idle
 	// Wiping volumes are under the agent's own heavy IO, and may be slow.

@@ -52,6 +52,8 @@ type probeState struct {
 	traffic  fact.Traffic
 	// stalled and suspended are when those conditions were first seen.
 	stalled, suspended time.Time
+	// tenancy is the plan's, in the last round.
+	tenancy int
 }
 
 // sighting is what one round saw.
@@ -59,7 +61,7 @@ type sighting struct {
 	attachment                        discovery.Attachment
 	gone, standby, stalled, suspended bool
 	status                            fact.Status
-	filesystem                        fact.Filesystem
+	filesystems                       []fact.Filesystem
 	// read is set if a read was tried, and took is its latency.
 	took         time.Duration
 	read         bool
@@ -187,18 +189,6 @@ func pause(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
-}
-
-func (pr *prober) filesystem(p plan, state *probeState) sighting {
-	seen := sighting{filesystem: blockdev.ReadFilesystem(pr.host, p.volume)}
-	if d := p.volume.Device; d != nil {
-		// Some kernels tell that ext4 has stopped only in their log.
-		if pr.log.Poll(); !state.started {
-			*state = probeState{started: true, seq: pr.log.Horizon(d.Name)}
-		}
-		seen.filesystem.ReadOnly = seen.filesystem.ReadOnly || pr.log.Stopped(d.Name, state.seq)
-	}
-	return seen
 }
 
 func extentOf(failed *fact.ReadError) discovery.Extent {

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -83,12 +84,17 @@ func (reg *registry) targetsOf(v discovery.Volume) []*target {
 			targets = append(targets, t)
 		}
 	}
-	if v.Mount != nil && len(targets) > 0 {
-		top, fs := targets[0], v.Identity.Filesystem
-		key := targetKey{name: top.key.name, disk: top.key.disk, num: v.Mount.Num, scope: filesystemScope + fs.UUID, filesystem: v.Mount.Type}
-		targets = append(targets, reg.target(key, top.device))
+	if len(targets) == 0 {
+		return nil
 	}
-	return targets
+	top := targets[0]
+	key := targetKey{name: top.key.name, disk: top.key.disk}
+	if v.Mount != nil {
+		key.num, key.scope = v.Mount.Num, policy.FilesystemScope+v.Identity.Filesystem.UUID
+	} else {
+		key.num, key.scope = v.Device.Num, fmt.Sprint(tenantScope, v.Device.Partition.Start)
+	}
+	return append(targets, reg.target(key, top.device))
 }
 
 func (reg *registry) target(key targetKey, d *discovery.BlockDevice) *target {

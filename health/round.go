@@ -17,7 +17,7 @@ func (s *scheduler) reserve(t *target) bool {
 	s.reg.mu.Lock()
 	defer s.reg.mu.Unlock()
 	switch r := t.record; {
-	case len(t.users) == 0:
+	case len(t.users) == 0, t.facts.Vacant && t.answered:
 		return false
 	case !t.began.IsZero():
 		s.checkDeadline(t)
@@ -87,8 +87,8 @@ func (s *scheduler) round(ctx context.Context, t *target) {
 		return
 	}
 	probe := kernel.Start(func() sighting {
-		if t.key.filesystem != "" {
-			return s.prober.filesystem(p, &t.probe)
+		if t.isFilesystem() {
+			return s.prober.filesystems(p, &t.probe)
 		}
 		return s.prober.device(ctx, p, &t.probe)
 	})
@@ -110,6 +110,9 @@ type plan struct {
 	suspect    discovery.Extent
 	// read is false if the device is to be left alone this time.
 	read, wiping, erasing bool
+	// vacant and tenancy are those of a tenant's filesystems.
+	vacant  bool
+	tenancy int
 }
 
 func (s *scheduler) plan(t *target) (plan, bool) {
@@ -126,7 +129,7 @@ func (s *scheduler) plan(t *target) (plan, bool) {
 	}
 	p := plan{
 		cfg: s.reg.cfg, attachment: discovery.Attachment{Device: t.device, Seq: t.attachment.Seq},
-		volume: user.seen, suspect: t.suspect, read: s.readDue(t, user),
+		volume: user.seen, suspect: t.suspect, read: s.readDue(t, user), vacant: t.facts.Vacant, tenancy: t.tenancy,
 		wiping: t.uses[Wiping] > 0 || time.Since(t.wipedUntil) < s.reg.cfg.Interval, erasing: t.erasing(s.reg.cfg.Interval),
 	}
 	if i := slices.IndexFunc(h.Kernel, func(k KernelPosition) bool { return k.Boot == s.prober.boot && k.Name == t.device.Name }); i >= 0 {
@@ -176,7 +179,7 @@ func (s *scheduler) report(t *target, p plan, seen sighting) bool {
 		t.measure(p, seen, now)
 	}
 	f.Gone, f.Hung, f.Stalled, f.Standby = seen.gone, seen.suspended, seen.stalled, seen.standby
-	f.Status, f.Kernel, f.Filesystem = seen.status, seen.kernel, seen.filesystem
+	f.Status, f.Kernel, f.Filesystems = seen.status, seen.kernel, seen.filesystems
 	// While no reads are made, the last read's error is dropped, or it would count as a
 	// new one in every round.
 	if seen.gone || p.erasing || errors.Is(f.ReadErr, errBehindWipe) {

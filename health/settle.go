@@ -21,6 +21,19 @@ func (reg *registry) settle(t *target) {
 	reg.spread(r)
 }
 
+// settleTenancy follows the coming or going of a device's tenant. Its filesystems' faults
+// leave with it at once, or they would have a sound disk retired with its wipe.
+func (reg *registry) settleTenancy(t *target) {
+	vacant := t.uses[Claimed] == 0
+	if vacant == t.facts.Vacant {
+		return
+	}
+	t.tenancy++
+	t.facts = policy.Facts{Scope: t.key.scope, Vacant: vacant}
+	reg.settle(t)
+	reg.hasten(t)
+}
+
 // settleDisk follows news of the disk as a whole, on each of its paths.
 func (reg *registry) settleDisk(r *record) {
 	for _, path := range r.targets {

@@ -4,26 +4,25 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
-// filesystemScope begins the scope of a filesystem.
-const filesystemScope = "filesystem:"
+// tenantScope begins the scope of whatever is mounted from a volume that is a device.
+const tenantScope = policy.FilesystemScope + "tenant@"
 
 type targetKey struct {
 	name, disk string
 	num        discovery.DevNum
 	// scope is set for one of several paths to a disk, and for a filesystem.
 	scope string
-	// filesystem is the type of a filesystem, and empty for a device.
-	filesystem string
 }
 
 // target is one thing that is probed, however many volumes are on it: a disk
-// under one kernel name, a dm or md layer, or a filesystem.
+// under one kernel name, a dm or md layer, or a volume's filesystems.
 type target struct {
 	key targetKey
 	// device is, for a filesystem, the one whose history it is kept in.
@@ -45,6 +44,8 @@ type target struct {
 	// acceptedAt is when Accept was called, until a fresh round has followed.
 	acceptedAt time.Time
 	patrolling bool
+	// tenancy counts the times that a tenant has come or gone.
+	tenancy int
 
 	answered bool
 	facts    policy.Facts
@@ -67,7 +68,9 @@ func (v view) equal(o view) bool {
 		slices.Equal(v.inactive, o.inactive) && slices.Equal(v.faults, o.faults)
 }
 
-func (t *target) isDisk() bool { return t.key.filesystem == "" && t.device.Kind == discovery.KindDisk }
+func (t *target) isFilesystem() bool { return policy.OfFilesystem(t.key.scope) }
+func (t *target) isTenants() bool    { return strings.HasPrefix(t.key.scope, tenantScope) }
+func (t *target) isDisk() bool       { return !t.isFilesystem() && t.device.Kind == discovery.KindDisk }
 
 func (t *target) join(v *volume, now time.Time) {
 	t.users[v] = struct{}{}

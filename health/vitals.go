@@ -47,8 +47,8 @@ func (m *Monitor) Vitals(disk discovery.DiskID) (Vitals, bool) {
 		return Vitals{}, false
 	}
 	v := Vitals{Firmware: r.firmware(), ReadAt: policy.Stamp(r.goodSMART)}
-	v.Faults = slices.DeleteFunc(slices.Clone(r.history.Faults), func(f Fault) bool { return strings.HasPrefix(f.Scope, filesystemScope) })
-	v.Ended = slices.DeleteFunc(slices.Clone(r.history.Ended), func(f EndedFault) bool { return strings.HasPrefix(f.Scope, filesystemScope) })
+	v.Faults = slices.DeleteFunc(slices.Clone(r.history.Faults), func(f Fault) bool { return policy.OfFilesystem(f.Scope) })
+	v.Ended = slices.DeleteFunc(slices.Clone(r.history.Ended), func(f EndedFault) bool { return policy.OfFilesystem(f.Scope) })
 	v.WearsOut, _ = policy.WearsOut(r.history.Wear, time.Now())
 	for _, member := range r.smart.Members {
 		if member.Report != nil {

@@ -26,7 +26,7 @@ func (m *Monitor) Track(key string, seen discovery.Volume, use Use) {
 	m.reg.mu.Lock()
 	defer m.reg.mu.Unlock()
 	if use == Idle && len(seen.Holders) > 0 {
-		use = Claimed // by someone else
+		use = Held
 	}
 	v := m.reg.volume(key)
 	sameVolume, oldTargets := v.seen.Identity.Matches(seen.Identity), v.targets
@@ -57,6 +57,9 @@ func (m *Monitor) Track(key string, seen discovery.Volume, use Use) {
 	}
 	m.reg.hold(v, records)
 	m.reg.retire(oldTargets)
+	if i := slices.IndexFunc(targets, (*target).isTenants); i >= 0 {
+		m.reg.settleTenancy(targets[i])
+	}
 	m.reg.conclude(v)
 }
 
@@ -123,9 +126,9 @@ func (v *volume) judge() Verdict {
 	for _, t := range v.targets {
 		probed = probed && t.view.probed
 		noSMART = noSMART && (!t.isDisk() || t.view.noSMART)
-		if t.key.filesystem == "" {
+		if !t.isFilesystem() {
 			s[t.device.Name] = t.view
-		} else {
+		} else if v.use == Claimed || !t.isTenants() {
 			faults = append(faults, t.view.faults...)
 		}
 	}

@@ -21,12 +21,16 @@ import (
 )
 
 // Sysfs reads the state of a node's devices.
-type Sysfs struct{ block blockdevice.FS }
+type Sysfs struct {
+	host  discovery.Host
+	boot  string
+	block blockdevice.FS
+}
 
 // NewSysfs reads the host's sysfs.
 func NewSysfs(host discovery.Host) Sysfs {
 	block, _ := blockdevice.NewFS(host.Proc, host.Sys) // without those two, discovery finds no device to ask about
-	return Sysfs{block}
+	return Sysfs{host, host.BootID(), block}
 }
 
 // Status reads only the files that the kind of device has.

@@ -60,18 +60,6 @@ func (a Array) Tolerance() int {
 	}
 }
 
-// Filesystem is the state of a mounted filesystem.
-type Filesystem struct {
-	// Mounted is false if the path no longer leads to it.
-	Mounted bool
-	// Shutdown is set if it answers every request with an error.
-	Shutdown bool
-	// ReadOnly is set if it refuses writes although it was mounted for them.
-	ReadOnly bool
-	// Errors is ext4's count of errors since the last fsck.
-	Errors int64
-}
-
 // ReadError is a read that reached the device and failed.
 type ReadError struct {
 	// Start and Size are in bytes.

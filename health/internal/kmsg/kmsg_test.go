@@ -27,7 +27,6 @@ var lines = map[string]Record{
 	"nvme nvme1: I/O 4 QID 0 timeout, reset controller":                                               {},
 	"nvme nvme0: pci function 0000:01:00.0":                                                           {Kind: Attached, Device: anyNVMe},
 	"virtio_blk virtio1: [vdb] 2048 512-byte logical blocks (1.05 MB/1.00 MiB)":                       {Kind: Attached, Device: "vdb"},
-	"EXT4-fs (dm-0): Remounting filesystem read-only":                                                 {Kind: FilesystemStopped, Device: "dm-0"},
 	"audit: name=x: critical medium error, dev sda, sector 8 op 0x0:(READ)":                           {},
 	"cat: attempt to access beyond end of device\\x0acritical medium error, dev a, sector 1":          {},
 }
@@ -98,13 +97,6 @@ func TestPastOfAReusedNameIsBehindTheHorizon(t *testing.T) {
 		if got := l.Horizon(name); got != want {
 			t.Errorf("%s: %d, want %d", name, got, want)
 		}
-	}
-}
-
-func TestStoppedFilesystemClearsWhenItIsMountedAgain(t *testing.T) {
-	const stop = "EXT4-fs (sda1): Remounting filesystem read-only"
-	if !logOf(stop).Stopped("sda1", 0) || logOf(stop, "EXT4-fs (sda1): mounted filesystem with ordered data mode.").Stopped("sda1", 0) {
-		t.Error("the state does not follow the log")
 	}
 }
 

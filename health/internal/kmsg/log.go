@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 const (
@@ -32,8 +34,10 @@ type Log struct {
 }
 
 type deviceLog struct {
-	faults            []Record
-	attached, stopped uint64
+	faults   []Record
+	attached uint64
+	// troubles holds the latest record of each since the device was last mounted.
+	troubles map[fact.Trouble]uint64
 	// sense is the SCSI sense data that waits for its error.
 	sense Record
 	// status is the kind of the latest NVMe status. It stands until the next, since
@@ -101,10 +105,13 @@ func (l *Log) add(r Record) {
 	switch r.Kind {
 	case Attached:
 		d.attached = r.Seq
-	case FilesystemStopped:
-		d.stopped = r.Seq
+	case FilesystemTrouble:
+		if d.troubles == nil {
+			d.troubles = map[fact.Trouble]uint64{}
+		}
+		d.troubles[r.Trouble] = r.Seq
 	case FilesystemMounted:
-		d.stopped = 0
+		d.troubles = nil
 	case MediumSense, HardwareSense:
 		d.sense = r
 	case FaultStatus, DenialStatus:
@@ -187,14 +194,6 @@ func (l *Log) Horizon(name string) uint64 {
 	default:
 		return l.last
 	}
-}
-
-// Stopped reports whether the filesystem on a device went read-only after the
-// given record, and has not been mounted again since.
-func (l *Log) Stopped(name string, after uint64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.device(name).stopped > after
 }
 
 // Age is how long ago the record was logged.

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/diskwarden/diskwarden/health/internal/fact"
 )
 
 // Kind is what a record tells.
@@ -39,9 +41,9 @@ const (
 	Timeout
 	// Attached is a disk taking a name: earlier records are about another.
 	Attached
-	// FilesystemStopped is a filesystem going read-only after an error.
-	FilesystemStopped
-	// FilesystemMounted is a mount or unmount, which ends that.
+	// FilesystemTrouble is a filesystem that has stopped or met corruption.
+	FilesystemTrouble
+	// FilesystemMounted is a new mount: earlier troubles are those of another.
 	FilesystemMounted
 )
 
@@ -61,6 +63,8 @@ type Record struct {
 	Sector uint64
 	// Unexplained marks an NVMe read's medium error that came with no status.
 	Unexplained bool
+	// Trouble is set for a FilesystemTrouble.
+	Trouble fact.Trouble
 }
 
 var (
@@ -72,7 +76,6 @@ var (
 	nvmePath   = regexp.MustCompile(`^(nvme\d+)c\d+(n\d+)$`)
 	capacity   = regexp.MustCompile(`^(?:sd|virtio_blk) \S+ \[(\w{1,32})\] (?:\d+ \d+-byte logical blocks|Attached SCSI)`)
 	senseKey   = regexp.MustCompile(`^sd \S+ \[(\w{1,32})\] +(?:tag#\d+ )?Sense Key : (?:(Medium Error|0x3 )|Hardware Error|0x4 )`)
-	ext4Line   = regexp.MustCompile(`^EXT4-fs \(([\w!-]{1,32})\): (?:(Remounting filesystem read-only)|mounted filesystem|unmounting filesystem)`)
 )
 
 // Parse decodes one read of /dev/kmsg, as the kernel's ABI page dev-kmsg
@@ -126,13 +129,7 @@ func classify(line string) Record {
 		}
 		return Record{Kind: MediumSense, Device: m[1]}
 	}
-	if m := ext4Line.FindStringSubmatch(line); m != nil {
-		if m[2] != "" {
-			return Record{Kind: FilesystemStopped, Device: m[1]}
-		}
-		return Record{Kind: FilesystemMounted, Device: m[1]}
-	}
-	return Record{}
+	return classifyFilesystem(line)
 }
 
 // statusKind picks out the statuses that nvme_error_status maps to BLK_STS_MEDIUM

@@ -89,26 +89,3 @@ func (j *judgement) judgeKernel(f Facts) {
 		j.find(f.Scope, "", ReasonTimeouts, Degraded, Transient, "a command timed out in the kernel")
 	}
 }
-
-func (j *judgement) judgeFilesystem(f Facts) {
-	fs := f.Filesystem
-	switch {
-	case !fs.Mounted:
-		return
-	case fs.Shutdown:
-		j.find(f.Scope, "", ReasonFilesystemShutdown, Failed, Current, "the filesystem has shut down; unmount and repair it")
-	case fs.ReadOnly:
-		j.find(f.Scope, "", ReasonFilesystemReadOnly, Failed, Current, "the filesystem has gone read-only; unmount and repair it")
-	}
-	// ext4 keeps the count in its superblock until fsck has repaired it.
-	base, seen := j.past.Baselines[f.Scope]
-	if !seen || fs.Errors < base.Value {
-		base = Baseline{Value: fs.Errors, Since: Stamp(j.now)}
-		j.past.setBaseline(f.Scope, base)
-	}
-	if fs.Errors > base.Value {
-		j.find(f.Scope, "", ReasonFilesystemErrors, Failed, Current, fmt.Sprintf("ext4's error count has risen above %d; unmount it and run fsck", base.Value))
-	} else if fs.Errors > 0 {
-		j.find(f.Scope, "", ReasonFilesystemErrors, Degraded, Current, fmt.Sprintf("ext4 has recorded %d errors since its last fsck", fs.Errors))
-	}
-}

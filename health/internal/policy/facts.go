@@ -18,10 +18,12 @@ type Facts struct {
 	Stalled bool
 	Standby bool
 	// ReadErr is the result of the latest read that was made.
-	ReadErr    error
-	Status     fact.Status
-	Kernel     KernelNews
-	Filesystem fact.Filesystem
+	ReadErr     error
+	Status      fact.Status
+	Kernel      KernelNews
+	Filesystems []fact.Filesystem
+	// Vacant is set for the tenant's filesystems of a device that has no tenant.
+	Vacant bool
 	// SMART and Pace are nil for a layer or a filesystem.
 	SMART *SMART
 	Pace  *Pace
@@ -39,6 +41,8 @@ type KernelNews struct {
 func (f Facts) owns(fault Fault) bool {
 	return fault.Scope == f.Scope || f.SMART != nil && (fault.Scope == "" || strings.HasPrefix(fault.Scope, MemberScope))
 }
+
+func (f Facts) mounted() bool { return slices.ContainsFunc(f.Filesystems, fact.Filesystem.Mounted) }
 
 // MemberScope begins the scope of one drive of a hardware RAID volume.
 const MemberScope = "member:"

@@ -27,11 +27,15 @@ func Judge(f Facts, h Past, cfg Limits, now time.Time) (Past, []Fault) {
 		j.note(ReasonGone, Missing, "the device is gone, or another has taken its name")
 		return j.past, j.notes
 	}
+	if f.Vacant {
+		j.past.forgetTenant(f.Scope)
+		return j.past, nil
+	}
 	j.judgeReads(f)
 	j.judgeLinks(f)
 	j.judgeLayer(f)
 	j.judgeKernel(f)
-	j.judgeFilesystem(f)
+	j.judgeFilesystems(f)
 	j.judgePace(f)
 	if f.SMART != nil {
 		j.judgeSMART(f)
@@ -42,7 +46,11 @@ func Judge(f Facts, h Past, cfg Limits, now time.Time) (Past, []Fault) {
 }
 
 func (j *judgement) find(scope, subject string, code ReasonCode, state State, evidence Evidence, text string) {
-	fault := Fault{Reason: Reason{code, state, text}, Evidence: evidence, Scope: scope, Subject: subject, Since: Stamp(j.now), Seen: j.now}
+	j.add(Fault{Reason: Reason{code, state, text}, Evidence: evidence, Scope: scope, Subject: subject})
+}
+
+func (j *judgement) add(fault Fault) {
+	fault.Since, fault.Seen = Stamp(j.now), j.now
 	// The probe and the kernel log often tell of the same thing.
 	if !slices.ContainsFunc(j.found, fault.sameCause) {
 		j.found = append(j.found, fault)
@@ -77,11 +85,12 @@ func (j *judgement) remember(f Facts) {
 			if old.Evidence != Transient && old.Code != ReasonMediumError {
 				old.Text = j.found[i].Text
 			}
-			old.Seen = j.now
+			old.Seen, old.Mount = j.now, j.found[i].Mount
 			j.found = slices.Delete(j.found, i, i+1)
 		case !f.owns(old), old.Evidence.condemns():
 		case f.Standby, f.SMART != nil && f.SMART.silentOn(old):
 			old.Seen = j.now // silence is no sign of recovery
+		case OfFilesystem(old.Scope) && old.Evidence == Current && !f.mounted(): // only a mount shows a repair
 		case old.Evidence == Current, j.now.Sub(old.Seen) >= j.cfg.QuietPeriod:
 			continue
 		}
@@ -95,12 +104,14 @@ func (j *judgement) remember(f Facts) {
 // still holds comes back with the next judgement.
 func Accept(f Facts, h Past, cfg Limits, now time.Time) Past {
 	next := h.clone()
-	next.Faults = slices.DeleteFunc(next.Faults, f.owns)
+	next.Faults = slices.DeleteFunc(next.Faults, func(old Fault) bool { return f.owns(old) && old.Mount == "" })
 	accept := func(counter string, value int64) {
 		next.setBaseline(counter, Baseline{Value: value, Since: Stamp(now), Accepted: value})
 	}
-	if f.Filesystem.Mounted {
-		accept(f.Scope, f.Filesystem.Errors)
+	for _, fs := range f.Filesystems {
+		if fs.Mounted() {
+			accept(errorCounter(f.Scope, fs), fs.Errors)
+		}
 	}
 	if f.Status.Paths > 0 {
 		accept(pathsCounter, f.Status.Paths)

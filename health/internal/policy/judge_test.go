@@ -133,7 +133,7 @@ func TestExt4ErrorsFailUntilFsck(t *testing.T) {
 		errors int64
 		want   State
 	}{{2, Degraded}, {3, Failed}, {3, Failed}, {0, Healthy}, {1, Failed}} {
-		f := Facts{Scope: "filesystem:1", Filesystem: fact.Filesystem{Mounted: true, Errors: step.errors}}
+		f := Facts{Scope: "filesystem:1", Filesystems: []fact.Filesystem{{Type: "ext4", Mount: "1", Errors: step.errors}}}
 		if h, _ = Judge(f, h, defaults, epoch.Add(time.Duration(i)*day)); VerdictOf(h.Faults).State != step.want {
 			t.Errorf("step %d: %+v", i, h.Faults)
 		}

@@ -48,6 +48,8 @@ type Fault struct {
 	// Subject tells apart faults of one code, such as two counters.
 	Subject string    `json:"subject,omitempty"`
 	Since   time.Time `json:"since"`
+	// Mount is the mount of a filesystem against which the kernel logged the fault.
+	Mount string `json:"mount,omitempty"`
 	// Seen is when the cause last held. It is not stored: a restart begins the
 	// quiet period again.
 	Seen time.Time `json:"-"`
@@ -68,10 +70,11 @@ type EndedFault struct {
 // maxEnded bounds what is kept, in the ledger and on each PV of the disk.
 const maxEnded = 8
 
-// noteEnded records those of the earlier faults that no longer stand.
+// noteEnded records those of the earlier faults that no longer stand. Those of a
+// filesystem are left out, since a tenant's would crowd out the disk's own.
 func (p *Past) noteEnded(earlier []Fault, now time.Time) {
 	for _, f := range earlier {
-		if slices.ContainsFunc(p.Faults, f.sameCause) {
+		if OfFilesystem(f.Scope) || slices.ContainsFunc(p.Faults, f.sameCause) {
 			continue
 		}
 		ended := EndedFault{Reason: f.Reason, Scope: f.Scope, Subject: f.Subject, Since: f.Since, Until: Stamp(now), Times: 1}
