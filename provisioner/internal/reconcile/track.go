@@ -45,6 +45,8 @@ func (s *step) trackHealth() {
 			use = health.Wiping
 		} else if o.PV != nil && pvmeta.BindingOf(o.PV) == pvmeta.Unbound && len(o.Volume.Holders) == 0 {
 			use = health.Idle
+		} else if o.PV == nil || pvmeta.BindingOf(o.PV) != pvmeta.Bound {
+			use = health.Held
 		}
 		s.Health.Track(key, s.place.Volume, use)
 	case len(s.PVs.At(s.path)) > 1: // the other PV may be the one that is here
