@@ -5,8 +5,6 @@ package discovery
 import (
 	"slices"
 	"strings"
-
-	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
 // Presence is what an Inventory can say about a volume's hardware.
@@ -80,7 +78,7 @@ func (inv *Inventory) findRegion(r Region) Presence {
 			}
 		}
 	}
-	if found == Absent && inv.deadController(r.Disk) {
+	if found == Absent && inv.hasController(r.Disk) {
 		return Present
 	}
 	silent := func(d *BlockDevice) bool { return !d.silentSince.IsZero() }
@@ -88,22 +86,4 @@ func (inv *Inventory) findRegion(r Region) Presence {
 		return Undecidable // it may be the disk that has not said who it is
 	}
 	return found
-}
-
-// deadController finds an NVMe drive that is still plugged in although the
-// kernel has given up on it and taken its block devices away.
-func (inv *Inventory) deadController(id DiskID) bool {
-	if id.Namespace == 0 {
-		return false
-	}
-	for _, name := range kernel.Children(inv.host.Sys, "class/nvme") {
-		dir := inv.host.Sys + "/class/nvme/" + name
-		if meaningful(kernel.Attribute(dir, "serial")) == id.Serial && kernel.Attribute(dir, "state") != "live" {
-			return true
-		}
-	}
-	// After a failed reset the driver lets go altogether, and only the PCI
-	// function remains: class 0x0108 is a non-volatile memory controller.
-	function := inv.host.Sys + "/devices/" + nvmeFunction(id.Slot)
-	return kernel.Attribute(function, "class") == "0x010802" && len(kernel.Children(function, "nvme")) == 0
 }

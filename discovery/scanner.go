@@ -28,6 +28,13 @@ const (
 // ErrPending is the fault of a new entry that has not answered yet.
 var ErrPending = errors.New("it has not answered yet")
 
+// StoppedError is the fault of an entry whose filesystem has shut down or hangs, and so
+// cannot be identified.
+type StoppedError struct{ error }
+
+// Unwrap gives the cause.
+func (e StoppedError) Unwrap() error { return e.error }
+
 // Entry is one name in a discovery directory: a Volume, or the reason why not.
 type Entry struct {
 	Name   string
@@ -168,7 +175,7 @@ func (s *Scanner) conclude(inv *Inventory, path string, look *sighter, answered 
 			s.late()
 		}()
 	case look.Elapsed() > sightPatience:
-		look.last.Volume, look.last.Err = Volume{}, fmt.Errorf("%s has not answered for over %s; its filesystem is hung", Printable(path), sightPatience)
+		look.last.Volume, look.last.Err = Volume{}, StoppedError{fmt.Errorf("%s has not answered for over %s; its filesystem is hung", Printable(path), sightPatience)}
 	}
 	return look.last
 }

@@ -97,6 +97,7 @@ func TestShutDownXFSIsNamed(t *testing.T) {
 	testdisk.Run(t, "", "xfs_io", "-x", "-c", "shutdown", dir)
 	_, err := Local().Volume(dir)
 	wantText(t, "the error", fmt.Sprint(err), "has shut down; unmount and repair it")
+	want(t, "the filesystem has stopped", errors.As(err, new(StoppedError)), true)
 }
 
 func TestWatcherTellsOfChanges(t *testing.T) {

@@ -58,7 +58,7 @@ func (h Host) follow(path string) sighting {
 	var st unix.Stat_t
 	if err := unix.Stat(path, &st); errors.Is(err, unix.EIO) {
 		// An XFS that has shut down answers stat with EIO, so it cannot be identified.
-		return sighting{err: fmt.Errorf("the filesystem at %s has shut down; unmount and repair it: %w", Printable(path), err)}
+		return sighting{err: StoppedError{fmt.Errorf("the filesystem at %s has shut down; unmount and repair it: %w", Printable(path), err)}}
 	} else if mount.IsCorruptedMnt(os.NewSyscallError("stat", err)) && !errors.Is(err, os.ErrPermission) {
 		return sighting{err: fmt.Errorf("the mount at %s has lost its server or device; unmount it and mount it again: %w", Printable(path), err)}
 	} else if err != nil {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -38,7 +39,7 @@ type Results []Result
 // Check probes devices or mount points once, as the agent would, and waits for
 // at most the timeout of each probe. With no paths it takes every disk.
 func Check(ctx context.Context, host discovery.Host, cfg Config, paths []string) (Results, error) {
-	volumes, err := volumesAt(host, paths)
+	volumes, stopped, err := volumesAt(host, paths)
 	if err != nil {
 		return nil, err
 	}
@@ -50,14 +51,14 @@ func Check(ctx context.Context, host discovery.Host, cfg Config, paths []string)
 		m.Track(v.Path, v, Claimed)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	stopped := make(chan struct{})
+	ended := make(chan struct{})
 	go func() {
-		defer close(stopped)
+		defer close(ended)
 		m.Run(ctx)
 	}()
 	defer func() {
 		cancel()
-		<-stopped
+		<-ended
 	}()
 
 	// The verdicts are read only once every volume has been probed, because until then a
@@ -77,28 +78,36 @@ func Check(ctx context.Context, host discovery.Host, cfg Config, paths []string)
 		if id := v.Identity.Disk; id != (discovery.DiskID{}) {
 			results[i].Disk, results[i].Model, results[i].Serial = id.Key(), id.Model, id.Serial
 		}
-		results[i].take(m.Verdict(v.Path))
+		verdict := m.Verdict(v.Path)
+		if reason, ok := stopped[v.Path]; ok {
+			verdict = policy.VerdictOf([]Fault{{Reason: reason}})
+		}
+		results[i].take(verdict)
 	}
 	return results, nil
 }
 
-func volumesAt(host discovery.Host, paths []string) ([]discovery.Volume, error) {
+// volumesAt gives a bare path for a filesystem that has stopped and so cannot be
+// identified, and has its reason in stopped.
+func volumesAt(host discovery.Host, paths []string) (volumes []discovery.Volume, stopped map[string]Reason, err error) {
 	inv, err := host.Inventory()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var volumes []discovery.Volume
+	stopped = map[string]Reason{}
 	for _, path := range paths {
 		var v discovery.Volume
-		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
+		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() || errors.Is(statErr, syscall.EIO) {
 			v, err = host.Volume(path)
 		} else if d, deviceErr := inv.Device(path); deviceErr != nil {
 			err = fmt.Errorf("%w; name a block device or a mount point", deviceErr)
 		} else {
 			v = inv.DeviceVolume(d)
 		}
-		if err != nil {
-			return nil, err
+		if errors.As(err, new(discovery.StoppedError)) {
+			stopped[path] = Reason{Code: ReasonFilesystemShutdown, State: Failed, Text: err.Error()}
+		} else if err != nil {
+			return nil, nil, err
 		}
 		v.Path = path
 		volumes = append(volumes, v)
@@ -108,7 +117,7 @@ func volumesAt(host discovery.Host, paths []string) ([]discovery.Volume, error) 
 			volumes = append(volumes, inv.DeviceVolume(d))
 		}
 	}
-	return volumes, nil
+	return volumes, stopped, nil
 }
 
 // isStorage leaves out memory, optical drives and empty slots. A dead disk

@@ -154,3 +154,13 @@ func TestTenantMountsAndUnmountsAsItLikes(t *testing.T) {
 		})
 	}
 }
+
+func TestCheckFailsAnXFSThatHasShutDown(t *testing.T) {
+	fs := newFilesystem(t, "xfs", "")
+	fs.shutDown()
+	results, err := Check(t.Context(), discovery.Local(), DefaultConfig(), []string{fs.dir})
+	must(t, err)
+	if got := results[0]; got.Health != Failed || got.Reasons[0].Code != ReasonFilesystemShutdown {
+		t.Errorf("got %+v", got)
+	}
+}
