@@ -45,7 +45,7 @@ type node struct {
 // script is how one drive behaves, and what it was asked.
 type script struct {
 	report                *fact.Report
-	reportErr             error
+	openErr, reportErr    error
 	standby, refusesPower bool
 	took                  time.Duration
 	errno                 unix.Errno
@@ -252,6 +252,9 @@ func (d scriptedDrives) read(a discovery.Attachment, at discovery.Extent, into *
 	})
 	if s.hang != nil {
 		<-s.hang
+	}
+	if s.openErr != nil {
+		return readResult{}, s.openErr
 	}
 	hit := s.bad == discovery.Extent{} || at.Start < s.bad.Start+s.bad.Size && s.bad.Start <= at.Start+max(at.Size-1, 0)
 	if s.errno != 0 && hit && !s.standby {

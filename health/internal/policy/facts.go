@@ -42,6 +42,12 @@ func (f Facts) owns(fault Fault) bool {
 	return fault.Scope == f.Scope || f.SMART != nil && (fault.Scope == "" || strings.HasPrefix(fault.Scope, MemberScope))
 }
 
+// unread reports whether the probe could not send the device a read.
+func (f Facts) unread() bool {
+	_, reached := errors.AsType[*fact.ReadError](f.ReadErr)
+	return f.ReadErr != nil && !reached || f.Status.Suspended
+}
+
 func (f Facts) mounted() bool { return slices.ContainsFunc(f.Filesystems, fact.Filesystem.Mounted) }
 
 // MemberScope begins the scope of one drive of a hardware RAID volume.

@@ -88,7 +88,7 @@ func (j *judgement) remember(f Facts) {
 			old.Seen, old.Mount = j.now, j.found[i].Mount
 			j.found = slices.Delete(j.found, i, i+1)
 		case !f.owns(old), old.Evidence.condemns():
-		case f.Standby, f.SMART != nil && f.SMART.silentOn(old):
+		case f.Standby, f.unread(), f.SMART != nil && f.SMART.silentOn(old):
 			old.Seen = j.now // silence is no sign of recovery
 		case OfFilesystem(old.Scope) && old.Evidence == Current && !f.mounted(): // only a mount shows a repair
 		case old.Evidence == Current, j.now.Sub(old.Seen) >= j.cfg.QuietPeriod:
