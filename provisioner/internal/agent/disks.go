@@ -184,6 +184,7 @@ func (h hardware) Bay(disk *discovery.BlockDevice) discovery.Bay { return h.host
 type unreadable struct{}
 
 func (unreadable) Find(discovery.Identity) discovery.Presence         { return discovery.Undecidable }
+func (unreadable) Dead(discovery.Identity) string                     { return "" }
 func (unreadable) Bay(*discovery.BlockDevice) discovery.Bay           { return discovery.Bay{} }
 func (unreadable) Deselected(discovery.Entry, *config.Class) bool     { return false }
 func (unreadable) Lookalikes(discovery.Identity) []discovery.Identity { return nil }

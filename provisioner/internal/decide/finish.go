@@ -122,7 +122,9 @@ func (s *situation) healthLabel() string {
 		return string(health.Missing)
 	case s.here() && s.Verdict.Probed:
 		return string(s.Verdict.State)
-	case s.PV != nil && s.Class != nil && s.Volume.Sight != Nothing && s.PV.Labels[pvmeta.LabelHealth] != "":
+	case s.unreachable():
+		return string(s.unreachableHealth())
+	case s.PV != nil && s.Class != nil && s.PV.Labels[pvmeta.LabelHealth] != "":
 		return s.PV.Labels[pvmeta.LabelHealth] // until the first probe answers
 	default:
 		return string(health.Unknown)

@@ -119,6 +119,8 @@ type Volume struct {
 	Sight Sight
 	// Problem explains Other and Nothing.
 	Problem string
+	// Failure is set for Nothing if the disk is dead, or its filesystem has stopped.
+	Failure string
 	// Identity, Size and Holders are set for Here.
 	Identity discovery.Identity
 	Size     int64

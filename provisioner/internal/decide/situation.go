@@ -288,7 +288,7 @@ func (s *situation) outwardTaints() pvmeta.Taints {
 	}
 	add(s.missing(), pvmeta.DiskMissing)
 	add(s.Volume.Sight == Nothing && !s.missing() || s.abandoned() || s.falselyWritable() || s.keyMissing() && s.here(), pvmeta.Unreachable)
-	add(s.failed() && !s.rescued(), pvmeta.DiskFailed)
+	add((s.failed() || s.failedOutOfReach()) && !s.rescued(), pvmeta.DiskFailed)
 	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
 	add(s.retired(), pvmeta.RetiredDisk)
 	// An outward taint puts off the check of the contents, which a new volume still needs.

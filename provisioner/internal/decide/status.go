@@ -78,6 +78,9 @@ func (s *situation) describeBound(d Decision) Decision {
 		return warn(HistoryDisputed)
 	case s.firstLookPending() && pvmeta.StateOf(s.PV) == pvmeta.StateBound:
 		return wait(s)
+	case s.needsReplacing():
+		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed and cannot be reached (%s); mend that, or %s.", s.whyOutOfReach(), move)
+		return warn(EventReason(pvmeta.DiskFailed))
 	case s.closed():
 		d = s.describeClosed(d, "Bound, but it is not open:")
 		return warn(EventReason(pvmeta.Unreachable))
@@ -113,6 +116,9 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.DiskMissing, pvmeta.Unreachable:
 		return s.describeLoss(d)
 	case pvmeta.DiskFailed:
+		if !s.here() {
+			return s.describeLoss(d)
+		}
 		next := "to wipe and retire it"
 		if left, ok := s.retireIn(); ok {
 			next = "it is wiped and retired at " + s.Now.Add(left).UTC().Format(time.RFC3339) + ", or to do that now"
@@ -226,6 +232,8 @@ func (s *situation) describeLoss(d Decision) Decision {
 	held := s.pauseLost() || s.moving()
 	unasked := !held && (s.Class.RemoveAbsent == config.Automatic || unused)
 	switch {
+	case s.needsReplacing() && !s.removable():
+		return d.saying(pvmeta.NeedsNewDisk, "Its disk has failed and cannot be reached (%s), so it cannot be wiped; mend that, or pull the disk.", s.whyOutOfReach())
 	case s.closed():
 		return s.describeClosed(d, "Held, as")
 	case s.here():

@@ -1,8 +1,12 @@
 package reconcile
 
 import (
+	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
@@ -24,5 +28,25 @@ func failureOf(verdict health.Verdict) pvmeta.Failure {
 		return pvmeta.FailureObserved
 	default:
 		return pvmeta.FailurePredicted
+	}
+}
+
+// failure says how a volume that is not at its path has failed, if the node shows that.
+func (v *View) failure(path Path, id discovery.Identity) string {
+	if dead := v.Hardware.Dead(id); dead != "" {
+		return dead
+	}
+	if stopped, ok := errors.AsType[discovery.StoppedError](v.Places[path].Err); ok {
+		return stopped.Error()
+	}
+	return ""
+}
+
+// showFailure gives such a failure as the PV's evidence. It is no forecast, whatever the
+// drive said before.
+func (s *step) showFailure(pv *corev1.PersistentVolume) {
+	if failure := s.seen.Volume.Failure; failure != "" && pvmeta.HealthOf(pv) == pvmeta.Failed {
+		pvmeta.SetJSON(pv, pvmeta.AnnEvidence, []string{failure})
+		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(pvmeta.FailureObserved))
 	}
 }

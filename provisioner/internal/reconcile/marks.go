@@ -157,6 +157,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	} else if len(s.seen.Prepared.Standing.Absent) > 0 {
 		s.showAbsentMembers(pv)
 	}
+	s.showFailure(pv)
 }
 
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {

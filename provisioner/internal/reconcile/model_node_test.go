@@ -135,6 +135,7 @@ func (snapshot) Deselected(discovery.Entry, *config.Class) bool     { return fal
 func (snapshot) Lookalikes(discovery.Identity) []discovery.Identity { return nil }
 func (snapshot) Drives(discovery.Identity) []discovery.Volume       { return nil }
 func (snapshot) OtherNamespaces(discovery.DiskID) int               { return 0 }
+func (snapshot) Dead(discovery.Identity) string                     { return "" }
 func (snapshot) LastingName(*discovery.BlockDevice) string          { return "" }
 func (snapshot) HoldsSystem(*discovery.BlockDevice) bool            { return false }
 

@@ -112,7 +112,7 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	case errors.Is(s.place.Err, discovery.ErrPending), pv.PV != nil && s.view.classOf(pv.PV) == nil:
 		v.Sight = decide.NotYetSeen
 	case !s.place.Usable():
-		v.Sight, v.Problem = decide.Nothing, s.view.problem(s.path)
+		v.Sight, v.Problem, v.Failure = decide.Nothing, s.view.problem(s.path), s.view.failure(s.path, pv.Identity)
 	case pv.Identity.IsZero() && pv.PV != nil && modeOf(pv.PV) == corev1.PersistentVolumeBlock && there.Mount != nil:
 		v.Sight, v.Problem = decide.Nothing, fmt.Sprintf("the PV is a block device, but %s is a directory", s.path)
 	case pv.Identity.IsZero() || pv.Identity.Matches(there.Identity):

@@ -20,6 +20,8 @@ import (
 // Hardware is the node's block devices at the time of a scan.
 type Hardware interface {
 	Find(id discovery.Identity) discovery.Presence
+	// Dead says how the kernel has given up on a disk of the volume, if it has.
+	Dead(id discovery.Identity) string
 	Bay(disk *discovery.BlockDevice) discovery.Bay
 	HoldsSystem(disk *discovery.BlockDevice) bool
 	// Drives lists the whole devices that would leave the node with the volume's disks.
