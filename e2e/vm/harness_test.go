@@ -84,10 +84,7 @@ func TestHarness(t *testing.T) {
 			t.Fatalf("the disk is still at %s", before)
 		}
 		r.Start()
-		r.Until("the agent is ready", func() bool {
-			_, ok := r.Get("/ready")
-			return ok
-		})
+		r.waitReady()
 		r.afterReads(2, first.Path(), second.Path())
 		for _, pv := range pvs {
 			pv.WaitOffered()

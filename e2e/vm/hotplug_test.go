@@ -94,7 +94,7 @@ func TestHotPlug(t *testing.T) {
 		pvs := r.offer(links{"nvme": nvme.Path(), "scsi": scsi.Path(), "pulled": pulled.Path()})
 		function, state := path.Base(r.sh("readlink -e %s/device/device", r.sys(nvme.Path()))), r.sys(scsi.Path())+"/device/state"
 		r.sh("echo %s >/sys/bus/pci/drivers/nvme/unbind; echo offline >%s", function, state)
-		pvs["nvme"].WaitTaint("Unreachable")
+		waitFailed(pvs["nvme"], "has let go of its controller")
 		waitFailed(pvs["scsi"], "offline")
 		// This one goes last, so the grace of the others has run out too.
 		g.Unplug(t, pulled)

@@ -205,8 +205,7 @@ func TestStacks(t *testing.T) {
 		waitFailed(pvs["readonly"], "unmount and repair it")
 		waitFailed(pvs["shutdown"], "has shut down")
 		pvs["pulled"].WaitTaint("DiskMissing")
-		pvs["xfs"].WaitTaint("Unreachable")
-		pvs["xfs"].WaitStatus("has shut down")
+		waitFailed(pvs["xfs"], "has shut down")
 		if results, status := r.check(r.Path("shutdown")); status != 2 {
 			t.Errorf("check of the mount point ended with %d: %+v", status, results)
 		}

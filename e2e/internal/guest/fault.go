@@ -47,6 +47,20 @@ func (g *Guest) RefuseOffloads(t scope.T, d *Disk) {
 	g.inject(t, d, "none", syscall.EINVAL, nil, "discard", "write-zeroes")
 }
 
+// KillController has an NVMe drive fail a reset, by taking its registers off the bus
+// first. It says what the kernel has left of the drive. Unplug and Plug revive it.
+func (g *Guest) KillController(t scope.T, d *Disk) (left string) {
+	t.Helper()
+	return g.Run(t, fmt.Sprintf(`block=/sys/block/$(basename $(readlink -e %s))
+		controller=$(readlink -e $block/device); function=$(readlink -e $controller/device)
+		zero() { dd if=/dev/zero of=$function/config bs=1 seek=$1 count=$2 conv=notrunc status=none; }
+		zero 4 2; zero 16 8 # The command register, and the first base address.
+		if echo 1 >$controller/reset_controller; then exit 1; fi
+		until [ ! -e $function/driver ] || grep -qs dead $controller/state; do sleep 0.1; done
+		if [ -e $block ]; then echo "a namespace of size $(<$block/size) under a $(<$controller/state) controller"
+		else echo "a PCI function with no driver"; fi`, d.Path()))
+}
+
 // TrustEUIs probes these NVMe drives again, in order, without the quirk by which
 // the kernel hides QEMU's EUIs. Of two drives with one EUI, the first keeps it.
 func (g *Guest) TrustEUIs(t scope.T, disks ...*Disk) {
