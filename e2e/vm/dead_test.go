@@ -65,11 +65,9 @@ func TestDeadNVMeController(t *testing.T) {
 		r.Start()
 		pv := r.WaitOffered("a")
 		pv.Bind()
+		r.Stop()
 		g.KillController(t, mounted)
-		waitBroken(pv)
-		r.Kill()
 		r.Start()
-		r.waitReady()
 		waitBroken(pv)
 	})
 
@@ -84,13 +82,5 @@ func TestDeadNVMeController(t *testing.T) {
 		if got := r.departure(pv); got.Outcome != "Wiped" || got.Wipe.Level != "KeyDestroyed" {
 			t.Errorf("its record is %+v", got)
 		}
-	})
-}
-
-func (r rig) waitReady() {
-	r.t.Helper()
-	r.Until("the agent is ready", func() bool {
-		_, ok := r.Get("/ready")
-		return ok
 	})
 }

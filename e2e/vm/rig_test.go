@@ -81,6 +81,14 @@ func (r rig) offer(entries links) map[string]*lab.PV {
 	return pvs
 }
 
+func (r rig) waitReady() {
+	r.t.Helper()
+	r.Until("the agent is ready", func() bool {
+		_, ok := r.Get("/ready")
+		return ok
+	})
+}
+
 func (r rig) decode(text string, into any) {
 	r.t.Helper()
 	if err := json.Unmarshal([]byte(text), into); err != nil {

@@ -56,7 +56,7 @@ func (g *Guest) KillController(t scope.T, d *Disk) (left string) {
 		zero() { dd if=/dev/zero of=$function/config bs=1 seek=$1 count=$2 conv=notrunc status=none; }
 		zero 4 2; zero 16 8 # The command register, and the first base address.
 		if echo 1 >$controller/reset_controller; then exit 1; fi
-		until [ ! -e $function/driver ] || grep -qs dead $controller/state; do sleep 0.1; done
+		until [ ! -e $function/nvme ] || grep -qs dead $controller/state; do sleep 0.1; done
 		if [ -e $block ]; then echo "a namespace of size $(<$block/size) under a $(<$controller/state) controller"
 		else echo "a PCI function with no driver"; fi`, d.Path()))
 }
