@@ -123,3 +123,16 @@ func TestPredictionsAreCappedAndHardFailuresAreNot(t *testing.T) {
 		}
 	})
 }
+
+func TestDriveThatStopsReportingKeepsItsWarnings(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.disk("sda", "A")
+		n.reports("sda", hardDisk(map[fact.Counter]int64{fact.Reallocated: 2}))
+		n.start(Idle, "sda")
+		n.want("sda", Degraded, ReasonMediaCount)
+		n.reports("sda", nil)
+		n.start(Idle, "sda")
+		n.pass(time.Hour)
+		n.want("sda", Degraded, ReasonMediaCount)
+	})
+}

@@ -18,7 +18,7 @@ var smartCodes = []ReasonCode{
 // silentOn reports whether the drive that a fault came from has yet to answer.
 func (s *SMART) silentOn(f Fault) bool {
 	return slices.Contains(smartCodes, f.Code) && (len(s.Members) == 0 || slices.ContainsFunc(s.Members, func(m Member) bool {
-		return m.Scope == f.Scope && m.Report == nil && !m.Unsupported()
+		return m.Scope == f.Scope && m.Report == nil
 	}))
 }
 
