@@ -17,7 +17,7 @@ import (
 type Trust struct {
 	// NoOffload is why a write-zeroes command may not reach the media, or empty.
 	NoOffload string
-	// NoDiscard is why zeros that are read after a discard prove nothing, or empty.
+	// NoDiscard is why a discard may do harm, or zeros that are read after one prove nothing, or empty.
 	NoDiscard string
 	// Sparse is set for a thin volume on which whatever reads as zeros either has
 	// no place on the media or is zeros there. Only the rest needs writing.
@@ -40,7 +40,9 @@ type layer struct {
 	remains string
 	// forgetsDiscard is set for a disk that may return old data after a discard.
 	forgetsDiscard bool
-	thin           *thinVolume
+	// misplacesDiscard is set for an array on which a discard may destroy other blocks.
+	misplacesDiscard bool
+	thin             *thinVolume
 }
 
 // Prober asks the kernel what sysfs does not tell.
@@ -56,6 +58,7 @@ type Prober interface {
 // Judge looks at every device of a volume's stack, which begins with the top.
 func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
 	var t Trust
+	harmful := false
 	layers := make(map[*discovery.BlockDevice]layer, len(devices))
 	for _, d := range devices {
 		l := describe(d, p)
@@ -65,6 +68,9 @@ func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
 		if l.forgetsDiscard {
 			t.NoDiscard = cmp.Or(t.NoDiscard, d.Name+" does not promise zeros after a discard")
 		}
+		if l.misplacesDiscard {
+			t.NoDiscard, harmful = cmp.Or(t.NoDiscard, d.Name+" stripes unequal disks in a layout on which older kernels discard the wrong blocks"), true
+		}
 		if l.thin != nil && !l.thin.poolZeroes {
 			t.Unzeroed = d.Name
 		}
@@ -73,7 +79,8 @@ func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
 		}
 	}
 	t.NoDiscard = cmp.Or(t.NoOffload, t.NoDiscard)
-	t.Sparse = len(devices) > 0 && sparse(devices[0], layers)
+	// The wipe of a sparse volume ends with a discard.
+	t.Sparse = len(devices) > 0 && !harmful && sparse(devices[0], layers)
 	for _, d := range devices {
 		if thin := layers[d].thin; thin != nil && min(thin.unmapped, devices[0].Size) > thin.poolFree {
 			t.NoRoom = fmt.Sprintf("the thin volume %s must be written in full, which takes up to %d more bytes, and its pool has %d free; extend the pool",
@@ -153,11 +160,28 @@ func redundant(level string, whole, journal bool) layer {
 	return l
 }
 
+// misplacesDiscard holds for a RAID 0 array that goes on striping beyond the end of its smallest
+// member, in any layout but "alternate". Until Linux commit e836007089ba, discards there were
+// placed as for that layout. No release number tells whether a kernel has the commit.
+func misplacesDiscard(dir string) bool {
+	const alternate = "2" // RAID0_ALT_MULTIZONE_LAYOUT in drivers/md/raid0.h
+	var sizes []int64
+	for _, member := range kernel.Children(dir) {
+		if strings.HasPrefix(member, "dev-") {
+			sizes = append(sizes, kernel.Number(dir, member+"/size"))
+		}
+	}
+	slices.Sort(sizes)
+	return len(sizes) > 2 && sizes[len(sizes)-2] > sizes[0] && kernel.Attribute(dir, "layout") != alternate
+}
+
 func describeArray(d *discovery.BlockDevice) layer {
 	dir := d.SysDir + "/md"
 	switch level := kernel.Attribute(dir, "level"); level {
-	case "raid0", "linear":
+	case "linear":
 		return layer{direct: true}
+	case "raid0":
+		return layer{direct: true, misplacesDiscard: misplacesDiscard(dir)}
 	case "raid1", "raid4", "raid5", "raid6", "raid10":
 		var states []string
 		for _, member := range kernel.Children(dir) {
