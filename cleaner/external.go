@@ -1,11 +1,14 @@
 package cleaner
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
 )
 
 // External is a cleaner that opens the device by its path. Its word is not
@@ -73,6 +76,10 @@ func (w *deviceWipe) runExternal(ctx context.Context) (enough bool, err error) {
 
 func (w *deviceWipe) lend(ctx context.Context) error {
 	w.begin(StepExternal, 0, 0)
+	w.hideFromUdev(ctx)
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
 	if w.state.Markers == "" {
 		w.state.Markers = rand.Text()
 		if w.plan.Settings.asksOnlyForZeros() {
@@ -95,6 +102,28 @@ func (w *deviceWipe) lend(ctx context.Context) error {
 	}
 	w.state.ExternalDone = true
 	return w.save(w.state)
+}
+
+// luksMagic begins the header of both versions (LUKS2 On-Disk Format Specification, 2.1).
+const luksMagic = "LUKS\xba\xbe"
+
+// hideFromUdev erases the tenant's labels and drops its partitions. udev looks at a device
+// whenever a writer closes it, and would activate the tenant's LVM or RAID under the External.
+// A LUKS header activates nothing, and stays for a cleaner that destroys the key in it.
+// An IO error stops nothing here: the External may be what mends it, and its work is read back.
+func (w *deviceWipe) hideFromUdev(ctx context.Context) {
+	m, labels := w.medium, w.medium.Labels()
+	m.Done = nil
+	_ = m.Read(ctx, medium.Spans{{Length: m.Block}}.All(), func(_ int64, head []byte) error {
+		if bytes.HasPrefix(head, []byte(luksMagic)) {
+			tail := min(1<<20, m.Size-m.Block) // md may keep its superblock there
+			labels = medium.Spans{{Offset: m.Size - tail, Length: tail}}
+		}
+		return nil
+	})
+	if errors.Join(m.Write(ctx, labels.All(), medium.Pattern{}), m.Flush()) == nil {
+		w.dropPartitions(ctx)
+	}
 }
 
 func (w *deviceWipe) runInTime(ctx context.Context, path string) error {

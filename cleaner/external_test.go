@@ -3,6 +3,7 @@ package cleaner
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -48,6 +49,28 @@ func TestCleanerThatLeavesDataIsFollowedByTheNativeWipe(t *testing.T) {
 				wantZeros(t, d)
 			})
 		}
+	}
+}
+
+func TestACleanerFindsNoLabelThatUdevWouldActivate(t *testing.T) {
+	// md keeps its superblock 4 KiB from the start, or 8 KiB from the end.
+	for head, wantKept := range map[string]bool{"LABELONE": false, luksMagic: true} {
+		d := testdisk.New(t, 8*mib).Filled(t)
+		f, err := os.OpenFile(d.Path, os.O_WRONLY|os.O_SYNC, 0)
+		must(t, err)
+		_, err = f.WriteString(head)
+		must(t, errors.Join(err, f.Close()))
+		before := d.Contents(t)
+		var lent []byte
+		// Passes leave out the markers, one of which could fall on a label.
+		tryWipe(t, d.Path, Plan{Settings: Settings{Passes: 2, Method: MethodZero}, External: externalFunc(func(context.Context, string) error {
+			lent = d.Contents(t)
+			return nil
+		})}).succeeded(t)
+		blank := make([]byte, mib)
+		want(t, "the start is as it was", bytes.Equal(lent[:mib], before[:mib]), wantKept)
+		want(t, "the start is blank", bytes.Equal(lent[:mib], blank), !wantKept)
+		want(t, "the end is blank", bytes.Equal(lent[7*mib:], blank), true)
 	}
 }
 
