@@ -38,7 +38,7 @@ func (j *job) carriers(ctx context.Context) (devices, error) {
 		d, err = j.followMembers(d)
 	}
 	if err == nil && d.base() == nil {
-		d, err = j.startArray(ctx, func(d devices) error { return mdadm(ctx, "--assemble", j.Layout, d.members) })
+		d, err = j.startArray(ctx, func(d devices) error { return j.mdadm(ctx, "--assemble", d.members) })
 	}
 	if err == nil && j.Partitions > 0 {
 		d, err = j.showPartitions(ctx, d)

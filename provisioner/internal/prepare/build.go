@@ -137,14 +137,14 @@ func (j *job) requireUntouched(ctx context.Context, d *discovery.BlockDevice, ou
 func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keeper) (devices, error) {
 	return j.startArray(ctx, func(d devices) error {
 		if !slices.Contains(found, layout.Blank) {
-			return mdadm(ctx, "--assemble", j.Layout, d.members)
+			return j.mdadm(ctx, "--assemble", d.members)
 		}
 		for _, member := range d.members {
 			if err := errors.Join(d.unused(member), keeper.MayWrite(ctx)); err != nil {
 				return err
 			}
 		}
-		err := createArray(ctx, j.Layout, d.members)
+		err := j.createArray(ctx, d.members)
 		if err != nil {
 			for _, member := range d.members {
 				if err := j.unlabel(ctx, member); err != nil {
@@ -198,6 +198,9 @@ func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices,
 		room := base.Size - int64(len(j.Members)-1)*layout.Alignment
 		j.PartitionBytes = j.PartitionSize(room)
 		if err := errors.Join(j.Fits(room), d.unused(base), keeper.MayWrite(ctx), j.reach(layout.Building)); err != nil {
+			return d, err
+		}
+		if err := j.writeLabel(ctx, base, table); err != nil {
 			return d, err
 		}
 		if err := holding([]*discovery.BlockDevice{base}, func() error { return writeTable(ctx, j.Layout, base) }); err != nil {

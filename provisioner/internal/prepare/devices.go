@@ -196,6 +196,34 @@ func holding(held []*discovery.BlockDevice, use func() error) error {
 	return use()
 }
 
+// keepUdevOff takes the BSD lock on each device's whole disk, under which udev runs no rule for
+// it. mdadm's own lock is in /run, which a pod does not share with the node. A disk that cannot
+// be locked is left so, since losing a member to the node's mdadm only costs another try.
+func keepUdevOff(members []*discovery.BlockDevice) (release func()) {
+	locked := map[*discovery.BlockDevice]*os.File{}
+	patience := 50 // udev shares the lock while it probes a disk
+	for _, d := range members {
+		if d.Kind == discovery.KindPartition {
+			d = d.Below[0]
+		}
+		if locked[d] != nil {
+			continue
+		}
+		f, err := peek(d)
+		if err != nil {
+			continue
+		}
+		for locked[d] = f; unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil && patience > 0; patience-- {
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+	return func() {
+		for _, f := range locked {
+			_ = f.Close() // it was only locked
+		}
+	}
+}
+
 // unused fails if anything on the node has the device.
 func (d devices) unused(b *discovery.BlockDevice) error {
 	if holders := d.inventory.DeviceVolume(b).Holders; len(holders) > 0 {

@@ -300,3 +300,41 @@ func TestAnOpenInBetweenDoesNotEndTheBackOff(t *testing.T) {
 		t.Errorf("the next try may begin at once, or the open gave %v", b.site.failure)
 	}
 }
+
+func TestABuildThatDiesInsideSfdiskIsResumed(t *testing.T) {
+	b := newBench(t, layout.Shape{Partitions: 2}, layout.Planned)
+	// sfdisk begins with the table's copy at the end of the disk.
+	dying := "#!/bin/bash\necho sfdisk >>${0%/*}/calls\necho entries | dd of=${!#} bs=4k seek=4091 conv=fsync status=none\nexit 1\n"
+	testdisk.Must(t, os.WriteFile(b.tools+"/sfdisk", []byte(dying), 0o700))
+	for range 2 {
+		if err := b.build(t.Context(), b); err == nil || b.site.found != "" {
+			t.Fatalf("the disk is %q, after: %v", b.site.found, err)
+		}
+	}
+	if b.calls() != "sfdisk\nsfdisk\n" {
+		t.Errorf("the calls are: %s", b.calls())
+	}
+}
+
+func TestUdevIsLockedOutOnlyWhileMdadmRuns(t *testing.T) {
+	b := newBench(t, layout.Shape{Stripe: true}, layout.Building)
+	testdisk.Must(t, os.WriteFile(b.tools+"/mdadm", []byte("#!/bin/bash\n! flock --shared --nonblock ${!#} true\n"), 0o700))
+	testdisk.Must(t, b.createArray(t.Context(), []*discovery.BlockDevice{b.device}))
+	testdisk.Run(t, "", "flock", "--shared", "--nonblock", b.device.Node, "true")
+}
+
+func TestMdadmsFailureIsBlamedOnTheModuleOnlyIfThatIsTheCause(t *testing.T) {
+	const none, loaded = "Personalities : \nunused devices: <none>", "Personalities : [raid0]"
+	for _, c := range []struct{ failure, mdstat, advice string }{
+		{"mdadm: RUN_ARRAY failed: Invalid argument", none, "raid0"},
+		{"mdadm: failed to RUN_ARRAY /dev/md/x: Invalid argument", none, "raid0"},
+		{"mdadm: unexpected failure opening /dev/md127", "", "raid0"},
+		{"mdadm: RUN_ARRAY failed: Invalid argument", loaded, ""},
+		{"mdadm: cannot open /dev/sda: Device or resource busy", none, ""},
+		{"mdadm: failed to add /dev/sda to /dev/md/x: Invalid argument mdadm: failed to RUN_ARRAY /dev/md/x: Invalid argument", none, "6.19"},
+	} {
+		if got := arrayAdvice(c.failure, c.mdstat); !strings.Contains(got, c.advice) || (got == "") != (c.advice == "") {
+			t.Errorf("%q gives %q, want %q", c.failure, got, c.advice)
+		}
+	}
+}

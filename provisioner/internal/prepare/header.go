@@ -39,6 +39,27 @@ func (j *job) writeHeader(ctx context.Context, v layout.Volume, carrier *discove
 	return nil
 }
 
+// writeLabel puts a partition table's label on a device ahead of the table. sfdisk begins at
+// the device's end, and after a crash there nothing would show that those bytes are ours.
+func (j *job) writeLabel(ctx context.Context, base *discovery.BlockDevice, table label) error {
+	head, free, err := alignedBuffer(headBytes)
+	if err != nil {
+		return err
+	}
+	defer free()
+	copy(head[table.magicAt:], table.magic)
+	copy(head[table.uuidAt:], table.uuid)
+	opened, err := j.claim(ctx, base)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = opened.Close() }() // the write was synced
+	if err := writeSynced(opened, head, 0); err != nil {
+		return fmt.Errorf("cannot write to %s: %w", base.Name, err)
+	}
+	return nil
+}
+
 // makeHeader keeps the header off the system disk, where a copy could outlive the wipe.
 func makeHeader(ctx context.Context, v layout.Volume, sector int64, keyFile string, header []byte) error {
 	fd, err := unix.MemfdCreate("header", unix.MFD_CLOEXEC)

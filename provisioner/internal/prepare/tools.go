@@ -73,19 +73,34 @@ func sectorSize(d *discovery.BlockDevice) int64 {
 	return max(kernel.Number(d.SysDir, "queue/logical_block_size"), 512)
 }
 
-func arrayName(l layout.Layout) string { return fmt.Sprintf("prepared-%x", l.ID[10:]) }
-
-func mdadm(ctx context.Context, mode string, l layout.Layout, members []*discovery.BlockDevice, options ...string) error {
-	argv := append([]string{"mdadm", mode, "/dev/md/" + arrayName(l), "--config=none", "--metadata=1.2", "--run", "--uuid=" + l.ID.String()}, options...)
+func (j *job) mdadm(ctx context.Context, mode string, members []*discovery.BlockDevice, options ...string) error {
+	defer keepUdevOff(members)()
+	argv := append([]string{"mdadm", mode, fmt.Sprintf("/dev/md/prepared-%x", j.ID[10:]), "--config=none", "--metadata=1.2", "--run", "--uuid=" + j.ID.String()}, options...)
 	if err := run(ctx, nil, append(argv, nodesOf(members)...)...); err != nil {
-		return fmt.Errorf("%w; the node's kernel needs the module raid0", err)
+		return fmt.Errorf("%w%s", err, arrayAdvice(err.Error(), kernel.Attribute(j.Host.Proc, "mdstat")))
 	}
 	return nil
 }
 
-func createArray(ctx context.Context, l layout.Layout, members []*discovery.BlockDevice) error {
-	return mdadm(ctx, "--create", l, members, "--level=0", "--data-offset=1M", "--chunk=512", "--homehost=diskwarden",
-		"--name="+arrayName(l), "--force", "--raid-devices="+strconv.Itoa(len(members)))
+// arrayAdvice is a clause on the likely cause of mdadm's failure, or "". The kernel loads
+// raid0 only to run an array, so that module is also absent after any earlier failure.
+func arrayAdvice(failure, mdstat string) string {
+	switch {
+	case strings.Contains(failure, "failed to add") && strings.Contains(failure, "Invalid argument"):
+		return "; the kernel refuses its superblock, as an older one does if Linux 6.19 or later made the stripe; if so, boot that kernel again"
+	case mdstat == "", strings.Contains(failure, "RUN_ARRAY") && !strings.Contains(mdstat, "[raid0]"):
+		return "; the node's kernel needs the module raid0"
+	default:
+		return ""
+	}
+}
+
+// createArray asks for the layout "alternate", which matters only on unequal disks. With mdadm's
+// default there, kernels from before July 2023 discard other blocks than those that were named.
+// mdadm keeps the homehost only if that and the name fit into 31 bytes.
+func (j *job) createArray(ctx context.Context, members []*discovery.BlockDevice) error {
+	return j.mdadm(ctx, "--create", members, "--level=0", "--layout=alternate", "--data-offset=1M", "--chunk=512", "--homehost=diskwarden",
+		fmt.Sprintf("--name=%x", j.ID[10:]), "--force", "--raid-devices="+strconv.Itoa(len(members)))
 }
 
 func writeTable(ctx context.Context, l layout.Layout, base *discovery.BlockDevice) error {
