@@ -27,6 +27,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/teardown"
 )
 
 // stopWait is how long a stop waits for work to end. A call stuck on a hung
@@ -233,6 +234,7 @@ func (a *agent) assemble(ctx context.Context) {
 		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.workshop, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Uptime: a.host.Uptime, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
+		Overlays:       teardown.On(a.host),
 		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
 		Go:             func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})

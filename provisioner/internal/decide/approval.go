@@ -96,7 +96,7 @@ func (s *situation) obstacle() string {
 		return "its key " + s.Prepared.KeyFile + " is missing"
 	case !s.here() && !s.keyErasable():
 		return s.Volume.Problem
-	case s.inUse():
+	case s.inUse() && !s.overlayGivenUp():
 		return s.user()
 	case s.outranked():
 		return "it overlaps " + s.outrankedBy.String()
@@ -113,12 +113,4 @@ func (s *situation) obstacle() string {
 	default:
 		return s.Volume.Unwritable
 	}
-}
-
-// user names what uses the volume, and how to free it.
-func (s *situation) user() string {
-	if len(s.Volume.Holders) == 0 {
-		return "something on the node has claimed the device (see lsblk and fuser there)"
-	}
-	return s.Volume.Holders[0].String()
 }

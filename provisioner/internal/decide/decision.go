@@ -26,6 +26,8 @@ const (
 	Intend Action = "Intend"
 	// Wipe starts the wipe, or lets it go on.
 	Wipe Action = "Wipe"
+	// StandBy lets the wipe of another volume take down an overlay that also lies on this one.
+	StandBy Action = "StandBy"
 	// Rebaseline accepts the disk's present health as its baseline.
 	Rebaseline Action = "Rebaseline"
 	// Recheck samples a volume that is on offer, without getting in a claim's way.

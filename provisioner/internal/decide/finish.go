@@ -58,7 +58,7 @@ func (s *situation) finish(d Decision) Decision {
 		d.within(s.absenceLeft())
 	}
 	// No watch tells when these change.
-	if s.jobUnfinished() || s.whyNotExistingData() != "" || !s.labelled() {
+	if s.jobUnfinished() || s.whyNotExistingData() != "" || !s.labelled() || s.Overlay.Stays != "" {
 		d.within(pollTick)
 	}
 	return d

@@ -26,7 +26,9 @@ func (s *situation) leftDead() bool {
 
 // keyGivenUp says that an admin has approved the wipe, and so the loss of a key
 // that might yet turn up.
-func (s *situation) keyGivenUp() bool {
+func (s *situation) keyGivenUp() bool { return s.wipeApproved() }
+
+func (s *situation) wipeApproved() bool {
 	if s.intent != nil {
 		return s.intent.Cause == pvmeta.CauseApproved || s.intent.Cause == pvmeta.CauseRetire
 	}

@@ -51,6 +51,7 @@ type Observation struct {
 	Record     ledger.Record
 	Verdict    health.Verdict
 	Neighbours Neighbours
+	Overlay    Overlay
 	Relink     RelinkTarget
 	Raw        Raw
 	Prepared   Prepared
@@ -197,4 +198,6 @@ type Failure struct {
 	RetryAt time.Time
 	// UnzeroedPool says that the error is cleaner.ErrUnzeroedPool.
 	UnzeroedPool bool
+	// OverlayStands says that the error is teardown.ErrLeftStanding.
+	OverlayStands bool
 }

@@ -120,7 +120,9 @@ func (s *situation) leftRetired() bool { return s.retired() && !s.Record.ToErase
 // not manage it.
 func (s *situation) disowned() bool { return s.Record.PV.UID != "" }
 
-func (s *situation) inUse() bool { return s.here() && (len(s.Volume.Holders) > 0 || s.Content.Busy) }
+func (s *situation) inUse() bool {
+	return s.here() && (len(s.Volume.Holders) > 0 || s.Content.Busy) && !s.overlayYields()
+}
 
 func (s *situation) unsearched() bool { return !s.Search.Done }
 

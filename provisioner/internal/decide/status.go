@@ -66,6 +66,7 @@ func (s *situation) describeBound(d Decision) Decision {
 		d.Event = Event{Warning: true, Reason: reason, Message: d.Marks.Status, OnClaim: true}
 		return d
 	}
+	loop, stuck := s.stuckLoop()
 	switch {
 	case s.Class == nil:
 		return d.saying(pvmeta.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class %q again.", s.PV.Spec.StorageClassName)
@@ -99,6 +100,9 @@ func (s *situation) describeBound(d Decision) Decision {
 	case s.failed():
 		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If you just delete the claim instead, %s.", s.evidence(), move, s.afterRelease())
 		return warn(EventReason(pvmeta.DiskFailed))
+	case stuck:
+		d = describeStuckLoop(d, loop)
+		return warn(UnmapBlocked)
 	case s.here() && s.Verdict.State == health.Degraded:
 		d = d.saying("", "Bound%s; plan to replace the disk.", s.caveats())
 		return warn(DiskDegraded)
@@ -127,6 +131,9 @@ func (s *situation) describeUnbound(d Decision) Decision {
 	case pvmeta.InUse:
 		if s.outranked() {
 			return d.saying(pvmeta.NeedsFreeing, "Held, as it overlaps %s; remove one of the two entries and delete its PV.", s.outrankedBy)
+		}
+		if s.awaitsOnlyApproval() {
+			return s.describeOverlaid(d)
 		}
 		return d.saying(pvmeta.NeedsFreeing, "Held, as %s.", s.obstacle())
 	case pvmeta.RetiredDisk:
@@ -262,7 +269,9 @@ func (s *situation) describeWipe(d Decision) Decision {
 		pvmeta.CauseStripe:       "it was part of a stripe that was owed a wipe",
 		pvmeta.CauseCondemned:    "its disk is failing and unused",
 	}[s.intent.Cause]
-	switch w := s.Wipe; {
+	switch w := s.wipeToShow(); {
+	case w.OverlayStands:
+		return d.saying(pvmeta.NeedsFreeing, "Not wiped yet: %s; the agent keeps trying.", w.Error)
 	case w.Error != "" && s.encrypted():
 		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull the disk, since destroying its key does not need it.", w.Error)
 	case w.Error != "":

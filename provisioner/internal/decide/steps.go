@@ -178,7 +178,7 @@ func wipe(s *situation) Decision {
 		d.Action, d.Again, d.Strength = Wipe, wipeTick, s.strength()
 		d.Uncapped = s.burningIn() && s.uncapped()
 	}
-	return d
+	return s.standingBy(d)
 }
 
 func intend(cause pvmeta.Cause) func(*situation) Decision {

@@ -67,6 +67,7 @@ var withPV = []row{
 
 	// The only ways for a wipe to begin.
 	{"approve-retire", approved(pvmeta.ApproveRetire), intend(pvmeta.CauseRetire)},
+	{"intent holds, and its stack lies on another PV too", (*situation).overlayShared, awaitOtherWipes},
 	{"intent holds", (*situation).wipeDue, wipe},
 	{"approve-wipe", approved(pvmeta.ApproveWipe), intend(pvmeta.CauseApproved)},
 	{"released, policy keeps the data", (*situation).retained, retain},

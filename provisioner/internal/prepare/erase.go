@@ -24,6 +24,8 @@ type Erasure struct {
 	Approved bool
 	// Begin is called once the volume is found free, before anything is destroyed.
 	Begin func() error
+	// TakeDown removes the maps and arrays that lie on the volume's mapping, if it may.
+	TakeDown func(mapping *discovery.BlockDevice) error
 }
 
 // Erase returns once the key is destroyed. The volume then has a new one, unless
@@ -34,21 +36,19 @@ func (w *Workshop) Erase(ctx context.Context, e Erasure) (usage.Evidence, error)
 		return nil, err
 	}
 	defer j.end()
-	l := &lock{job: j, volume: e.Volume, identity: e.Identity, missing: w.keys.state(e.Volume) == layout.KeyMissing}
+	l := &lock{job: j, volume: e.Volume, identity: e.Identity, takeDown: e.TakeDown, missing: w.keys.state(e.Volume) == layout.KeyMissing}
 	if l.missing && !e.Approved {
 		return nil, fmt.Errorf("its key %s is missing", w.KeyFile(e.Volume))
 	}
-	d, err := j.look()
-	if err == nil {
-		err = Lacks(j.Shape)
+	if err = Lacks(j.Shape); err == nil {
+		err = l.uncover()
 	}
 	if err == nil {
-		err = d.keyUnused(e.Volume)
+		err = l.devices.keyUnused(e.Volume)
 	}
 	if err != nil {
 		return nil, err
 	}
-	l.devices = d
 	order := cleaner.KeyOrder{Volume: e.Identity, Lock: l, Begin: e.Begin, Overwrite: e.Overwrite}
 	if j.Ground == layout.Residue || e.Overwrite {
 		order.Remains = "what its disks held before encryption began was not overwritten"
@@ -64,7 +64,24 @@ type lock struct {
 	// missing says that the key's file was gone before the wipe.
 	missing bool
 	// devices is from the inventory that was taken after the last step.
-	devices devices
+	devices  devices
+	takeDown func(mapping *discovery.BlockDevice) error
+}
+
+// uncover has whatever lies on the volume's mapping taken down, and leaves a new inventory.
+func (l *lock) uncover() (err error) {
+	if l.devices, err = l.look(); err != nil {
+		return err
+	}
+	mapping := l.devices.mapping(l.volume)
+	if len(mapping.Overlay()) == 0 {
+		return nil
+	}
+	if err := l.takeDown(mapping); err != nil {
+		return err
+	}
+	l.devices, err = l.look()
+	return err
 }
 
 func (l *lock) Open(ctx context.Context) (*discovery.Opened, error) {
@@ -76,7 +93,19 @@ func (l *lock) Open(ctx context.Context) (*discovery.Opened, error) {
 	return Patiently(ctx, func() (*discovery.Opened, error) { return l.Host.Open(top.Node, l.identity, discovery.Erase) })
 }
 
+// Destroy tries twice. A disk that takes no writes has kept the tenant's labels, so udev
+// answers the wipe's own close of the volume by putting the tenant's array together again.
 func (l *lock) Destroy(ctx context.Context) error {
+	if err := l.destroy(ctx); err == nil || ctx.Err() != nil {
+		return err
+	}
+	if err := l.uncover(); err != nil {
+		return err
+	}
+	return l.destroy(ctx)
+}
+
+func (l *lock) destroy(ctx context.Context) error {
 	if !l.missing {
 		return l.discardKey(ctx)
 	}

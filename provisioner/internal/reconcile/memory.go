@@ -29,6 +29,8 @@ type notes struct {
 	reverts reverts
 	// firstSeen is the volume of a PV that an observer cannot annotate.
 	firstSeen discovery.Identity
+	// wipeConfirmed is when a live read last showed that its wipe is due, if it still is.
+	wipeConfirmed time.Time
 }
 
 type standing struct {

@@ -98,6 +98,7 @@ func (s *step) observe(ctx context.Context) error {
 		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
 	s.observePreparation()
+	s.observeOverlay()
 	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.searchState(s.path)
 	err := s.observeClaim(ctx)
 	o.CleanupJob = s.Jobs.Unfinished(s.jobKey())

@@ -94,6 +94,7 @@ func (r *Reconciler) decide(ctx context.Context, path Path, pv pvcache.Known, re
 	}
 	if pv.PV != nil {
 		r.Schedule.StopWipe(path, pv.PV.UID, d.Marks.Intent, d.Action == decide.Wipe)
+		s.noteWipeConfirmed(d)
 	}
 	return s, d, err
 }
@@ -227,7 +228,7 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 		s.wipe(d)
 	case decide.Inspect, decide.Recheck, decide.HandOver:
 		s.inspect(d)
-	case decide.Keep, decide.Intend, decide.Publish:
+	case decide.Keep, decide.Intend, decide.StandBy, decide.Publish:
 	}
 	if s.seen.PV == nil {
 		s.explain(d)

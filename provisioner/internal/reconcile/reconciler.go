@@ -86,18 +86,19 @@ type Jobs interface {
 
 // Options is what a Reconciler is made of.
 type Options struct {
-	Cluster Cluster
-	Disks   Disks
-	Health  Health
-	Jobs    Jobs
-	Layouts Layouts
-	Pauses  Pauses
-	Guards  Guards
-	Ledger  *ledger.Ledger
-	Metrics *metrics.Metrics
-	Log     *slog.Logger
-	Now     func() time.Time
-	Uptime  func() discovery.Uptime
+	Cluster  Cluster
+	Disks    Disks
+	Health   Health
+	Jobs     Jobs
+	Layouts  Layouts
+	Overlays Overlays
+	Pauses   Pauses
+	Guards   Guards
+	Ledger   *ledger.Ledger
+	Metrics  *metrics.Metrics
+	Log      *slog.Logger
+	Now      func() time.Time
+	Uptime   func() discovery.Uptime
 	// Version goes into each DiskRecord.
 	Version string
 	// After calls f after d, unless stop is called first.

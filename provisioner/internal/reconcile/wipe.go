@@ -103,11 +103,17 @@ func (r *Reconciler) erase(ctx context.Context, job *wipeJob, plan cleaner.Plan)
 	if job.strength.BurnIn {
 		return r.burnIn(ctx, job, plan)
 	}
+	takeDown := func(device *discovery.BlockDevice) error { return r.takeDown(ctx, job, device) }
+	defer r.outlastOverlay(ctx, job)
 	if !job.strength.DestroyKey {
+		if err := takeDown(job.volume.Device); err != nil {
+			return nil, err
+		}
 		return r.Disks.Wipe(ctx, job.volume, plan, begin)
 	}
 	return r.Layouts.Erase(ctx, prepare.Erasure{
 		Volume: job.prepared, Identity: job.volume.Identity, Plan: plan, Overwrite: job.strength.Overwrite, Approved: job.strength.KeyGivenUp, Begin: begin,
+		TakeDown: takeDown,
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/teardown"
 )
 
 const (
@@ -22,9 +23,11 @@ const (
 	// those that run at once. A hung disk must not hold up the others.
 	stallLimit = 30 * time.Second
 	// poolRetry is how often a thin pool is asked again whether it zeroes. That reads no disk.
-	poolRetry  = 15 * time.Second
-	firstRetry = 2 * time.Second
-	lastRetry  = 30 * time.Minute
+	poolRetry = 15 * time.Second
+	// overlayRetry is the longest wait for an overlay to be closed, of which no event tells.
+	overlayRetry = 30 * time.Second
+	firstRetry   = 2 * time.Second
+	lastRetry    = 30 * time.Minute
 	// defaultWipes is how many wipes run at once unless an admin sets a limit. Reads then have none.
 	defaultWipes = 8
 )
@@ -166,6 +169,9 @@ func (s *Scheduler) conclude(path pvmeta.Path, j *job, err error, stopped bool) 
 		j.failure = decide.Failure{Error: err.Error(), RetryAt: s.Now().Add(Backoff(j.failures))}
 		if errors.Is(err, cleaner.ErrUnzeroedPool) {
 			j.failure.UnzeroedPool, j.failure.RetryAt = true, s.Now().Add(poolRetry)
+		}
+		if errors.Is(err, teardown.ErrLeftStanding) {
+			j.failure.OverlayStands, j.failure.RetryAt = true, s.Now().Add(min(Backoff(j.failures), overlayRetry))
 		}
 	}
 	s.Wake(path)
