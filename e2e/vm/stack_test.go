@@ -119,18 +119,18 @@ func TestStacks(t *testing.T) {
 
 	t.Run("a holder or swap blocks offer and wipe", func(t *testing.T) {
 		r := newRig(t, g, quickProbes)
-		d := r.plug("HELD", "SWAP")
+		d := r.plug("HELD", "SWAP", "HOSTS")
 		held, swap := d[0], d[1]
 		pvs := r.offer(links{"held": held.Path(), "swap": swap.Path()})
 		claim := pvs["swap"].Bind()
 		swap.Fill(t)
-		r.sh(`echo "0 8 linear %s 0" | dmsetup create held; mkswap -q %[2]s; swapon %[2]s`, held.Path(), swap.Path())
+		r.sh(`printf '0 8 linear %s 0\n8 8 linear %s 0\n' | dmsetup create held; mkswap -q %[3]s; swapon %[3]s`, held.Path(), d[2].Path(), swap.Path())
 		planted := swap.Canaries(t)
 		claim.Release()
 		pvs["held"].WaitTaint("InUse")
 		pvs["held"].Approve(lab.Wipe)
 		pvs["held"].WaitEvent("ApprovalRefused")
-		pvs["held"].WaitStatus("dmsetup remove")
+		pvs["held"].WaitStatus("which has no PV")
 		pvs["swap"].WaitStatus("swapoff")
 		held.Fill(t)
 		r.afterReads(3, held.Path(), swap.Path())
