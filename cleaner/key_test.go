@@ -1,6 +1,7 @@
 package cleaner_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -32,8 +33,16 @@ func (l *pretendLock) Open(context.Context) (*discovery.Opened, error) {
 
 func (l *pretendLock) note(call string) error { l.calls = append(l.calls, call); return nil }
 
-func (l *pretendLock) Destroy(context.Context) error { return l.note("destroy") }
-func (l *pretendLock) Commit() error                 { return l.note("commit") }
+func (l *pretendLock) Destroy(context.Context) error {
+	// No marker is planted this near to the start, where md and LVM keep their labels.
+	const head = 64 << 10
+	if l.openErr == nil && !bytes.Equal(l.disk.Contents(l.t)[:head], make([]byte, head)) {
+		l.t.Error("the volume was closed with labels on it that udev could activate")
+	}
+	return l.note("destroy")
+}
+
+func (l *pretendLock) Commit() error { return l.note("commit") }
 
 func (l *pretendLock) Renew(context.Context) error {
 	if l.renewErr == nil && !l.sameKey {

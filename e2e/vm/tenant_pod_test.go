@@ -24,7 +24,7 @@ const rawTenant = tenantSet + `
 
 func TestPodHeldUpByItsOwnStack(t *testing.T) {
 	t.Parallel()
-	d := small(guest.SCSI("RAW"))
+	d := small(guest.NVMe("RAW"))
 	n := joinedNode(t, agentValues+"\nclasses: [{name: raw, volumeMode: Block, devices: [{byID: [\"*RAW*\"]}]}]\n", d)
 	lab.NewClass(t, "raw", "/unused", lab.On(n.Cluster), lab.WaitForFirstConsumer)
 	n.install(t, "--set=nodeCleanup.replicas=0")
