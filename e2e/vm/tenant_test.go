@@ -48,12 +48,14 @@ func (r rig) wantLayers(want string) {
 
 func TestTenantStacks(t *testing.T) {
 	t.Parallel()
-	d, disks := scsiFleet("LVM LEFT RIGHT PARTED CRYPT LENT GONE KEPT HIDDENLVM HIDDENMD")
+	d, disks := scsiFleet("LVM LEFT RIGHT PARTED CRYPT LENT GONE KEPT HIDDENLVM HIDDENMD STRIPED PULLED")
 	d["PARTED"].Size = 32 << 20
 	g := bootWith(t, disks...)
 	g.Run(t, "modprobe -a raid1 dm_thin_pool")
 	t.Run("on plain and partitioned volumes", func(t *testing.T) { recyclesPlainStacks(t, g, d) })
 	t.Run("in an encrypted volume", func(t *testing.T) { recyclesEncryptedStacks(t, g, d["CRYPT"]) })
+	t.Run("in an encrypted volume whose disk is gone", func(t *testing.T) { destroysTheKeyUnderAStack(t, g, d["PULLED"]) })
+	t.Run("across the partitions of the agent's stripe", func(t *testing.T) { keepsItsOwnArray(t, g, d["STRIPED"]) })
 	t.Run("under a custom cleaner", func(t *testing.T) { lendsWithoutTheStack(t, g, d["LENT"]) })
 	t.Run("a stack that is needed is left alone", func(t *testing.T) { leavesNeededStacks(t, g, d["GONE"], d["KEPT"]) })
 	t.Run("the node's filter keeps a stack from being activated", func(t *testing.T) { filtersStacks(t, g, d["HIDDENLVM"], d["HIDDENMD"]) })
@@ -130,6 +132,43 @@ func recyclesEncryptedStacks(t *testing.T, g *guest.Guest, d *guest.Disk) {
 		t.Errorf("the record is %+v", got)
 	}
 	wantKeyGone()
+}
+
+func destroysTheKeyUnderAStack(t *testing.T, g *guest.Guest, d *guest.Disk) {
+	r := preparing(t, g, "{encrypt: true}", []*guest.Disk{d})
+	r.Start()
+	pv := r.prepared(1)[0]
+	claim := r.moveIn(pv)
+	r.tenant(`array inner $1; udevadm settle`, r.Path(pv.Entry))
+	r.wantLayers("md")
+	g.Unplug(t, d)
+	pv.WaitHealth("Missing")
+	claim.Release()
+	if got := r.departure(pv); got.Wipe.Level != "KeyDestroyed" {
+		t.Errorf("the record is %+v", got)
+	}
+	r.wantLayers("")
+}
+
+// The two wipes share a disk, so one takes the stack down while the other waits for its turn.
+func keepsItsOwnArray(t *testing.T, g *guest.Guest, d *guest.Disk) {
+	r := preparing(t, g, "{stripe: true, partitions: 2}", []*guest.Disk{d})
+	r.Start()
+	pvs := r.prepared(2)
+	claims := []*lab.Claim{r.moveIn(pvs[0]), r.moveIn(pvs[1])}
+	r.tenant(`group across $(readlink -e "$@"); volume -n lv -L 8m across; away across; arrive "$@"`, r.Path(pvs[0].Entry), r.Path(pvs[1].Entry))
+	r.wantLayers("across-lv md")
+	array := func() string { return r.sh("cat %s/holders/md*/diskseq", r.sys(d.Path())) }
+	before := array()
+	claims[0].Release()
+	claims[1].Release()
+	r.prepared(2, pvs...)
+	if wantCanaries(t, d, 0); array() != before {
+		t.Error("the agent's own array was stopped")
+	}
+	r.wantLayers("md")
+	r.Stop()
+	r.powerCycle()
 }
 
 // The cleaner gives udev its chance, and then needs the device for itself.
