@@ -215,7 +215,7 @@ func (s *situation) describeCheck(d Decision) Decision {
 
 func (s *situation) onceClean() string {
 	if s.Raw.Wanted {
-		return "prepared, as " + s.Raw.Becomes + ","
+		return "prepared"
 	}
 	return "offered"
 }
