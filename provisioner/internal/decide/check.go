@@ -214,10 +214,14 @@ func (s *situation) describeCheck(d Decision) Decision {
 }
 
 func (s *situation) onceClean() string {
-	if s.Raw.Wanted {
+	switch {
+	case s.Raw.Becomes != "":
+		return "prepared, as " + s.Raw.Becomes + ","
+	case s.Raw.Wanted:
 		return "prepared"
+	default:
+		return "offered"
 	}
-	return "offered"
 }
 
 // uncapped holds for a whole disk that is new to the node. The cap is there to protect

@@ -30,6 +30,9 @@ func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
 
 // checkIntent drops the ledger's wipe unless the PV holds the same intent.
 func (s *situation) checkIntent() {
+	if s.released() && s.Record.Wipe.Done() && s.inUse() {
+		s.Record.PV.UsedAfterWipe = true
+	}
 	if s.void = s.whyVoid(); s.intent == nil || s.void != "" {
 		s.Record.Wipe = ledger.Wipe{}
 	}

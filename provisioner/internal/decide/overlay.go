@@ -32,12 +32,22 @@ func (s *situation) onlyOverlaid() bool {
 	return overlaid && s.Overlay.Stays == "" && len(discovery.Users(s.Volume.Holders)) == 0
 }
 
-// overlayYields holds where an overlay does not count as a use of the volume. On a volume
-// that no claim has released it may be the host's own, so it yields only to an admin's word.
-// One that is there after the wipe may have written since.
+// overlayYields holds where an overlay does not count as a use of the volume. Only a release
+// or an admin's word can order its end, and neither covers one that has come since. One that
+// is there after a wipe cannot be the tenant's.
 func (s *situation) overlayYields() bool {
-	ordered := s.released() || s.intent != nil && s.wipeApproved()
-	return ordered && s.onlyOverlaid() && !s.Record.Wipe.Done()
+	ordered := s.released() && !s.Record.PV.UsedAfterWipe
+	if s.intent != nil {
+		ordered = s.Record.Wipe.Overlay && !s.Record.Wipe.Done()
+	}
+	return ordered && s.onlyOverlaid()
+}
+
+// releasedUnderOverlay holds before the wipe of a release that takes an overlay down. Someone
+// else may have made a PV of one of its layers.
+func (s *situation) releasedUnderOverlay() bool {
+	waits := s.retained() || s.releasedInDoubt() || s.delayed()
+	return s.released() && s.onlyOverlaid() && !waits
 }
 
 // overlayGivenUp lets an approval apply to an unbound volume that is tainted for its overlay alone.

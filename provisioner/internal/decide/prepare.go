@@ -188,7 +188,8 @@ func (s *situation) layoutSpent() bool {
 		return s.Prepared.Standing.Stage == layout.Planned
 	}
 	left, broken := s.brokenIn()
-	return broken && left <= 0 || s.toBeRebuilt() || s.Prepared.ToErase && s.eachVolume(outOfService)
+	toErase := s.Prepared.ToErase && s.eachVolume(outOfService)
+	return broken && left <= 0 || s.toBeRebuilt() || toErase
 }
 
 func (s *situation) layoutUnfinished() bool {

@@ -126,11 +126,12 @@ func (s *situation) inUse() bool {
 
 func (s *situation) unsearched() bool { return !s.Search.Done }
 
-// wipeUnsearched holds before each wipe that is not an ordinary release's.
+// wipeUnsearched holds before each wipe that is not a plain release's.
 func (s *situation) wipeUnsearched() bool {
 	asked := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire)
 	unasked := s.existingDataToWipe() || s.salvageToWipe() || s.condemned() || s.burnInDue()
-	return (asked || unasked) && s.intent == nil && !s.Search.Done
+	due := asked || unasked || s.releasedUnderOverlay()
+	return due && s.intent == nil && !s.Search.Done
 }
 
 // usersMayBeLeaving gives kubelet a moment after a release. It removes some of

@@ -188,13 +188,13 @@ func intend(cause pvmeta.Cause) func(*situation) Decision {
 			return wait(s)
 		}
 		intent := s.newIntent(cause)
-		s.intent, s.Wipe = &intent, WipeJob{}
+		s.Record.Wipe = ledger.Wipe{Intent: intent, Approval: s.authority(cause), Overlay: s.onlyOverlaid()}
+		s.intent, s.Wipe, s.Record.PV.Stage = &intent, WipeJob{}, ledger.Live
 		d := s.describeWipe(s.hold())
 		if s.binding == pvmeta.Unbound {
 			d.Marks.Taints = s.taints() // an InUse that has passed would void the intent
 		}
 		d.Action, d.Marks.Spent, d.Strength = Intend, s.given(), s.strength()
-		d.Record.Wipe, d.Record.PV.Stage = ledger.Wipe{Intent: intent, Approval: s.authority(cause)}, ledger.Live
 		d.Event = Event{Reason: VolumeDelete, Message: d.Marks.Status}
 		return d
 	}

@@ -67,7 +67,9 @@ type Link struct {
 	// was rescued or accepted for. The usage says whether that claim may have it.
 	ReservedFor string          `json:"reservedFor,omitempty"`
 	Adoption    pvmeta.Adoption `json:"adoption,omitempty"`
-	Dispute     pvmeta.Dispute  `json:"dispute,omitzero"`
+	// UsedAfterWipe says that the node took the volume up after its tenant's data was gone.
+	UsedAfterWipe bool           `json:"usedAfterWipe,omitempty"`
+	Dispute       pvmeta.Dispute `json:"dispute,omitzero"`
 }
 
 // Wait is a time that passes by the node's uptime, since its clock may be wrong.
@@ -98,6 +100,8 @@ type Wipe struct {
 	Attempts   int                `json:"attempts,omitempty"`
 	Checkpoint cleaner.Checkpoint `json:"checkpoint,omitzero"`
 	Proof      usage.Proof        `json:"result,omitzero"`
+	// Overlay says that maps or arrays lay on the volume when the wipe was ordered, and so are its to take down.
+	Overlay bool `json:"overlay,omitempty"`
 	// Approval is for the DiskRecord. Authority reads it.
 	Approval diskrecord.Approval `json:"approval,omitzero"`
 }
