@@ -190,6 +190,12 @@ func TestFilesystemsOnATenantsOwnPartitionsAndMaps(t *testing.T) {
 		}
 		n.want("sdc", Degraded, ReasonFilesystemErrors)
 		n.want("sdd", Degraded, ReasonFilesystemErrors)
+
+		must(t, os.RemoveAll(n.host.Sys+"/fs/xfs/dm-0"))
+		n.pass(interval)
+		n.want("sdb", Failed, ReasonFilesystemErrors)
+		n.pass(n.cfg.QuietPeriod + interval)
+		n.want("sdb", Healthy)
 	})
 }
 

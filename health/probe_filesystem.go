@@ -34,15 +34,13 @@ func (pr *prober) filesystems(p plan, state *probeState) sighting {
 
 	seen := sighting{attachment: a}
 	for _, fs := range mounted {
-		for _, name := range fs.Devices {
-			fs.Logged |= pr.log.Troubles(name, after)
-		}
+		fs.Logged |= pr.log.Troubles(after, fs.Devices...)
 		seen.filesystems = append(seen.filesystems, fs.Filesystem)
 	}
 	// It may have been unmounted since it failed, or have failed to mount. In the first
 	// round such a record could be from the last tenant.
 	if d := p.volume.Device; d != nil && !first && len(mounted) == 0 {
-		seen.filesystems = []fact.Filesystem{{Logged: pr.log.Troubles(d.Name, after)}}
+		seen.filesystems = []fact.Filesystem{{Logged: pr.log.Troubles(after, d.Name)}}
 	}
 	return seen
 }

@@ -30,6 +30,8 @@ type failures struct {
 type failure struct {
 	since time.Time
 	disks []string
+	// tenants says that only a tenant's filesystem has failed.
+	tenants bool
 	// removed is the name of a PV that was removed while broken, as the free PVs of
 	// lost disks are. Its failure goes on counting against those near it in time.
 	removed string
@@ -90,23 +92,29 @@ func (f *failures) note(pv *corev1.PersistentVolume) {
 	maps.DeleteFunc(f.broken, func(_ types.UID, other failure) bool { return other.removed == pv.Name })
 	if !pvmeta.Broken(pv) || !slices.Contains(f.classes, pv.Spec.StorageClassName) {
 		delete(f.broken, pv.UID)
-	} else if _, known := f.broken[pv.UID]; !known {
-		f.broken[pv.UID] = failure{since: f.now(), disks: pvmeta.DiskKeys(pv)}
+		return
 	}
+	own, known := f.broken[pv.UID]
+	if !known {
+		own = failure{since: f.now(), disks: pvmeta.DiskKeys(pv)}
+	}
+	own.tenants = pvmeta.FailureOf(pv) == pvmeta.FailureOfTenant
+	f.broken[pv.UID] = own
 }
 
 // of gives the time since which pv is broken, or zero, and how many failures
 // began close to it, its own included. The volumes of one disk are one failure,
-// and so are the disks of one volume.
+// and so are the disks of one volume. Tenants' filesystems do not count against a disk,
+// or one tenant could keep every other from being healed.
 func (f *failures) of(pv *corev1.PersistentVolume) (since time.Time, together int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	since = f.broken[pv.UID].since
+	own := f.broken[pv.UID]
 	seen := map[string]bool{}
 	for _, other := range f.broken {
-		if other.since.Sub(since).Abs() <= failureWindow {
+		if other.since.Sub(own.since).Abs() <= failureWindow && (own.tenants || !other.tenants) {
 			seen[slices.Min(other.disks)] = true
 		}
 	}
-	return since, len(seen)
+	return own.since, len(seen)
 }

@@ -111,3 +111,16 @@ func TestTheCacheKeepsWhatTellsABrokenDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestTenantsFilesystemsDoNotCountAgainstADisk(t *testing.T) {
+	f := failuresAt(new(time.Unix(1e9, 0)))
+	dead, stopped := volumeOn("a", "d1", pvmeta.Missing, ""), volumeOn("b", "d2", pvmeta.Failed, pvmeta.FailureOfTenant)
+	for _, pv := range []*corev1.PersistentVolume{dead, stopped, volumeOn("c", "d3", pvmeta.Failed, pvmeta.FailureOfTenant)} {
+		f.OnAdd(pv, false)
+	}
+	for pv, want := range map[*corev1.PersistentVolume]int{dead: 1, stopped: 3} {
+		if _, together := f.of(pv); together != want {
+			t.Errorf("%s has failed as one of %d, want %d", pv.Name, together, want)
+		}
+	}
+}

@@ -47,14 +47,19 @@ func classifyFilesystem(line string) Record {
 	return Record{}
 }
 
-// Troubles gives what was logged of the filesystem on a device after the given record,
-// unless the device has been mounted anew since.
-func (l *Log) Troubles(name string, after uint64) (found fact.Trouble) {
+// Troubles gives what was logged of the filesystem on these devices after the given record,
+// and since it was last mounted. btrfs tells of its mount under only one of them.
+func (l *Log) Troubles(after uint64, names ...string) (found fact.Trouble) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for trouble, seq := range l.device(name).troubles {
-		if seq > after {
-			found |= trouble
+	for _, name := range names {
+		after = max(after, l.device(name).mounted)
+	}
+	for _, name := range names {
+		for trouble, seq := range l.device(name).troubles {
+			if seq > after {
+				found |= trouble
+			}
 		}
 	}
 	return found

@@ -36,8 +36,8 @@ func TestLinesThatTellOfAFilesystemsTrouble(t *testing.T) {
 		},
 	} {
 		for _, line := range lines {
-			if l := logOf(line); l.Troubles("dm-0", 0) != want || l.Troubles("dm-0", 1) != 0 {
-				t.Errorf("%q gave %d, want %d", line, l.Troubles("dm-0", 0), want)
+			if l := logOf(line); l.Troubles(0, "dm-0") != want || l.Troubles(1, "dm-0") != 0 {
+				t.Errorf("%q gave %d, want %d", line, l.Troubles(0, "dm-0"), want)
 			}
 		}
 	}
@@ -54,8 +54,15 @@ func TestOnlyANewMountEndsATrouble(t *testing.T) {
 		"EXT4-fs (sda1): unmounting filesystem.":                                                   false,
 		"XFS (sda2): Mounting V5 Filesystem":                                                       false,
 	} {
-		if ended := logOf("EXT4-fs (sda1): Remounting filesystem read-only", line).Troubles("sda1", 0) == 0; ended != ends {
+		if ended := logOf("EXT4-fs (sda1): Remounting filesystem read-only", line).Troubles(0, "sda1") == 0; ended != ends {
 			t.Errorf("%q ends it: %t, want %t", line, ended, ends)
 		}
+	}
+}
+
+func TestBtrfsIsNotBlamedForWhatAMemberHeldBefore(t *testing.T) {
+	l := logOf("EXT4-fs (dm-1): Remounting filesystem read-only", "BTRFS info (device dm-0): using free space tree")
+	if found := l.Troubles(0, "dm-0", "dm-1"); found != 0 {
+		t.Errorf("it has the troubles %d", found)
 	}
 }

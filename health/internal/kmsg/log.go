@@ -36,8 +36,9 @@ type Log struct {
 type deviceLog struct {
 	faults   []Record
 	attached uint64
-	// troubles holds the latest record of each since the device was last mounted.
+	// troubles holds the latest record of each, and mounted that of the latest mount.
 	troubles map[fact.Trouble]uint64
+	mounted  uint64
 	// sense is the SCSI sense data that waits for its error.
 	sense Record
 	// status is the kind of the latest NVMe status. It stands until the next, since
@@ -111,7 +112,7 @@ func (l *Log) add(r Record) {
 		}
 		d.troubles[r.Trouble] = r.Seq
 	case FilesystemMounted:
-		d.troubles = nil
+		d.mounted = r.Seq
 	case MediumSense, HardwareSense:
 		d.sense = r
 	case FaultStatus, DenialStatus:

@@ -49,6 +49,15 @@ func (j *judgement) judgeFilesystems(f Facts) {
 	}
 }
 
+// awaitsMount holds for a fault that stands while nothing is mounted, since only a mount shows
+// a repair. A tenant's own partition or map may be gone for good, so its fault ends in time.
+func (j *judgement) awaitsMount(f Facts, old Fault) bool {
+	if !OfFilesystem(old.Scope) || old.Evidence != Current || f.mounted() {
+		return false
+	}
+	return old.Subject == "" || j.now.Sub(old.Seen) < j.cfg.QuietPeriod
+}
+
 // judgeTroubles holds what the kernel has logged against a filesystem for as long as
 // that mount lasts, since the log is soon overwritten and nothing else may show it.
 func (j *judgement) judgeTroubles(scope string, fs fact.Filesystem) {

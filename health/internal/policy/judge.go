@@ -90,7 +90,7 @@ func (j *judgement) remember(f Facts) {
 		case !f.owns(old), old.Evidence.condemns():
 		case f.Standby, f.unread(), f.SMART != nil && f.SMART.silentOn(old):
 			old.Seen = j.now // silence is no sign of recovery
-		case OfFilesystem(old.Scope) && old.Evidence == Current && !f.mounted(): // only a mount shows a repair
+		case j.awaitsMount(f, old):
 		case old.Evidence == Current, j.now.Sub(old.Seen) >= j.cfg.QuietPeriod:
 			continue
 		}

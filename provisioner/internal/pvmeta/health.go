@@ -35,12 +35,25 @@ const (
 	// FailurePredicted is the drive's forecast alone. The disk still works.
 	FailurePredicted Failure = "Predicted"
 	FailureObserved  Failure = "Observed"
+	// FailureOfTenant is a fault of the tenant's own filesystem on a device, and nothing else.
+	FailureOfTenant Failure = "Filesystem"
 )
 
 // Broken reports whether pv's disk is gone, or has been seen to fail. One that
 // may be on the node under new identifiers is not gone.
 func Broken(pv *corev1.PersistentVolume) bool {
-	return HealthOf(pv) == Missing && Attention(pv.Labels[LabelAttention]) != NeedsRelinkApproval || HealthOf(pv) == Failed && Failure(pv.Annotations[AnnFailure]) == FailureObserved
+	if HealthOf(pv) == Missing {
+		return Attention(pv.Labels[LabelAttention]) != NeedsRelinkApproval
+	}
+	return FailureOf(pv) == FailureObserved || FailureOf(pv) == FailureOfTenant
+}
+
+// FailureOf is "" unless pv is Failed.
+func FailureOf(pv *corev1.PersistentVolume) Failure {
+	if HealthOf(pv) != Failed {
+		return ""
+	}
+	return Failure(pv.Annotations[AnnFailure])
 }
 
 // NodeOf names the node whose agent manages pv, or "" if none does.

@@ -16,16 +16,22 @@ import (
 var observedFaults = []health.ReasonCode{
 	health.ReasonReadFailed, health.ReasonHung, health.ReasonMediumError, health.ReasonIOErrors, health.ReasonTimeouts,
 	health.ReasonStalled, health.ReasonOffline, health.ReasonPathLost, health.ReasonArrayFailed, health.ReasonMemberGone,
-	health.ReasonFilesystemErrors, health.ReasonFilesystemShutdown, health.ReasonFilesystemReadOnly,
 }
 
-// failureOf is "" unless the verdict is Failed.
-func failureOf(verdict health.Verdict) pvmeta.Failure {
+var filesystemFaults = []health.ReasonCode{health.ReasonFilesystemErrors, health.ReasonFilesystemShutdown, health.ReasonFilesystemReadOnly}
+
+// failureOf is "" unless the verdict is Failed. The filesystem of a mounted volume is the node's own.
+func failureOf(verdict health.Verdict, mounted bool) pvmeta.Failure {
+	failedFor := func(codes []health.ReasonCode) bool {
+		return slices.ContainsFunc(verdict.Reasons, func(r health.Reason) bool { return r.State == health.Failed && slices.Contains(codes, r.Code) })
+	}
 	switch {
 	case verdict.State != health.Failed:
 		return ""
-	case slices.ContainsFunc(verdict.Reasons, func(r health.Reason) bool { return r.State == health.Failed && slices.Contains(observedFaults, r.Code) }):
+	case failedFor(observedFaults), mounted && failedFor(filesystemFaults):
 		return pvmeta.FailureObserved
+	case failedFor(filesystemFaults):
+		return pvmeta.FailureOfTenant
 	default:
 		return pvmeta.FailurePredicted
 	}

@@ -13,11 +13,12 @@ func TestAForecastAloneIsNoObservedFailure(t *testing.T) {
 		beside health.Reason
 		want   pvmeta.Failure
 	}{
-		"another forecast":     {health.Reason{Code: health.ReasonMediaGrowth, State: health.Failed}, pvmeta.FailurePredicted},
-		"a few errors":         {health.Reason{Code: health.ReasonIOErrors, State: health.Degraded}, pvmeta.FailurePredicted},
-		"a sector that failed": {health.Reason{Code: health.ReasonMediumError, State: health.Failed}, pvmeta.FailureObserved},
+		"another forecast":      {health.Reason{Code: health.ReasonMediaGrowth, State: health.Failed}, pvmeta.FailurePredicted},
+		"a few errors":          {health.Reason{Code: health.ReasonIOErrors, State: health.Degraded}, pvmeta.FailurePredicted},
+		"a tenant's filesystem": {health.Reason{Code: health.ReasonFilesystemShutdown, State: health.Failed}, pvmeta.FailureOfTenant},
+		"a sector that failed":  {health.Reason{Code: health.ReasonMediumError, State: health.Failed}, pvmeta.FailureObserved},
 	} {
-		if got := failureOf(health.Verdict{State: health.Failed, Reasons: []health.Reason{forecast, c.beside}}); got != c.want {
+		if got := failureOf(health.Verdict{State: health.Failed, Reasons: []health.Reason{forecast, c.beside}}, false); got != c.want {
 			t.Errorf("beside %s it is %s, want %s", name, got, c.want)
 		}
 	}

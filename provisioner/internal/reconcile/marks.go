@@ -176,7 +176,7 @@ func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 			evidence = append(evidence, discovery.Printable(reason.Text))
 		}
 		pvmeta.SetJSON(pv, pvmeta.AnnEvidence, evidence)
-		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(failureOf(verdict)))
+		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(failureOf(verdict, volume.Mount != nil)))
 	}
 }
 
