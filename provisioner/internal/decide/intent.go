@@ -113,7 +113,8 @@ func (s *situation) strength() Strength {
 		settings = cleaner.Settings{FreeSpace: settings.FreeSpace, CommandTimeout: settings.CommandTimeout}
 	}
 	if !s.Volume.Identity.IsFilesystem() {
-		settings.Leaving = mayRetire
+		// Once a disk is encrypted, only its key is destroyed when it leaves.
+		settings.Leaving = mayRetire || s.Raw.Wanted && s.Class.Prepare.Encrypt
 		return Strength{Settings: settings, Command: command, Thorough: settings.Sanitizes(), Remains: s.unreached()}
 	}
 	wanted := mayRetire

@@ -112,6 +112,7 @@ func TestOnlyADiskThatMayLeaveIsWrittenInFull(t *testing.T) {
 		"recycled":           {[]fact{released}, false},
 		"retired by name":    {[]fact{with(pvmeta.ApproveRetire)}, true},
 		"retired on release": {[]fact{released, onRelease, weakMethod}, true},
+		"to be encrypted":    {[]fact{released, raw, func(o *Observation) { o.Class.Prepare.Encrypt = true }}, true},
 		"failed":             {[]fact{released, failedFor(time.Minute, false)}, true},
 	} {
 		if got := Decide(observe(c.facts...)).Strength; got.Settings.Leaving != c.leaving || got.Thorough != c.leaving {

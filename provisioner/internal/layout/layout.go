@@ -105,8 +105,8 @@ type Layout struct {
 	Shape
 	Members []discovery.Identity `json:"members"`
 	Ground  Ground               `json:"ground"`
-	// Pristine says that none of its disks is known to have held data in the clear. The wipe of
-	// such data may only have unmapped it.
+	// Pristine says that its disks held no data in the clear, or were sanitized since. A
+	// lesser wipe may only have unmapped such data.
 	Pristine bool `json:"pristine,omitempty"`
 	// PartitionBytes is the size of each partition, once the table is written.
 	PartitionBytes int64 `json:"partitionBytes,omitempty"`

@@ -152,7 +152,7 @@ func (s *step) planLayout() error {
 		} else if record.Usage.Is(usage.Residue) {
 			l.Ground = cmp.Or(l.Ground, layout.Noise)
 		}
-		l.Members, l.Pristine = append(l.Members, place.Volume.Identity), l.Pristine && !record.HeldData
+		l.Members, l.Pristine = append(l.Members, place.Volume.Identity), l.Pristine && (!record.HeldData || record.Sanitized)
 	}
 	l.Ground = cmp.Or(l.Ground, layout.Zeros)
 	if err := s.Layouts.Plan(l); !errors.Is(err, prepare.ErrTaken) {
