@@ -58,7 +58,7 @@ func TestPodHeldUpByItsOwnStack(t *testing.T) {
 	}
 
 	// On the disk itself, the stack is the agent's to take down, from its pod.
-	r.tenant("rm -f /run/lvm/*_online/*; arrive $1", d.Path())
+	r.tenant("arrive $1; rm -f /run/lvm/*_online/*; arrive /dev/md[0-9]*", d.Path())
 	r.wantLayers("md vm-lv")
 	n.Cluster.Kubectl(t, "delete", "pvc", "--all")
 	n.offered(t, map[*guest.Disk]types.UID{d: pv.UID}, d)
