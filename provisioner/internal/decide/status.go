@@ -141,7 +141,7 @@ func (s *situation) describeUnbound(d Decision) Decision {
 			return d.saying(pvmeta.NeedsWipeApproval, "It stands for the whole of a disk whose volumes are retired; to erase all of that disk, %s. To leave it as it is, delete this PV.",
 				s.command(pvmeta.ApproveRetire))
 		}
-		return d.saying("", "Its disk is retired; pull it, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
+		return d.saying("", "Its disk is retired; pull it if kubectl diskwarden list says PullDisk, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
 	case pvmeta.HoldsData:
 		return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
 			s.whyHeld(), s.command(pvmeta.ApproveWipe), pvmeta.ApproveReuse)

@@ -42,7 +42,7 @@ func (s *situation) hold() Decision {
 func idle(s *situation) Decision { return Decision{Action: Keep, Record: s.Record} }
 
 func leaveRetired(s *situation) Decision {
-	return idle(s).saying("", "Not offered: it is retired; pull it, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
+	return idle(s).saying("", "Not offered: it is retired; pull it if kubectl diskwarden list says PullDisk, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
 }
 
 func leaveToRival(s *situation) Decision {
