@@ -320,7 +320,8 @@ func (k *keeper) Freed(member discovery.Identity, found layout.Condition, blanke
 	return k.change(member, func(r ledger.Record) ledger.Record {
 		r = r.Anew(layout.Volume{}, contents)
 		// What a key protected does not count, once that key is destroyed.
-		r.Salvage, r.HeldData = salvage, !salvage.Noise || !k.layout.Encrypt || !k.layout.Pristine
+		servedInTheClear := k.layout.Stage == layout.Built && !k.layout.Encrypt
+		r.Salvage, r.HeldData = salvage, !k.layout.Pristine || servedInTheClear || contents.HoldsData()
 		return r
 	})
 }
