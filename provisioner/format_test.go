@@ -18,7 +18,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // fixture is a directory with what a release stored at one moment, with shorter paths.
@@ -88,7 +88,7 @@ type diskFile struct {
 }
 
 // wantWhole fails if anything that was stored is missing from what was opened.
-func wantWhole[V ledger.Record | ledger.WipeRecord | diskFile | pvmeta.Value](t *testing.T, stored []byte, opened V) {
+func wantWhole[V ledger.Record | ledger.WipeRecord | diskFile | marks.Value](t *testing.T, stored []byte, opened V) {
 	t.Helper()
 	text, err := json.Marshal(opened)
 	must(t, err)
@@ -151,25 +151,25 @@ func (f fixture) testLedger(t *testing.T) {
 func (f fixture) testPVs(t *testing.T) {
 	book, _ := f.open(t)
 	node := load[corev1.Node](t, string(f)+"/node.json")
-	wantWhole(t, []byte(node.Annotations["diskwarden.io/retired"]), pvmeta.JSON[[]pvmeta.Retired](&node, pvmeta.AnnRetired))
+	wantWhole(t, []byte(node.Annotations["diskwarden.io/retired"]), marks.JSON[[]marks.Retired](&node, marks.AnnRetired))
 
 	got := map[string]string{}
 	for _, pv := range load[[]corev1.PersistentVolume](t, string(f)+"/pvs.json") {
 		stored := func(name string) []byte { return []byte(pv.Annotations["diskwarden.io/"+name]) }
-		identity := pvmeta.JSON[discovery.Identity](&pv, pvmeta.AnnIdentity)
+		identity := marks.JSON[discovery.Identity](&pv, marks.AnnIdentity)
 		wantWhole(t, stored("identity"), identity)
-		wantWhole(t, stored("disks"), pvmeta.JSON[[]pvmeta.Disk](&pv, pvmeta.AnnDisks))
-		wantWhole(t, stored("wiping"), pvmeta.JSON[*pvmeta.Intent](&pv, pvmeta.AnnWiping))
-		wantWhole(t, stored("lineage"), pvmeta.JSON[*pvmeta.Lineage](&pv, pvmeta.AnnLineage))
-		wantWhole(t, stored("progress"), pvmeta.JSON[*pvmeta.Progress](&pv, pvmeta.AnnProgress))
-		wantWhole(t, stored("saved-claim"), pvmeta.JSON[*corev1.ObjectReference](&pv, pvmeta.AnnSavedClaim))
+		wantWhole(t, stored("disks"), marks.JSON[[]marks.Disk](&pv, marks.AnnDisks))
+		wantWhole(t, stored("wiping"), marks.JSON[*marks.Intent](&pv, marks.AnnWiping))
+		wantWhole(t, stored("lineage"), marks.JSON[*marks.Lineage](&pv, marks.AnnLineage))
+		wantWhole(t, stored("progress"), marks.JSON[*marks.Progress](&pv, marks.AnnProgress))
+		wantWhole(t, stored("saved-claim"), marks.JSON[*corev1.ObjectReference](&pv, marks.AnnSavedClaim))
 
 		record := book.Lookup(identity)
 		d := decide.Decide(decide.Observation{
 			Now: pv.CreationTimestamp.Add(time.Minute), PV: &pv, Sampled: true, Record: record,
 			Class: &config.Class{Wipe: config.WipeSettings{Delay: time.Hour}}, Uptime: discovery.Uptime{Boot: "now"},
-			Volume:  decide.Volume{Sight: decide.Here, Identity: identity, Size: record.Size, Presence: discovery.Present},
-			Verdict: health.Verdict{State: health.State(pv.Labels[pvmeta.LabelHealth]), Probed: true},
+			Volume:  decide.Volume{PathState: decide.Here, Identity: identity, Size: record.Size, Presence: discovery.Present},
+			Verdict: health.Verdict{State: health.State(pv.Labels[marks.LabelHealth]), Probed: true},
 		})
 		got[filepath.Base(pv.Spec.Local.Path)] = strings.TrimSpace(string(d.Action) + " " + string(d.Marks.State) + " " + d.Marks.Taints.String())
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/agent"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/diskwarden/diskwarden/provisioner/nodecleanup"
+	"github.com/diskwarden/diskwarden/provisioner/controller"
 	"github.com/diskwarden/diskwarden/provisioner/uninstall"
 )
 
@@ -27,7 +27,7 @@ func noCluster(err error) error {
 }
 
 func newControllerCommand() *cobra.Command {
-	o := nodecleanup.Options{Version: buildVersion()}
+	o := controller.Options{Version: buildVersion()}
 	cmd := &cobra.Command{
 		Use: "controller", Aliases: []string{"node-cleanup"}, Args: cobra.NoArgs,
 		Short: "Run the controller for the PVs of deleted Nodes, and for self-healing",
@@ -66,7 +66,7 @@ Retain, evicts the pod and deletes the claim. No disk is wiped.`,
 		}
 		own, _, _ := cluster.Namespace() // it fails only where ClientConfig has
 		o.LeaseNamespace = cmp.Or(o.LeaseNamespace, os.Getenv("MY_NAMESPACE"), own)
-		return nodecleanup.Run(cmd.Context(), o)
+		return controller.Run(cmd.Context(), o)
 	}
 	return cmd
 }

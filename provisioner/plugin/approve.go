@@ -8,21 +8,21 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
 // Approval is what an admin can allow for one incarnation of a PV.
-type Approval = pvmeta.Approval
+type Approval = marks.Approval
 
 // The approvals.
 const (
-	Wipe    = pvmeta.ApproveWipe
-	Removal = pvmeta.ApproveRemoval
-	Reuse   = pvmeta.ApproveReuse
-	Retire  = pvmeta.ApproveRetire
-	Relink  = pvmeta.ApproveRelink
+	Wipe    = marks.ApproveWipe
+	Removal = marks.ApproveRemoval
+	Reuse   = marks.ApproveReuse
+	Retire  = marks.ApproveRetire
+	Relink  = marks.ApproveRelink
 )
 
 // Request is one approval for one volume.

@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 )
 
@@ -25,9 +25,9 @@ func (p *Plugin) approver(ctx context.Context) string {
 // signed is the write that gives an approval, or retire-on-release, in the
 // user's name. With no name it takes off that of an earlier approver.
 func (p *Plugin) signed(ctx context.Context, key string, uid types.UID, dryRun bool) kube.Edit {
-	edit := kube.Edit{Key: key, Value: new(string(uid)), DryRun: dryRun, With: map[string]*string{pvmeta.AnnApprovedBy: nil}}
+	edit := kube.Edit{Key: key, Value: new(string(uid)), DryRun: dryRun, With: map[string]*string{marks.AnnApprovedBy: nil}}
 	if name := p.approver(ctx); name != "" {
-		edit.With[pvmeta.AnnApprovedBy] = &name
+		edit.With[marks.AnnApprovedBy] = &name
 	}
 	return edit
 }

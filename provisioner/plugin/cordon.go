@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -38,11 +38,11 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	if err != nil {
 		return err
 	}
-	edit, verb := kube.Edit{Key: pvmeta.AnnCordon, Value: &c.Reason, With: map[string]*string{pvmeta.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
+	edit, verb := kube.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: map[string]*string{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
 	if c.Lift {
 		edit.Value, verb = nil, " uncordoned"
 	} else if chosen.wholeNode() || c.nodeWide {
-		edit.With[pvmeta.AnnCordonScope] = new(pvmeta.NodeWide)
+		edit.With[marks.AnnCordonScope] = new(marks.NodeWide)
 	}
 	var written []*corev1.PersistentVolume
 	var errs []error
@@ -52,7 +52,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 		case err != nil:
 		case t.pv == nil:
 			err = p.errRetired(t.Volume)
-		case t.Cordoned && chosen.wholeNode() && t.pv.Annotations[pvmeta.AnnCordonScope] != pvmeta.NodeWide && !c.All:
+		case t.Cordoned && chosen.wholeNode() && t.pv.Annotations[marks.AnnCordonScope] != marks.NodeWide && !c.All:
 			if c.Lift {
 				p.console.say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
 				continue
@@ -60,7 +60,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 		default:
 			own := edit
 			if t.Cordoned && !c.Lift && c.Reason == "" {
-				own.Value = new(t.pv.Annotations[pvmeta.AnnCordon]) // the earlier reason stays
+				own.Value = new(t.pv.Annotations[marks.AnnCordon]) // the earlier reason stays
 			}
 			t.pv, err = p.annotate(ctx, t.pv, own, cordonChange)
 		}
@@ -70,7 +70,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	}
 	mute := map[string]bool{} // nodes whose agent is not waited for a second time
 	for _, pv := range written {
-		node := pvmeta.NodeOf(pv)
+		node := marks.NodeOf(pv)
 		if c.DryRun || !c.Wait || mute[node] {
 			p.console.say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.suffix(), ", as soon as its agent acts") + ".")
 			continue
@@ -98,11 +98,11 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 		return fmt.Sprintf(". %s keeps it; it is not offered again after its release.", s.Claim), nil
 	case s.Claim != nil:
 		return ". It is not offered after its wipe.", nil
-	case !lift && s.State == pvmeta.StateReserved && s.ReservedFor != nil:
+	case !lift && s.State == marks.StateReserved && s.ReservedFor != nil:
 		return fmt.Sprintf(". It still keeps its data for %s, and is not offered after its wipe.", s.ReservedFor), nil
-	case lift && !s.Taints.Has(pvmeta.Cordoned):
+	case lift && !s.Taints.Has(marks.Cordoned):
 		return ". " + s.Status, nil
-	case !lift && s.Taints.Has(pvmeta.Cordoned):
+	case !lift && s.Taints.Has(marks.Cordoned):
 		return ". No claim can bind it.", nil
 	case s.silent:
 		return "", fmt.Errorf("%s: %w", s.Name, p.noAnswer(s.Node))

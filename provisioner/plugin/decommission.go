@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -21,7 +21,7 @@ const stakeOnRelease = "It stays with its claim. The wipe that follows its relea
 // volume is not retired yet.
 func (p *Plugin) retireOnRelease(ctx context.Context, e *entry, consent Consent) (err error) {
 	if e.stake != "" {
-		if e.pv, err = p.annotate(ctx, e.pv, p.signed(ctx, pvmeta.AnnRetireOnRelease, e.UID, consent.DryRun), volume.Change); err != nil {
+		if e.pv, err = p.annotate(ctx, e.pv, p.signed(ctx, marks.AnnRetireOnRelease, e.UID, consent.DryRun), volume.Change); err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,7 @@ package plugin
 import (
 	"testing"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -14,7 +14,7 @@ func TestADiskIsNotSafeToPullWhileTheAgentNamesAPVOnIt(t *testing.T) {
 	}
 	for want, volumes := range map[string][]Volume{
 		"wiped, and safe to pull":                      {retired()},
-		"do not pull it; it holds the PV b (Retained)": {retired("the PV b"), {Name: "b", Disks: disks, State: pvmeta.StateRetained}},
+		"do not pull it; it holds the PV b (Retained)": {retired("the PV b"), {Name: "b", Disks: disks, State: marks.StateRetained}},
 		"do not pull it; it holds the PV removed":      {retired("the PV removed")},
 		"do not pull it; it holds the PV unmarked":     {retired("the PV unmarked"), {Name: "unmarked"}},
 	} {

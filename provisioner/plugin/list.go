@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
@@ -41,12 +41,12 @@ func Healths() (names []string) {
 
 // selector leaves to the API server all that labels can say.
 func (f Filter) selector() (labels.Selector, error) {
-	terms := []string{pvmeta.LabelNode}
+	terms := []string{marks.LabelNode}
 	if f.Node != "" {
 		if len(validation.IsDNS1123Subdomain(f.Node)) > 0 {
 			return nil, fmt.Errorf("--node %q is not a node's name; give one name, as kubectl get nodes shows it", f.Node)
 		}
-		terms[0] += "=" + pvmeta.NodeLabel(f.Node)
+		terms[0] += "=" + marks.NodeLabel(f.Node)
 	}
 	var healths []string
 	for _, given := range f.Health {
@@ -57,7 +57,7 @@ func (f Filter) selector() (labels.Selector, error) {
 		healths = append(healths, Healths()[i])
 	}
 	if len(healths) > 0 {
-		terms = append(terms, fmt.Sprintf("%s in (%s)", pvmeta.LabelHealth, strings.Join(healths, ",")))
+		terms = append(terms, fmt.Sprintf("%s in (%s)", marks.LabelHealth, strings.Join(healths, ",")))
 	}
 	if strings.TrimSpace(f.Selector) != "" {
 		terms = append(terms, f.Selector)
@@ -86,11 +86,11 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		return nil, err
 	}
 	var volumes []target
-	var roll rollcall.Roll
+	var roll agentstatus.Roll
 	var reads errgroup.Group
 	reads.Go(func() error {
 		return p.api.EachPV(ctx, selector, func(pv *corev1.PersistentVolume) {
-			if f.takesClass(pv.Spec.StorageClassName) && pvmeta.NodeOf(pv) != "" {
+			if f.takesClass(pv.Spec.StorageClassName) && marks.NodeOf(pv) != "" {
 				volumes = append(volumes, newTarget(pv))
 			}
 		})
@@ -100,10 +100,10 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		return nil
 	})
 	var retired []target
-	nodes := map[string]rollcall.NodeState{}
+	nodes := map[string]agentstatus.NodeState{}
 	nodesErr := p.eachNode(ctx, f.Node, func(node *corev1.Node) {
-		nodes[node.Name] = rollcall.StateOf(node)
-		for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
+		nodes[node.Name] = agentstatus.StateOf(node)
+		for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
 			retired = append(retired, target{Volume: volume.FromRetired(node.Name, entry)})
 		}
 	})
@@ -118,7 +118,7 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 	for i := range volumes {
 		node, listed := nodes[volumes[i].Node]
 		if !listed && nodesErr == nil {
-			node = rollcall.NodeGone
+			node = agentstatus.NodeGone
 		}
 		volumes[i].weigh(roll, node)
 	}
@@ -156,7 +156,7 @@ func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*corev1.N
 }
 
 func retiredIn(node *corev1.Node) (retired []Volume) {
-	for _, entry := range pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired) {
+	for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
 		retired = append(retired, volume.FromRetired(node.Name, entry))
 	}
 	volume.ShareVitals(retired)

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -102,7 +102,7 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		return true, nil
 	case s.gone:
 		return false, fmt.Errorf("the PV %s was deleted before the approval had its effect", s.Name)
-	case s.State == pvmeta.StateRemoving && s.silent:
+	case s.State == marks.StateRemoving && s.silent:
 		return false, w.stuck("is not removed yet", s)
 	case w.approval == Relink && !pending && s.Health != volume.Missing && s.Health != volume.Unknown:
 		return true, nil
@@ -134,7 +134,7 @@ func (w *approvalWait) lookAtPending(s sight) error {
 
 func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
 	switch {
-	case s.Wipe == nil && s.Claim == nil && s.State != pvmeta.StateWiping && !s.Taints.Has(pvmeta.HoldsData):
+	case s.Wipe == nil && s.Claim == nil && s.State != marks.StateWiping && !s.Taints.Has(marks.HoldsData):
 		return true, nil
 	case s.Bound(), s.Wipe == nil && (s.Claim != nil || s.Attention != "" || s.silent):
 		return false, w.stuck("is not wiped, as its wipe was stopped", s)

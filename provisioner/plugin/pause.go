@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
@@ -69,8 +69,8 @@ func (p *Plugin) Pause(ctx context.Context, s Scope, reason string, dryRun, wait
 	for _, o := range objects {
 		annotations, err := p.api.Annotations(ctx, o.kind, o.name)
 		if err == nil {
-			value := cmp.Or(reason, annotations[pvmeta.AnnPause], "no reason given")
-			err = p.api.Annotate(ctx, o.kind, o.name, kube.Edit{Key: pvmeta.AnnPause, Value: &value, DryRun: dryRun})
+			value := cmp.Or(reason, annotations[marks.AnnPause], "no reason given")
+			err = p.api.Annotate(ctx, o.kind, o.name, kube.Edit{Key: marks.AnnPause, Value: &value, DryRun: dryRun})
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("the %s is NOT paused: %w", o, err))
@@ -101,7 +101,7 @@ func (p *Plugin) classesInUse(ctx context.Context) (classes []pausable, err erro
 func (p *Plugin) awaitStandstill(ctx context.Context, paused []pausable) error {
 	var running []Volume
 	err := p.poll(ctx, errNoAnswer, func() (bool, error) {
-		volumes, err := p.Volumes(ctx, Filter{Selector: pvmeta.LabelState + "=" + string(pvmeta.StateWiping)})
+		volumes, err := p.Volumes(ctx, Filter{Selector: marks.LabelState + "=" + string(marks.StateWiping)})
 		running = covered(volumes, paused, func(v Volume) bool { return v.Paused == "" })
 		return len(running) == 0, err
 	})
@@ -150,7 +150,7 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 		return err
 	}
 	for _, o := range ending {
-		if err := p.api.Annotate(ctx, o.kind, o.name, kube.Edit{Key: pvmeta.AnnPause, DryRun: consent.DryRun}); err != nil {
+		if err := p.api.Annotate(ctx, o.kind, o.name, kube.Edit{Key: marks.AnnPause, DryRun: consent.DryRun}); err != nil {
 			errs = append(errs, fmt.Errorf("the %s is still paused: %w", o, err))
 		} else {
 			p.console.say(fmt.Sprintf("%s resumed%s.", o, consent.suffix()))
@@ -166,7 +166,7 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 func (p *Plugin) pauses(ctx context.Context) (paused []pausable, err error) {
 	for _, kind := range []kube.Kind{kube.NodeKind, kube.ClassKind} {
 		err := p.api.EachOf(ctx, kind, func(object *metav1.PartialObjectMetadata) {
-			if _, set := object.Annotations[pvmeta.AnnPause]; set {
+			if _, set := object.Annotations[marks.AnnPause]; set {
 				paused = append(paused, pausable{kind, object.Name})
 			}
 		})

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
@@ -158,7 +158,7 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 		return nil, err
 	}
 	for _, pvs := range groups {
-		orders = append(orders, move.Order{PVs: pvs, By: pvmeta.MoverPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
+		orders = append(orders, move.Order{PVs: pvs, By: marks.MoverPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
 	}
 	moves, err := r.mover.Check(ctx, orders...)
 	erasures, erasuresErr := r.checkErasure(ctx, nil)
@@ -231,7 +231,7 @@ func (r *replacement) unpaused(ctx context.Context) error {
 	}
 	for _, h := range holders {
 		annotations, _ := r.api.Annotations(ctx, h.kind, h.name)
-		if reason, paused := annotations[pvmeta.AnnPause]; paused {
+		if reason, paused := annotations[marks.AnnPause]; paused {
 			return fmt.Errorf("the %s %s is paused (%s)", h.kind, h.name, reason)
 		}
 	}

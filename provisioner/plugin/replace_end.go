@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -93,7 +93,7 @@ func (r *replacement) conclude(ctx context.Context, m remains, failure error) er
 	missing := m.all(func(v Volume) bool { return v.Health == volume.Missing })
 	// No volume keeps its data once every one of them is being wiped, or has failed to be.
 	givenUp := m.all(func(v Volume) bool { return v.Wipe != nil })
-	switch unwipeable := slices.IndexFunc(left, func(t target) bool { return t.Attention == pvmeta.NeedsWipeRepair }); {
+	switch unwipeable := slices.IndexFunc(left, func(t target) bool { return t.Attention == marks.NeedsWipeRepair }); {
 	case unwipeable >= 0 && givenUp:
 		r.light(ctx, left[unwipeable])
 		return fmt.Errorf("no claim uses the disk now, but it cannot be wiped and may still hold data. %s\nPull it and destroy it: %s\nThen: %s",

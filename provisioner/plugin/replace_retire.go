@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -18,7 +18,7 @@ import (
 func otherTenant(shown, now *corev1.PersistentVolume) string {
 	was, is := volume.FromPV(shown), volume.FromPV(now)
 	switch {
-	case shown.UID != now.UID || shown.Annotations[pvmeta.AnnIdentity] != now.Annotations[pvmeta.AnnIdentity]:
+	case shown.UID != now.UID || shown.Annotations[marks.AnnIdentity] != now.Annotations[marks.AnnIdentity]:
 		return volume.Change(shown, now)
 	case (was.Claim == nil) != (is.Claim == nil), was.Claim != nil && shown.Spec.ClaimRef.UID != now.Spec.ClaimRef.UID:
 		return "its claim has changed since it was shown"
@@ -113,14 +113,14 @@ func (r *replacement) awaitKeyErasure(ctx context.Context, t target) error {
 	if !keepsKey(t.Volume) {
 		return nil
 	}
-	if held := t.Attention == pvmeta.NeedsRemovalApproval || t.Attention == pvmeta.NeedsWipeApproval; held && !t.Underway(Retire) && t.Refusal(Retire) == "" {
+	if held := t.Attention == marks.NeedsRemovalApproval || t.Attention == marks.NeedsWipeApproval; held && !t.Underway(Retire) && t.Refusal(Retire) == "" {
 		if _, err := r.approveRetirement(ctx, t); err != nil {
 			return err
 		}
 	}
 	return r.poll(ctx, r.noAnswer(t.Node), func() (bool, error) {
 		pv, err := r.current(ctx, t.pv)
-		return pv == nil || pv.Labels[pvmeta.LabelAttention] != "" && !volume.FromPV(pv).Approved(Retire), err
+		return pv == nil || pv.Labels[marks.LabelAttention] != "" && !volume.FromPV(pv).Approved(Retire), err
 	})
 }
 
@@ -128,7 +128,7 @@ func (r *replacement) awaitKeyErasure(ctx context.Context, t target) error {
 // target has no PV if that is gone.
 func (r *replacement) awaitRelease(ctx context.Context, shown *corev1.PersistentVolume) (t target, err error) {
 	var changed error
-	err = r.poll(ctx, r.noAnswer(pvmeta.NodeOf(shown)), func() (bool, error) {
+	err = r.poll(ctx, r.noAnswer(marks.NodeOf(shown)), func() (bool, error) {
 		var pv *corev1.PersistentVolume
 		if pv, changed = r.current(ctx, shown); pv == nil {
 			t = target{}
@@ -136,10 +136,10 @@ func (r *replacement) awaitRelease(ctx context.Context, shown *corev1.Persistent
 		}
 		t = r.targetOf(ctx, pv)
 		// kubelet may let go of the device a moment after the pod has gone.
-		letGo := pvmeta.StateOf(pv) != pvmeta.StateBound && t.Attention != pvmeta.NeedsFreeing
+		letGo := marks.StateOf(pv) != marks.StateBound && t.Attention != marks.NeedsFreeing
 		return !t.Bound() && (letGo || t.Unreachable()), nil
 	})
-	if errors.Is(err, errNoAnswer) && t.Attention == pvmeta.NeedsFreeing {
+	if errors.Is(err, errNoAnswer) && t.Attention == marks.NeedsFreeing {
 		return t, nil // the refusal names the holder
 	}
 	return t, errors.Join(err, changed)

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -221,7 +221,7 @@ func errTooLate(name string) error {
 func retained(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	want := pv.DeepCopy()
 	want.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	pvmeta.WithdrawApprovals(want)
+	marks.WithdrawApprovals(want)
 	return want
 }
 
@@ -229,24 +229,24 @@ func retained(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	want := pv.DeepCopy()
 	// An approval that waits, as under a pause, would wipe the volume later.
-	pvmeta.WithdrawApprovals(want)
-	pvmeta.ForgetMove(want)
+	marks.WithdrawApprovals(want)
+	marks.ForgetMove(want)
 	// The binder may clear a claimRef that it takes for its own.
-	delete(want.Annotations, pvmeta.AnnBoundByBinder)
+	delete(want.Annotations, marks.AnnBoundByBinder)
 	if !r.own && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
-		pvmeta.FollowClass(want, corev1.PersistentVolumeReclaimRetain)
+		marks.FollowClass(want, corev1.PersistentVolumeReclaimRetain)
 	}
 	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.claim.Namespace, Name: r.claim.Name}
-	taints := pvmeta.TaintsOf(pv)
+	taints := marks.TaintsOf(pv)
 	if len(taints) == 0 {
 		want.Spec.ClaimRef = ref
 		return want
 	}
 	// Only the agent lifts a taint, and it then puts the reservation in its place.
-	pvmeta.SetJSON(want, pvmeta.AnnSavedClaim, ref)
+	marks.SetJSON(want, marks.AnnSavedClaim, ref)
 	if taints.ReuseIsForData(true) {
-		pvmeta.SetAnnotation(want, string(pvmeta.ApproveReuse), string(pv.UID))
-		pvmeta.SetAnnotation(want, pvmeta.AnnApprovedBy, r.approver(ctx))
+		marks.SetAnnotation(want, string(marks.ApproveReuse), string(pv.UID))
+		marks.SetAnnotation(want, marks.AnnApprovedBy, r.approver(ctx))
 	}
 	return want
 }
@@ -278,7 +278,7 @@ func (r rescuer) stopWipe(ctx context.Context, pv *corev1.PersistentVolume) (*co
 // awaitSuccessor is for a PV that was deleted, which no claim can bind again.
 // The agent lets it go, and publishes its volume anew with the taint HoldsData.
 func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentVolume) (next *corev1.PersistentVolume, err error) {
-	err = r.poll(ctx, r.noAnswer(pvmeta.NodeOf(deleted)), func() (bool, error) {
+	err = r.poll(ctx, r.noAnswer(marks.NodeOf(deleted)), func() (bool, error) {
 		if next, err = r.api.PV(ctx, deleted.Name); apierrors.IsNotFound(err) {
 			return false, nil
 		}
@@ -286,9 +286,9 @@ func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentV
 	})
 	switch {
 	case err != nil:
-	case next.Annotations[pvmeta.AnnIdentity] != deleted.Annotations[pvmeta.AnnIdentity]:
+	case next.Annotations[marks.AnnIdentity] != deleted.Annotations[marks.AnnIdentity]:
 		err = errors.New("it is on another disk")
-	case pvmeta.BindingOf(next) != pvmeta.Unbound:
+	case marks.BindingOf(next) != marks.Unbound:
 		err = errors.New("a claim has had it since, so check whose data it holds")
 	}
 	return next, err
@@ -296,14 +296,14 @@ func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentV
 
 // awaitAgent tells of a taint that keeps the claim from its volume.
 func (r rescuer) awaitAgent(ctx context.Context, pv *corev1.PersistentVolume) error {
-	_, approved := pv.Annotations[string(pvmeta.ApproveReuse)]
+	_, approved := pv.Annotations[string(marks.ApproveReuse)]
 	return r.follow(ctx, pv, func(s sight) (bool, error) {
 		// The taints outlast the approval that ends them by a moment.
 		lifting := approved && s.Taints.ReuseIsForData(true) && !s.PartlyWiped && !s.silent
 		switch {
 		case s.gone:
 			return false, fmt.Errorf("the PV %s was deleted after it was reserved; rescue its successor", s.Name)
-		case s.Bound(), s.State == pvmeta.StateReserved && len(s.Taints) == 0:
+		case s.Bound(), s.State == marks.StateReserved && len(s.Taints) == 0:
 			return true, nil
 		case len(s.Taints) > 0 && !lifting:
 			return false, fmt.Errorf("%s is reserved for %s and is not wiped, but the claim cannot bind it yet. %s\nFor the next step: %s",

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/client-go/util/retry"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
@@ -28,7 +28,7 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 	if err := p.console.confirm(ctx, consent, render.Summary(t.Volume)+"\n"+consequence); err != nil {
 		return err
 	}
-	if err := p.listOnNode(ctx, t.Volume, kube.Edit{Key: pvmeta.AnnUnretire, DryRun: consent.DryRun}, true); err != nil {
+	if err := p.listOnNode(ctx, t.Volume, kube.Edit{Key: marks.AnnUnretire, DryRun: consent.DryRun}, true); err != nil {
 		return err
 	}
 	p.console.say(t.Name + " unretired" + consent.suffix() + ".")

@@ -11,14 +11,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
 // callRoll looks for the agents' pods. If the user may not see them, it finds none,
 // and only the other signs of a silent agent apply.
-func (p *Plugin) callRoll(ctx context.Context, node string) rollcall.Roll {
-	roll, _ := rollcall.Call(ctx, p.cluster.CoreV1(), node)
+func (p *Plugin) callRoll(ctx context.Context, node string) agentstatus.Roll {
+	roll, _ := agentstatus.Call(ctx, p.cluster.CoreV1(), node)
 	return roll
 }
 
@@ -28,19 +28,19 @@ func newTarget(pv *corev1.PersistentVolume) target {
 
 // targetOf is newTarget, with a look at whether the PV's agent is at work.
 func (p *Plugin) targetOf(ctx context.Context, pv *corev1.PersistentVolume) target {
-	t, state := newTarget(pv), rollcall.NodeUp
+	t, state := newTarget(pv), agentstatus.NodeUp
 	if node, err := p.api.Node(ctx, t.Node); err == nil {
-		state = rollcall.StateOf(node)
+		state = agentstatus.StateOf(node)
 	} else if apierrors.IsNotFound(err) {
-		state = rollcall.NodeGone
+		state = agentstatus.NodeGone
 	}
 	t.weigh(p.callRoll(ctx, t.Node), state)
 	return t
 }
 
 // weigh notes why the marks on the target's PV may be stale, and what its agent cannot ask for.
-func (t *target) weigh(roll rollcall.Roll, node rollcall.NodeState) {
-	t.NodeGone, t.NodeDown = node == rollcall.NodeGone, node == rollcall.NodeDown
+func (t *target) weigh(roll agentstatus.Roll, node agentstatus.NodeState) {
+	t.NodeGone, t.NodeDown = node == agentstatus.NodeGone, node == agentstatus.NodeDown
 	t.Stale = cmp.Or(node.Silence(t.Node), discovery.Printable(roll.Silence(t.pv, t.Node, time.Now())))
 	t.Attention = t.Needs()
 }

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -66,8 +66,8 @@ func (p *Plugin) findPV(ctx context.Context, name string) (target, error) {
 		return target{}, p.notFound(name)
 	case err != nil:
 		return target{}, fmt.Errorf("cannot read the PV %s: %w", name, err)
-	case pvmeta.NodeOf(pv) == "":
-		return target{}, fmt.Errorf("no diskwarden agent manages the PV %s: it is not a local volume with the label %s", name, pvmeta.LabelNode)
+	case marks.NodeOf(pv) == "":
+		return target{}, fmt.Errorf("no diskwarden agent manages the PV %s: it is not a local volume with the label %s", name, marks.LabelNode)
 	default:
 		return p.targetOf(ctx, pv), nil
 	}

@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // lapsed are the annotations that an agent which returns must not find: it has
 // to look for the PVs made meanwhile, and an order must not fire months later.
-var lapsed = []string{pvmeta.AnnSearched, pvmeta.AnnUnretire, pvmeta.AnnErase, pvmeta.AnnUninstalling}
+var lapsed = []string{marks.AnnSearched, marks.AnnUnretire, marks.AnnErase, marks.AnnUninstalling}
 
 func (u *uninstaller) eachNode(ctx context.Context, do func(context.Context, *corev1.Node) error) error {
 	var errs []error
@@ -35,12 +35,12 @@ func (u *uninstaller) eachNode(ctx context.Context, do func(context.Context, *co
 // handOverNode leaves the list of retired volumes, for diskwarden's return.
 func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error {
 	var errs []error
-	retired := pvmeta.JSON[[]pvmeta.Retired](node, pvmeta.AnnRetired)
-	if len(retired) == 0 && node.Annotations[pvmeta.AnnRetired] != "" {
-		errs = append(errs, fmt.Errorf("its annotation %s is damaged, so its retired disks would be offered; pull them and remove it", pvmeta.AnnRetired))
+	retired := marks.JSON[[]marks.Retired](node, marks.AnnRetired)
+	if len(retired) == 0 && node.Annotations[marks.AnnRetired] != "" {
+		errs = append(errs, fmt.Errorf("its annotation %s is damaged, so its retired disks would be offered; pull them and remove it", marks.AnnRetired))
 	}
 	for _, entry := range retired {
-		if !u.lift.Has(pvmeta.RetiredDisk) {
+		if !u.lift.Has(marks.RetiredDisk) {
 			errs = append(errs, retry.RetryOnConflict(retry.DefaultBackoff, func() error { return u.guardRetired(ctx, node, entry) }))
 		}
 	}
@@ -49,7 +49,7 @@ func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error
 			continue
 		}
 		err := u.annotate(ctx, node, key, "null")
-		if errs = append(errs, err); err == nil && key != pvmeta.AnnUninstalling {
+		if errs = append(errs, err); err == nil && key != marks.AnnUninstalling {
 			u.say("node %s: %s removed", node.Name, key)
 		}
 	}
@@ -58,10 +58,10 @@ func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error
 
 // tellAgent has the node's agent, as it stops, make the directories below its mounts writable again.
 func (u *uninstaller) tellAgent(ctx context.Context, node *corev1.Node) error {
-	if _, hasAgent := node.Annotations[pvmeta.AnnSearched]; !hasAgent {
+	if _, hasAgent := node.Annotations[marks.AnnSearched]; !hasAgent {
 		return nil
 	}
-	return u.annotate(ctx, node, pvmeta.AnnUninstalling, `"true"`)
+	return u.annotate(ctx, node, marks.AnnUninstalling, `"true"`)
 }
 
 func (u *uninstaller) annotate(ctx context.Context, node *corev1.Node, key, json string) error {
@@ -72,7 +72,7 @@ func (u *uninstaller) annotate(ctx context.Context, node *corev1.Node, key, json
 
 // guardRetired gives a retired volume a tainted PV, since another provisioner
 // offers whatever has none.
-func (u *uninstaller) guardRetired(ctx context.Context, node *corev1.Node, entry pvmeta.Retired) error {
+func (u *uninstaller) guardRetired(ctx context.Context, node *corev1.Node, entry marks.Retired) error {
 	pvs := u.client.CoreV1().PersistentVolumes()
 	pv, err := pvs.Get(ctx, entry.PV, metav1.GetOptions{})
 	switch {
@@ -80,32 +80,32 @@ func (u *uninstaller) guardRetired(ctx context.Context, node *corev1.Node, entry
 		if pv, err = u.retiredPV(ctx, node, entry); err == nil {
 			_, err = pvs.Create(ctx, pv, metav1.CreateOptions{DryRun: u.dryRun})
 		}
-	case err != nil, pvmeta.TaintsOf(pv).Has(pvmeta.RetiredDisk):
+	case err != nil, marks.TaintsOf(pv).Has(marks.RetiredDisk):
 		return err
-	case pv.Labels[pvmeta.LabelNode] != "":
+	case pv.Labels[marks.LabelNode] != "":
 		// Another disk has the path by now, so the retired one cannot be found by it.
 		return nil
-	case !pvmeta.BelongsTo(pv, node.Name, node.Labels[corev1.LabelHostname]) || pvmeta.BindingOf(pv) != pvmeta.Unbound:
-		return fmt.Errorf("the retired volume at %s cannot be guarded, as the PV %s is in use; release and delete it, or use --lift-taints=%s", entry.Path, pv.Name, pvmeta.RetiredDisk)
+	case !marks.BelongsTo(pv, node.Name, node.Labels[corev1.LabelHostname]) || marks.BindingOf(pv) != marks.Unbound:
+		return fmt.Errorf("the retired volume at %s cannot be guarded, as the PV %s is in use; release and delete it, or use --lift-taints=%s", entry.Path, pv.Name, marks.RetiredDisk)
 	default: // The next provisioner was started too early.
-		standGuard(pv, pvmeta.Taints{pvmeta.RetiredDisk})
+		standGuard(pv, marks.Taints{marks.RetiredDisk})
 		err = u.update(ctx, pv)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot guard the retired volume at %s: %w", entry.Path, err)
 	}
-	u.say("pv %s: stands for the retired volume at %s on %s, tainted %s", entry.PV, entry.Path, node.Name, pvmeta.RetiredDisk)
+	u.say("pv %s: stands for the retired volume at %s on %s, tainted %s", entry.PV, entry.Path, node.Name, marks.RetiredDisk)
 	return nil
 }
 
 // retiredPV is pinned to the Node alone, even for a shared disk: the entry is
 // the node's own word, and must not reach the disks of another.
-func (u *uninstaller) retiredPV(ctx context.Context, node *corev1.Node, entry pvmeta.Retired) (*corev1.PersistentVolume, error) {
+func (u *uninstaller) retiredPV(ctx context.Context, node *corev1.Node, entry marks.Retired) (*corev1.PersistentVolume, error) {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        entry.PV,
 			Labels:      entry.Labels,
-			Annotations: map[string]string{pvmeta.AnnProvisionedBy: entry.Owner, pvmeta.AnnNodeName: node.Name},
+			Annotations: map[string]string{marks.AnnProvisionedBy: entry.Owner, marks.AnnNodeName: node.Name},
 		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:               corev1.ResourceList{corev1.ResourceStorage: entry.Capacity},
@@ -113,16 +113,16 @@ func (u *uninstaller) retiredPV(ctx context.Context, node *corev1.Node, entry pv
 			AccessModes:            entry.AccessModes,
 			StorageClassName:       entry.Class,
 			VolumeMode:             &entry.Mode,
-			NodeAffinity:           pvmeta.Affinity(cmp.Or(node.Labels[corev1.LabelHostname], node.Name), nil),
+			NodeAffinity:           marks.Affinity(cmp.Or(node.Labels[corev1.LabelHostname], node.Name), nil),
 		},
 	}
 	if len(entry.AccessModes) == 0 {
 		pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	}
-	pvmeta.SetLabel(pv, pvmeta.LabelNode, pvmeta.NodeLabel(node.Name))
-	pvmeta.SetJSON(pv, pvmeta.AnnIdentity, entry.Identity)
-	pvmeta.SetJSON(pv, pvmeta.AnnDisks, entry.Disks)
-	standGuard(pv, pvmeta.Taints{pvmeta.RetiredDisk})
+	marks.SetLabel(pv, marks.LabelNode, marks.NodeLabel(node.Name))
+	marks.SetJSON(pv, marks.AnnIdentity, entry.Identity)
+	marks.SetJSON(pv, marks.AnnDisks, entry.Disks)
+	standGuard(pv, marks.Taints{marks.RetiredDisk})
 	// This very PV is offered if the disk is ever taken back.
 	class, err := u.client.StorageV1().StorageClasses().Get(ctx, entry.Class, metav1.GetOptions{})
 	if err == nil && class.ReclaimPolicy != nil {

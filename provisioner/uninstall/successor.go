@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 
 // replace lets a deleted PV go with no moment at which its path has no PV. The
 // spare is all that succeed needs, in this run or a later one.
-func (u *uninstaller) replace(ctx context.Context, pv *corev1.PersistentVolume, taints pvmeta.Taints) error {
+func (u *uninstaller) replace(ctx context.Context, pv *corev1.PersistentVolume, taints marks.Taints) error {
 	_, err := u.client.CoreV1().PersistentVolumes().Create(ctx, successor(pv, pv.Name+spareSuffix, taints), metav1.CreateOptions{DryRun: u.dryRun})
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return err
@@ -32,7 +32,7 @@ func (u *uninstaller) replace(ctx context.Context, pv *corev1.PersistentVolume, 
 }
 
 func isSpare(pv *corev1.PersistentVolume) bool {
-	return strings.HasSuffix(pv.Name, spareSuffix) && len(pvmeta.TaintsOf(pv)) > 0 && pv.DeletionTimestamp == nil
+	return strings.HasSuffix(pv.Name, spareSuffix) && len(marks.TaintsOf(pv)) > 0 && pv.DeletionTimestamp == nil
 }
 
 // succeed replaces a spare PV with one of the original name, which every version of
@@ -46,7 +46,7 @@ func (u *uninstaller) succeed(ctx context.Context, spare *corev1.PersistentVolum
 	var next *corev1.PersistentVolume
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, vanishWait, true, func(context.Context) (done bool, err error) {
 		if next, err = pvs.Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			next, err = pvs.Create(ctx, successor(spare, name, pvmeta.TaintsOf(spare)), metav1.CreateOptions{})
+			next, err = pvs.Create(ctx, successor(spare, name, marks.TaintsOf(spare)), metav1.CreateOptions{})
 		}
 		return err == nil && next.DeletionTimestamp == nil, err
 	})
@@ -55,7 +55,7 @@ func (u *uninstaller) succeed(ctx context.Context, spare *corev1.PersistentVolum
 		return fmt.Errorf("the deleted PV %s, whose name it is to take, is kept by the finalizers %s; check that their controllers run", name, strings.Join(next.Finalizers, ", "))
 	case err != nil:
 		return err
-	case len(pvmeta.TaintsOf(next)) == 0 && len(taintsFor(spare, u.lift)) > 0:
+	case len(marks.TaintsOf(next)) == 0 && len(taintsFor(spare, u.lift)) > 0:
 		return fmt.Errorf("its volume is not proven clean, yet the PV %s offers it; stop the other provisioner, and delete that PV", name)
 	}
 	if err = pvs.Delete(ctx, spare.Name, u.exactly(spare, metav1.DeletePropagationBackground)); err != nil {
@@ -66,12 +66,12 @@ func (u *uninstaller) succeed(ctx context.Context, spare *corev1.PersistentVolum
 }
 
 // successor is a tainted PV to keep the place of one that is about to vanish.
-func successor(pv *corev1.PersistentVolume, name string, taints pvmeta.Taints) *corev1.PersistentVolume {
+func successor(pv *corev1.PersistentVolume, name string, taints marks.Taints) *corev1.PersistentVolume {
 	old := pv.DeepCopy()
 	next := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: old.Labels, Annotations: old.Annotations}, Spec: old.Spec}
 	next.Spec.ClaimRef = nil
-	delete(next.Annotations, pvmeta.AnnBoundByBinder)
-	delete(next.Annotations, pvmeta.AnnSavedClaim)
+	delete(next.Annotations, marks.AnnBoundByBinder)
+	delete(next.Annotations, marks.AnnSavedClaim)
 	standGuard(next, taints)
 	return next
 }

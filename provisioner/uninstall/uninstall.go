@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Options is what the command line says.
@@ -37,20 +37,20 @@ type Options struct {
 type uninstaller struct {
 	Options
 	client kubernetes.Interface
-	lift   pvmeta.Taints
+	lift   marks.Taints
 	dryRun []string
 }
 
-var reasons = pvmeta.AllTaints()
+var reasons = marks.AllTaints()
 
 // Run returns an error unless the cluster is ready for another provisioner.
 func Run(ctx context.Context, o Options) (err error) {
 	u := &uninstaller{Options: o}
 	for _, reason := range o.Lift {
-		if !reasons.Has(pvmeta.Taint(reason)) {
+		if !reasons.Has(marks.Taint(reason)) {
 			return fmt.Errorf("%q is not a taint; use any of %s", reason, reasons)
 		}
-		u.lift = append(u.lift, pvmeta.Taint(reason))
+		u.lift = append(u.lift, marks.Taint(reason))
 	}
 	api := rest.CopyConfig(o.API)
 	api.QPS, api.Burst = 100, 200
@@ -92,5 +92,5 @@ func (u *uninstaller) exactly(object metav1.Object, propagation metav1.DeletionP
 }
 
 func held(object metav1.Object) bool {
-	return slices.Contains(object.GetFinalizers(), pvmeta.Finalizer)
+	return slices.Contains(object.GetFinalizers(), marks.Finalizer)
 }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 type (
@@ -40,15 +40,15 @@ func (u *uninstaller) volumes(ctx context.Context, match filter) (names []string
 // pending holds for a PV that an earlier run has not dealt with. The agent can
 // put no finalizer on one that it first saw deleted, but does label it.
 func (u *uninstaller) pending(pv *corev1.PersistentVolume) bool {
-	if held(pv) || pv.Labels[pvmeta.LabelHealth] != "" {
+	if held(pv) || pv.Labels[marks.LabelHealth] != "" {
 		return true
 	}
-	return slices.ContainsFunc(pvmeta.TaintsOf(pv), u.liftFor(pv).Has)
+	return slices.ContainsFunc(marks.TaintsOf(pv), u.liftFor(pv).Has)
 }
 
 // liftFor leaves a spare PV tainted, since it would otherwise not be recognised as a
 // spare. The taints are lifted on its successor.
-func (u *uninstaller) liftFor(pv *corev1.PersistentVolume) pvmeta.Taints {
+func (u *uninstaller) liftFor(pv *corev1.PersistentVolume) marks.Taints {
 	if isSpare(pv) {
 		return nil
 	}
@@ -88,18 +88,18 @@ func (u *uninstaller) visit(ctx context.Context, name string, match filter, do c
 }
 
 func (u *uninstaller) handOver(ctx context.Context, pv *corev1.PersistentVolume) (err error) {
-	deleted, bound := pv.DeletionTimestamp != nil, pvmeta.BindingOf(pv) == pvmeta.Bound
+	deleted, bound := pv.DeletionTimestamp != nil, marks.BindingOf(pv) == marks.Bound
 	if deleted && bound && held(pv) && !u.Force {
 		return fmt.Errorf("it was deleted while Bound, and without the finalizer its data would be offered once the claim %s/%s goes; delete that claim first, or accept this with --force",
 			pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name)
 	}
 	lift := u.liftFor(pv)
 	taints := taintsFor(pv, lift)
-	if _, wiping := pv.Annotations[pvmeta.AnnWiping]; wiping && len(pvmeta.TaintsOf(pv)) > 0 && taints.Shown() != pvmeta.TaintsOf(pv).Shown() {
+	if _, wiping := pv.Annotations[marks.AnnWiping]; wiping && len(marks.TaintsOf(pv)) > 0 && taints.Shown() != marks.TaintsOf(pv).Shown() {
 		// The admission policy lets the claimRef change only once the wipe is called off.
 		// The taints then have to say what the intent said.
-		delete(pv.Annotations, pvmeta.AnnWiping)
-		pvmeta.SetAnnotation(pv, pvmeta.AnnTaints, pvmeta.TaintsOf(pv).With(pvmeta.HoldsData).String())
+		delete(pv.Annotations, marks.AnnWiping)
+		marks.SetAnnotation(pv, marks.AnnTaints, marks.TaintsOf(pv).With(marks.HoldsData).String())
 		if pv, err = u.client.CoreV1().PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{DryRun: u.dryRun}); err != nil {
 			return err
 		}
@@ -122,7 +122,7 @@ func (u *uninstaller) handOver(ctx context.Context, pv *corev1.PersistentVolume)
 }
 
 func (u *uninstaller) warnIfPrepared(pv *corev1.PersistentVolume) {
-	if l := pvmeta.JSON[*layout.Layout](pv, pvmeta.AnnLayout); l != nil {
+	if l := marks.JSON[*layout.Layout](pv, marks.AnnLayout); l != nil {
 		u.say("pv %s: WARNING: the agent prepared it as %s, and without the agent it will not come back after a reboot; open it by hand as docs/preparing.md says. "+
 			"Its raw disks are linked in %s too, so keep any other provisioner out of that directory.", pv.Name, l.Shape, discovery.Printable(l.Dir))
 	}

@@ -25,22 +25,22 @@ type Sample struct {
 	Excused bool
 }
 
-// Standing is how a disk compared with similar disks in one period.
-type Standing int
+// PaceState is how a disk compared with similar disks in one period.
+type PaceState int
 
 // The standings.
 const (
-	Excused Standing = iota
+	Excused PaceState = iota
 	// TooFewPeers means that too few similar disks had a comparable load.
 	TooFewPeers
 	KeptUp
 	Lagged
 )
 
-// Comparison is a disk's standing, with the numbers behind it.
+// Comparison is a disk's state, with the numbers behind it.
 type Comparison struct {
-	Standing Standing
-	Load     Load
+	State PaceState
+	Load  Load
 	// Peers counts the like disks at a comparable load. Where the disk lagged,
 	// PeerLatency is their median.
 	Peers       int
@@ -69,9 +69,9 @@ func compare(disk *Sample, like []*Sample) Comparison {
 	if disk.Excused || disk.Drive != "" && slices.ContainsFunc(like, func(o *Sample) bool {
 		return o.Drive == disk.Drive && (o.Excused || o.Load.Throughput > moreWork*disk.Load.Throughput)
 	}) {
-		return Comparison{Standing: Excused}
+		return Comparison{State: Excused}
 	}
-	c := Comparison{Standing: KeptUp, Load: disk.Load}
+	c := Comparison{State: KeptUp, Load: disk.Load}
 	var faster []time.Duration
 	for _, peer := range like {
 		if peer == disk || peer.Excused || !disk.Load.comparesWith(peer.Load) {
@@ -85,10 +85,10 @@ func compare(disk *Sample, like []*Sample) Comparison {
 	}
 	switch {
 	case c.Peers < minPeers:
-		c.Standing = TooFewPeers
+		c.State = TooFewPeers
 	case len(faster) > c.Peers/2:
 		slices.Sort(faster)
-		c.Standing, c.PeerLatency = Lagged, faster[c.Peers/2]
+		c.State, c.PeerLatency = Lagged, faster[c.Peers/2]
 	}
 	return c
 }
@@ -125,7 +125,7 @@ const minPeriods = 3
 // After gives the pace after one more period. A slowFor of 0 turns the rule off.
 func (p Pace) After(c Comparison, slowFor time.Duration) Pace {
 	step := min(c.Load.Period, slowFor/minPeriods+1)
-	switch c.Standing {
+	switch c.State {
 	case Excused:
 	case Lagged:
 		p.lag, p.periods = p.lag+step, p.periods+1
@@ -136,7 +136,7 @@ func (p Pace) After(c Comparison, slowFor time.Duration) Pace {
 	if p.lag = min(p.lag, slowFor); p.lag <= 0 {
 		return Pace{}
 	}
-	if p.lag == slowFor && !p.Slow() && c.Standing == Lagged {
+	if p.lag == slowFor && !p.Slow() && c.State == Lagged {
 		p.finding = fmt.Sprintf("it is slow: requests take %s at %s, against %s on %d like disks at a comparable load",
 			milliseconds(p.latency/time.Duration(p.periods)), rate(p.throughput/float64(p.periods)), milliseconds(p.peerLatency/time.Duration(p.periods)), c.Peers)
 	}

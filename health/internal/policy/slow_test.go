@@ -28,7 +28,7 @@ func (s Sample) with(change func(*Sample)) Sample {
 	return s
 }
 
-func TestStandingAmongPeers(t *testing.T) {
+func TestPaceAmongPeers(t *testing.T) {
 	const page = 4096
 	usual, slow, idle := reading(10_000, page, 100*micro, 1), reading(10_000, page, 500*micro, 1), reading(1, page, 100*micro, 1)
 	three := func(s Sample) []Sample { return []Sample{s, s, s} }
@@ -37,7 +37,7 @@ func TestStandingAmongPeers(t *testing.T) {
 	for name, c := range map[string]struct {
 		disk  Sample
 		peers []Sample
-		want  Standing
+		want  PaceState
 	}{
 		"the same work takes five times as long": {slow, three(usual), Lagged},
 		"not quite twice as long":                {reading(10_000, page, 190*micro, 1), three(usual), KeptUp},
@@ -61,8 +61,8 @@ func TestStandingAmongPeers(t *testing.T) {
 		"a hard disk that only seeks more":       {slow.with(rotating).with(func(s *Sample) { s.Load.Probe = 150 * micro }), three(usual.with(rotating)), KeptUp},
 		"beside a busy namespace of its drive":   {reading(1, page, 20*milli, 1).with(namespace), append(three(idle), usual.with(namespace)), Excused},
 	} {
-		if got := Compare(slices.Concat([]Sample{c.disk}, c.peers))[0]; got.Standing != c.want {
-			t.Errorf("%s: got %+v, want the standing %d", name, got, c.want)
+		if got := Compare(slices.Concat([]Sample{c.disk}, c.peers))[0]; got.State != c.want {
+			t.Errorf("%s: got %+v, want the state %d", name, got, c.want)
 		}
 	}
 }
@@ -70,8 +70,8 @@ func TestStandingAmongPeers(t *testing.T) {
 func TestDiskIsSlowOnlyAfterSlowForAndClearsByItself(t *testing.T) {
 	const all = int(slowFor / period)
 	type spell struct {
-		standing Standing
-		periods  int
+		state   PaceState
+		periods int
 	}
 	for name, c := range map[string]struct {
 		spells []spell
@@ -90,14 +90,14 @@ func TestDiskIsSlowOnlyAfterSlowForAndClearsByItself(t *testing.T) {
 		var pace Pace
 		for _, s := range c.spells {
 			for range s.periods {
-				pace = pace.After(Comparison{Standing: s.standing, Load: Load{Period: period}}, slowFor)
+				pace = pace.After(Comparison{State: s.state, Load: Load{Period: period}}, slowFor)
 			}
 		}
 		if pace.Slow() != c.slow {
 			t.Errorf("%s: %+v", name, pace)
 		}
 	}
-	hang := Comparison{Standing: Lagged, Load: Load{Period: time.Hour}}
+	hang := Comparison{State: Lagged, Load: Load{Period: time.Hour}}
 	if (Pace{}).After(hang, slowFor).Slow() || ResumePace([]Fault{{Reason: Reason{Code: ReasonSlow, Text: "t"}}}, slowFor).After(hang, 0).Slow() {
 		t.Error("one long period, or a rule that is off, made a disk slow")
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // settle fills in the defaults, and checks what the types alone cannot.
@@ -31,8 +31,8 @@ func (d *decoder) settle(c *Config, stateDir string) {
 	d.checkDirectories(c)
 	for _, key := range slices.Sorted(maps.Keys(c.LabelsForPV)) {
 		problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(c.LabelsForPV[key]))
-		if strings.HasPrefix(key, pvmeta.Prefix) {
-			problems = append(problems, "the prefix "+pvmeta.Prefix+" is the agent's own")
+		if strings.HasPrefix(key, marks.Prefix) {
+			problems = append(problems, "the prefix "+marks.Prefix+" is the agent's own")
 		}
 		d.require(len(problems) == 0, "labelsForPV."+key, "is not a usable label: "+strings.Join(problems, "; "))
 	}

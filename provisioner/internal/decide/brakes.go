@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -25,7 +25,7 @@ type Pause struct {
 	Why string
 	// Watched says that a watch will tell of its end.
 	Watched bool
-	Holders pvmeta.PauseHolders
+	Holders marks.PauseHolders
 	// Read says that the API server was asked. Unpaused then has the objects that it has with no pause.
 	Read     bool
 	Unpaused []types.UID
@@ -42,7 +42,7 @@ func (s *situation) pausable(d Decision) bool {
 		return true
 	case LetGo:
 		// A rescued PV that was deleted has to make way for its successor.
-		return pvmeta.ReservationOf(s.PV) == nil
+		return marks.ReservationOf(s.PV) == nil
 	default:
 		wipeWaits := d.Marks.Intent != nil && !s.intentVoid() && (s.here() || s.keyErasable()) && !s.firstLookPending()
 		return d.Pausable || wipeWaits
@@ -60,25 +60,25 @@ func (s *situation) notePause() {
 		link.PausedBy = holders.With(s.Pause.Holders)
 		return
 	}
-	if link.PausedBy = (pvmeta.PauseHolders{}); !holders.Among(s.Pause.Unpaused) && s.waitsForPause() {
-		s.dispute(pvmeta.PauseLost)
+	if link.PausedBy = (marks.PauseHolders{}); !holders.Among(s.Pause.Unpaused) && s.waitsForPause() {
+		s.dispute(marks.PauseLost)
 	}
 }
 
 // waitsForPause holds for a PV that a pause, if there is one, keeps from a wipe or a removal.
 func (s *situation) waitsForPause() bool {
-	shown := s.heldByPause || s.PV.Annotations[pvmeta.AnnPaused] != ""
+	shown := s.heldByPause || s.PV.Annotations[marks.AnnPaused] != ""
 	ordered := s.released() || s.intent != nil || s.hasApproval()
 	return !s.bound() && (shown || ordered)
 }
 
-func (s *situation) pauseLost() bool { return s.currentDispute().Reason == pvmeta.PauseLost }
+func (s *situation) pauseLost() bool { return s.currentDispute().Reason == marks.PauseLost }
 
 // awaitPause keeps the intent, the checkpoint and every approval. It shows the
 // pause on the PV only once the last write has ended.
 func awaitPause(s *situation) Decision {
 	d := s.hold()
-	d.Marks.Progress = pvmeta.JSON[*pvmeta.Progress](s.PV, pvmeta.AnnProgress)
+	d.Marks.Progress = marks.JSON[*marks.Progress](s.PV, marks.AnnProgress)
 	if !s.Pause.Watched {
 		d.Again = pollTick
 	}
@@ -141,7 +141,7 @@ func (s *situation) wipeAt() time.Time {
 		return time.Time{}
 	}
 	at := s.Now.Add(s.delayLeft() + time.Second - 1).Truncate(time.Second)
-	if shown := pvmeta.WipeAt(s.PV); shown.Sub(at).Abs() <= 2*time.Second {
+	if shown := marks.WipeAt(s.PV); shown.Sub(at).Abs() <= 2*time.Second {
 		at = shown
 	}
 	return at.UTC()
@@ -149,7 +149,7 @@ func (s *situation) wipeAt() time.Time {
 
 func awaitDelay(s *situation) Decision {
 	d := s.hold().saying("", "Released, and its data is kept until %s, as its class has wipe.delay; to erase it now, %s. %s",
-		s.wipeAt().Format(time.RFC3339), s.command(pvmeta.ApproveWipe), s.rescueAdvice())
+		s.wipeAt().Format(time.RFC3339), s.command(marks.ApproveWipe), s.rescueAdvice())
 	d.Pausable, d.Event = true, Event{Reason: WipeDelayed, Message: d.Marks.Status}
 	return d
 }
@@ -164,7 +164,7 @@ func (s *situation) showBrakes(d Decision) Decision {
 		d.Marks.WipeAt, d.Marks.PartlyWiped = s.wipeAt(), d.Record.Usage.Is(usage.PartlyWiped)
 		d.within(s.delayLeft())
 	}
-	if s.Record.PV.PausedBy != (pvmeta.PauseHolders{}) && !s.Pause.Watched {
+	if s.Record.PV.PausedBy != (marks.PauseHolders{}) && !s.Pause.Watched {
 		d.within(slowTick) // only a read tells how that pause ends
 	}
 	return d
@@ -175,7 +175,7 @@ func (s *situation) reservation() string {
 	if s.PV == nil {
 		return ""
 	}
-	if ref := pvmeta.ReservationOf(s.PV); ref != nil {
+	if ref := marks.ReservationOf(s.PV); ref != nil {
 		return ref.Namespace + "/" + ref.Name
 	}
 	return ""
@@ -185,5 +185,5 @@ func (s *situation) reservation() string {
 // failed disk nor a cordon keeps that claim out, so that it can save what still reads.
 func (s *situation) rescued() bool {
 	claim := s.reservation()
-	return claim != "" && claim == s.Record.PV.ReservedFor && s.Record.Usage.Is(usage.Accepted)
+	return claim != "" && claim == s.keptFor() && s.Record.Usage.Is(usage.Accepted)
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 func paused(o *Observation) {
-	o.Pause = Pause{Why: "incident 7", Watched: true, Holders: pvmeta.PauseHolders{Node: "node-uid"}}
+	o.Pause = Pause{Why: "incident 7", Watched: true, Holders: marks.PauseHolders{Node: "node-uid"}}
 }
 
 // unpausedAs is what a read shows once the Node of that UID has no pause.
@@ -46,31 +46,31 @@ func unreserved(o *Observation) {
 const inDelay = "released, within wipe.delay"
 
 func init() {
-	retireMark := annotated(pvmeta.AnnRetireOnRelease, "pv-uid")
-	moving := annotated(pvmeta.AnnMoving, `{"claimUID":"claim-uid"}`)
-	cordoned := annotated(pvmeta.AnnCordon, "")
+	retireMark := annotated(marks.AnnRetireOnRelease, "pv-uid")
+	moving := annotated(marks.AnnMoving, `{"claimUID":"claim-uid"}`)
+	cordoned := annotated(marks.AnnCordon, "")
 	relinked := func(o *Observation) { o.Volume = observe().Volume }
-	reservationDropped := func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnSavedClaim) }
+	reservationDropped := func(o *Observation) { delete(o.PV.Annotations, marks.AnnSavedClaim) }
 	strangersData := func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }
 	withPVCases = append(withPVCases,
 		when("paused and released", paused, released).then("paused", Keep).saying("incident 7"),
 		when("paused in mid-wipe", released, wiping, paused).then("paused", Keep).saying("being stopped"),
-		when("paused in mid-wipe, with a wrong approval", released, wiping, paused, annotated(string(pvmeta.ApproveReuse), "x")).then("paused", Keep),
+		when("paused in mid-wipe, with a wrong approval", released, wiping, paused, annotated(string(marks.ApproveReuse), "x")).then("paused", Keep),
 		when("paused after its wipe", released, wiped, paused).then("paused", Keep),
-		when("paused and long gone", longGone, paused).then("paused", Keep, pvmeta.DiskMissing),
+		when("paused and long gone", longGone, paused).then("paused", Keep, marks.DiskMissing),
 		when("paused and deleted", deleted, paused).then("paused", Keep),
-		when("paused, with a stranger's data", holdingData, strangersData, existingData(config.Wipe), paused).then("paused", Keep, pvmeta.HoldsData),
-		when("paused and condemned", failedFor(25*time.Hour, true), paused).then("paused", Keep, pvmeta.DiskFailed),
-		when("paused, with approve-reuse", holdingData, with(pvmeta.ApproveReuse), paused).then("paused", Keep, pvmeta.HoldsData),
-		when("paused, and its disk fails", failed, paused).then("tainted", Keep, pvmeta.DiskFailed),
+		when("paused, with a stranger's data", holdingData, strangersData, existingData(config.Wipe), paused).then("paused", Keep, marks.HoldsData),
+		when("paused and condemned", failedFor(25*time.Hour, true), paused).then("paused", Keep, marks.DiskFailed),
+		when("paused, with approve-reuse", holdingData, with(marks.ApproveReuse), paused).then("paused", Keep, marks.HoldsData),
+		when("paused, and its disk fails", failed, paused).then("tainted", Keep, marks.DiskFailed),
 		when("paused and sound", paused).then("offered", Keep),
 		when("paused, and rescued in mid-wipe", released, wiping, paused, retaining).then("intent no longer holds", Keep),
 		when("paused, deleted and rescued", released, delaying, seen, deleted, rescued, paused).then("deleted, no wipe owed", LetGo),
 		when("its pause was ended", released, paused, seen, unpausedAs("node-uid")).then("released, policy Delete", Intend),
 		when("its paused Node registered anew", released, paused, seen, unpausedAs("new-uid")).then("released, in doubt", Keep).saying("pause"),
 		when("the same with no ledger", released, paused, seen, unrecorded, unpausedAs("new-uid")).then("released, in doubt", Keep),
-		when("the same, with an approval that waited", holdingData, with(pvmeta.ApproveWipe), paused, seen, unpausedAs("new-uid")).then("approval cannot apply", Keep, pvmeta.HoldsData),
-		when("the same, and approved afterwards", released, paused, seen, unpausedAs("new-uid"), seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("the same, with an approval that waited", holdingData, with(marks.ApproveWipe), paused, seen, unpausedAs("new-uid")).then("approval cannot apply", Keep, marks.HoldsData),
+		when("the same, and approved afterwards", released, paused, seen, unpausedAs("new-uid"), seen, with(marks.ApproveWipe)).then("approve-wipe", Intend),
 		when("the same, released only afterwards", bound, paused, seen, unpausedAs("new-uid"), seen, released).then("released, policy Delete", Intend),
 
 		when("within its delay, and the clock jumps a year", delaying, released, seen, clockSet(8760*time.Hour)).then(inDelay, Keep),
@@ -81,11 +81,11 @@ func init() {
 		when("within its delay", delaying, released, seen, later(59*time.Minute)).then(inDelay, Keep),
 		when("within its delay and deleted", delaying, released, seen, deleted).then(inDelay, Keep),
 		when("within its delay and paused", delaying, released, seen, paused).then("paused", Keep).saying("rescue"),
-		when("within its delay and approved", delaying, released, seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
-		when("approved before a tenancy that the agent missed, with a delay", delaying, with(pvmeta.ApproveWipe), released).then("approval cannot apply", Keep),
-		when("the same with no ledger", delaying, seen, with(pvmeta.ApproveWipe), released, unrecorded).then("approval cannot apply", Keep),
-		when("approved before a tenancy whose claim is back", with(pvmeta.ApproveWipe), released, func(o *Observation) { o.Claim = ClaimAsks }).then("approval cannot apply", Keep),
-		when("approved as soon as it is released, with a delay", delaying, bound, seen, released, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("within its delay and approved", delaying, released, seen, with(marks.ApproveWipe)).then("approve-wipe", Intend),
+		when("approved before a tenancy that the agent missed, with a delay", delaying, with(marks.ApproveWipe), released).then("approval cannot apply", Keep),
+		when("the same with no ledger", delaying, seen, with(marks.ApproveWipe), released, unrecorded).then("approval cannot apply", Keep),
+		when("approved before a tenancy whose claim is back", with(marks.ApproveWipe), released, func(o *Observation) { o.Claim = ClaimAsks }).then("approval cannot apply", Keep),
+		when("approved as soon as it is released, with a delay", delaying, bound, seen, released, with(marks.ApproveWipe)).then("approve-wipe", Intend),
 		when("with a delay, and to be retired on release", delaying, released, retireMark).then(inDelay, Keep),
 		when("with a delay, and in mid-move", delaying, released, retireMark, moving).then(inDelay, Keep),
 		when("past its delay", delaying, released, seen, later(time.Hour)).then("released, policy Delete", Intend),
@@ -97,25 +97,25 @@ func init() {
 		when("clean, and reserved by hand", preBound).then("offered", Keep).saying("Clean, and reserved for the claim ns/db"),
 		when("the same after a wipe that fell short", preBound, func(o *Observation) { o.Record.Remains = "a thin pool" }).then("offered", Keep).saying("copies may remain"),
 		when("clean, with a rescue that the ledger still names", preBound, func(o *Observation) { o.Record.PV.ReservedFor = "ns/db" }).then("offered", Keep).saying("Clean, and reserved"),
-		when("rescued, then opened", delaying, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
-		when("rescued, then opened under Retain", retaining, released, seen, rescued, seen, unreserved).then("tainted", Keep, pvmeta.HoldsData),
-		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, pvmeta.HoldsData),
+		when("rescued, then opened", delaying, released, seen, rescued, seen, unreserved).then("tainted", Keep, marks.HoldsData),
+		when("rescued, then opened under Retain", retaining, released, seen, rescued, seen, unreserved).then("tainted", Keep, marks.HoldsData),
+		when("rescued, then opened, with no ledger", delaying, released, seen, rescued, seen, unrecorded, unreserved).then("tainted", Keep, marks.HoldsData),
 		when("rescued, with no ledger", delaying, released, seen, rescued, seen, unrecorded).then("offered", Keep).saying("Reserved"),
 		when("rescued, then opened behind a taint", delaying, released, seen, rescued, seen, unlinked, seen, reservationDropped, relinked).
-			then("tainted", Keep, pvmeta.HoldsData),
+			then("tainted", Keep, marks.HoldsData),
 		when("rescued on a failed, cordoned disk", retaining, released, failed, cordoned, seen, rescued).then("offered", Keep).saying("though its disk has failed"),
 		when("the same, then opened", retaining, released, failed, cordoned, seen, rescued, seen, unreserved).
-			then("tainted", Keep, pvmeta.DiskFailed, pvmeta.HoldsData, pvmeta.Cordoned),
-		when("clean and reserved by hand, on a failed, cordoned disk", preBound, failed, cordoned).then("tainted", Keep, pvmeta.DiskFailed, pvmeta.Cordoned),
-		when("found data on a failed disk, rescued", preBound, holdingData, failed, seen, with(pvmeta.ApproveReuse)).then("approve-reuse", Keep, pvmeta.DiskFailed, pvmeta.HoldsData),
-		when("the same, a pass later", preBound, holdingData, failed, seen, with(pvmeta.ApproveReuse), seen).then("offered", Keep).saying("though its disk has failed"),
+			then("tainted", Keep, marks.DiskFailed, marks.HoldsData, marks.Cordoned),
+		when("clean and reserved by hand, on a failed, cordoned disk", preBound, failed, cordoned).then("tainted", Keep, marks.DiskFailed, marks.Cordoned),
+		when("found data on a failed disk, rescued", preBound, holdingData, failed, seen, with(marks.ApproveReuse)).then("approve-reuse", Keep, marks.DiskFailed, marks.HoldsData),
+		when("the same, a pass later", preBound, holdingData, failed, seen, with(marks.ApproveReuse), seen).then("offered", Keep).saying("though its disk has failed"),
 		when("long gone, in mid-move", retaining, released, longGone, ephemeral, moving).then("released, cannot be wiped now", Keep).saying("approve-removal"),
 	)
 }
 
 func TestAPauseKeepsTheIntentTheCheckpointAndTheApprovals(t *testing.T) {
 	checkpoint := func(o *Observation) { o.Record.Wipe.Checkpoint.Offset = 4096 }
-	o := observe(released, wiping, checkpoint, paused, with(pvmeta.ApproveRetire))
+	o := observe(released, wiping, checkpoint, paused, with(marks.ApproveRetire))
 	if d := Decide(o); d.Marks.Paused != "" {
 		t.Error("the PV says that it is paused while its wipe still runs")
 	}
@@ -140,7 +140,7 @@ func TestAWipeEndsARescueThatWasHeldUpButNotAPreBinding(t *testing.T) {
 		"rescued in mid-wipe":        {[]fact{released, wiping, rescued, seen, stopped, seen, seen}, true},
 		"pre-bound, and then in use": {[]fact{preBound, seen, busy(true), seen, busy(false), seen}, false},
 	} {
-		o := observe(append(c.before, with(pvmeta.ApproveWipe), wiped)...)
+		o := observe(append(c.before, with(marks.ApproveWipe), wiped)...)
 		if d := Decide(o); d.Row != "wiped, to be offered again" || d.Marks.Unreserve != c.ends {
 			t.Errorf("%s: the row is %q, and the reservation ends: %t", name, d.Row, d.Marks.Unreserve)
 		}
@@ -163,10 +163,10 @@ func TestAPVReleasedOutOfATaintIsDisputedOnlyOnce(t *testing.T) {
 
 // Otherwise the approval would still erase the data after an admin has set Retain.
 func TestAnApprovalFromBeforeAMissedTenancyDoesNotOutlastAPause(t *testing.T) {
-	if d := Decide(observe(with(pvmeta.ApproveWipe), released, paused)); len(d.Marks.Spent) != 1 {
+	if d := Decide(observe(with(marks.ApproveWipe), released, paused)); len(d.Marks.Spent) != 1 {
 		t.Errorf("the row %q leaves the approval", d.Row)
 	}
-	if d := Decide(observe(bound, seen, released, with(pvmeta.ApproveWipe), paused)); len(d.Marks.Spent) > 0 {
+	if d := Decide(observe(bound, seen, released, with(marks.ApproveWipe), paused)); len(d.Marks.Spent) > 0 {
 		t.Errorf("the row %q removes an approval that was given after the release", d.Row)
 	}
 }
@@ -178,10 +178,10 @@ func TestOnlyACleanUnclaimedPVFollowsItsClass(t *testing.T) {
 		class, want corev1.PersistentVolumeReclaimPolicy
 	}{
 		"offered":                  {nil, keep, keep},
-		"its class was Retain":     {[]fact{retaining, annotated(pvmeta.AnnClassPolicy, "true")}, erase, erase},
+		"its class was Retain":     {[]fact{retaining, annotated(marks.AnnClassPolicy, "true")}, erase, erase},
 		"an admin set Retain":      {[]fact{retaining}, erase, ""},
 		"bound":                    {[]fact{bound}, keep, ""},
-		"rescued with found data":  {[]fact{retaining, annotated(pvmeta.AnnClassPolicy, "true"), holdingData, with(pvmeta.ApproveReuse), seen}, erase, ""},
+		"rescued with found data":  {[]fact{retaining, annotated(marks.AnnClassPolicy, "true"), holdingData, with(marks.ApproveReuse), seen}, erase, ""},
 		"its class cannot be read": {nil, "", ""},
 	} {
 		o := observe(c.facts...)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -23,7 +23,7 @@ func (s *situation) noteBurnIn() {
 	r := &s.Record
 	switch {
 	case !s.here() || s.Class == nil:
-	case s.Class.FirstCheck != config.BurnIn, s.binding != pvmeta.Unbound, r.Usage.Is(usage.Accepted):
+	case s.Class.FirstCheck != config.BurnIn, s.binding != marks.Unbound, r.Usage.Is(usage.Accepted):
 		r.BurnIn = ledger.BurnIn{}
 	case r.Identity.IsFilesystem(), s.prepared(), s.adoption != "":
 	case r.Usage.NeverOffered() && r.Usage.Is(usage.Unconfirmed), s.lineage.OwesBurnIn && !s.stored.Stored():
@@ -31,7 +31,7 @@ func (s *situation) noteBurnIn() {
 	}
 }
 
-func (s *situation) burningIn() bool { return s.intent != nil && s.intent.Cause == pvmeta.CauseBurnIn }
+func (s *situation) burningIn() bool { return s.intent != nil && s.intent.Cause == marks.CauseBurnIn }
 
 func (s *situation) burnInDue() bool {
 	mayBeBlank := s.Record.Usage.Is(usage.Unconfirmed, usage.Clean)

@@ -9,7 +9,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -48,14 +48,14 @@ func (s *situation) noteUnreadBytes() {
 
 // heldAnyway reports whether the volume would stay tainted whatever its contents.
 func (s *situation) heldAnyway() bool {
-	return len(slices.DeleteFunc(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared}.Has)) > 0
+	return len(slices.DeleteFunc(s.outwardTaints(), marks.Taints{marks.Unprepared}.Has)) > 0
 }
 
 // checkDepth says how the contents must be checked before the volume is offered. One
 // that is clean is sampled before its last taint lifts, and after the agent was away.
 func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
 	switch u := s.Record.Usage; {
-	case s.binding != pvmeta.Unbound, s.intent != nil, s.heldAnyway(), !s.here():
+	case s.binding != marks.Unbound, s.intent != nil, s.heldAnyway(), !s.here():
 		return cleaner.Sample, false
 	case u.Is(usage.Unconfirmed) && !s.sampleDecides():
 		return cleaner.Whole, true
@@ -125,7 +125,7 @@ func (s *situation) noteAcceptedRoot() {
 // acceptedRootUnread holds for a directory that is offered as it was found. Its owner
 // and mode are taken for the admin's until it has had a claim.
 func (s *situation) acceptedRootUnread() bool {
-	offeredAsFound := s.binding == pvmeta.Unbound && s.onOffer() && s.Record.Usage.Is(usage.Accepted)
+	offeredAsFound := s.binding == marks.Unbound && s.onOffer() && s.Record.Usage.Is(usage.Accepted)
 	neverClaimed := s.Record.Tenant.UID == "" && !s.Record.PV.Claimed
 	return offeredAsFound && neverClaimed && s.Volume.Identity.IsFilesystem() && !s.Sampled
 }
@@ -200,10 +200,10 @@ func inspect(s *situation) Decision {
 func (s *situation) describeCheck(d Decision) Decision {
 	switch depth, _ := s.checkDepth(); {
 	case s.onUnzeroedPool():
-		return d.saying(pvmeta.NeedsConfig, "Held, as its tenant could read what other volumes have left in its pool (%s); run lvchange -Zy on the pool, "+
+		return d.saying(marks.NeedsConfig, "Held, as its tenant could read what other volumes have left in its pool (%s); run lvchange -Zy on the pool, "+
 			"or to accept that, give its class unzeroedPools: Offer.", s.Content.Error)
 	case s.Content.Error != "":
-		return d.saying(pvmeta.NeedsWipeApproval, "Not proven clean, as its contents cannot be checked (%s); the check is repeated, or %s.", s.Content.Error, s.command(pvmeta.ApproveWipe))
+		return d.saying(marks.NeedsWipeApproval, "Not proven clean, as its contents cannot be checked (%s); the check is repeated, or %s.", s.Content.Error, s.command(marks.ApproveWipe))
 	case s.Record.BurnIn.Owed:
 		return d.saying("", "It is to be burnt in, as its class says firstCheck: BurnIn; it is %s if it passes.", s.onceClean())
 	case depth == cleaner.Whole:

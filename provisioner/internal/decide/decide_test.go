@@ -18,7 +18,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -58,17 +58,17 @@ type fact func(*Observation)
 func observe(facts ...fact) Observation {
 	since := metav1.NewTime(epoch)
 	pv := &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "pv-uid", ResourceVersion: "7", CreationTimestamp: since, Finalizers: []string{pvmeta.Finalizer}},
+		ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "pv-uid", ResourceVersion: "7", CreationTimestamp: since, Finalizers: []string{marks.Finalizer}},
 		Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeAvailable, LastPhaseTransitionTime: &since},
 	}
 	pv.Spec.Local, pv.Spec.PersistentVolumeReclaimPolicy = &corev1.LocalVolumeSource{Path: "/mnt/a"}, corev1.PersistentVolumeReclaimDelete
-	pvmeta.SetLabel(pv, pvmeta.LabelNode, "node")
-	pvmeta.SetJSON(pv, pvmeta.AnnIdentity, identity)
-	pvmeta.SetJSON(pv, pvmeta.AnnLineage, &pvmeta.Lineage{UID: pv.UID})
+	marks.SetLabel(pv, marks.LabelNode, "node")
+	marks.SetJSON(pv, marks.AnnIdentity, identity)
+	marks.SetJSON(pv, marks.AnnLineage, &marks.Lineage{UID: pv.UID})
 	o := Observation{
 		Uptime: discovery.Uptime{Boot: "first"}, Now: epoch.Add(48 * time.Hour), Path: "/mnt/a", PV: pv, Since: epoch, Sampled: true, Search: Search{Done: true}, AbsenceGrace: 10 * time.Minute, RetireAfter: 24 * time.Hour,
 		Class:   &config.Class{ExistingData: config.Hold, RemoveAbsent: config.Approval},
-		Volume:  Volume{Sight: Here, Identity: identity, Size: 1 << 30, Presence: discovery.Present},
+		Volume:  Volume{PathState: Here, Identity: identity, Size: 1 << 30, Presence: discovery.Present},
 		Verdict: health.Verdict{State: health.Healthy, Probed: true},
 		Record:  storedRecord,
 	}
@@ -123,21 +123,21 @@ func reopened(o *Observation) {
 
 func deleted(o *Observation) { o.PV.DeletionTimestamp = &metav1.Time{Time: o.Now} }
 
-func showing(reasons ...pvmeta.Taint) fact {
-	return func(o *Observation) { pvmeta.SetTaints(o.PV, reasons) }
+func showing(reasons ...marks.Taint) fact {
+	return func(o *Observation) { marks.SetTaints(o.PV, reasons) }
 }
 
-func holdingData(o *Observation) { o.Record.Usage = used; showing(pvmeta.HoldsData)(o) }
+func holdingData(o *Observation) { o.Record.Usage = used; showing(marks.HoldsData)(o) }
 
 func annotated(key, value string) fact {
 	return func(o *Observation) { o.PV.Annotations[key] = value }
 }
 
-func lastSeen(state pvmeta.State) fact {
-	return func(o *Observation) { o.PV.Labels[pvmeta.LabelState] = string(state) }
+func lastSeen(state marks.State) fact {
+	return func(o *Observation) { o.PV.Labels[marks.LabelState] = string(state) }
 }
 
-func with(a pvmeta.Approval) fact { return annotated(string(a), "pv-uid") }
+func with(a marks.Approval) fact { return annotated(string(a), "pv-uid") }
 
 func fromUpstream(o *Observation) {
 	o.PV.Labels, o.PV.Annotations, o.PV.Finalizers = nil, map[string]string{}, nil
@@ -152,9 +152,9 @@ func failedFor(d time.Duration, condemned bool) fact {
 
 var failed = failedFor(time.Minute, true)
 
-func seeing(sight Sight, presence discovery.Presence, since time.Duration) fact {
+func seeing(sight PathState, presence discovery.Presence, since time.Duration) fact {
 	return func(o *Observation) {
-		o.Volume = Volume{Sight: sight, Problem: "it is not there", Presence: presence, AbsentSince: o.Now.Add(-since)}
+		o.Volume = Volume{PathState: sight, Problem: "it is not there", Presence: presence, AbsentSince: o.Now.Add(-since)}
 	}
 }
 
@@ -188,10 +188,10 @@ func existingData(choice config.ExistingData) fact {
 func seen(o *Observation) {
 	d := Decide(*o)
 	o.Record = d.Record
-	pvmeta.SetJSON(o.PV, pvmeta.AnnWiping, d.Marks.Intent)
-	pvmeta.SetJSON(o.PV, pvmeta.AnnLineage, d.Marks.Lineage)
-	pvmeta.SetLabel(o.PV, pvmeta.LabelState, string(d.Marks.State))
-	pvmeta.SetTaints(o.PV, d.Marks.Taints)
+	marks.SetJSON(o.PV, marks.AnnWiping, d.Marks.Intent)
+	marks.SetJSON(o.PV, marks.AnnLineage, d.Marks.Lineage)
+	marks.SetLabel(o.PV, marks.LabelState, string(d.Marks.State))
+	marks.SetTaints(o.PV, d.Marks.Taints)
 	for _, a := range d.Marks.Spent {
 		delete(o.PV.Annotations, string(a))
 	}
@@ -236,8 +236,8 @@ type rowCase struct {
 
 func when(name string, facts ...fact) rowCase { return rowCase{name: name, facts: facts} }
 
-func (c rowCase) then(row Row, action Action, taints ...pvmeta.Taint) rowCase {
-	c.want = outcome{row: row, action: action, taints: pvmeta.Taints(taints).String()}
+func (c rowCase) then(row Row, action Action, taints ...marks.Taint) rowCase {
+	c.want = outcome{row: row, action: action, taints: marks.Taints(taints).String()}
 	return c
 }
 
@@ -247,7 +247,7 @@ func (c rowCase) retiring() rowCase { c.want.retire = true; return c }
 
 var withoutPVCases = []rowCase{
 	when("nothing at the path", noPV, unlinked).then("no volume", Keep),
-	when("retired", noPV, func(o *Observation) { o.Record.Retired = &pvmeta.Retired{} }).then("retired", Keep),
+	when("retired", noPV, func(o *Observation) { o.Record.Retired = &marks.Retired{} }).then("retired", Keep),
 	when("tied to a PV that now stands for another disk", noPV, func(o *Observation) {
 		o.Path, o.Neighbours.Records = "/mnt/c", []ledger.Record{storedRecord}
 	}).then("overlaps another volume", Keep).saying("the ledger ties it to the PV pv"),
@@ -260,43 +260,43 @@ var withoutPVCases = []rowCase{
 	when("full state directory", noPV, func(o *Observation) { o.LedgerFault = "no space" }).then("ledger cannot be written", Keep).saying("no space"),
 	when("upstream's Job runs", noPV, func(o *Observation) { o.CleanupJob = "j" }).then("cleanup Job unfinished", Keep),
 	when("no probe has answered", noPV, func(o *Observation) { o.Verdict.Probed = false }).then("not probed yet", Keep),
-	when("new", stranger).then("contents unknown", Inspect, pvmeta.HoldsData),
-	when("new with data", stranger, checkedAs(false)).then("new volume", Publish, pvmeta.HoldsData),
-	when("new and unreadable", stranger, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, pvmeta.HoldsData),
+	when("new", stranger).then("contents unknown", Inspect, marks.HoldsData),
+	when("new with data", stranger, checkedAs(false)).then("new volume", Publish, marks.HoldsData),
+	when("new and unreadable", stranger, func(o *Observation) { o.Content.Error = "EIO" }).then("new volume", Publish, marks.HoldsData),
 	when("new with data, to be published", stranger, checkedAs(false), existingData(config.Publish)).then("new volume", Publish),
 	when("used, though the class publishes data", noPV, existingData(config.Publish), func(o *Observation) { o.Record.Usage = used }).
-		then("new volume", Publish, pvmeta.HoldsData),
-	when("failed", noPV, failed).then("new volume", Publish, pvmeta.DiskFailed),
-	when("in use", stranger, mounted).then("new volume", Publish, pvmeta.InUse, pvmeta.HoldsData),
+		then("new volume", Publish, marks.HoldsData),
+	when("failed", noPV, failed).then("new volume", Publish, marks.DiskFailed),
+	when("in use", stranger, mounted).then("new volume", Publish, marks.InUse, marks.HoldsData),
 }
 
 var withPVCases = []rowCase{
 	when("bound", bound).then("bound", Keep),
 	when("bound and failed", bound, failed).then("bound", Keep).saying("has failed"),
-	when("bound, approved and deleted", bound, with(pvmeta.ApproveWipe), deleted).then("bound", Keep),
+	when("bound, approved and deleted", bound, with(marks.ApproveWipe), deleted).then("bound", Keep),
 	when("bound and long gone", bound, longGone, ephemeral).then("bound", Keep).saying("missing"),
 	when("the phase says Released, but the claim lives", released, func(o *Observation) { o.Claim = ClaimHolds }).then("bound", Keep),
 
 	when("policy flipped in mid-wipe", released, wiping, retaining).then("intent no longer holds", Keep).saying("part of the data is destroyed"),
 	when("policy flipped before the first write", released, intended, retaining).then("intent no longer holds", Keep).saying("no data was destroyed"),
-	when("claimRef cleared in mid-wipe", released, wiping, reopened).then("intent no longer holds", Keep, pvmeta.HoldsData),
+	when("claimRef cleared in mid-wipe", released, wiping, reopened).then("intent no longer holds", Keep, marks.HoldsData),
 	when("disk swapped in mid-wipe", released, wiping, seeing(Other, discovery.Present, 0)).then("intent no longer holds", Keep),
 	when("mapped in mid-wipe", released, wiping, mounted).then("intent no longer holds", Keep),
 	when("an intent that the ledger lacks", released, intended, func(o *Observation) { o.Record.Wipe = ledger.Wipe{} }).then("intent no longer holds", Keep),
 	when("a result for an earlier claim", released, wiped, func(o *Observation) { o.PV.Spec.ClaimRef.UID = "later" }).then("intent no longer holds", Keep),
 
 	when("just started", released, seeing(NotYetSeen, discovery.Undecidable, 0)).then("not looked at yet", Keep),
-	when("approval for an earlier PV", holdingData, annotated(string(pvmeta.ApproveWipe), "old")).then("approval cannot apply", Keep, pvmeta.HoldsData),
-	when("removal of a disk that is present", unlinked, with(pvmeta.ApproveRemoval)).then("approval cannot apply", Keep, pvmeta.Unreachable),
-	when("two approvals", holdingData, with(pvmeta.ApproveWipe), with(pvmeta.ApproveReuse)).then("approval cannot apply", Keep, pvmeta.HoldsData),
-	when("approved before a tenancy that nobody saw", lastSeen(pvmeta.StateUnverified), with(pvmeta.ApproveWipe), released, retaining).
+	when("approval for an earlier PV", holdingData, annotated(string(marks.ApproveWipe), "old")).then("approval cannot apply", Keep, marks.HoldsData),
+	when("removal of a disk that is present", unlinked, with(marks.ApproveRemoval)).then("approval cannot apply", Keep, marks.Unreachable),
+	when("two approvals", holdingData, with(marks.ApproveWipe), with(marks.ApproveReuse)).then("approval cannot apply", Keep, marks.HoldsData),
+	when("approved before a tenancy that nobody saw", lastSeen(marks.StateUnverified), with(marks.ApproveWipe), released, retaining).
 		then("approval cannot apply", Keep),
-	when("to be retired before such a tenancy", lastSeen(pvmeta.StateOffered), with(pvmeta.ApproveRetire), released, retaining).
+	when("to be retired before such a tenancy", lastSeen(marks.StateOffered), with(marks.ApproveRetire), released, retaining).
 		then("approval cannot apply", Keep),
-	when("approved while mounted", holdingData, mounted, with(pvmeta.ApproveWipe)).then("approval cannot apply", Keep, pvmeta.InUse, pvmeta.HoldsData),
+	when("approved while mounted", holdingData, mounted, with(marks.ApproveWipe)).then("approval cannot apply", Keep, marks.InUse, marks.HoldsData),
 	when("released, state directory full", released, func(o *Observation) { o.LedgerFault = "no space" }).then("ledger cannot be written", Keep),
 	when("wiping", released, wiping).then("wipe running", Wipe),
-	when("wiped in place", holdingData, with(pvmeta.ApproveWipe), wiped).then("wiped, to be offered again", Keep, pvmeta.HoldsData),
+	when("wiped in place", holdingData, with(marks.ApproveWipe), wiped).then("wiped, to be offered again", Keep, marks.HoldsData),
 
 	when("wiped", released, wiped).then("wiped, released or retiring", Remove),
 	when("wiped on a failed disk", released, failed, wiped).then("wiped, released or retiring", Remove).retiring(),
@@ -305,15 +305,15 @@ var withPVCases = []rowCase{
 		then("wiped, released or retiring", Remove),
 	when("wiped weakly on a failed disk", released, wiped, failed, proven(false)).
 		then("wiped, released or retiring", Remove),
-	when("wiped for retirement", with(pvmeta.ApproveRetire), wiped).then("wiped, released or retiring", Remove, pvmeta.HoldsData).retiring(),
-	when("unused and long gone", longGone).then("absence confirmed", Remove, pvmeta.DiskMissing),
-	when("used, long gone and approved", released, longGone, with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
+	when("wiped for retirement", with(marks.ApproveRetire), wiped).then("wiped, released or retiring", Remove, marks.HoldsData).retiring(),
+	when("unused and long gone", longGone).then("absence confirmed", Remove, marks.DiskMissing),
+	when("used, long gone and approved", released, longGone, with(marks.ApproveRemoval)).then("absence confirmed", Remove),
 	when("a cloud disk was replaced", released, ephemeral, seeing(Other, discovery.Absent, 0)).then("absence confirmed", Remove),
-	when("repartitioned and approved", released, seeing(Nothing, discovery.Reshaped, 0), with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
-	when("in doubt and approved", released, seeing(Nothing, discovery.Doubtful, 0), with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
-	when("formatted anew and approved", released, reformatted, with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
+	when("repartitioned and approved", released, seeing(Nothing, discovery.Reshaped, 0), with(marks.ApproveRemoval)).then("absence confirmed", Remove),
+	when("in doubt and approved", released, seeing(Nothing, discovery.Doubtful, 0), with(marks.ApproveRemoval)).then("absence confirmed", Remove),
+	when("formatted anew and approved", released, reformatted, with(marks.ApproveRemoval)).then("absence confirmed", Remove),
 	when("a cloud disk was formatted anew", released, reformatted, ephemeral).then("absence confirmed", Remove),
-	when("another volume on its disk, and approved", released, sameHardware, with(pvmeta.ApproveRemoval)).then("absence confirmed", Remove),
+	when("another volume on its disk, and approved", released, sameHardware, with(marks.ApproveRemoval)).then("absence confirmed", Remove),
 	when("deleted while offered", deleted).then("deleted, no wipe owed", LetGo),
 	when("deleted while retained", released, retaining, deleted).then("deleted, no wipe owed", LetGo),
 
@@ -324,52 +324,52 @@ var withPVCases = []rowCase{
 	when("formatted anew", released, reformatted).then("released, cannot be wiped now", Keep).saying("approve-removal"),
 	when("another volume on its disk", released, ephemeral, sameHardware).then("released, cannot be wiped now", Keep).saying("approve-removal"),
 	when("released under a hand-made PV", released, foreign).then("released, cannot be wiped now", Keep).saying("by-hand"),
-	when("approved, and nobody has searched", holdingData, with(pvmeta.ApproveWipe), unsearched).then("wipe due, others' PVs not searched", Keep, pvmeta.HoldsData),
+	when("approved, and nobody has searched", holdingData, with(marks.ApproveWipe), unsearched).then("wipe due, others' PVs not searched", Keep, marks.HoldsData),
 	when("released, which takes no search", released, unsearched).then("released, policy Delete", Intend),
 	when("released, still mounted", released, mounted).then("released, cannot be wiped now", Keep).saying("unmount it"),
 	when("released over another PV's data", released, overlapping()).then("released, cannot be wiped now", Keep),
 	when("released and long gone", released, longGone).then("released, cannot be wiped now", Keep).saying("approve-removal"),
-	when("approved before the grace ends", released, justPulled, with(pvmeta.ApproveRemoval)).then("released, cannot be wiped now", Keep),
+	when("approved before the grace ends", released, justPulled, with(marks.ApproveRemoval)).then("released, cannot be wiped now", Keep),
 	when("released, node unreadable", released, ephemeral, seeing(Nothing, discovery.Undecidable, time.Hour)).then("released, cannot be wiped now", Keep),
 
-	when("retire", with(pvmeta.ApproveRetire)).then("approve-retire", Intend, pvmeta.HoldsData),
+	when("retire", with(marks.ApproveRetire)).then("approve-retire", Intend, marks.HoldsData),
 	when("intended", released, intended).then("intent holds", Wipe),
 	when("backing off", released, intended, func(o *Observation) { o.Wipe.Failure = Failure{Error: "EIO", RetryAt: o.Now.Add(time.Second)} }).
 		then("intent holds", Keep).saying("EIO"),
-	when("held and approved", holdingData, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend, pvmeta.HoldsData),
-	when("approved as its user lets go", holdingData, showing(pvmeta.InUse), with(pvmeta.ApproveWipe)).then("approve-wipe", Intend, pvmeta.HoldsData),
-	when("retained and approved", bound, seen, released, retaining, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+	when("held and approved", holdingData, with(marks.ApproveWipe)).then("approve-wipe", Intend, marks.HoldsData),
+	when("approved as its user lets go", holdingData, showing(marks.InUse), with(marks.ApproveWipe)).then("approve-wipe", Intend, marks.HoldsData),
+	when("retained and approved", bound, seen, released, retaining, with(marks.ApproveWipe)).then("approve-wipe", Intend),
 	when("retained", released, retaining).then("released, policy keeps the data", Keep).saying("approve-wipe"),
 	when("a new claim asks for it", released, func(o *Observation) { o.Claim = ClaimAsks }).then("released, in doubt", Keep),
 	when("released under an older Node", released, fromUpstream, func(o *Observation) { o.OlderNode = true }).then("released, in doubt", Keep),
 	when("released", released).then("released, policy Delete", Intend),
 	when("released and deleted", released, deleted).then("released, policy Delete", Intend),
-	when("reuse of data", holdingData, with(pvmeta.ApproveReuse)).then("approve-reuse", Keep, pvmeta.HoldsData),
-	when("reuse of a failed disk", failed, showing(pvmeta.DiskFailed), with(pvmeta.ApproveReuse)).then("approve-reuse", Rebaseline, pvmeta.DiskFailed),
+	when("reuse of data", holdingData, with(marks.ApproveReuse)).then("approve-reuse", Keep, marks.HoldsData),
+	when("reuse of a failed disk", failed, showing(marks.DiskFailed), with(marks.ApproveReuse)).then("approve-reuse", Rebaseline, marks.DiskFailed),
 	when("a stranger's data, to be wiped", holdingData, existingData(config.Wipe), func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }).
-		then("existingData: Wipe", Intend, pvmeta.HoldsData),
-	when("condemned for a day", failedFor(25*time.Hour, true)).then("unused, condemned, past retireAfter", Intend, pvmeta.DiskFailed, pvmeta.HoldsData),
+		then("existingData: Wipe", Intend, marks.HoldsData),
+	when("condemned for a day", failedFor(25*time.Hour, true)).then("unused, condemned, past retireAfter", Intend, marks.DiskFailed, marks.HoldsData),
 
-	when("uncordoned", showing(pvmeta.Cordoned)).then("contents to be checked", Inspect, pvmeta.Cordoned),
-	when("grown", func(o *Observation) { o.Volume.Size *= 2 }).then("contents to be checked", Inspect, pvmeta.HoldsData),
-	when("uncordoned, with data", showing(pvmeta.Cordoned), checkedAs(false)).then("tainted", Keep, pvmeta.HoldsData),
-	when("a tenant's data, though the class wipes data", holdingData, existingData(config.Wipe)).then("tainted", Keep, pvmeta.HoldsData),
-	when("bound and re-opened unseen", reopened).then("tainted", Keep, pvmeta.HoldsData),
-	when("condemned just now", failed).then("tainted", Keep, pvmeta.DiskFailed).saying("retired at 2030-01-03T23:59:00Z"),
-	when("hung for a day", failedFor(25*time.Hour, false)).then("tainted", Keep, pvmeta.DiskFailed),
-	when("condemned, with data", holdingData, failedFor(25*time.Hour, true)).then("tainted", Keep, pvmeta.DiskFailed, pvmeta.HoldsData),
-	when("condemned, approval only", failedFor(25*time.Hour, true), func(o *Observation) { o.RetireAfter = 0 }).then("tainted", Keep, pvmeta.DiskFailed),
-	when("link lost", unlinked, ephemeral).then("tainted", Keep, pvmeta.Unreachable),
-	when("just pulled", justPulled).then("tainted", Keep, pvmeta.DiskMissing),
-	when("weak and long gone", longGone, func(o *Observation) { o.Record.Identity.Disk.Weak = true }).then("tainted", Keep, pvmeta.DiskMissing),
-	when("cordoned", annotated(pvmeta.AnnCordon, "")).then("tainted", Keep, pvmeta.Cordoned),
-	when("a hand-made PV names its path", foreign).then("tainted", Keep, pvmeta.InUse, pvmeta.HoldsData).saying("by-hand"),
+	when("uncordoned", showing(marks.Cordoned)).then("contents to be checked", Inspect, marks.Cordoned),
+	when("grown", func(o *Observation) { o.Volume.Size *= 2 }).then("contents to be checked", Inspect, marks.HoldsData),
+	when("uncordoned, with data", showing(marks.Cordoned), checkedAs(false)).then("tainted", Keep, marks.HoldsData),
+	when("a tenant's data, though the class wipes data", holdingData, existingData(config.Wipe)).then("tainted", Keep, marks.HoldsData),
+	when("bound and re-opened unseen", reopened).then("tainted", Keep, marks.HoldsData),
+	when("condemned just now", failed).then("tainted", Keep, marks.DiskFailed).saying("retired at 2030-01-03T23:59:00Z"),
+	when("hung for a day", failedFor(25*time.Hour, false)).then("tainted", Keep, marks.DiskFailed),
+	when("condemned, with data", holdingData, failedFor(25*time.Hour, true)).then("tainted", Keep, marks.DiskFailed, marks.HoldsData),
+	when("condemned, approval only", failedFor(25*time.Hour, true), func(o *Observation) { o.RetireAfter = 0 }).then("tainted", Keep, marks.DiskFailed),
+	when("link lost", unlinked, ephemeral).then("tainted", Keep, marks.Unreachable),
+	when("just pulled", justPulled).then("tainted", Keep, marks.DiskMissing),
+	when("weak and long gone", longGone, func(o *Observation) { o.Record.Identity.Disk.Weak = true }).then("tainted", Keep, marks.DiskMissing),
+	when("cordoned", annotated(marks.AnnCordon, "")).then("tainted", Keep, marks.Cordoned),
+	when("a hand-made PV names its path", foreign).then("tainted", Keep, marks.InUse, marks.HoldsData).saying("by-hand"),
 	when("after a restart", func(o *Observation) { o.Sampled = false }).then("offered, not sampled since the watch began", Recheck),
-	when("after a restart, with data", func(o *Observation) { o.Sampled = false }, checkedAs(false)).then("tainted", Keep, pvmeta.HoldsData),
+	when("after a restart, with data", func(o *Observation) { o.Sampled = false }, checkedAs(false)).then("tainted", Keep, marks.HoldsData),
 	when("as it was").then("offered", Keep),
 	when("degraded", func(o *Observation) { o.Verdict.State = health.Degraded }).then("offered", Keep).saying("degraded"),
-	when("uncordoned and clean", showing(pvmeta.Cordoned), checkedAs(true)).then("offered", Keep),
-	when("wiped on approval", holdingData, with(pvmeta.ApproveWipe), wiped, seen, checkedAs(true)).then("offered", Keep),
+	when("uncordoned and clean", showing(marks.Cordoned), checkedAs(true)).then("offered", Keep),
+	when("wiped on approval", holdingData, with(marks.ApproveWipe), wiped, seen, checkedAs(true)).then("offered", Keep),
 	when("a retained PV is re-opened", retaining, reopened).then("offered", Keep).saying("as an admin chose"),
 }
 
@@ -415,7 +415,7 @@ func TestIntentStaysUntilTheWipeHasStopped(t *testing.T) {
 
 func TestAnApprovalIsSpentWhetherUsedOrRefused(t *testing.T) {
 	for _, state := range []fact{bound, released, holdingData, failed, unlinked} {
-		for _, a := range pvmeta.Approvals() {
+		for _, a := range marks.Approvals() {
 			if d := Decide(observe(state, with(a))); !slices.Contains(d.Marks.Spent, a) {
 				t.Errorf("the row %q leaves %s to fire later", d.Row, a)
 			}

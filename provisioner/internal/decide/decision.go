@@ -8,7 +8,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Action is what a decision does beyond storing its Record and its Marks.
@@ -75,8 +75,8 @@ type Decision struct {
 	Ready bool
 	// Rival names the PV whose deletion the work on a layout waits for.
 	Rival string
-	// Legacy is for TakeApart.
-	Legacy Legacy
+	// Leftover is for TakeApart.
+	Leftover Leftover
 	// Door is for Publish, HandOver and the checks: the directory that the PV names.
 	Door discovery.Door
 	// Depth is for Inspect, and Strength for Intend and Wipe.
@@ -96,15 +96,15 @@ type Decision struct {
 
 // Marks is what the PV should show.
 type Marks struct {
-	Taints    pvmeta.Taints
-	State     pvmeta.State
-	Attention pvmeta.Attention
+	Taints    marks.Taints
+	State     marks.State
+	Attention marks.Attention
 	Health    string
 	Status    string
-	Intent    *pvmeta.Intent
-	Progress  *pvmeta.Progress
-	Adoption  pvmeta.Adoption
-	Lineage   *pvmeta.Lineage
+	Intent    *marks.Intent
+	Progress  *marks.Progress
+	Adoption  marks.Adoption
+	Lineage   *marks.Lineage
 	OfferedAt string
 	// Paused, WipeAt and PartlyWiped are the annotations of those names.
 	Paused      string
@@ -117,7 +117,7 @@ type Marks struct {
 	// Share, if set, is the capacity of a directory that shares its filesystem.
 	Share int64
 	// Spent lists approvals to take off: used, or refused.
-	Spent []pvmeta.Approval
+	Spent []marks.Approval
 }
 
 // Event is a Kubernetes event about the PV.

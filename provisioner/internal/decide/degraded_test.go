@@ -5,7 +5,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 func init() {
@@ -14,16 +14,16 @@ func init() {
 		o.Verdict.State, o.Verdict.Reasons = health.Degraded, []health.Reason{{Text: "it is slow"}}
 	}
 	reserved := func(o *Observation) { o.PV.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "ns", Name: "db"} }
-	shown := showing(pvmeta.DiskDegraded)
+	shown := showing(marks.DiskDegraded)
 	withoutPVCases = append(withoutPVCases,
-		when("new and withheld: sampled all the same", stranger, withholding, slow).then("contents unknown", Inspect, pvmeta.HoldsData),
-		when("new, withheld and clean", stranger, withholding, slow, readInFull).then("new volume", Publish, pvmeta.DiskDegraded),
+		when("new and withheld: sampled all the same", stranger, withholding, slow).then("contents unknown", Inspect, marks.HoldsData),
+		when("new, withheld and clean", stranger, withholding, slow, readInFull).then("new volume", Publish, marks.DiskDegraded),
 	)
 	withPVCases = append(withPVCases,
 		when("sound, in a class that withholds", withholding).then("offered", Keep),
-		when("withheld", withholding, slow).then("tainted", Keep, pvmeta.DiskDegraded).saying("it is slow"),
-		when("withheld, and not read again and again", withholding, slow, shown).then("tainted", Keep, pvmeta.DiskDegraded),
-		when("no longer withheld: checked first", withholding, shown).then("contents to be checked", Inspect, pvmeta.DiskDegraded),
+		when("withheld", withholding, slow).then("tainted", Keep, marks.DiskDegraded).saying("it is slow"),
+		when("withheld, and not read again and again", withholding, slow, shown).then("tainted", Keep, marks.DiskDegraded),
+		when("no longer withheld: checked first", withholding, shown).then("contents to be checked", Inspect, marks.DiskDegraded),
 		when("no longer withheld, and clean", withholding, shown, checkedAs(true)).then("offered", Keep),
 		when("withheld, but reserved by an admin", withholding, slow, reserved).then("offered", Keep),
 		when("withheld, but bound", withholding, slow, bound).then("bound", Keep),

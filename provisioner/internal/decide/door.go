@@ -2,7 +2,7 @@ package decide
 
 import (
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -10,7 +10,7 @@ import (
 // that volume, and only for one tenancy. This file says which directory that is.
 
 // door is the directory that the PV names, or "" if it names the volume itself.
-func (s *situation) door() discovery.Door { return pvmeta.DoorOf(s.PV) }
+func (s *situation) door() discovery.Door { return marks.DoorOf(s.PV) }
 
 // takesDoors leaves out a tmpfs, which every boot empties, and what cannot be written.
 func (s *situation) takesDoors() bool {
@@ -43,7 +43,7 @@ func (s *situation) doorToPublish() discovery.Door {
 // cannot change. One that an admin has bound to a claim in advance stays, as only an
 // admin may make such a PV.
 func (s *situation) owedNewDoor() bool {
-	preBound := s.reservation() != "" && s.Record.PV.ReservedFor == ""
+	preBound := s.reservation() != "" && s.keptFor() == ""
 	return s.takesDoors() && !preBound
 }
 
@@ -62,7 +62,7 @@ func (s *situation) behindAnotherDoor() bool { return s.doorless() && s.Volume.T
 // ownerLockedOut holds for a claim whose own data lies behind the door of a later PV.
 // After a restore of etcd, it can bind a rescued PV before the agent has seen the rescue.
 func (s *situation) ownerLockedOut() bool {
-	if !s.bound() || !s.behindAnotherDoor() || !s.keepsRecord() || s.disputed() {
+	if !s.bound() || !s.behindAnotherDoor() || !s.keepsRecord() || s.inDoubt() {
 		return false
 	}
 	owner := s.Record.Tenant
@@ -76,11 +76,11 @@ func (s *situation) acceptedWithoutDoor() bool {
 func handOver(s *situation) Decision {
 	d := s.hold().saying("", "Its data is being given the directory that this PV names.")
 	if s.Volume.Unwritable != "" {
-		return d.saying(pvmeta.NeedsPath, "Its data cannot be given the directory that this PV names: %s.", s.Volume.Unwritable)
+		return d.saying(marks.NeedsPath, "Its data cannot be given the directory that this PV names: %s.", s.Volume.Unwritable)
 	}
 	d = s.startCheck(d, HandOver)
 	if s.Content.Error != "" {
-		return d.saying(pvmeta.NeedsPath, "Its path leads nowhere (%s); the agent tries again.", s.Content.Error)
+		return d.saying(marks.NeedsPath, "Its path leads nowhere (%s); the agent tries again.", s.Content.Error)
 	}
 	return d
 }
@@ -88,9 +88,9 @@ func handOver(s *situation) Decision {
 // describeDoorless is for a Bound PV.
 func (s *situation) describeDoorless(d Decision) Decision {
 	if s.behindAnotherDoor() {
-		return d.saying(pvmeta.NeedsPath, "Bound, but no pod can start on it, as its volume has had a later tenancy, whose data is in %s; delete the claim, and the volume is held.", s.Volume.Top.Door)
+		return d.saying(marks.NeedsPath, "Bound, but no pod can start on it, as its volume has had a later tenancy, whose data is in %s; delete the claim, and the volume is held.", s.Volume.Top.Door)
 	}
-	return d.saying(pvmeta.NeedsPath, "Bound, but no pod can start on it, as its directory %s is gone; put that back, or delete the claim.", s.path())
+	return d.saying(marks.NeedsPath, "Bound, but no pod can start on it, as its directory %s is gone; put that back, or delete the claim.", s.path())
 }
 
 // whyBeyondDoor is set if the volume holds data that the PV's claim would not get, and

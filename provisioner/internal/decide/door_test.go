@@ -6,7 +6,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -40,23 +40,23 @@ func init() {
 	}
 	withoutPVCases = append(withoutPVCases,
 		when("a wiped directory that the last scan took for used", noPV, onExt4, sharing(Share{Even: 100})).then("share not allotted yet", Keep),
-		when("a directory on a full filesystem", noPV, onExt4, sharing(Share{Even: 100, Allotted: true})).then("new volume", Publish, pvmeta.NoRoom),
+		when("a directory on a full filesystem", noPV, onExt4, sharing(Share{Even: 100, Allotted: true})).then("new volume", Publish, marks.NoRoom),
 	)
 	withPVCases = append(withPVCases,
 		when("bound, and its door is gone", onExt4, bound, holding(discovery.Top{})).then("bound", Keep).saying("is gone"),
 		when("bound, after a later tenancy", onExt4, bound, laterTenancy).then("bound", Keep).saying("has had a later tenancy"),
 		when("bound, and its own data has a later door", onExt4, bound, seen, ownersLaterTenancy).then("bound to its own data, behind another door", HandOver),
 		when("released, after a later tenancy", onExt4, released, laterTenancy).then("released, in doubt", Keep).saying(string(laterDoor)),
-		when("a later tenancy's data is accepted", onExt4, holdingData, laterTenancy, with(pvmeta.ApproveReuse), seen).
-			then("accepted, and its door is missing", HandOver, pvmeta.HoldsData),
-		when("the same on a read-only mount", onExt4, holdingData, laterTenancy, readOnly, with(pvmeta.ApproveReuse), seen).
-			then("accepted, and its door is missing", Keep, pvmeta.HoldsData).saying("read-only"),
-		when("data beside its door is approved for reuse", onExt4, holdingData, holding(discovery.Top{Door: firstDoor, Loose: true}), with(pvmeta.ApproveReuse)).
-			then("approval cannot apply", Keep, pvmeta.HoldsData),
+		when("a later tenancy's data is accepted", onExt4, holdingData, laterTenancy, with(marks.ApproveReuse), seen).
+			then("accepted, and its door is missing", HandOver, marks.HoldsData),
+		when("the same on a read-only mount", onExt4, holdingData, laterTenancy, readOnly, with(marks.ApproveReuse), seen).
+			then("accepted, and its door is missing", Keep, marks.HoldsData).saying("read-only"),
+		when("data beside its door is approved for reuse", onExt4, holdingData, holding(discovery.Top{Door: firstDoor, Loose: true}), with(marks.ApproveReuse)).
+			then("approval cannot apply", Keep, marks.HoldsData),
 		when("bound, with two doors", onExt4, bound, holding(discovery.Top{Loose: true, Unclear: true})).then("bound", Keep).saying("nothing to do"),
-		when("a mounted volume is wiped on approval", onExt4, holdingData, with(pvmeta.ApproveWipe), wiped).then("wiped, released or retiring", Remove, pvmeta.HoldsData),
-		when("an uncordoned directory", onExt4, showing(pvmeta.Cordoned), sharing(Share{Even: 100})).then("share not allotted yet", Keep, pvmeta.Cordoned),
-		when("its filesystem has filled up", onExt4, sharing(Share{Even: 100, Allotted: true})).then("tainted", Keep, pvmeta.NoRoom),
+		when("a mounted volume is wiped on approval", onExt4, holdingData, with(marks.ApproveWipe), wiped).then("wiped, released or retiring", Remove, marks.HoldsData),
+		when("an uncordoned directory", onExt4, showing(marks.Cordoned), sharing(Share{Even: 100})).then("share not allotted yet", Keep, marks.Cordoned),
+		when("its filesystem has filled up", onExt4, sharing(Share{Even: 100, Allotted: true})).then("tainted", Keep, marks.NoRoom),
 	)
 }
 

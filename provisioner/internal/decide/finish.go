@@ -9,7 +9,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -47,9 +47,9 @@ func (s *situation) finish(d Decision) Decision {
 	}
 	m.Policy = s.policyToFollow(d)
 	d = s.showBrakes(s.announce(s.tellOfReverts(d)))
-	d.Exposes = s.Volume.Sight == Other && s.binding != pvmeta.Unbound
-	if shown := d.Marks.Taints.Shown(); d.Event == (Event{}) && s.binding == pvmeta.Unbound && shown != s.shown.Shown() {
-		d.Event = Event{Warning: shown != pvmeta.Cordoned, Reason: EventReason(shown), Message: d.Marks.Status}
+	d.Exposes = s.Volume.PathState == Other && s.binding != marks.Unbound
+	if shown := d.Marks.Taints.Shown(); d.Event == (Event{}) && s.binding == marks.Unbound && shown != s.shown.Shown() {
+		d.Event = Event{Warning: shown != marks.Cordoned, Reason: EventReason(shown), Message: d.Marks.Status}
 		if shown == "" {
 			d.Event = Event{Reason: TaintLifted, Message: d.Marks.Status}
 		}
@@ -81,7 +81,7 @@ func (s *situation) announceIn() time.Duration {
 	switch {
 	case s.PV.Status.Phase == corev1.VolumePending:
 		return announceDelay
-	case len(s.shown) > 0 || s.PV.Annotations[pvmeta.AnnOfferedAt] != "":
+	case len(s.shown) > 0 || s.PV.Annotations[marks.AnnOfferedAt] != "":
 		return 0
 	default:
 		return s.Since.Add(announceDelay).Sub(s.Now)
@@ -89,11 +89,11 @@ func (s *situation) announceIn() time.Duration {
 }
 
 func (s *situation) announce(d Decision) Decision {
-	if s.binding != pvmeta.Unbound || len(d.Marks.Taints) > 0 || len(s.shown) > 0 {
+	if s.binding != marks.Unbound || len(d.Marks.Taints) > 0 || len(s.shown) > 0 {
 		return d
 	}
 	left := s.announceIn()
-	if d.Marks.OfferedAt = s.PV.Annotations[pvmeta.AnnOfferedAt]; d.Marks.OfferedAt == "" && left <= 0 {
+	if d.Marks.OfferedAt = s.PV.Annotations[marks.AnnOfferedAt]; d.Marks.OfferedAt == "" && left <= 0 {
 		d.Marks.OfferedAt = s.Since.UTC().Format(time.RFC3339)
 	} else if s.PV.Status.Phase != corev1.VolumePending {
 		d.within(left)
@@ -109,8 +109,8 @@ func (s *situation) tellOfReverts(d Decision) Decision {
 		return d
 	}
 	attention := d.Marks.Attention
-	if attention == "" || slices.Contains(s.Reverted.Keys, pvmeta.AnnWiping) {
-		attention = pvmeta.NeedsConfig
+	if attention == "" || slices.Contains(s.Reverted.Keys, marks.AnnWiping) {
+		attention = marks.NeedsConfig
 	}
 	d.within(s.Reverted.Until.Sub(s.Now))
 	return d.saying(attention, "%s%s%s on this PV; make that webhook or controller leave them alone.", status, opening, strings.Join(s.Reverted.Keys, ", "))
@@ -124,28 +124,28 @@ func (s *situation) healthLabel() string {
 		return string(s.Verdict.State)
 	case s.unreachable():
 		return string(s.unreachableHealth())
-	case s.PV != nil && s.Class != nil && s.PV.Labels[pvmeta.LabelHealth] != "":
-		return s.PV.Labels[pvmeta.LabelHealth] // until the first probe answers
+	case s.PV != nil && s.Class != nil && s.PV.Labels[marks.LabelHealth] != "":
+		return s.PV.Labels[marks.LabelHealth] // until the first probe answers
 	default:
 		return string(health.Unknown)
 	}
 }
 
-func (s *situation) state(m Marks) pvmeta.State {
+func (s *situation) state(m Marks) marks.State {
 	switch {
 	case s.bound():
-		return pvmeta.StateBound
+		return marks.StateBound
 	case m.Intent != nil && (s.here() || s.keyErasable()):
-		return pvmeta.StateWiping
+		return marks.StateWiping
 	case s.released():
-		return pvmeta.StateWaiting
+		return marks.StateWaiting
 	case len(m.Taints) > 0:
-		return pvmeta.StateTainted
+		return marks.StateTainted
 	case s.Record.Usage.Clean():
-		return pvmeta.StateOffered
-	case s.Record.Usage.Is(usage.Accepted) && s.Record.PV.ReservedFor != "":
-		return pvmeta.StateReserved
+		return marks.StateOffered
+	case s.Record.Usage.Is(usage.Accepted) && s.keptFor() != "":
+		return marks.StateReserved
 	default:
-		return pvmeta.StateUnverified
+		return marks.StateUnverified
 	}
 }

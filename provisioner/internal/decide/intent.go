@@ -8,21 +8,21 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
-func (s *situation) newIntent(cause pvmeta.Cause) pvmeta.Intent {
+func (s *situation) newIntent(cause marks.Cause) marks.Intent {
 	// A fault that is not the drive's own may have passed by the end of the wipe.
-	unfit := s.failed() && (s.Verdict.Condemned || cause != pvmeta.CauseReleased)
-	intent := pvmeta.Intent{
-		ID:    pvmeta.WipeID(fmt.Sprintf("%.8s-%s", s.PV.UID, s.PV.ResourceVersion)),
-		Cause: cause, Retire: cause == pvmeta.CauseRetire || s.retiresOnRelease() || unfit || s.retired(),
+	unfit := s.failed() && (s.Verdict.Condemned || cause != marks.CauseReleased)
+	intent := marks.Intent{
+		ID:    marks.WipeID(fmt.Sprintf("%.8s-%s", s.PV.UID, s.PV.ResourceVersion)),
+		Cause: cause, Retire: cause == marks.CauseRetire || s.retiresOnRelease() || unfit || s.retired(),
 		PVUID: s.PV.UID, Policy: s.PV.Spec.PersistentVolumeReclaimPolicy, PhaseSince: s.phaseSince(),
 	}
-	if cause == pvmeta.CauseBurnIn {
+	if cause == marks.CauseBurnIn {
 		intent.Retire = false
 	}
-	if s.binding != pvmeta.Unbound {
+	if s.binding != marks.Unbound {
 		intent.Claim, intent.ClaimUID = s.claimName(), s.claim()
 	}
 	return intent
@@ -47,27 +47,27 @@ func (s *situation) whyVoid() string {
 	}
 	now := s.newIntent(intent.Cause)
 	switch {
-	case intent.ClaimUID != now.ClaimUID || s.binding == pvmeta.Unbound && len(s.shown) == 0:
+	case intent.ClaimUID != now.ClaimUID || s.binding == marks.Unbound && len(s.shown) == 0:
 		return "its claimRef changed"
 	case intent.Policy != now.Policy:
 		return "its reclaim policy changed to " + string(now.Policy)
-	case s.contradicted, intent.Cause == pvmeta.CauseReleased && s.disputed():
-		return "the PV " + s.currentDispute().Reason.Explain()
+	case s.contradicted, intent.Cause == marks.CauseReleased && s.inDoubt():
+		return "the PV " + s.whyInDoubt()
 	case intent.PVUID != now.PVUID || intent.PhaseSince != now.PhaseSince:
 		return "its phase changed"
 	case s.inUse():
 		return s.user()
 	case s.Record.Wipe.Intent.Continues(*intent) && s.Record.Wipe.Done():
 		return ""
-	case s.Volume.Sight == Other:
+	case s.Volume.PathState == Other:
 		return "its path now leads to another volume"
 	case s.keyMissing() && !s.keyGivenUp():
 		return "its key is missing"
 	case s.protected.exists():
 		return "it overlaps " + s.protected.String()
-	case intent.Cause == pvmeta.CauseReleased && s.Claim == ClaimAsks:
+	case intent.Cause == marks.CauseReleased && s.Claim == ClaimAsks:
 		return "a new claim asks for this PV by name"
-	case intent.Cause == pvmeta.CauseExistingData && s.Class != nil && s.existingData() != config.Wipe:
+	case intent.Cause == marks.CauseExistingData && s.Class != nil && s.existingData() != config.Wipe:
 		return cmp.Or(s.whyNotExistingData(), "its class no longer says existingData: Wipe")
 	case s.burningIn() && s.whyNoBurnIn() != "":
 		return s.whyNoBurnIn()

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // An encrypted volume is wiped by destroying its key. That takes the same intent as
@@ -20,7 +20,7 @@ func (s *situation) keyless() bool { return s.Prepared.Key == layout.KeyDestroye
 // leftDead holds if a disk that could not take a new key is still on the node, or may
 // be.
 func (s *situation) leftDead() bool {
-	condition := s.Prepared.Standing.Condition
+	condition := s.Prepared.Status.Condition
 	return s.keyless() && (condition == layout.Whole || condition == layout.Unsure)
 }
 
@@ -30,19 +30,19 @@ func (s *situation) keyGivenUp() bool { return s.wipeApproved() }
 
 func (s *situation) wipeApproved() bool {
 	if s.intent != nil {
-		return s.intent.Cause == pvmeta.CauseApproved || s.intent.Cause == pvmeta.CauseRetire
+		return s.intent.Cause == marks.CauseApproved || s.intent.Cause == marks.CauseRetire
 	}
-	given := pvmeta.Given(s.PV)
-	return slices.Contains(given, pvmeta.ApproveWipe) || slices.Contains(given, pvmeta.ApproveRetire)
+	given := marks.Given(s.PV)
+	return slices.Contains(given, marks.ApproveWipe) || slices.Contains(given, marks.ApproveRetire)
 }
 
 // keyErasable holds where the volume can be wiped whether or not it is open. A
 // missing key proves nothing, so then the header on the disk has to be erased.
 func (s *situation) keyErasable() bool {
-	if s.PV == nil || !s.encrypted() || s.Class == nil || s.Volume.Sight == Other {
+	if s.PV == nil || !s.encrypted() || s.Class == nil || s.Volume.PathState == Other {
 		return false
 	}
-	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Standing.Condition == layout.Whole
+	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Status.Condition == layout.Whole
 }
 
 // keyToBeDestroyed reports whether a wipe is due that only needs to destroy the key.
@@ -54,12 +54,12 @@ func (s *situation) keyToBeDestroyed() bool {
 	}
 	waits := s.retained() || s.releasedInDoubt() || s.delayed()
 	wanted := s.released() && (!s.retained() || s.retiresOnRelease())
-	return s.intent != nil || s.keyGivenUp() || wanted && (!waits || !s.approves(pvmeta.ApproveRemoval))
+	return s.intent != nil || s.keyGivenUp() || wanted && (!waits || !s.approves(marks.ApproveRemoval))
 }
 
 // keyStrength overwrites the volume too, before a disk is retired that may hold
 // data from before its encryption.
 func (s *situation) keyStrength(mayRetire bool) Strength {
-	wasClean := s.Prepared.Standing.Pristine
+	wasClean := s.Prepared.Status.Pristine
 	return Strength{DestroyKey: true, KeyGivenUp: s.keyGivenUp(), Overwrite: mayRetire && !wasClean, Thorough: mayRetire || wasClean, Remains: s.unreached()}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -48,22 +48,22 @@ func (s *situation) note(event usage.Event) { s.Record = s.Record.After(event) }
 func (s *situation) noteClaims() {
 	r, claim := &s.Record, s.claim()
 	switch s.binding {
-	case pvmeta.Bound:
+	case marks.Bound:
 		s.note(usage.Claimed)
 		r.PV.Stage = ledger.Live
-	case pvmeta.Released:
+	case marks.Released:
 		s.note(usage.WasClaimed)
-	case pvmeta.Unbound:
+	case marks.Unbound:
 		s.noteUnseenClaims()
 	}
 	if claim != "" {
 		if claim != r.PV.Claim {
 			r.Generation = max(r.Generation, s.stored.Generation+1)
 		}
-		if s.settleDispute(); !s.disputed() && !s.behindAnotherDoor() {
+		if s.settleDispute(); !s.inDoubt() && !s.behindAnotherDoor() {
 			r.Tenant = ledger.Tenant{UID: claim, Name: s.claimName(), Door: s.door()}
 		}
-		if s.bound() && !s.disputed() {
+		if s.bound() && !s.inDoubt() {
 			r.Retired = nil
 		}
 		r.PV.Claimed, r.PV.ReservedFor = true, ""
@@ -79,7 +79,7 @@ func (s *situation) noteClaims() {
 // can be bound, released and re-opened while the agent is down.
 func (s *situation) noteUnseenClaims() {
 	r, since := &s.Record, s.availableSince()
-	_, wasBound := s.PV.Annotations[pvmeta.AnnBoundByBinder]
+	_, wasBound := s.PV.Annotations[marks.AnnBoundByBinder]
 	switch {
 	case s.PV.Status.Phase == corev1.VolumePending:
 	case s.PV.Status.Phase != corev1.VolumeAvailable, r.PV.Claim != "", r.PV.AvailableSince != 0 && since != r.PV.AvailableSince:
@@ -104,14 +104,14 @@ func (s *situation) noteUnseenClaims() {
 // ledger.
 func (s *situation) noteVersion() {
 	link, version, run := &s.Record.PV, s.PV.ResourceVersion, s.Run
-	lagging := run.To == "" || pvmeta.Before(run.To, version)
+	lagging := run.To == "" || marks.Before(run.To, version)
 	switch {
 	case link.Version == version:
 	case link.Version == "" && !s.Record.Usage.Clean(): // there is no proof to lose
 		if !s.labelled() {
 			return
 		}
-	case pvmeta.Before(version, link.Version), !run.Covers(link.Version), lagging && !s.labelled():
+	case marks.Before(version, link.Version), !run.Covers(link.Version), lagging && !s.labelled():
 		s.note(usage.Unwatched)
 	case lagging:
 		return // the watch has yet to bring the versions in between
@@ -141,13 +141,13 @@ func (s *situation) noteOtherUsers() {
 	if r.Foreign = s.Neighbours.Foreign; len(r.Foreign) > 0 && !s.bound() {
 		s.note(usage.Exposed)
 	}
-	if s.binding == pvmeta.Unbound && (s.inUse() || s.shown.Has(pvmeta.InUse)) {
+	if s.binding == marks.Unbound && (s.inUse() || s.shown.Has(marks.InUse)) {
 		s.note(usage.UsedByHost)
 		r.PV.Claimed = false
 	}
 	// A volume that is held anyway gains data too. Without a new generation, a restored
 	// ledger that has it as clean would agree with the PV.
-	if s.PV != nil && s.binding == pvmeta.Unbound && (s.inUse() || s.foreign()) && !s.toldOfUser() {
+	if s.PV != nil && s.binding == marks.Unbound && (s.inUse() || s.foreign()) && !s.toldOfUser() {
 		r.Generation = max(r.Generation, s.stored.Generation+1)
 	}
 }
@@ -155,19 +155,19 @@ func (s *situation) noteOtherUsers() {
 // toldOfUser holds once the PV shows the taint InUse, or the write that adds it is due. Under a
 // graver taint only the annotation can show it, and something may keep reverting that.
 func (s *situation) toldOfUser() bool {
-	cannotShow := s.shown.With(pvmeta.InUse).Shown() != pvmeta.InUse && slices.Contains(s.Reverted.Keys, pvmeta.AnnTaints)
-	return s.shown.Has(pvmeta.InUse) || s.behind() || cannotShow
+	cannotShow := s.shown.With(marks.InUse).Shown() != marks.InUse && slices.Contains(s.Reverted.Keys, marks.AnnTaints)
+	return s.shown.Has(marks.InUse) || s.behind() || cannotShow
 }
 
 // noteAcceptance honours the ways of offering data on purpose that need no
 // approval: re-opening a PV, reserving it, and existingData: Publish.
 func (s *situation) noteAcceptance() {
 	r, reservation := &s.Record, ""
-	if s.binding != pvmeta.Unbound || s.intent != nil {
+	if s.binding != marks.Unbound || s.intent != nil {
 		return
 	}
 	if s.PV != nil {
-		reservation = pvmeta.ReservedFor(s.PV)
+		reservation = marks.ReservedFor(s.PV)
 	}
 	// Data that was accepted for one claim counts as used again once that reservation
 	// changes. This applies to a tainted PV too, since lifting the taint would otherwise
@@ -179,7 +179,7 @@ func (s *situation) noteAcceptance() {
 	}
 	switch {
 	case !r.Usage.Is(usage.Used):
-	case s.reservedForTenant(reservation), s.PV != nil && r.PV.Claimed && pvmeta.ReopenedOnPurpose(s.PV):
+	case s.reservedForTenant(reservation), s.PV != nil && r.PV.Claimed && marks.ReopenedOnPurpose(s.PV):
 		s.note(usage.Accept)
 		// No new generation is needed if any claim may have the data, or if this reservation
 		// was honoured before and the binder has yet to change the phase.
@@ -208,8 +208,8 @@ func (s *situation) awaitsBinder(reservation string) bool {
 // noteHeldUpRescue records a rescue that cannot be honoured, as after a restore or
 // in mid-wipe, so that its reservation too ends with the volume's wipe.
 func (s *situation) noteHeldUpRescue() {
-	forData := pvmeta.StateOf(s.PV).KeepsTenantData() || s.intent != nil && s.intent.ClaimUID != ""
-	if claim := pvmeta.ReservedFor(s.PV); claim != "" && forData && s.Record.Usage.HoldsData() {
+	forData := marks.StateOf(s.PV).KeepsTenantData() || s.intent != nil && s.intent.ClaimUID != ""
+	if claim := marks.ReservedFor(s.PV); claim != "" && forData && s.Record.Usage.HoldsData() {
 		s.Record.PV.ReservedFor = claim
 	}
 }

@@ -18,19 +18,19 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Observation is everything that one decision rests on.
 type Observation struct {
 	Now    time.Time
 	Uptime discovery.Uptime
-	Path   pvmeta.Path
+	Path   marks.Path
 	// PV is nil if the volume has none.
 	PV *corev1.PersistentVolume
 	// Run is the range of the PV's versions that the watch has shown with no gap, and with
 	// no claim on any of them.
-	Run pvmeta.Run
+	Run marks.Run
 	// Since is when this process first saw the PV in its present phase, and
 	// tainted or not as it is now.
 	Since time.Time
@@ -96,13 +96,13 @@ const (
 	ClaimHolds
 )
 
-// Sight is what the PV's path leads to.
-type Sight int
+// PathState is what the PV's path leads to.
+type PathState int
 
-// The sights.
+// The states of a path.
 const (
 	// NotYetSeen: the first look is still under way, or nobody is looking.
-	NotYetSeen Sight = iota
+	NotYetSeen PathState = iota
 	// Here: the volume of the PV, or for a PV without identity, any volume.
 	Here
 	// Other: another volume.
@@ -117,7 +117,7 @@ type ReadTime struct{ Capped, Own time.Duration }
 
 // Volume is what the node shows.
 type Volume struct {
-	Sight Sight
+	PathState PathState
 	// Problem explains Other and Nothing.
 	Problem string
 	// Failure is set for Nothing if the disk is dead, or its filesystem has stopped.
@@ -163,7 +163,7 @@ type Content struct {
 	Running bool
 	// Queued says what a check of every byte would have to wait for.
 	Queued   string
-	Progress *pvmeta.Progress
+	Progress *marks.Progress
 	// Done is set while there is a result, and Fresh while that is enough for an offer.
 	Done, Fresh bool
 	Depth       cleaner.Depth
@@ -188,7 +188,7 @@ type WipeJob struct {
 	Running bool
 	// Queued says what the wipe waits for, if it may not start yet.
 	Queued   string
-	Progress *pvmeta.Progress
+	Progress *marks.Progress
 	Failure
 }
 

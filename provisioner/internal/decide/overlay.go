@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // This file says when the maps and arrays on a volume, which the node's udev makes of a
@@ -60,10 +60,10 @@ func (s *situation) overlayShared() bool {
 }
 
 func awaitOtherWipes(s *situation) Decision {
-	d := s.hold().saying(pvmeta.NeedsFreeing, "Not wiped yet: it carries %s, and that stack also lies on the PV %s; it is taken down once that PV is being wiped too, so see its status.",
+	d := s.hold().saying(marks.NeedsFreeing, "Not wiped yet: it carries %s, and that stack also lies on the PV %s; it is taken down once that PV is being wiped too, so see its status.",
 		s.Overlay.Names, s.Overlay.Awaits)
 	if d.Action, d.Again = StandBy, pollTick; s.released() {
-		d.Marks.State = pvmeta.StateWaiting
+		d.Marks.State = marks.StateWaiting
 	}
 	d.Event = Event{Reason: WipeWaiting, Message: d.Marks.Status}
 	return d
@@ -111,7 +111,7 @@ func (s *situation) awaitsOnlyApproval() bool {
 }
 
 func (s *situation) describeOverlaid(d Decision) Decision {
-	return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to have %s taken down and the volume erased, %s.", s.user(), s.Overlay.Names, s.command(pvmeta.ApproveWipe))
+	return d.saying(marks.NeedsWipeApproval, "Held, as %s; to have %s taken down and the volume erased, %s.", s.user(), s.Overlay.Names, s.command(marks.ApproveWipe))
 }
 
 // stuckLoop finds the holder that keeps a Bound volume's pod from ending.
@@ -124,5 +124,5 @@ func (s *situation) stuckLoop() (discovery.Holder, bool) {
 }
 
 func describeStuckLoop(d Decision, loop discovery.Holder) Decision {
-	return d.saying(pvmeta.NeedsFreeing, "Bound, but a pod that had it cannot end: %s. The agent leaves a Bound volume alone, so %s. That keeps the data.", loop.Use, loop.Remedy)
+	return d.saying(marks.NeedsFreeing, "Bound, but a pod that had it cannot end: %s. The agent leaves a Bound volume alone, so %s. That keeps the data.", loop.Use, loop.Remedy)
 }

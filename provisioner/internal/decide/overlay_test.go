@@ -5,7 +5,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -32,7 +32,7 @@ func loopStuck(o *Observation) {
 
 func init() {
 	const shared, blocked = "intent holds, and its stack lies on another PV too", "released, cannot be wiped now"
-	approvedWipe, inUse := with(pvmeta.ApproveWipe), []pvmeta.Taint{pvmeta.InUse, pvmeta.HoldsData}
+	approvedWipe, inUse := with(marks.ApproveWipe), []marks.Taint{marks.InUse, marks.HoldsData}
 	withPVCases = append(withPVCases,
 		when("released under an overlay", released, overlaid).then("released, policy Delete", Intend),
 		when("someone may have a PV on that overlay", released, overlaid, unsearched).then("wipe due, others' PVs not searched", Keep),
@@ -54,15 +54,15 @@ func init() {
 		when("and so does a rescue", released, overlaid, alsoOnOthers, intended, retaining).then("intent no longer holds", Keep),
 		when("the overlay is open", released, overlaid, intended, overlayOpen).then("intent holds", StandBy).saying("Not wiped yet: something has it open"),
 		when("the wipe waits for its turn", released, overlaid, intended, func(o *Observation) { o.Wipe.Queued = "its turn" }).then("intent holds", StandBy),
-		when("and has been closed", released, overlaid, wiping, overlayOpen, func(o *Observation) { o.Wipe.Progress = &pvmeta.Progress{} }).then("wipe running", Wipe).saying("It is being wiped"),
+		when("and has been closed", released, overlaid, wiping, overlayOpen, func(o *Observation) { o.Wipe.Progress = &marks.Progress{} }).then("wipe running", Wipe).saying("It is being wiped"),
 
 		when("an overlay on an offered volume", overlaid).then("tainted", Keep, inUse...).saying("to have the array md0 taken down"),
 		when("existingData: Wipe leaves an overlay", existingData(config.Wipe), overlaid, func(o *Observation) { o.Record.Usage = usage.New().After(usage.UsedByHost) }).then("tainted", Keep, inUse...),
-		when("an admin gives it up", overlaid, seen, approvedWipe).then("approve-wipe", Intend, pvmeta.HoldsData),
-		when("and the wipe follows", overlaid, seen, approvedWipe, intended).then("intent holds", Wipe, pvmeta.HoldsData),
+		when("an admin gives it up", overlaid, seen, approvedWipe).then("approve-wipe", Intend, marks.HoldsData),
+		when("and the wipe follows", overlaid, seen, approvedWipe, intended).then("intent holds", Wipe, marks.HoldsData),
 		when("and the volume is offered", overlaid, seen, approvedWipe, wiped, takenDown, seen, checkedAs(true)).then("offered", Keep),
 		when("no approval reaches a Bound PV", overlaid, alsoOnBound, seen, approvedWipe).then("approval cannot apply", Keep, inUse...),
-		when("approve-reuse does not end an overlay", overlaid, seen, with(pvmeta.ApproveReuse)).then("approval cannot apply", Keep, inUse...),
+		when("approve-reuse does not end an overlay", overlaid, seen, with(marks.ApproveReuse)).then("approval cannot apply", Keep, inUse...),
 
 		when("kubelet cannot detach its loop device", bound, loopStuck).then("bound", Keep).saying("run: dmsetup remove /dev/dm-0"),
 		when("and its pod was deleted by force", released, loopStuck).then(blocked, Keep).saying("run: dmsetup remove /dev/dm-0"),
@@ -71,7 +71,7 @@ func init() {
 
 func TestTheClaimIsToldOfAStuckLoopDevice(t *testing.T) {
 	d := Decide(observe(bound, loopStuck))
-	if want := (Event{Warning: true, Reason: UnmapBlocked, Message: d.Marks.Status, OnClaim: true}); d.Event != want || d.Marks.Attention != pvmeta.NeedsFreeing {
+	if want := (Event{Warning: true, Reason: UnmapBlocked, Message: d.Marks.Status, OnClaim: true}); d.Event != want || d.Marks.Attention != marks.NeedsFreeing {
 		t.Errorf("the event is %+v, and the attention %q", d.Event, d.Marks.Attention)
 	}
 }

@@ -3,14 +3,14 @@ package decide
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // policyToFollow is the class's reclaim policy, for a clean PV that a claim could bind.
 // A Retain that an admin has set on this very PV stays.
 func (s *situation) policyToFollow(d Decision) corev1.PersistentVolumeReclaimPolicy {
-	offered := s.binding == pvmeta.Unbound && len(d.Marks.Taints) == 0 && d.Record.Usage.Clean()
-	_, follows := s.PV.Annotations[pvmeta.AnnClassPolicy]
+	offered := s.binding == marks.Unbound && len(d.Marks.Taints) == 0 && d.Record.Usage.Clean()
+	_, follows := s.PV.Annotations[marks.AnnClassPolicy]
 	switch {
 	case !offered:
 		return ""

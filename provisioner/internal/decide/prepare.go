@@ -7,7 +7,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -29,9 +29,9 @@ type Raw struct {
 // Prepared is a volume of a layout. Its Volume is zero for any other.
 type Prepared struct {
 	layout.Volume
-	Standing layout.Standing
-	Key      layout.Key
-	KeyFile  string
+	Status  layout.Status
+	Key     layout.Key
+	KeyFile string
 	// Wants is the shape that its class now asks for.
 	Wants layout.Shape
 	// The rest is filled in for a volume that has no PV. Records has those of the
@@ -48,25 +48,25 @@ type Prepared struct {
 func (s *situation) prepared() bool { return !s.Prepared.IsZero() }
 
 func (s *situation) outdated() bool {
-	return s.prepared() && s.Prepared.Wants != s.Prepared.Standing.Shape
+	return s.prepared() && s.Prepared.Wants != s.Prepared.Status.Shape
 }
 
 // unprepared holds for a plain disk in a class that says prepare, and for an
 // unencrypted volume in one that says encrypt. Data that an admin hands back to its
 // claim is left as it is.
 func (s *situation) unprepared() bool {
-	less := s.Raw.Wanted || s.prepared() && s.Prepared.Wants.Encrypt && !s.Prepared.Standing.Encrypt
+	less := s.Raw.Wanted || s.prepared() && s.Prepared.Wants.Encrypt && !s.Prepared.Status.Encrypt
 	return less && s.Record.Usage.Bindable() && !s.Record.Usage.Is(usage.Accepted)
 }
 
 func (s *situation) readyToPrepare() bool {
 	proven := s.Record.Usage.Clean() && !s.Record.BurnIn.Owed && s.Content.Error == ""
-	return s.Raw.Wanted && proven && slices.Equal(s.outwardTaints(), pvmeta.Taints{pvmeta.Unprepared})
+	return s.Raw.Wanted && proven && slices.Equal(s.outwardTaints(), marks.Taints{marks.Unprepared})
 }
 
 // readForPreparing holds for the PV that showed a new disk's first read, once that has found it clean.
 func (s *situation) readForPreparing() bool {
-	unwanted := s.binding == pvmeta.Unbound && s.intent == nil && s.reservation() == ""
+	unwanted := s.binding == marks.Unbound && s.intent == nil && s.reservation() == ""
 	return unwanted && s.Record.Usage.NeverOffered() && s.readyToPrepare()
 }
 
@@ -88,7 +88,7 @@ func (s *situation) noteForgottenKey() {
 
 // unreached says where old data may remain that no wipe of a prepared volume reaches, or gives "".
 func (s *situation) unreached() string {
-	if l := s.Prepared.Standing; l.Ground == layout.Residue && (l.Stripe || l.Partitions > 0) {
+	if l := s.Prepared.Status; l.PriorContents == layout.Residue && (l.Stripe || l.Partitions > 0) {
 		return "its disks were not clean when they were prepared, and a few MiB of them belong to no volume"
 	}
 	return ""
@@ -110,7 +110,7 @@ func prepare(s *situation) Decision {
 // eachVolume reports whether something holds for every volume of the layout.
 func (s *situation) eachVolume(holds func(ledger.Record, layout.Key) bool) bool {
 	for i, record := range s.Prepared.Records {
-		if !holds(record, s.Prepared.Standing.Keys[i]) {
+		if !holds(record, s.Prepared.Status.Keys[i]) {
 			return false
 		}
 	}
@@ -126,37 +126,37 @@ func inService(r ledger.Record, _ layout.Key) bool { return r.Retired == nil }
 // outOfService also holds for a closed volume that a lost ledger had as retired.
 func outOfService(r ledger.Record, _ layout.Key) bool { return r.Retired != nil || !r.Stored() }
 
-// Legacy is what a layout leaves on its disks.
-type Legacy struct {
+// Leftover is what a layout leaves on its disks.
+type Leftover struct {
 	// Empty says that none of its volumes holds data.
 	Empty bool
-	ledger.Salvage
+	ledger.Leftover
 }
 
 // Erase reports whether the layout's keys and labels may be destroyed.
-func (l Legacy) Erase() bool { return l.Empty || l.WipeOwed }
+func (l Leftover) Erase() bool { return l.Empty || l.WipeOwed }
 
-func (s *situation) legacy() Legacy {
-	l := s.Prepared.Standing
-	var legacy Legacy
+func (s *situation) leftover() Leftover {
+	l := s.Prepared.Status
+	var leftover Leftover
 	// The ledger cannot know what someone else has put on the disks or on their array, and
 	// nothing has watched the volumes of a half-built layout.
 	if l.Condition != layout.Foreign && l.Stage != layout.Building {
-		legacy.Empty = l.Stage == layout.Planned || s.eachVolume(empty)
-		legacy.WipeOwed = !legacy.Empty && s.eachVolume(func(r ledger.Record, key layout.Key) bool { return empty(r, key) || r.Salvage.WipeOwed })
+		leftover.Empty = l.Stage == layout.Planned || s.eachVolume(empty)
+		leftover.WipeOwed = !leftover.Empty && s.eachVolume(func(r ledger.Record, key layout.Key) bool { return empty(r, key) || r.Leftover.WipeOwed })
 	}
 	zeroed := func(r ledger.Record, _ layout.Key) bool { return r.Usage.Is(usage.Clean) }
-	legacy.Noise = legacy.Empty && l.Ground != layout.Residue && (l.Encrypt || l.Stage != layout.Built || s.eachVolume(zeroed))
+	leftover.Noise = leftover.Empty && l.PriorContents != layout.Residue && (l.Encrypt || l.Stage != layout.Built || s.eachVolume(zeroed))
 	if l.Stripe && l.Stage == layout.Built && l.Condition != layout.Whole {
-		legacy.StripeOf = len(l.Members)
+		leftover.StripeOf = len(l.Members)
 	}
-	return legacy
+	return leftover
 }
 
 // toBeRebuilt holds for a layout that its class would now make otherwise, once
 // nothing is lost by that.
 func (s *situation) toBeRebuilt() bool {
-	l := s.Prepared.Standing
+	l := s.Prepared.Status
 	free := func(r ledger.Record, key layout.Key) bool { return empty(r, key) && r.Retired == nil && !r.Cordoned }
 	return s.outdated() && l.Condition == layout.Whole && (l.Stage != layout.Built || s.eachVolume(free))
 }
@@ -165,12 +165,12 @@ func (s *situation) toBeRebuilt() bool {
 // A retired stripe stays until a disk comes to take the place of the one that was
 // pulled, as an admin may be decommissioning its node.
 func (s *situation) brokenIn() (left time.Duration, broken bool) {
-	switch l := s.Prepared.Standing; {
+	switch l := s.Prepared.Status; {
 	case l.Condition == layout.Whole || l.Condition == layout.Unsure || !l.OnNode():
 		return 0, false
 	case !s.eachVolume(inService):
 		return 0, l.Stripe && s.Prepared.Successor
-	case l.Condition == layout.Incomplete && !s.legacy().Erase():
+	case l.Condition == layout.Incomplete && !s.leftover().Erase():
 		return l.Since.Add(s.AbsenceGrace).Sub(s.Now), true
 	default:
 		return 0, true
@@ -185,7 +185,7 @@ func (s *situation) layoutSpent() bool {
 		return false
 	}
 	if s.Prepared.PV != "" {
-		return s.Prepared.Standing.Stage == layout.Planned
+		return s.Prepared.Status.Stage == layout.Planned
 	}
 	left, broken := s.brokenIn()
 	toErase := s.Prepared.ToErase && s.eachVolume(outOfService)
@@ -195,9 +195,9 @@ func (s *situation) layoutSpent() bool {
 func (s *situation) layoutUnfinished() bool {
 	p := s.Prepared
 	switch {
-	case !s.prepared() || p.Standing.Condition != layout.Whole || s.toBeRebuilt():
+	case !s.prepared() || p.Status.Condition != layout.Whole || s.toBeRebuilt():
 		return false
-	case p.Standing.Stage != layout.Built:
+	case p.Status.Stage != layout.Built:
 		return s.leadsLayout() && p.PV == ""
 	default:
 		own := p.Records[p.Number-1]
@@ -213,11 +213,11 @@ func onLayout(action Action) func(*situation) Decision {
 		switch {
 		case s.LedgerFault != "":
 			return awaitLedger(s)
-		case s.Prepared.Standing.Busy:
+		case s.Prepared.Status.Busy:
 		case s.unsearched():
 			return search(s)
 		default:
-			d.Action, d.Pausable, d.Legacy = action, true, s.legacy()
+			d.Action, d.Pausable, d.Leftover = action, true, s.leftover()
 		}
 		d.Again = pollTick
 		return d
@@ -237,13 +237,13 @@ func awaitRebuild(s *situation) Decision {
 }
 
 func (s *situation) contradiction() string {
-	return "it was prepared as " + s.Prepared.Standing.String() + ", but its class now says " + s.Prepared.Wants.String()
+	return "it was prepared as " + s.Prepared.Status.String() + ", but its class now says " + s.Prepared.Wants.String()
 }
 
 // watchLayout makes the leading volume poll a layout that is broken, unfinished or
 // outdated, and each volume poll a PV that is in the way. No event tells when these change.
 func (s *situation) watchLayout(d *Decision) {
-	if l := s.Prepared.Standing; s.leadsLayout() && l.OnNode() && (l.Condition != layout.Whole || l.Stage != layout.Built || s.outdated()) {
+	if l := s.Prepared.Status; s.leadsLayout() && l.OnNode() && (l.Condition != layout.Whole || l.Stage != layout.Built || s.outdated()) {
 		d.within(pollTick)
 	}
 	if s.Prepared.Rival != "" {
@@ -255,17 +255,17 @@ func (s *situation) watchLayout(d *Decision) {
 	}
 }
 
-// salvageToWipe holds for a disk of a broken stripe, until it has had the wipe
+// leftoverToWipe holds for a disk of a broken stripe, until it has had the wipe
 // that the stripe was owed.
-func (s *situation) salvageToWipe() bool {
-	owed := s.Record.Salvage.WipeOwed && s.Record.Prepared.IsZero() && s.Record.Usage.HoldsData()
+func (s *situation) leftoverToWipe() bool {
+	owed := s.Record.Leftover.WipeOwed && s.Record.Prepared.IsZero() && s.Record.Usage.HoldsData()
 	held := s.obstacle() != "" || s.cordoned() || s.pauseLost()
-	return owed && !held && s.binding == pvmeta.Unbound && s.intent == nil
+	return owed && !held && s.binding == marks.Unbound && s.intent == nil
 }
 
 // hasSurvivors holds for a volume that is gone with one disk of its stripe, while others remain.
 func (s *situation) hasSurvivors() bool {
-	return s.prepared() && s.Prepared.Standing.Condition == layout.Incomplete && s.Prepared.Standing.OnNode()
+	return s.prepared() && s.Prepared.Status.Condition == layout.Incomplete && s.Prepared.Status.OnNode()
 }
 
 func (s *situation) describeUnprepared(d Decision) Decision {
@@ -273,25 +273,25 @@ func (s *situation) describeUnprepared(d Decision) Decision {
 	if s.prepared() {
 		why = s.contradiction()
 	}
-	return d.saying(pvmeta.NeedsConfig, "Held, as %s; to have it prepared, delete the PVs on its disk.", why)
+	return d.saying(marks.NeedsConfig, "Held, as %s; to have it prepared, delete the PVs on its disk.", why)
 }
 
 // describeClosed is for a volume of a layout whose disks are on the node.
 func (s *situation) describeClosed(d Decision, opening string) Decision {
 	switch p := s.Prepared; {
 	case p.Key == layout.KeyMissing && s.bound() && s.here():
-		return d.saying(pvmeta.NeedsKey, "Bound, but its key %s is missing, so its data is lost at the next reboot; put the file back, or copy the data now.", p.KeyFile)
+		return d.saying(marks.NeedsKey, "Bound, but its key %s is missing, so its data is lost at the next reboot; put the file back, or copy the data now.", p.KeyFile)
 	case p.Key == layout.KeyMissing && s.bound():
-		return d.saying(pvmeta.NeedsKey, "Bound, but it cannot be opened, as its key %s is missing; put the file back.", p.KeyFile)
+		return d.saying(marks.NeedsKey, "Bound, but it cannot be opened, as its key %s is missing; put the file back.", p.KeyFile)
 	case p.Key == layout.KeyMissing:
-		return d.saying(pvmeta.NeedsKey, "%s its key %s is missing; put the file back, or to give up its data, %s.", opening, p.KeyFile, s.command(pvmeta.ApproveWipe))
+		return d.saying(marks.NeedsKey, "%s its key %s is missing; put the file back, or to give up its data, %s.", opening, p.KeyFile, s.command(marks.ApproveWipe))
 	case p.Key == layout.KeyDestroyed && !s.bound():
-		return d.saying(pvmeta.NeedsWipeApproval, "%s a wipe that was stopped has destroyed its key; to give it a new one, %s.", opening, s.command(pvmeta.ApproveWipe))
+		return d.saying(marks.NeedsWipeApproval, "%s a wipe that was stopped has destroyed its key; to give it a new one, %s.", opening, s.command(marks.ApproveWipe))
 	default:
-		return d.saying(pvmeta.NeedsPath, "%s %s.", opening, cmp.Or(s.Volume.Problem, "it is closed"))
+		return d.saying(marks.NeedsPath, "%s %s.", opening, cmp.Or(s.Volume.Problem, "it is closed"))
 	}
 }
 
 func (s *situation) closed() bool {
-	return s.prepared() && s.Prepared.Standing.Condition == layout.Whole && (s.Volume.Sight == Nothing || s.keyMissing())
+	return s.prepared() && s.Prepared.Status.Condition == layout.Whole && (s.Volume.PathState == Nothing || s.keyMissing())
 }

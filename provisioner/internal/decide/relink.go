@@ -5,7 +5,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -47,9 +47,9 @@ func (s *situation) noteLookalike() {
 func leaveToLookalike(s *situation) Decision {
 	known := s.Neighbours.Lookalike
 	d := idle(s).saying("", "Not offered: it may be the volume of the PV %s under new identifiers; if it is, make that PV's path lead to it and annotate that PV %s; if it is not, annotate it %s.",
-		known.PV, pvmeta.ApproveRelink, pvmeta.ApproveRemoval)
+		known.PV, marks.ApproveRelink, marks.ApproveRemoval)
 	if known.PV == "" {
-		d = d.saying("", "Not offered: it may be the retired volume %s under new identifiers; pull it, or take it back by annotating the Node %s=%[1]s.", known.Retired, pvmeta.AnnUnretire)
+		d = d.saying("", "Not offered: it may be the retired volume %s under new identifiers; pull it, or take it back by annotating the Node %s=%[1]s.", known.Retired, marks.AnnUnretire)
 	}
 	d.Again = pollTick
 	return d
@@ -62,14 +62,14 @@ func (s *situation) whyNoRelink() string {
 	switch tenant := target.Tenant; {
 	case s.Class == nil:
 		return "its class is not in the configuration"
-	case s.Volume.Sight == NotYetSeen:
+	case s.Volume.PathState == NotYetSeen:
 		return ""
 	case s.here():
 		return "its path already leads to its own volume"
 	case target.Identity.IsZero():
 		return s.Volume.Problem + "; make its path lead to the volume first"
 	case s.contradicted:
-		return "the PV " + s.currentDispute().Reason.Explain() + ", so the approval may be an old one; give it again"
+		return "the PV " + s.whyInDoubt() + ", so the approval may be an old one; give it again"
 	case target.Identity.IsFilesystem() != own.IsFilesystem():
 		return "of its own volume and the one at its path, one is a device and the other a mounted directory"
 	case s.Volume.Presence == discovery.Present && !s.Volume.SameHardware:
@@ -94,7 +94,7 @@ func (s *situation) whyNoRelink() string {
 }
 
 func (s *situation) relinkApproved() bool {
-	return s.approves(pvmeta.ApproveRelink) && s.Volume.Sight != NotYetSeen && !s.Wipe.Running && s.LedgerFault == ""
+	return s.approves(marks.ApproveRelink) && s.Volume.PathState != NotYetSeen && !s.Wipe.Running && s.LedgerFault == ""
 }
 
 // relink leaves the marks to the next pass, which finds the volume at its path.
@@ -115,10 +115,10 @@ func (s *situation) relinkLikely() bool {
 }
 
 func (s *situation) describeLookalike(d Decision) Decision {
-	state, otherwise := "Its", "if its own is gone for good, use "+string(pvmeta.ApproveRemoval)
+	state, otherwise := "Its", "if its own is gone for good, use "+string(marks.ApproveRemoval)
 	if s.bound() {
 		state, otherwise = "Bound, but its", "move the workload and delete the claim"
 	}
-	return d.saying(pvmeta.NeedsRelinkApproval, "%s volume is not found as %s, and %s may be the same one under new identifiers; if it is, %s, or else %s.",
-		state, s.Record.Identity, s.Relink.Record.Identity, s.command(pvmeta.ApproveRelink), otherwise)
+	return d.saying(marks.NeedsRelinkApproval, "%s volume is not found as %s, and %s may be the same one under new identifiers; if it is, %s, or else %s.",
+		state, s.Record.Identity, s.Relink.Record.Identity, s.command(marks.ApproveRelink), otherwise)
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -20,20 +20,20 @@ type Departure struct {
 // DataLeftUnwiped goes with a DiskRecord whose outcome is Unwiped.
 const DataLeftUnwiped EventReason = diskrecord.ReasonLeftUnwiped
 
-func (s *situation) retiresOnRelease() bool { return pvmeta.RetiresOnRelease(s.PV) }
+func (s *situation) retiresOnRelease() bool { return marks.RetiresOnRelease(s.PV) }
 
 // signed is an approval that a person gave, with the approver's name from the PV.
-func (s *situation) signed(cause pvmeta.Cause) diskrecord.Approval {
-	return diskrecord.Approval{Cause: cause, By: cmp.Or(s.PV.Annotations[pvmeta.AnnApprovedBy], diskrecord.Unnamed)}
+func (s *situation) signed(cause marks.Cause) diskrecord.Approval {
+	return diskrecord.Approval{Cause: cause, By: cmp.Or(s.PV.Annotations[marks.AnnApprovedBy], diskrecord.Unnamed)}
 }
 
 // authority says who or what ordered a wipe with that cause.
-func (s *situation) authority(cause pvmeta.Cause) diskrecord.Approval {
+func (s *situation) authority(cause marks.Cause) diskrecord.Approval {
 	switch {
-	case cause == pvmeta.CauseApproved || cause == pvmeta.CauseRetire:
+	case cause == marks.CauseApproved || cause == marks.CauseRetire:
 		return s.signed(cause)
 	case s.retiresOnRelease():
-		return s.signed(pvmeta.CauseRetireOnRelease)
+		return s.signed(marks.CauseRetireOnRelease)
 	default:
 		return diskrecord.Approval{Cause: cause}
 	}
@@ -50,7 +50,7 @@ func (s *situation) retireJoinsWipe() bool {
 	if s.Class == nil || !s.here() && !s.keyErasable() {
 		return false
 	}
-	if !s.approves(pvmeta.ApproveRetire) {
+	if !s.approves(marks.ApproveRetire) {
 		return s.retiresOnRelease()
 	}
 	if s.Record.Wipe.Done() {
@@ -64,9 +64,9 @@ func (s *situation) retireJoinsWipe() bool {
 // joinWipe keeps the intent's ID and its grounds, so the wipe keeps running, its
 // checkpoint holds, and whatever would have voided it still does.
 func joinWipe(s *situation) Decision {
-	approval := s.signed(pvmeta.CauseRetireOnRelease)
-	if s.approves(pvmeta.ApproveRetire) {
-		approval.Cause = pvmeta.CauseRetire
+	approval := s.signed(marks.CauseRetireOnRelease)
+	if s.approves(marks.ApproveRetire) {
+		approval.Cause = marks.CauseRetire
 	}
 	s.intent = new(s.intent.Retiring())
 	d := s.describeWipe(s.hold())
@@ -89,27 +89,27 @@ func (s *situation) dropWeakProof() {
 
 // departure is for a PV that ends now. A volume that is still on the node, and
 // is not retired, only goes on to its next PV.
-func (s *situation) departure(ground Ground, retire bool) Departure {
+func (s *situation) departure(reason RemovalReason, retire bool) Departure {
 	wiped := s.Record.Wipe.Done()
-	d := Departure{Reason: diskrecord.DiskGone, Clean: wiped || s.binding == pvmeta.Unbound && s.Record.Usage.Clean()}
+	d := Departure{Reason: diskrecord.DiskGone, Clean: wiped || s.binding == marks.Unbound && s.Record.Usage.Clean()}
 	d.Clean = d.Clean && !s.outranked()
 	switch {
 	// A retirement that the ledger has recorded still counts if the fault has passed since,
 	// or the intent has become void.
 	case retire || s.retired() && s.Record.Retired.PVUID == s.PV.UID:
 		d.Reason = diskrecord.Retired
-	case ground != AbsenceConfirmed && !s.absent() && (!wiped || !s.keyless()):
+	case reason != AbsenceConfirmed && !s.absent() && (!wiped || !s.keyless()):
 		return Departure{}
 	}
 	switch {
 	case wiped:
 		d.Approval = s.Record.Wipe.Authority()
-	case ground == NoWipeOwed:
-		d.Approval.Cause = pvmeta.CauseDeleted
-	case s.approves(pvmeta.ApproveRemoval):
-		d.Approval = s.signed(pvmeta.CauseRemoval)
+	case reason == NoWipeOwed:
+		d.Approval.Cause = marks.CauseDeleted
+	case s.approves(marks.ApproveRemoval):
+		d.Approval = s.signed(marks.CauseRemoval)
 	default:
-		d.Approval.Cause = pvmeta.CauseAbsent
+		d.Approval.Cause = marks.CauseAbsent
 	}
 	return d
 }

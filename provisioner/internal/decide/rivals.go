@@ -7,7 +7,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Neighbours is whatever else may have a hold on a volume's bytes.
@@ -32,7 +32,7 @@ type Neighbours struct {
 
 // Entry is an entry of a discovery directory that could get a PV.
 type Entry struct {
-	Path pvmeta.Path
+	Path marks.Path
 	// Free says that nothing uses it, and Recorded that the ledger knows it.
 	Free, Recorded bool
 }
@@ -96,7 +96,7 @@ func betterRight(o Observation) rival {
 		switch {
 		case record.PV.Path != "" && !own:
 			return rival{rivalPV, record.PV.Name}
-		case record.PV.Path != "" && pvmeta.Path(record.PV.Path) != o.Path:
+		case record.PV.Path != "" && marks.Path(record.PV.Path) != o.Path:
 			return rival{rivalTie, record.PV.Name}
 		case record.Retired != nil && !own && !retired:
 			return rival{rivalRetired, string(record.ID)}
@@ -114,10 +114,10 @@ func protectedData(n Neighbours) rival {
 		return rival{rivalPV, n.Foreign[0]}
 	}
 	for _, pv := range n.PVs {
-		binding := pvmeta.BindingOf(pv)
-		bindable := binding == pvmeta.Unbound && len(pvmeta.TaintsOf(pv)) == 0
-		notAdoptedYet := pv.Labels[pvmeta.LabelNode] == ""
-		if binding == pvmeta.Bound || keepsData(pv) || bindable || notAdoptedYet {
+		binding := marks.BindingOf(pv)
+		bindable := binding == marks.Unbound && len(marks.TaintsOf(pv)) == 0
+		notAdoptedYet := pv.Labels[marks.LabelNode] == ""
+		if binding == marks.Bound || keepsData(pv) || bindable || notAdoptedYet {
 			return rival{rivalPV, pv.Name}
 		}
 	}
@@ -126,15 +126,15 @@ func protectedData(n Neighbours) rival {
 
 // keepsData holds for a Released PV that is not wiped unless an admin says so.
 func keepsData(pv *corev1.PersistentVolume) bool {
-	lineage := pvmeta.LineageOf(pv)
-	inDoubt := lineage.Dispute.Reason != "" || lineage.UID != "" && lineage.UID != pv.UID || pv.Annotations[pvmeta.AnnAdopted] == string(pvmeta.AdoptedLate)
-	return pvmeta.BindingOf(pv) == pvmeta.Released && (pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || inDoubt)
+	lineage := marks.LineageOf(pv)
+	inDoubt := lineage.Dispute.Reason != "" || lineage.UID != "" && lineage.UID != pv.UID || pv.Annotations[marks.AnnAdopted] == string(marks.AdoptedLate)
+	return marks.BindingOf(pv) == marks.Released && (pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || inDoubt)
 }
 
 // outranks orders two PVs that share bytes: by binding, then kept data, then age.
 func outranks(a, b *corev1.PersistentVolume) bool {
 	return cmp.Or(
-		cmp.Compare(pvmeta.BindingOf(a), pvmeta.BindingOf(b)),
+		cmp.Compare(marks.BindingOf(a), marks.BindingOf(b)),
 		compare(keepsData(a), keepsData(b)),
 		b.CreationTimestamp.Compare(a.CreationTimestamp.Time),
 		cmp.Compare(b.Name, a.Name),

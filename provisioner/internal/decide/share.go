@@ -1,6 +1,6 @@
 package decide
 
-import "github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+import "github.com/diskwarden/diskwarden/provisioner/internal/marks"
 
 // Share is a directory's part of a filesystem that it shares. It is zero for a volume
 // whose capacity is its size.
@@ -40,11 +40,11 @@ func (s *situation) noRoom() bool {
 
 // shareToShow is the capacity that the PV is given now, or 0. That of a tainted PV
 // is left as it is.
-func (s *situation) shareToShow(taints pvmeta.Taints) int64 {
+func (s *situation) shareToShow(taints marks.Taints) int64 {
 	switch share := s.Volume.Share; {
 	case s.PV == nil && share.Bytes == 0:
 		return share.Even
-	case s.PV == nil, s.binding == pvmeta.Unbound && len(taints) == 0 && s.Record.Usage.Clean():
+	case s.PV == nil, s.binding == marks.Unbound && len(taints) == 0 && s.Record.Usage.Clean():
 		return share.Bytes
 	default:
 		return 0
@@ -52,6 +52,6 @@ func (s *situation) shareToShow(taints pvmeta.Taints) int64 {
 }
 
 func describeNoRoom(d Decision) Decision {
-	return d.saying(pvmeta.NeedsConfig, "Held, as its filesystem's free space is promised to other PVs; it is offered once there is room, "+
+	return d.saying(marks.NeedsConfig, "Held, as its filesystem's free space is promised to other PVs; it is offered once there is room, "+
 		"or give it a project quota, or give its class capacity: Whole.")
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -21,17 +21,17 @@ type situation struct {
 	Observation
 	// stored is the record as it was observed.
 	stored  ledger.Record
-	binding pvmeta.Binding
+	binding marks.Binding
 	// shown is the taints that the PV has now.
-	shown    pvmeta.Taints
-	adoption pvmeta.Adoption
-	lineage  pvmeta.Lineage
+	shown    marks.Taints
+	adoption marks.Adoption
+	lineage  marks.Lineage
 	// contradicted says that the PV and the ledger were found to disagree just now.
 	contradicted bool
 	// outrankedBy has a better right to the bytes, and protected would lose
 	// data to a wipe.
 	outrankedBy, protected rival
-	intent                 *pvmeta.Intent
+	intent                 *marks.Intent
 	// void is why intent no longer holds.
 	void string
 	// checked says that a fresh content check has been taken into the record.
@@ -43,14 +43,14 @@ type situation struct {
 func newSituation(o Observation) *situation {
 	s := &situation{Observation: o, stored: o.Record, outrankedBy: betterRight(o), protected: protectedData(o.Neighbours)}
 	if o.PV != nil {
-		s.binding, s.shown = pvmeta.BindingOf(o.PV), pvmeta.TaintsOf(o.PV)
-		if s.binding == pvmeta.Released && o.Claim == ClaimHolds {
-			s.binding = pvmeta.Bound
+		s.binding, s.shown = marks.BindingOf(o.PV), marks.TaintsOf(o.PV)
+		if s.binding == marks.Released && o.Claim == ClaimHolds {
+			s.binding = marks.Bound
 		}
-		if s.intent = pvmeta.JSON[*pvmeta.Intent](o.PV, pvmeta.AnnWiping); s.intent != nil {
+		if s.intent = marks.JSON[*marks.Intent](o.PV, marks.AnnWiping); s.intent != nil {
 			s.void = "another PV has the same volume, and takes precedence" // unless learn finds otherwise
 		}
-		s.lineage, s.adoption = pvmeta.LineageOf(o.PV), s.adopt()
+		s.lineage, s.adoption = marks.LineageOf(o.PV), s.adopt()
 	}
 	s.learn()
 	return s
@@ -59,23 +59,23 @@ func newSituation(o Observation) *situation {
 // adopt says how the PV was adopted. One that is already Released when its volume is
 // first identified is AdoptedLate, and so waits for an approval. The exception is one
 // whose volume is found at the first look, under the Node object that made the PV.
-func (s *situation) adopt() pvmeta.Adoption {
-	known := pvmeta.Adoption(s.PV.Annotations[pvmeta.AnnAdopted])
-	_, identified := s.PV.Annotations[pvmeta.AnnIdentity]
-	if link := s.Record.PV; !identified && link.UID == s.PV.UID && (link.Claim != "" || s.binding == pvmeta.Unbound) {
+func (s *situation) adopt() marks.Adoption {
+	known := marks.Adoption(s.PV.Annotations[marks.AnnAdopted])
+	_, identified := s.PV.Annotations[marks.AnnIdentity]
+	if link := s.Record.PV; !identified && link.UID == s.PV.UID && (link.Claim != "" || s.binding == marks.Unbound) {
 		known, identified = link.Adoption, true // the annotations were taken off
 	}
 	switch {
 	case identified && known == "":
 		return ""
-	case s.binding != pvmeta.Released:
-		return pvmeta.Adopted
+	case s.binding != marks.Released:
+		return marks.Adopted
 	case identified:
 		return known
-	case s.OlderNode || s.labelled() || s.Volume.Sight != Here:
-		return pvmeta.AdoptedLate
+	case s.OlderNode || s.labelled() || s.Volume.PathState != Here:
+		return marks.AdoptedLate
 	default:
-		return pvmeta.Adopted
+		return marks.Adopted
 	}
 }
 
@@ -83,7 +83,7 @@ func (s *situation) adopt() pvmeta.Adoption {
 // the volume is unknown, or another PV or entry has a better right to it.
 func (s *situation) keepsRecord() bool { return !s.Record.Identity.IsZero() && !s.outranked() }
 
-func (s *situation) labelled() bool { return s.PV.Labels[pvmeta.LabelNode] != "" }
+func (s *situation) labelled() bool { return s.PV.Labels[marks.LabelNode] != "" }
 
 func (s *situation) phaseSince() int64 {
 	if t := s.PV.Status.LastPhaseTransitionTime; t != nil {
@@ -99,9 +99,9 @@ func (s *situation) availableSince() int64 {
 	return s.phaseSince()
 }
 
-func (s *situation) bound() bool         { return s.binding == pvmeta.Bound }
-func (s *situation) released() bool      { return s.binding == pvmeta.Released }
-func (s *situation) here() bool          { return s.Volume.Sight == Here }
+func (s *situation) bound() bool         { return s.binding == marks.Bound }
+func (s *situation) released() bool      { return s.binding == marks.Released }
+func (s *situation) here() bool          { return s.Volume.PathState == Here }
 func (s *situation) unseen() bool        { return !s.here() || s.Class == nil }
 func (s *situation) unconfigured() bool  { return s.Class == nil }
 func (s *situation) retired() bool       { return s.Record.Retired != nil }
@@ -128,8 +128,8 @@ func (s *situation) unsearched() bool { return !s.Search.Done }
 
 // wipeUnsearched holds before each wipe that is not a plain release's.
 func (s *situation) wipeUnsearched() bool {
-	asked := s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire)
-	unasked := s.existingDataToWipe() || s.salvageToWipe() || s.condemned() || s.burnInDue()
+	asked := s.approves(marks.ApproveWipe) || s.approves(marks.ApproveRetire)
+	unasked := s.existingDataToWipe() || s.leftoverToWipe() || s.condemned() || s.burnInDue()
 	due := asked || unasked || s.releasedUnderOverlay()
 	return due && s.intent == nil && !s.Search.Done
 }
@@ -137,12 +137,12 @@ func (s *situation) wipeUnsearched() bool {
 // usersMayBeLeaving gives kubelet a moment after a release. It removes some of
 // its mounts where the agent gets no notice of it.
 func (s *situation) usersMayBeLeaving() bool {
-	warned := s.PV.Labels[pvmeta.LabelAttention] == string(pvmeta.NeedsFreeing)
+	warned := s.PV.Labels[marks.LabelAttention] == string(marks.NeedsFreeing)
 	return s.released() && !s.retained() && s.inUse() && !warned && s.Volume.ScannedAt.Before(s.Since.Add(unmountPatience))
 }
 
 func (s *situation) firstLookPending() bool {
-	return !s.wipeRunning() && (s.Class != nil && s.Volume.Sight == NotYetSeen || s.unprobed())
+	return !s.wipeRunning() && (s.Class != nil && s.Volume.PathState == NotYetSeen || s.unprobed())
 }
 
 // ledgerBroken reports whether a ledger that cannot be written holds this volume up. A
@@ -154,7 +154,7 @@ func (s *situation) ledgerBroken() bool {
 // wipeRunning is false while an approve-retire is pending, so that a later row can
 // order the stricter wipe that retirement needs.
 func (s *situation) wipeRunning() bool {
-	return s.Wipe.Running && s.intent != nil && !s.approves(pvmeta.ApproveRetire)
+	return s.Wipe.Running && s.intent != nil && !s.approves(marks.ApproveRetire)
 }
 
 func (s *situation) wipeDue() bool {
@@ -162,7 +162,7 @@ func (s *situation) wipeDue() bool {
 }
 
 func (s *situation) wipedToStay() bool {
-	if !s.wipedToLeave() || s.binding != pvmeta.Unbound {
+	if !s.wipedToLeave() || s.binding != marks.Unbound {
 		return false
 	}
 	toldToLeave := s.intent.Retire || s.PV.DeletionTimestamp != nil
@@ -171,7 +171,7 @@ func (s *situation) wipedToStay() bool {
 }
 
 func (s *situation) wipedToLeave() bool {
-	return s.intent != nil && s.Record.Wipe.Done() && !s.Wipe.Running && !s.approves(pvmeta.ApproveRetire)
+	return s.intent != nil && s.Record.Wipe.Done() && !s.Wipe.Running && !s.approves(marks.ApproveRetire)
 }
 
 func (s *situation) retained() bool {
@@ -179,7 +179,7 @@ func (s *situation) retained() bool {
 }
 
 func (s *situation) releasedInDoubt() bool {
-	mayBeAnothers := s.adoption == pvmeta.AdoptedLate || s.disputed() || s.behindAnotherDoor()
+	mayBeAnothers := s.adoption == marks.AdoptedLate || s.inDoubt() || s.behindAnotherDoor()
 	return s.released() && (s.Claim == ClaimAsks || mayBeAnothers)
 }
 
@@ -193,8 +193,8 @@ func (s *situation) releasedBlocked() bool {
 // policy Delete is owed a wipe, and so is any PV whose wipe was approved. One that
 // lacks our finalizer is not ours to hold.
 func (s *situation) freeToGo() bool {
-	owed := s.released() && !s.retained() || s.intent != nil || s.approves(pvmeta.ApproveWipe) || s.approves(pvmeta.ApproveRetire)
-	return s.PV.DeletionTimestamp != nil && !s.Wipe.Running && (!owed || !slices.Contains(s.PV.Finalizers, pvmeta.Finalizer))
+	owed := s.released() && !s.retained() || s.intent != nil || s.approves(marks.ApproveWipe) || s.approves(marks.ApproveRetire)
+	return s.PV.DeletionTimestamp != nil && !s.Wipe.Running && (!owed || !slices.Contains(s.PV.Finalizers, marks.Finalizer))
 }
 
 // absenceLeft is how much longer an absence must last to be confirmed.
@@ -213,7 +213,7 @@ func (s *situation) removable() bool {
 	case s.Record.Identity.IsZero():
 		return true
 	case s.absent():
-		return s.absenceLeft() <= 0 || v.Sight == Other
+		return s.absenceLeft() <= 0 || v.PathState == Other
 	default:
 		return v.Presence == discovery.Reshaped || v.Presence == discovery.Doubtful || v.Reformatted || v.SameHardware
 	}
@@ -224,27 +224,27 @@ func (s *situation) absenceConfirmed() bool {
 		return false
 	}
 	switch {
-	case s.approves(pvmeta.ApproveRemoval):
+	case s.approves(marks.ApproveRemoval):
 		return true
 	case s.Class == nil, s.pauseLost(), s.moving():
 		return false
 	case s.Class.RemoveAbsent == config.Automatic:
 		return s.absent() || s.madeAnew()
 	default:
-		unused := s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.outranked()
+		unused := s.binding == marks.Unbound && s.Record.Usage.Clean() && !s.outranked()
 		return unused && (s.absent() && s.absenceLeft() <= 0 && !s.Record.Identity.Weak() || s.madeAnew() && !s.cordoned())
 	}
 }
 
 // moving holds while the PV has the only record of a replica's unfinished move.
-func (s *situation) moving() bool { return s.PV != nil && pvmeta.MoveOf(s.PV) != nil }
+func (s *situation) moving() bool { return s.PV != nil && marks.Moving(s.PV) }
 
 // madeAnew holds where another filesystem has taken the volume's place, as after
 // each boot of a node that formats its disks or uses tmpfs, and where the disks
 // of a layout have come back blank.
 func (s *situation) madeAnew() bool {
 	hardwareless := s.Volume.Presence == discovery.Doubtful && len(s.Record.Identity.Hardware()) == 0
-	return s.Volume.Sight == Other && (s.Volume.Reformatted || hardwareless) || s.Prepared.Standing.Condition == layout.Blank
+	return s.Volume.PathState == Other && (s.Volume.Reformatted || hardwareless) || s.Prepared.Status.Condition == layout.Blank
 }
 
 // existingData is the class's choice, unless the data may be somebody's.
@@ -282,23 +282,23 @@ func (s *situation) cordon() ledger.Cordon {
 }
 
 // outwardTaints are the reasons that have nothing to do with the contents.
-func (s *situation) outwardTaints() pvmeta.Taints {
-	var taints pvmeta.Taints
-	add := func(holds bool, reason pvmeta.Taint) {
+func (s *situation) outwardTaints() marks.Taints {
+	var taints marks.Taints
+	add := func(holds bool, reason marks.Taint) {
 		if holds {
 			taints = taints.With(reason)
 		}
 	}
-	add(s.missing(), pvmeta.DiskMissing)
-	add(s.Volume.Sight == Nothing && !s.missing() || s.abandoned() || s.falselyWritable() || s.keyMissing() && s.here(), pvmeta.Unreachable)
-	add((s.failed() || s.failedOutOfReach()) && !s.rescued(), pvmeta.DiskFailed)
-	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), pvmeta.InUse)
-	add(s.retired(), pvmeta.RetiredDisk)
+	add(s.missing(), marks.DiskMissing)
+	add(s.Volume.PathState == Nothing && !s.missing() || s.abandoned() || s.falselyWritable() || s.keyMissing() && s.here(), marks.Unreachable)
+	add((s.failed() || s.failedOutOfReach()) && !s.rescued(), marks.DiskFailed)
+	add(s.inUse() || s.outranked() || s.foreign() || s.jobUnfinished(), marks.InUse)
+	add(s.retired(), marks.RetiredDisk)
 	// An outward taint puts off the check of the contents, which a new volume still needs.
-	add(s.withheld() && s.Record.Usage.Bindable() && !s.Raw.Wanted, pvmeta.DiskDegraded)
-	add(s.unprepared(), pvmeta.Unprepared)
-	add(s.noRoom(), pvmeta.NoRoom)
-	add(s.cordoned() && !s.rescued(), pvmeta.Cordoned)
+	add(s.withheld() && s.Record.Usage.Bindable() && !s.Raw.Wanted, marks.DiskDegraded)
+	add(s.unprepared(), marks.Unprepared)
+	add(s.noRoom(), marks.NoRoom)
+	add(s.cordoned() && !s.rescued(), marks.Cordoned)
 	return taints
 }
 
@@ -321,18 +321,18 @@ func (s *situation) falselyWritable() bool {
 }
 
 func (s *situation) missing() bool {
-	return s.Volume.Sight == Other || s.Volume.Sight == Nothing && (s.absent() || s.Volume.Reformatted || s.madeAnew())
+	return s.Volume.PathState == Other || s.Volume.PathState == Nothing && (s.absent() || s.Volume.Reformatted || s.madeAnew())
 }
 
 // taints is every reason why the PV must not be bound.
-func (s *situation) taints() pvmeta.Taints {
+func (s *situation) taints() marks.Taints {
 	taints := s.outwardTaints()
 	unproven := s.keepsRecord() && (!s.Record.Usage.Bindable() || s.Record.BurnIn.Owed)
 	if s.intent != nil || s.Wipe.Running || unproven {
-		taints = taints.With(pvmeta.HoldsData)
+		taints = taints.With(marks.HoldsData)
 	}
 	if s.onUnzeroedPool() {
-		taints = taints.With(pvmeta.UnzeroedPool)
+		taints = taints.With(marks.UnzeroedPool)
 	}
 	return taints
 }

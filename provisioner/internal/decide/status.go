@@ -8,7 +8,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -16,7 +16,7 @@ import (
 const maxStatus = 1000
 
 // saying sets the status sentence, and what a person has to do about it.
-func (d Decision) saying(attention pvmeta.Attention, format string, args ...any) Decision {
+func (d Decision) saying(attention marks.Attention, format string, args ...any) Decision {
 	status := discovery.Printable(strings.Join(strings.Fields(fmt.Sprintf(format, args...)), " "))
 	if len(status) > maxStatus {
 		status = strings.ToValidUTF8(status[:maxStatus-3], "") + "..."
@@ -25,7 +25,7 @@ func (d Decision) saying(attention pvmeta.Attention, format string, args ...any)
 	return d
 }
 
-func (s *situation) command(a pvmeta.Approval) string {
+func (s *situation) command(a marks.Approval) string {
 	return "annotate it " + string(a) + "=<its UID>"
 }
 
@@ -69,37 +69,37 @@ func (s *situation) describeBound(d Decision) Decision {
 	loop, stuck := s.stuckLoop()
 	switch {
 	case s.Class == nil:
-		return d.saying(pvmeta.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class %q again.", s.PV.Spec.StorageClassName)
-	case s.currentDispute().StaleClaim == s.claim() && (s.Volume.Closed || s.doorless()):
-		d = d.saying(pvmeta.NeedsPath, "Bound, but the PV %s, and the volume may have been given to another claim since, so its path leads nowhere; delete the claim, and the volume is held.",
-			s.currentDispute().Reason.Explain())
+		return d.saying(marks.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class %q again.", s.PV.Spec.StorageClassName)
+	case s.claimIsStale() && (s.Volume.Closed || s.doorless()):
+		d = d.saying(marks.NeedsPath, "Bound, but the PV %s, and the volume may have been given to another claim since, so its path leads nowhere; delete the claim, and the volume is held.",
+			s.whyInDoubt())
 		return warn(HistoryDisputed)
-	case s.currentDispute().StaleClaim == s.claim():
-		d = d.saying("", "Bound, but the PV %s, and the volume may have been wiped or given to another claim since; check its data before you trust it.", s.currentDispute().Reason.Explain())
+	case s.claimIsStale():
+		d = d.saying("", "Bound, but the PV %s, and the volume may have been wiped or given to another claim since; check its data before you trust it.", s.whyInDoubt())
 		return warn(HistoryDisputed)
-	case s.firstLookPending() && pvmeta.StateOf(s.PV) == pvmeta.StateBound:
+	case s.firstLookPending() && marks.StateOf(s.PV) == marks.StateBound:
 		return wait(s)
 	case s.needsReplacing():
-		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed and cannot be reached (%s); mend that, or %s.", s.whyOutOfReach(), move)
-		return warn(EventReason(pvmeta.DiskFailed))
+		d = d.saying(marks.NeedsNewDisk, "Bound, but its disk has failed and cannot be reached (%s); mend that, or %s.", s.whyOutOfReach(), move)
+		return warn(EventReason(marks.DiskFailed))
 	case s.closed():
 		d = s.describeClosed(d, "Bound, but it is not open:")
-		return warn(EventReason(pvmeta.Unreachable))
+		return warn(EventReason(marks.Unreachable))
 	case s.relinkLikely():
 		d = s.describeLookalike(d)
-		return warn(EventReason(pvmeta.DiskMissing))
+		return warn(EventReason(marks.DiskMissing))
 	case s.missing():
-		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk is missing (%s); put the disk back, or %s.", s.Volume.Problem, move)
-		return warn(EventReason(pvmeta.DiskMissing))
-	case s.Volume.Sight == Nothing:
-		d = d.saying(pvmeta.NeedsPath, "Bound, but unreachable (%s); restore %s.", s.Volume.Problem, s.path())
-		return warn(EventReason(pvmeta.Unreachable))
+		d = d.saying(marks.NeedsNewDisk, "Bound, but its disk is missing (%s); put the disk back, or %s.", s.Volume.Problem, move)
+		return warn(EventReason(marks.DiskMissing))
+	case s.Volume.PathState == Nothing:
+		d = d.saying(marks.NeedsPath, "Bound, but unreachable (%s); restore %s.", s.Volume.Problem, s.path())
+		return warn(EventReason(marks.Unreachable))
 	case s.doorless() && !s.failed():
 		d = s.describeDoorless(d)
-		return warn(EventReason(pvmeta.Unreachable))
+		return warn(EventReason(marks.Unreachable))
 	case s.failed():
-		d = d.saying(pvmeta.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If you just delete the claim instead, %s.", s.evidence(), move, s.afterRelease())
-		return warn(EventReason(pvmeta.DiskFailed))
+		d = d.saying(marks.NeedsNewDisk, "Bound, but its disk has failed (%s); %s. If you just delete the claim instead, %s.", s.evidence(), move, s.afterRelease())
+		return warn(EventReason(marks.DiskFailed))
 	case stuck:
 		d = describeStuckLoop(d, loop)
 		return warn(UnmapBlocked)
@@ -117,9 +117,9 @@ func (s *situation) describeBound(d Decision) Decision {
 
 func (s *situation) describeUnbound(d Decision) Decision {
 	switch d.Marks.Taints.Shown() {
-	case pvmeta.DiskMissing, pvmeta.Unreachable:
+	case marks.DiskMissing, marks.Unreachable:
 		return s.describeLoss(d)
-	case pvmeta.DiskFailed:
+	case marks.DiskFailed:
 		if !s.here() {
 			return s.describeLoss(d)
 		}
@@ -127,34 +127,34 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		if left, ok := s.retireIn(); ok {
 			next = "it is wiped and retired at " + s.Now.Add(left).UTC().Format(time.RFC3339) + ", or to do that now"
 		}
-		return d.saying(pvmeta.NeedsNewDisk, "Its disk has failed (%s); %s, %s.", s.evidence(), next, s.command(pvmeta.ApproveRetire))
-	case pvmeta.InUse:
+		return d.saying(marks.NeedsNewDisk, "Its disk has failed (%s); %s, %s.", s.evidence(), next, s.command(marks.ApproveRetire))
+	case marks.InUse:
 		if s.outranked() {
-			return d.saying(pvmeta.NeedsFreeing, "Held, as it overlaps %s; remove one of the two entries and delete its PV.", s.outrankedBy)
+			return d.saying(marks.NeedsFreeing, "Held, as it overlaps %s; remove one of the two entries and delete its PV.", s.outrankedBy)
 		}
 		if s.awaitsOnlyApproval() {
 			return s.describeOverlaid(d)
 		}
-		return d.saying(pvmeta.NeedsFreeing, "Held, as %s.", s.obstacle())
-	case pvmeta.RetiredDisk:
+		return d.saying(marks.NeedsFreeing, "Held, as %s.", s.obstacle())
+	case marks.RetiredDisk:
 		if s.Record.ToErase {
-			return d.saying(pvmeta.NeedsWipeApproval, "It stands for the whole of a disk whose volumes are retired; to erase all of that disk, %s. To leave it as it is, delete this PV.",
-				s.command(pvmeta.ApproveRetire))
+			return d.saying(marks.NeedsWipeApproval, "It stands for the whole of a disk whose volumes are retired; to erase all of that disk, %s. To leave it as it is, delete this PV.",
+				s.command(marks.ApproveRetire))
 		}
-		return d.saying("", "Its disk is retired; pull it if kubectl diskwarden list says PullDisk, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
-	case pvmeta.HoldsData:
-		return d.saying(pvmeta.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
-			s.whyHeld(), s.command(pvmeta.ApproveWipe), pvmeta.ApproveReuse)
-	case pvmeta.UnzeroedPool:
+		return d.saying("", "Its disk is retired; pull it if kubectl diskwarden list says PullDisk, or take it back by annotating the Node %s=%s.", marks.AnnUnretire, s.Record.ID)
+	case marks.HoldsData:
+		return d.saying(marks.NeedsWipeApproval, "Held, as %s; to erase it, %s, or to offer it as it is, use %s.",
+			s.whyHeld(), s.command(marks.ApproveWipe), marks.ApproveReuse)
+	case marks.UnzeroedPool:
 		return s.describeCheck(d)
-	case pvmeta.NoRoom:
+	case marks.NoRoom:
 		return describeNoRoom(d)
-	case pvmeta.Unprepared:
+	case marks.Unprepared:
 		return s.describeUnprepared(d)
-	case pvmeta.DiskDegraded:
+	case marks.DiskDegraded:
 		return s.describeWithheld(d)
-	case pvmeta.Cordoned:
-		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", pvmeta.AnnCordon)
+	case marks.Cordoned:
+		return d.saying("", "Cordoned; remove the annotation %s to offer it again.", marks.AnnCordon)
 	}
 	if claim := s.reservation(); claim != "" && s.Record.Usage.Clean() {
 		return d.saying("", "Clean, and reserved for the claim %s%s%s; create that claim, or remove spec.claimRef to offer it to any.", claim, s.caveats(), s.copiesBelow())
@@ -178,9 +178,9 @@ func (s *situation) describeUnbound(d Decision) Decision {
 		return d.saying("", "Wiped as its class asks, and offered%s; nothing to do.", s.caveats())
 	default:
 		if s.rescued() && s.failed() {
-			return d.saying(pvmeta.NeedsNewDisk, "Reserved with its data for the claim %s, though its disk has failed (%s); create that claim to save what still reads.", s.reservation(), s.evidence())
+			return d.saying(marks.NeedsNewDisk, "Reserved with its data for the claim %s, though its disk has failed (%s); create that claim to save what still reads.", s.reservation(), s.evidence())
 		}
-		if claim := s.Record.PV.ReservedFor; claim != "" {
+		if claim := s.keptFor(); claim != "" {
 			return d.saying("", "Reserved with its data for the claim %s, as an admin chose%s; create that claim to use it.", claim, s.caveats())
 		}
 		return d.saying("", "Offered with whatever it holds, as an admin chose%s; nothing to do.", s.caveats())
@@ -201,10 +201,10 @@ func (s *situation) whyHeld() string {
 		return "a wipe was stopped part-way"
 	case !u.HoldsData():
 		return "it is not yet proven clean"
-	case s.Record.Tenant.Name != "":
-		return "it was used by the claim " + s.Record.Tenant.Name + " and has not been wiped since" + s.laterWriter()
-	case s.disputed():
-		return "it may hold data, and the PV " + s.currentDispute().Reason.Explain()
+	case s.owner() != "":
+		return "it was used by the claim " + s.owner() + " and has not been wiped since" + s.laterWriter()
+	case s.inDoubt():
+		return "it may hold data, and the PV " + s.whyInDoubt()
 	case s.whyNotExistingData() != "":
 		return "it holds data, and existingData is not applied because " + s.whyNotExistingData()
 	case u.Found() != "":
@@ -225,57 +225,57 @@ func (s *situation) laterWriter() string {
 
 func (s *situation) describeDisputedRelease(d Decision) Decision {
 	whose := ""
-	if name := s.Record.Tenant.Name; name != "" {
+	if name := s.owner(); name != "" {
 		whose = " It holds the data of the claim " + name + s.laterWriter() + "."
 	}
-	return d.saying(pvmeta.NeedsWipeApproval, "Not wiped: the PV %s, so its release does not start a wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
-		s.currentDispute().Reason.Explain(), whose, s.command(pvmeta.ApproveWipe))
+	return d.saying(marks.NeedsWipeApproval, "Not wiped: the PV %s, so its release does not start a wipe.%s To give the data back, use kubectl diskwarden rescue, or make spec.claimRef name that claim with no uid; to erase it, %s.",
+		s.whyInDoubt(), whose, s.command(marks.ApproveWipe))
 }
 
 // describeLoss is for a PV that is not Bound and whose volume is not at its path.
 func (s *situation) describeLoss(d Decision) Decision {
 	problem := s.Volume.Problem
-	unused := s.binding == pvmeta.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
+	unused := s.binding == marks.Unbound && s.Record.Usage.Clean() && !s.Record.Identity.Weak()
 	held := s.pauseLost() || s.moving()
 	unasked := !held && (s.Class.RemoveAbsent == config.Automatic || unused)
 	switch {
 	case s.needsReplacing() && !s.removable():
-		return d.saying(pvmeta.NeedsNewDisk, "Its disk has failed and cannot be reached (%s), so it cannot be wiped; mend that, or pull the disk.", s.whyOutOfReach())
+		return d.saying(marks.NeedsNewDisk, "Its disk has failed and cannot be reached (%s), so it cannot be wiped; mend that, or pull the disk.", s.whyOutOfReach())
 	case s.closed():
 		return s.describeClosed(d, "Held, as")
 	case s.here():
-		return d.saying(pvmeta.NeedsPath, "Held, as %s.", s.Volume.Unwritable)
-	case s.relinkLikely() && !s.approves(pvmeta.ApproveRemoval):
+		return d.saying(marks.NeedsPath, "Held, as %s.", s.Volume.Unwritable)
+	case s.relinkLikely() && !s.approves(marks.ApproveRemoval):
 		return s.describeLookalike(d)
 	case s.Record.Identity.IsZero():
-		return d.saying(pvmeta.NeedsRemovalApproval, "Its disk was never seen (%s); restore %s, or if the disk is gone for good, %s.", problem, s.path(), s.command(pvmeta.ApproveRemoval))
-	case s.absent() && (unasked || s.approves(pvmeta.ApproveRemoval)):
+		return d.saying(marks.NeedsRemovalApproval, "Its disk was never seen (%s); restore %s, or if the disk is gone for good, %s.", problem, s.path(), s.command(marks.ApproveRemoval))
+	case s.absent() && (unasked || s.approves(marks.ApproveRemoval)):
 		return d.saying("", "Its disk is not on the node (%s); the PV is removed once it has been gone for %s.", problem, s.AbsenceGrace)
 	case s.absent() || s.removable():
-		return d.saying(pvmeta.NeedsRemovalApproval, "Its volume is gone (%s); bring it back, or if it is gone for good, %s.", problem, s.command(pvmeta.ApproveRemoval))
+		return d.saying(marks.NeedsRemovalApproval, "Its volume is gone (%s); bring it back, or if it is gone for good, %s.", problem, s.command(marks.ApproveRemoval))
 	case s.Volume.Presence == discovery.Present:
-		return d.saying(pvmeta.NeedsPath, "Its disk is on the node, but not at its path (%s); make %s lead to %s again.", problem, s.path(), s.Record.Identity)
+		return d.saying(marks.NeedsPath, "Its disk is on the node, but not at its path (%s); make %s lead to %s again.", problem, s.path(), s.Record.Identity)
 	default:
-		return d.saying(pvmeta.NeedsPath, "Its volume cannot be reached (%s); the agent carries on once that is mended.", problem)
+		return d.saying(marks.NeedsPath, "Its volume cannot be reached (%s); the agent carries on once that is mended.", problem)
 	}
 }
 
 func (s *situation) describeWipe(d Decision) Decision {
-	why := map[pvmeta.Cause]string{
-		pvmeta.CauseReleased:     "it was released with policy Delete",
-		pvmeta.CauseApproved:     "an admin approved it",
-		pvmeta.CauseRetire:       "an admin retired it",
-		pvmeta.CauseExistingData: "its class says existingData: Wipe",
-		pvmeta.CauseStripe:       "it was part of a stripe that was owed a wipe",
-		pvmeta.CauseCondemned:    "its disk is failing and unused",
+	why := map[marks.Cause]string{
+		marks.CauseReleased:     "it was released with policy Delete",
+		marks.CauseApproved:     "an admin approved it",
+		marks.CauseRetire:       "an admin retired it",
+		marks.CauseExistingData: "its class says existingData: Wipe",
+		marks.CauseStripe:       "it was part of a stripe that was owed a wipe",
+		marks.CauseCondemned:    "its disk is failing and unused",
 	}[s.intent.Cause]
 	switch w := s.wipeToShow(); {
 	case w.OverlayStands:
-		return d.saying(pvmeta.NeedsFreeing, "Not wiped yet: %s; the agent keeps trying.", w.Error)
+		return d.saying(marks.NeedsFreeing, "Not wiped yet: %s; the agent keeps trying.", w.Error)
 	case w.Error != "" && s.encrypted():
-		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull the disk, since destroying its key does not need it.", w.Error)
+		return d.saying(marks.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull the disk, since destroying its key does not need it.", w.Error)
 	case w.Error != "":
-		return d.saying(pvmeta.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull and destroy the disk and then %s.", w.Error, s.command(pvmeta.ApproveRemoval))
+		return d.saying(marks.NeedsWipeRepair, "The wipe failed and is repeated (%s); mend the cause, or pull and destroy the disk and then %s.", w.Error, s.command(marks.ApproveRemoval))
 	case s.burningIn():
 		return s.describeBurnIn(d)
 	case w.Queued != "" && !w.Running:

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -33,7 +33,7 @@ const (
 // adds the taints that now apply.
 func (s *situation) hold() Decision {
 	d := Decision{Action: Keep, Record: s.Record, Marks: Marks{Intent: s.intent}}
-	if s.binding == pvmeta.Unbound {
+	if s.binding == marks.Unbound {
 		d.Marks.Taints = s.taints().With(s.shown...)
 	}
 	return d
@@ -42,7 +42,7 @@ func (s *situation) hold() Decision {
 func idle(s *situation) Decision { return Decision{Action: Keep, Record: s.Record} }
 
 func leaveRetired(s *situation) Decision {
-	return idle(s).saying("", "Not offered: it is retired; pull it if kubectl diskwarden list says PullDisk, or take it back by annotating the Node %s=%s.", pvmeta.AnnUnretire, s.Record.ID)
+	return idle(s).saying("", "Not offered: it is retired; pull it if kubectl diskwarden list says PullDisk, or take it back by annotating the Node %s=%s.", marks.AnnUnretire, s.Record.ID)
 }
 
 func leaveToRival(s *situation) Decision {
@@ -62,7 +62,7 @@ func search(s *situation) Decision {
 		d = wait(s)
 	}
 	if s.Search.Error != "" {
-		d = d.saying(pvmeta.NeedsConfig, "Nothing is wiped or offered until the cluster has been searched for other PVs on this volume, which is tried again: %s.", s.Search.Error)
+		d = d.saying(marks.NeedsConfig, "Nothing is wiped or offered until the cluster has been searched for other PVs on this volume, which is tried again: %s.", s.Search.Error)
 	}
 	d.Search, d.Pausable, d.Again = true, s.PV != nil || s.Raw.Wanted || s.layoutSpent() || s.layoutUnfinished(), time.Second
 	d.Checking = s.PV == nil && s.Content.Running // a full read can outlast the search that came before it
@@ -88,7 +88,7 @@ func awaitJob(s *situation) Decision {
 }
 
 func awaitLedger(s *situation) Decision {
-	d := s.hold().saying(pvmeta.NeedsConfig, "Nothing is wiped or offered: %s.", s.LedgerFault)
+	d := s.hold().saying(marks.NeedsConfig, "Nothing is wiped or offered: %s.", s.LedgerFault)
 	d.Again = wipeTick
 	return d
 }
@@ -98,7 +98,7 @@ func publish(s *situation) Decision {
 	if d.Checking = s.needsCheck(); !d.Checking {
 		d = s.describeUnbound(d)
 	} else if d = s.describeCheck(d); !s.onUnzeroedPool() {
-		d.Marks.Taints = d.Marks.Taints.With(pvmeta.HoldsData)
+		d.Marks.Taints = d.Marks.Taints.With(marks.HoldsData)
 	}
 	d.Action, d.Door = Publish, s.doorToPublish()
 	return d
@@ -108,7 +108,7 @@ func report(s *situation) Decision {
 	d := s.describeBound(Decision{Action: Keep, Record: s.Record})
 	if spent, event := s.refusals(); len(spent) > 0 {
 		// The tenant's warning, if one is due, follows in the next pass.
-		d.Marks.Spent, d.Marks.Status, d.Event = spent, cmp.Or(s.PV.Annotations[pvmeta.AnnStatus], d.Marks.Status), event
+		d.Marks.Spent, d.Marks.Status, d.Event = spent, cmp.Or(s.PV.Annotations[marks.AnnStatus], d.Marks.Status), event
 	}
 	if s.intent != nil {
 		d.Event = Event{Warning: true, Reason: WipeStopped, OnClaim: true, Message: "The PV was bound after a wipe had been ordered. The wipe is stopped, but it may have destroyed data."}
@@ -141,9 +141,9 @@ func withdraw(s *situation) Decision {
 // wait changes as little as it can, so that a restart writes nothing.
 func wait(s *situation) Decision {
 	d := s.hold()
-	d.Marks.Status, d.Marks.State = s.PV.Annotations[pvmeta.AnnStatus], pvmeta.StateOf(s.PV)
-	d.Marks.Attention, d.Marks.Paused = pvmeta.Attention(s.PV.Labels[pvmeta.LabelAttention]), s.PV.Annotations[pvmeta.AnnPaused]
-	d.Marks.Progress = pvmeta.JSON[*pvmeta.Progress](s.PV, pvmeta.AnnProgress)
+	d.Marks.Status, d.Marks.State = s.PV.Annotations[marks.AnnStatus], marks.StateOf(s.PV)
+	d.Marks.Attention, d.Marks.Paused = marks.Attention(s.PV.Labels[marks.LabelAttention]), s.PV.Annotations[marks.AnnPaused]
+	d.Marks.Progress = marks.JSON[*marks.Progress](s.PV, marks.AnnProgress)
 	if d.Marks.Status == "" || d.Marks.Taints.Shown() != s.shown.Shown() {
 		d.Marks.State = ""
 		return d.saying("", "The agent is waiting for the first scan and probe of its disk.")
@@ -181,17 +181,17 @@ func wipe(s *situation) Decision {
 	return s.standingBy(d)
 }
 
-func intend(cause pvmeta.Cause) func(*situation) Decision {
+func intend(cause marks.Cause) func(*situation) Decision {
 	return func(s *situation) Decision {
 		// The binder is about to change the phase, which would void the intent.
-		if s.binding == pvmeta.Unbound && s.PV.Status.Phase != corev1.VolumeAvailable {
+		if s.binding == marks.Unbound && s.PV.Status.Phase != corev1.VolumeAvailable {
 			return wait(s)
 		}
 		intent := s.newIntent(cause)
 		s.Record.Wipe = ledger.Wipe{Intent: intent, Approval: s.authority(cause), Overlay: s.onlyOverlaid()}
 		s.intent, s.Wipe, s.Record.PV.Stage = &intent, WipeJob{}, ledger.Live
 		d := s.describeWipe(s.hold())
-		if s.binding == pvmeta.Unbound {
+		if s.binding == marks.Unbound {
 			d.Marks.Taints = s.taints() // an InUse that has passed would void the intent
 		}
 		d.Action, d.Marks.Spent, d.Strength = Intend, s.given(), s.strength()
@@ -218,17 +218,17 @@ func (s *situation) remove(warrant Warrant, why Event) Decision {
 
 func (s *situation) leave(warrant Warrant) Decision {
 	d := s.hold().saying("", "It is being removed.")
-	if others := slices.DeleteFunc(slices.Clone(s.PV.Finalizers), func(f string) bool { return f == pvmeta.Finalizer }); len(others) > 0 {
+	if others := slices.DeleteFunc(slices.Clone(s.PV.Finalizers), func(f string) bool { return f == marks.Finalizer }); len(others) > 0 {
 		d = d.saying("", "It is being removed, and waits for the finalizers %s; check that their controllers run.", strings.Join(others, ", "))
 	}
-	d.Action, d.Marks.State, d.Again = LetGo, pvmeta.StateRemoving, RemovalPatience
+	d.Action, d.Marks.State, d.Again = LetGo, marks.StateRemoving, RemovalPatience
 	if s.PV.DeletionTimestamp != nil && s.Now.Sub(s.PV.DeletionTimestamp.Time) >= RemovalPatience {
 		d.Again = 0
 	}
 	if s.keepsRecord() {
 		d.Record.PV.Stage = ledger.Leaving
 	}
-	d.Warrant, d.Departure = warrant, s.departure(warrant.Ground(), false)
+	d.Warrant, d.Departure = warrant, s.departure(warrant.RemovalReason(), false)
 	return d
 }
 
@@ -236,7 +236,7 @@ func removeWiped(s *situation) Decision {
 	retire := s.Record.Wipe.Proof.Thorough() && (s.intent.Retire || s.failed() || s.leftDead())
 	var event Event
 	if retire {
-		event = Event{Reason: VolumeRetired, Message: "Wiped, verified and retired; it is listed in the Node's annotation " + pvmeta.AnnRetired + "."}
+		event = Event{Reason: VolumeRetired, Message: "Wiped, verified and retired; it is listed in the Node's annotation " + marks.AnnRetired + "."}
 	}
 	d := s.remove(s.warrantByProof(s.Record.Wipe.Proof), event)
 	d.Retire, d.Departure = retire, s.departure(WipeVerified, retire)
@@ -256,10 +256,10 @@ func letGo(s *situation) Decision {
 
 func leaveUnconfigured(s *situation) Decision {
 	d := s.hold()
-	if s.binding == pvmeta.Unbound && !s.cordoned() && len(s.shown) == 1 && s.shown.Has(pvmeta.Cordoned) {
+	if s.binding == marks.Unbound && !s.cordoned() && len(s.shown) == 1 && s.shown.Has(marks.Cordoned) {
 		d.Marks.Taints = s.taints()
 	}
-	return d.saying(pvmeta.NeedsConfig, "It is neither checked nor wiped, as no class in storageClassMap covers it; add class %q with hostDir for %s again.",
+	return d.saying(marks.NeedsConfig, "It is neither checked nor wiped, as no class in storageClassMap covers it; add class %q with hostDir for %s again.",
 		s.PV.Spec.StorageClassName, s.path())
 }
 
@@ -269,9 +269,9 @@ func awaitVolume(s *situation) Decision {
 	case !s.here() || s.keyMissing():
 		d = s.describeLoss(d)
 	case s.inUse():
-		d = d.saying(pvmeta.NeedsFreeing, "Released, but not wiped while %s.", s.user())
+		d = d.saying(marks.NeedsFreeing, "Released, but not wiped while %s.", s.user())
 	default:
-		d = d.saying(pvmeta.NeedsFreeing, "Released, but not wiped: %s.", s.obstacle())
+		d = d.saying(marks.NeedsFreeing, "Released, but not wiped: %s.", s.obstacle())
 	}
 	d.Event = Event{Warning: true, Reason: VolumeFailedDelete, Message: d.Marks.Status}
 	return d
@@ -283,8 +283,8 @@ func retain(s *situation) Decision {
 		data = "a wipe was stopped part-way, and what is left of its data is kept"
 	}
 	policy := s.PV.Spec.PersistentVolumeReclaimPolicy
-	d := s.hold().saying(pvmeta.NeedsWipeApproval, "Released with policy %s, so %s; to erase it, %s.", policy, data, s.command(pvmeta.ApproveWipe))
-	d.Marks.State = pvmeta.StateRetained
+	d := s.hold().saying(marks.NeedsWipeApproval, "Released with policy %s, so %s; to erase it, %s.", policy, data, s.command(marks.ApproveWipe))
+	d.Marks.State = marks.StateRetained
 	if policy == corev1.PersistentVolumeReclaimRecycle {
 		d.Event = Event{Warning: true, Reason: VolumeUnsupportedReclaimPolicy, Message: d.Marks.Status}
 	} else if policy != corev1.PersistentVolumeReclaimRetain {
@@ -294,16 +294,16 @@ func retain(s *situation) Decision {
 }
 
 func awaitApproval(s *situation) Decision {
-	d := s.hold().saying(pvmeta.NeedsWipeApproval,
-		"Not wiped: it was released before diskwarden first saw its disk, and the disk may hold other data by now; to erase it, %s.", s.command(pvmeta.ApproveWipe))
-	if s.disputed() {
+	d := s.hold().saying(marks.NeedsWipeApproval,
+		"Not wiped: it was released before diskwarden first saw its disk, and the disk may hold other data by now; to erase it, %s.", s.command(marks.ApproveWipe))
+	if s.inDoubt() {
 		d = s.describeDisputedRelease(d)
 	} else if s.behindAnotherDoor() {
-		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: its volume has had a later tenancy, whose data is in %s; to give that back, use kubectl diskwarden rescue with --claim, or to erase it, %s.",
-			s.Volume.Top.Door, s.command(pvmeta.ApproveWipe))
+		d = d.saying(marks.NeedsWipeApproval, "Not wiped: its volume has had a later tenancy, whose data is in %s; to give that back, use kubectl diskwarden rescue with --claim, or to erase it, %s.",
+			s.Volume.Top.Door, s.command(marks.ApproveWipe))
 	} else if ref := s.PV.Spec.ClaimRef; s.Claim == ClaimAsks {
-		d = d.saying(pvmeta.NeedsWipeApproval, "Not wiped: a new claim %s/%s asks for it by name; to hand it over, use kubectl diskwarden rescue or remove spec.claimRef.uid, or to erase it, %s.",
-			ref.Namespace, ref.Name, s.command(pvmeta.ApproveWipe))
+		d = d.saying(marks.NeedsWipeApproval, "Not wiped: a new claim %s/%s asks for it by name; to hand it over, use kubectl diskwarden rescue or remove spec.claimRef.uid, or to erase it, %s.",
+			ref.Namespace, ref.Name, s.command(marks.ApproveWipe))
 		d.Again = slowTick
 	}
 	d.Event = Event{Warning: true, Reason: WipeWaiting, Message: d.Marks.Status}

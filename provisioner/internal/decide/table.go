@@ -1,6 +1,6 @@
 package decide
 
-import "github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+import "github.com/diskwarden/diskwarden/provisioner/internal/marks"
 
 // Row names a row of the table.
 type Row string
@@ -66,19 +66,19 @@ var withPV = []row{
 	{"wipe due, others' PVs not searched", (*situation).wipeUnsearched, search},
 
 	// The only ways for a wipe to begin.
-	{"approve-retire", approved(pvmeta.ApproveRetire), intend(pvmeta.CauseRetire)},
+	{"approve-retire", approved(marks.ApproveRetire), intend(marks.CauseRetire)},
 	{"intent holds, and its stack lies on another PV too", (*situation).overlayShared, awaitOtherWipes},
 	{"intent holds", (*situation).wipeDue, wipe},
-	{"approve-wipe", approved(pvmeta.ApproveWipe), intend(pvmeta.CauseApproved)},
+	{"approve-wipe", approved(marks.ApproveWipe), intend(marks.CauseApproved)},
 	{"released, policy keeps the data", (*situation).retained, retain},
 	{"released, in doubt", (*situation).releasedInDoubt, awaitApproval},
 	{"released, within wipe.delay", (*situation).delayed, awaitDelay},
-	{"released, policy Delete", (*situation).released, intend(pvmeta.CauseReleased)},
-	{"approve-reuse", approved(pvmeta.ApproveReuse), reuse},
-	{"existingData: Wipe", (*situation).existingDataToWipe, intend(pvmeta.CauseExistingData)},
-	{"its broken stripe was owed a wipe", (*situation).salvageToWipe, intend(pvmeta.CauseStripe)},
-	{"unused, condemned, past retireAfter", (*situation).condemned, intend(pvmeta.CauseCondemned)},
-	{"firstCheck: BurnIn", (*situation).burnInDue, intend(pvmeta.CauseBurnIn)},
+	{"released, policy Delete", (*situation).released, intend(marks.CauseReleased)},
+	{"approve-reuse", approved(marks.ApproveReuse), reuse},
+	{"existingData: Wipe", (*situation).existingDataToWipe, intend(marks.CauseExistingData)},
+	{"its broken stripe was owed a wipe", (*situation).leftoverToWipe, intend(marks.CauseStripe)},
+	{"unused, condemned, past retireAfter", (*situation).condemned, intend(marks.CauseCondemned)},
+	{"firstCheck: BurnIn", (*situation).burnInDue, intend(marks.CauseBurnIn)},
 
 	// What is left is unbound.
 	{"accepted, and its door is missing", (*situation).acceptedWithoutDoor, handOver},
@@ -117,8 +117,8 @@ func (s *situation) decide() Decision {
 
 // CurrentWipe names the wipe whose Job may stay: its intent holds and is not paused, or
 // this process is still stopping it. It ignores o.CleanupJob, which is derived from it.
-func CurrentWipe(o Observation) pvmeta.WipeID {
-	if o.PV.Annotations[pvmeta.AnnWiping] == "" {
+func CurrentWipe(o Observation) marks.WipeID {
+	if o.PV.Annotations[marks.AnnWiping] == "" {
 		return ""
 	}
 	if s := newSituation(o); s.intent != nil && (!s.intentVoid() && !s.Pause.Set() || s.Wipe.Running) {

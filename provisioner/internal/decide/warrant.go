@@ -8,28 +8,28 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// Ground is why a PV may end.
-type Ground string
+// RemovalReason is why a PV may end.
+type RemovalReason string
 
-// The grounds.
+// The reasons.
 const (
-	WipeVerified     Ground = "WipeVerified"
-	AbsenceConfirmed Ground = "AbsenceConfirmed"
+	WipeVerified     RemovalReason = "WipeVerified"
+	AbsenceConfirmed RemovalReason = "AbsenceConfirmed"
 	// NeverUsed ends the PV of a clean disk that no claim could ever bind.
-	NeverUsed Ground = "NeverUsed"
+	NeverUsed RemovalReason = "NeverUsed"
 	// NoWipeOwed lets go of a PV that an admin deleted. It never deletes one.
-	NoWipeOwed Ground = "NoWipeOwed"
+	NoWipeOwed RemovalReason = "NoWipeOwed"
 )
 
 // Warrant permits the end of one version of one PV. Only this package makes
 // one, and the zero Warrant permits nothing.
 type Warrant struct {
 	pv     *corev1.PersistentVolume
-	ground Ground
+	reason RemovalReason
 	// onNode and outranked are as the volume was when the warrant was made.
 	onNode, outranked bool
 	// wipeOwed says that the PV leaves a broken stripe without the wipe that it was owed.
@@ -43,11 +43,11 @@ func (s *situation) warrantByProof(proof usage.Proof) Warrant {
 	return s.warrant(WipeVerified)
 }
 
-func (s *situation) warrant(ground Ground) Warrant {
+func (s *situation) warrant(reason RemovalReason) Warrant {
 	// While some of a stripe's disks are here, nobody can have used it elsewhere.
-	w := Warrant{pv: s.PV, ground: ground, onNode: s.Volume.Presence == discovery.Present || s.hasSurvivors(), outranked: s.outranked()}
+	w := Warrant{pv: s.PV, reason: reason, onNode: s.Volume.Presence == discovery.Present || s.hasSurvivors(), outranked: s.outranked()}
 	ordered := s.intent != nil || s.released() && !s.retained() && !s.releasedInDoubt() && !s.delayed()
-	w.wipeOwed = ground == AbsenceConfirmed && s.hasSurvivors() && ordered && !s.outranked()
+	w.wipeOwed = reason == AbsenceConfirmed && s.hasSurvivors() && ordered && !s.outranked()
 	return w
 }
 
@@ -57,16 +57,16 @@ func (w Warrant) Ended(record ledger.Record) ledger.Record {
 		record = record.After(usage.UsedByHost) // another PV has had its bytes
 	}
 	record = record.Removed(w.onNode)
-	record.Salvage.WipeOwed = record.Salvage.WipeOwed || w.wipeOwed
+	record.Leftover.WipeOwed = record.Leftover.WipeOwed || w.wipeOwed
 	return record
 }
 
-// Ground is why the PV may end, or "" if it may not.
-func (w Warrant) Ground() Ground { return w.ground }
+// RemovalReason is why the PV may end, or "" if it may not.
+func (w Warrant) RemovalReason() RemovalReason { return w.reason }
 
 // Target gives the name and the preconditions of the PV's deletion.
 func (w Warrant) Target() (name string, uid types.UID, resourceVersion string) {
-	if w.ground == "" || w.ground == NoWipeOwed {
+	if w.reason == "" || w.reason == NoWipeOwed {
 		return "", "", ""
 	}
 	return w.pv.Name, w.pv.UID, w.pv.ResourceVersion
@@ -75,6 +75,6 @@ func (w Warrant) Target() (name string, uid types.UID, resourceVersion string) {
 // WithoutFinalizer gives the write that ends a deleted PV.
 func (w Warrant) WithoutFinalizer() *corev1.PersistentVolume {
 	pv := w.pv.DeepCopy()
-	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvmeta.Finalizer })
+	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == marks.Finalizer })
 	return pv
 }

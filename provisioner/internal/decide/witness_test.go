@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // claimedBy has the binder confirm a claim. One name can have many UIDs.
@@ -74,7 +74,7 @@ func unmarked(o *Observation) { o.PV.Labels, o.PV.Annotations = nil, map[string]
 // signedAs gives the PV the lineage of the PV with that UID, in the same generation.
 func signedAs(uid types.UID) fact {
 	return func(o *Observation) {
-		pvmeta.SetJSON(o.PV, pvmeta.AnnLineage, &pvmeta.Lineage{UID: uid, Generation: o.Record.Generation})
+		marks.SetJSON(o.PV, marks.AnnLineage, &marks.Lineage{UID: uid, Generation: o.Record.Generation})
 	}
 }
 
@@ -97,7 +97,7 @@ func before129(o *Observation) {
 	o.PV.Status.LastPhaseTransitionTime, o.Record.PV.AvailableSince, o.Record.PV.Version = nil, 0, "7"
 }
 
-func writtenTo(run pvmeta.Run) fact {
+func writtenTo(run marks.Run) fact {
 	return func(o *Observation) { o.PV.ResourceVersion, o.Run = "9", run }
 }
 
@@ -113,54 +113,54 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 	handedToB := then(keptFor("b"), seen, b, seen)
 	const doubt, ordinary = "released, in doubt", "released, policy Delete"
 	for _, c := range []rowCase{
-		when("etcd goes back to before a claim", etcdUndoes(a, seen)).then("tainted", Keep, pvmeta.HoldsData),
-		when("the same under Retain", retaining, etcdUndoes(a, seen)).then("tainted", Keep, pvmeta.HoldsData),
-		when("the same after a rescue that the agent found at its start", retaining, etcdUndoes(keptFor("a"), seen)).then("tainted", Keep, pvmeta.HoldsData),
+		when("etcd goes back to before a claim", etcdUndoes(a, seen)).then("tainted", Keep, marks.HoldsData),
+		when("the same under Retain", retaining, etcdUndoes(a, seen)).then("tainted", Keep, marks.HoldsData),
+		when("the same after a rescue that the agent found at its start", retaining, etcdUndoes(keptFor("a"), seen)).then("tainted", Keep, marks.HoldsData),
 		when("etcd goes back to an old release", a, seen, claimDeleted, etcdUndoes(handedToB)).then(doubt, Keep).saying("claim ns/b"),
 		when("etcd goes back to a release that was rescued", a, seen, claimDeleted, etcdUndoes(keptFor("a"), seen)).then(doubt, Keep),
 		when("etcd goes back to an old claim", a, seen, etcdUndoes(handedToB)).then("bound", Keep).saying("check its data"),
 		when("which is then released", a, seen, etcdUndoes(handedToB), seen, claimDeleted).then(doubt, Keep),
-		when("and approved", a, seen, etcdUndoes(handedToB), seen, claimDeleted, seen, with(pvmeta.ApproveWipe)).then("approve-wipe", Intend),
+		when("and approved", a, seen, etcdUndoes(handedToB), seen, claimDeleted, seen, with(marks.ApproveWipe)).then("approve-wipe", Intend),
 		when("etcd goes back to before a wipe began", a, seen, etcdUndoes(claimDeleted, wiping), func(o *Observation) { o.Wipe.Running = false }).
 			then("bound", Keep).saying("check its data"),
 		when("etcd goes back to a claim whose data was wiped under the same PV", a, func(o *Observation) { o.Record.Tenant.UID = "a-uid" }).
 			then("bound", Keep).saying("check its data"),
-		when("etcd goes back to before data was offered on purpose", retaining, etcdUndoes(a, seen, reopened, seen), phaseBegan).then("tainted", Keep, pvmeta.HoldsData),
+		when("etcd goes back to before data was offered on purpose", retaining, etcdUndoes(a, seen, reopened, seen), phaseBegan).then("tainted", Keep, marks.HoldsData),
 		when("etcd goes back within a tenancy", a, etcdUndoes(seen), claimDeleted).then(ordinary, Intend),
-		when("etcd brings back an approval", holdingData, with(pvmeta.ApproveReuse), etcdUndoes(seen, b, seen)).then("approval cannot apply", Keep, pvmeta.HoldsData),
+		when("etcd brings back an approval", holdingData, with(marks.ApproveReuse), etcdUndoes(seen, b, seen)).then("approval cannot apply", Keep, marks.HoldsData),
 		when("etcd goes back to a claim whose successor came and went unseen", a, seen, etcdUndoes(claimedBy("a", "again"), claimDeleted, seen), seen, claimDeleted).then(doubt, Keep),
 		when("etcd goes back to a reservation, over a tenant that came and went unseen", retaining, a, seen, keptFor("a"), etcdUndoes(reopened, seen, b, claimDeleted, seen)).
-			then("tainted", Keep, pvmeta.HoldsData),
+			then("tainted", Keep, marks.HoldsData),
 		when("etcd goes back to a reservation, over a claim that a first restore let in", overwritten(keptFor("a"))).
-			then("tainted", Keep, pvmeta.HoldsData).saying("ns/a and has not been wiped since, and another claim may have written"),
-		when("which is not lifted later", overwritten(keptFor("a")), seen, seen).then("tainted", Keep, pvmeta.HoldsData),
+			then("tainted", Keep, marks.HoldsData).saying("ns/a and has not been wiped since, and another claim may have written"),
+		when("which is not lifted later", overwritten(keptFor("a")), seen, seen).then("tainted", Keep, marks.HoldsData),
 		when("until an admin reserves it anew", overwritten(keptFor("a")), seen, seen, keptFor("a")).then("offered", Keep).saying("for the claim ns/a"),
-		when("a copy of that reservation", overwritten(keptFor("a")), replaced).then("tainted", Keep, pvmeta.HoldsData),
-		when("the same reservation, if the ledger knows its tenant by name alone", overwritten(then(keptFor("a"), seen, unrecorded, seen, written))).then("tainted", Keep, pvmeta.HoldsData),
+		when("a copy of that reservation", overwritten(keptFor("a")), replaced).then("tainted", Keep, marks.HoldsData),
+		when("the same reservation, if the ledger knows its tenant by name alone", overwritten(then(keptFor("a"), seen, unrecorded, seen, written))).then("tainted", Keep, marks.HoldsData),
 		when("etcd brings back a PV that the restored ledger has never heard of", a, seen, replaced, signedAs("pv-uid-next"), b, func(o *Observation) { o.Record.Generation++ }, seen, claimDeleted).
 			then(doubt, Keep).saying("has come back"),
 		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
 
-		when("the ledger forgets a user", ledgerForgets(mounted, seen), unmounted, showing(pvmeta.HoldsData), checkedAs(true)).
-			then("tainted", Keep, pvmeta.HoldsData),
-		when("the ledger forgets a user of a volume that it held anyway", ledgerForgets(holdingData, mounted, seen), unmounted, showing(pvmeta.HoldsData), checkedAs(true)).
-			then("tainted", Keep, pvmeta.HoldsData),
-		when("or a foreign PV on such a volume", ledgerForgets(holdingData, foreign, seen), func(o *Observation) { o.Neighbours.Foreign = nil }, showing(pvmeta.HoldsData), checkedAs(true)).
-			then("tainted", Keep, pvmeta.HoldsData),
-		when("or a user, while the list of taints is being reverted", func(o *Observation) { o.Reverted.Keys = []string{pvmeta.AnnTaints} },
-			ledgerForgets(holdingData, mounted, seen), unmounted, showing(pvmeta.HoldsData), checkedAs(true)).then("tainted", Keep, pvmeta.HoldsData),
+		when("the ledger forgets a user", ledgerForgets(mounted, seen), unmounted, showing(marks.HoldsData), checkedAs(true)).
+			then("tainted", Keep, marks.HoldsData),
+		when("the ledger forgets a user of a volume that it held anyway", ledgerForgets(holdingData, mounted, seen), unmounted, showing(marks.HoldsData), checkedAs(true)).
+			then("tainted", Keep, marks.HoldsData),
+		when("or a foreign PV on such a volume", ledgerForgets(holdingData, foreign, seen), func(o *Observation) { o.Neighbours.Foreign = nil }, showing(marks.HoldsData), checkedAs(true)).
+			then("tainted", Keep, marks.HoldsData),
+		when("or a user, while the list of taints is being reverted", func(o *Observation) { o.Reverted.Keys = []string{marks.AnnTaints} },
+			ledgerForgets(holdingData, mounted, seen), unmounted, showing(marks.HoldsData), checkedAs(true)).then("tainted", Keep, marks.HoldsData),
 		when("the ledger forgets a claim that is Bound", ledgerForgets(a, seen), seen, claimDeleted).then(ordinary, Intend),
 		when("the ledger forgets a claim that is released", ledgerForgets(a, seen), claimDeleted).then(doubt, Keep),
 		when("the ledger forgets a whole PV", ledgerForgets(replaced, signedAs("pv-uid-next"), a, seen), claimDeleted, phaseBegan).then(doubt, Keep).saying("ledger lacks"),
-		when("the ledger forgets a taint of the first release", showing(pvmeta.HoldsData), func(o *Observation) { delete(o.PV.Annotations, pvmeta.AnnLineage) }, checkedAs(true)).
-			then("tainted", Keep, pvmeta.HoldsData),
+		when("the ledger forgets a taint of the first release", showing(marks.HoldsData), func(o *Observation) { delete(o.PV.Annotations, marks.AnnLineage) }, checkedAs(true)).
+			then("tainted", Keep, marks.HoldsData),
 		when("the ledger is lost", a, seen, claimDeleted, unrecorded).then(ordinary, Intend),
 
 		when("a copy", a, seen, claimDeleted, replaced).then(doubt, Keep).saying("is a copy"),
 		when("a copy, with no ledger", a, seen, claimDeleted, replaced, unrecorded).then(doubt, Keep).saying("is a copy"),
 		when("a copy that is kept for its claim", a, seen, keptFor("a"), replaced).then("offered", Keep).saying("for the claim ns/a"),
-		when("a copy that is kept for an earlier claim", b, seen, keptFor("a"), replaced).then("tainted", Keep, pvmeta.HoldsData),
-		when("a copy that anyone could bind", retaining, a, seen, reopened, replaced).then("tainted", Keep, pvmeta.HoldsData),
+		when("a copy that is kept for an earlier claim", b, seen, keptFor("a"), replaced).then("tainted", Keep, marks.HoldsData),
+		when("a copy that anyone could bind", retaining, a, seen, reopened, replaced).then("tainted", Keep, marks.HoldsData),
 		when("a copy that a claim has had since", a, seen, claimDeleted, replaced, seen, claimedBy("a", "again"), seen, claimDeleted).then(ordinary, Intend),
 		when("a copy of upstream's PV, over a later tenant", b, seen, a, claimDeleted, replaced, unmarked, phaseBegan).then(doubt, Keep),
 		when("a copy of upstream's PV, over its own tenant", a, seen, claimDeleted, replaced, unmarked, phaseBegan).then(doubt, Keep).saying("is a copy"),
@@ -174,14 +174,14 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("a taint turns into a release", holdingData, seen, a, claimDeleted).then(doubt, Keep).saying("while it was tainted"),
 		when("the same, with no ledger", holdingData, seen, a, claimDeleted, unrecorded).then(doubt, Keep).saying("while it was tainted"),
 		when("a claim beats a taint", etcdUndoes(func(o *Observation) { o.Volume.Size *= 2 }, seen), a, seen, claimDeleted).then(ordinary, Intend),
-		when("an approval is older than an unseen tenancy and a second rescue", a, seen, keptFor("a"), seen, with(pvmeta.ApproveWipe), claimedBy("a", "again"), claimDeleted, rescuedAheadOfTheBinder).
+		when("an approval is older than an unseen tenancy and a second rescue", a, seen, keptFor("a"), seen, with(marks.ApproveWipe), claimedBy("a", "again"), claimDeleted, rescuedAheadOfTheBinder).
 			then("approval cannot apply", Keep),
-		when("a reservation is cleared", a, seen, keptFor("a"), seen, reopened).then("tainted", Keep, pvmeta.HoldsData),
+		when("a reservation is cleared", a, seen, keptFor("a"), seen, reopened).then("tainted", Keep, marks.HoldsData),
 
 		when("before 1.29, untouched", before129).then("offered", Keep),
-		when("before 1.29, written to under the watch", before129, writtenTo(pvmeta.Run{From: "7", To: "9"})).then("offered", Keep),
-		when("before 1.29, written to unseen", before129, writtenTo(pvmeta.Run{From: "9", To: "9"})).then("contents to be checked", Inspect, pvmeta.HoldsData),
-		when("before 1.29, wiped on approval after a tenancy", before129, annotated(pvmeta.AnnBoundByBinder, "yes")).then("offered", Keep),
+		when("before 1.29, written to under the watch", before129, writtenTo(marks.Run{From: "7", To: "9"})).then("offered", Keep),
+		when("before 1.29, written to unseen", before129, writtenTo(marks.Run{From: "9", To: "9"})).then("contents to be checked", Inspect, marks.HoldsData),
+		when("before 1.29, wiped on approval after a tenancy", before129, annotated(marks.AnnBoundByBinder, "yes")).then("offered", Keep),
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := Decide(observe(c.facts...))
@@ -194,8 +194,8 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 
 func TestWhatLastsBeginsOnlyOneGeneration(t *testing.T) {
 	stripped := func(o *Observation) {
-		delete(o.PV.Annotations, pvmeta.AnnTaints)
-		o.Reverted.Keys = []string{pvmeta.AnnTaints}
+		delete(o.PV.Annotations, marks.AnnTaints)
+		o.Reverted.Keys = []string{marks.AnnTaints}
 	}
 	for name, facts := range map[string][]fact{
 		"a mount":                        {holdingData, mounted, seen},
@@ -237,10 +237,10 @@ func TestTheStatusWarnsOfAClaimThatMayHaveFollowedTheTenant(t *testing.T) {
 // The relink guard goes by the tenant's UID, and only an uncontested tenant's release is an order to wipe.
 func TestAnyDisputeOverAnotherClaimContestsTheTenantAndKeepsItsUID(t *testing.T) {
 	a, b := claimedBy("a", "a-uid"), claimedBy("b", "b-uid")
-	for reason, facts := range map[pvmeta.DisputeReason][]fact{
-		pvmeta.ClaimReplaced: {b, seen, a, claimDeleted},
-		pvmeta.Rewound:       {a, seen, claimDeleted, etcdUndoes(keptFor("b"), seen, b, seen)},
-		pvmeta.Copied:        {b, seen, a, claimDeleted, replaced},
+	for reason, facts := range map[marks.DisputeReason][]fact{
+		marks.ClaimReplaced: {b, seen, a, claimDeleted},
+		marks.Rewound:       {a, seen, claimDeleted, etcdUndoes(keptFor("b"), seen, b, seen)},
+		marks.Copied:        {b, seen, a, claimDeleted, replaced},
 	} {
 		if r := Decide(observe(facts...)).Record; r.PV.Dispute.Reason != reason || !r.Tenant.Contested || r.Tenant.UID != "b-uid" {
 			t.Errorf("%s: the dispute is %+v, and the tenant %+v", reason, r.PV.Dispute, r.Tenant)
@@ -252,7 +252,7 @@ func TestAnyDisputeOverAnotherClaimContestsTheTenantAndKeepsItsUID(t *testing.T)
 func TestAnApprovalFromAnAbandonedHistoryIsRefused(t *testing.T) {
 	var abandoned *corev1.PersistentVolume
 	keep := func(o *Observation) { abandoned = o.PV.DeepCopy() }
-	o := observe(seen, etcdUndoes(ledgerForgets(claimedBy("a", "a-uid"), seen, reopened, seen, with(pvmeta.ApproveWipe), keep)), later(time.Hour), claimedBy("b", "b-uid"), seen)
+	o := observe(seen, etcdUndoes(ledgerForgets(claimedBy("a", "a-uid"), seen, reopened, seen, with(marks.ApproveWipe), keep)), later(time.Hour), claimedBy("b", "b-uid"), seen)
 	o.PV, o.Claim = abandoned, ClaimGone
 	if d := Decide(o); d.Action != Keep || len(d.Marks.Spent) != 1 {
 		t.Errorf("the row %q gives %s, and takes off %v", d.Row, d.Action, d.Marks.Spent)
@@ -262,7 +262,7 @@ func TestAnApprovalFromAnAbandonedHistoryIsRefused(t *testing.T) {
 func TestARestoreDoesNotTakeARetiredDiskBack(t *testing.T) {
 	o := observe(claimedBy("a", "a-uid"), seen, etcdUndoes(claimDeleted, wiped, func(o *Observation) {
 		o.Record = o.Record.Removed(true)
-		o.Record.Retired = &pvmeta.Retired{}
+		o.Record.Retired = &marks.Retired{}
 	}))
 	if d := Decide(o); d.Record.Retired == nil || d.Event.Reason != HistoryDisputed {
 		t.Errorf("retired: %v; the event: %+v", d.Record.Retired, d.Event)
@@ -276,11 +276,11 @@ func TestAnOfferIsWrittenOnceMoreAfterTwoSeconds(t *testing.T) {
 	}
 	o.Now = o.Now.Add(time.Second)
 	mark := Decide(o).Marks.OfferedAt
-	o.PV.Annotations[pvmeta.AnnOfferedAt], o.Since = mark, o.Now
+	o.PV.Annotations[marks.AnnOfferedAt], o.Since = mark, o.Now
 	if d := Decide(o); mark == "" || d.Marks.OfferedAt != mark || d.Again != 0 {
 		t.Errorf("the mark %q became %q after a restart, with another pass in %s", mark, d.Marks.OfferedAt, d.Again)
 	}
-	if annotated(pvmeta.AnnCordon, "")(&o); Decide(o).Marks.OfferedAt != "" {
+	if annotated(marks.AnnCordon, "")(&o); Decide(o).Marks.OfferedAt != "" {
 		t.Error("a taint keeps the mark, so the next offer would not be written again")
 	}
 }

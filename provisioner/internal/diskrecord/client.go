@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // ErrUnavailable means that the cluster has no CRD for records, or that this
@@ -53,7 +53,7 @@ func (c *Client) Create(ctx context.Context, s Spec) error {
 func (c *Client) List(ctx context.Context, node string) ([]DiskRecord, error) {
 	var only metav1.ListOptions
 	if node != "" {
-		only.LabelSelector = pvmeta.LabelNode + "=" + pvmeta.LabelValue(pvmeta.NodeLabel(node))
+		only.LabelSelector = marks.LabelNode + "=" + marks.LabelValue(marks.NodeLabel(node))
 	}
 	var records []DiskRecord
 	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return c.records.List(ctx, o) })

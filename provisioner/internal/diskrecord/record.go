@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // The names under which the API server serves records. The CRD is
@@ -95,17 +95,17 @@ func (c Claim) String() string {
 // Wipe is what the cleaner reported. Package cleaner builds only on Linux, so
 // its Level and Verify are strings here.
 type Wipe struct {
-	ID            pvmeta.WipeID `json:"id"`
-	Method        string        `json:"method"`
-	Level         string        `json:"level"`
-	Verify        string        `json:"verify"`
-	BytesWiped    int64         `json:"bytesWiped"`
-	BytesVerified int64         `json:"bytesVerified"`
-	Files         int64         `json:"files,omitempty"`
-	Remains       string        `json:"remains,omitempty"`
-	Unchecked     string        `json:"unchecked,omitempty"`
-	Began         time.Time     `json:"began,omitzero"`
-	Finished      time.Time     `json:"finished"`
+	ID            marks.WipeID `json:"id"`
+	Method        string       `json:"method"`
+	Level         string       `json:"level"`
+	Verify        string       `json:"verify"`
+	BytesWiped    int64        `json:"bytesWiped"`
+	BytesVerified int64        `json:"bytesVerified"`
+	Files         int64        `json:"files,omitempty"`
+	Remains       string       `json:"remains,omitempty"`
+	Unchecked     string       `json:"unchecked,omitempty"`
+	Began         time.Time    `json:"began,omitzero"`
+	Finished      time.Time    `json:"finished"`
 	// WholeDisk says that this wipe, with those of the disks' other volumes, sanitized all of every disk.
 	WholeDisk bool `json:"wholeDisk,omitempty"`
 }
@@ -118,7 +118,7 @@ type Health struct {
 
 // Approval is the authority by which the volume left.
 type Approval struct {
-	Cause pvmeta.Cause `json:"cause"`
+	Cause marks.Cause `json:"cause"`
 	// By is the approver's name, or Unnamed. It is empty where no person approved.
 	By string `json:"by,omitempty"`
 }
@@ -147,15 +147,15 @@ func Describe(pv *corev1.PersistentVolume, node string, leftAt time.Time) Spec {
 	s := Spec{
 		Node: node, LeftAt: leftAt.UTC().Truncate(time.Second),
 		Volume: Volume{Name: pv.Name, UID: pv.UID, Class: pv.Spec.StorageClassName, CapacityBytes: pv.Spec.Capacity.Storage().Value()},
-		Health: Health{State: pv.Labels[pvmeta.LabelHealth], Evidence: pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence)},
+		Health: Health{State: pv.Labels[marks.LabelHealth], Evidence: marks.JSON[[]string](pv, marks.AnnEvidence)},
 	}
 	if pv.Spec.Local != nil {
-		s.Volume.Path = string(pvmeta.PathOf(pv))
+		s.Volume.Path = string(marks.PathOf(pv))
 	}
-	for _, d := range pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks) {
+	for _, d := range marks.JSON[[]marks.Disk](pv, marks.AnnDisks) {
 		s.Disks = append(s.Disks, Disk{ID: d.ID, Model: d.Model, Serial: d.Serial, Firmware: d.Firmware, SizeBytes: d.Size, Slot: d.Slot})
 	}
-	if ref := pv.Spec.ClaimRef; pvmeta.BindingOf(pv) != pvmeta.Unbound {
+	if ref := pv.Spec.ClaimRef; marks.BindingOf(pv) != marks.Unbound {
 		s.Claim = Claim{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
 	}
 	return s
@@ -177,7 +177,7 @@ func (s Spec) Name() string {
 func New(s Spec) DiskRecord {
 	return DiskRecord{
 		TypeMeta:   metav1.TypeMeta{APIVersion: APIVersion, Kind: Kind},
-		ObjectMeta: metav1.ObjectMeta{Name: s.Name(), Labels: map[string]string{pvmeta.LabelNode: pvmeta.LabelValue(pvmeta.NodeLabel(s.Node))}},
+		ObjectMeta: metav1.ObjectMeta{Name: s.Name(), Labels: map[string]string{marks.LabelNode: marks.LabelValue(marks.NodeLabel(s.Node))}},
 		Spec:       s,
 	}
 }

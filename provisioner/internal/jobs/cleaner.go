@@ -15,7 +15,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -32,13 +32,13 @@ const (
 type jobCleaner struct {
 	*Runner
 	pv          *corev1.PersistentVolume
-	wipe        pvmeta.WipeID
+	wipe        marks.WipeID
 	class       *config.Class
 	tolerations []corev1.Toleration
 }
 
 // Cleaner runs the class's command for one wipe in a Job.
-func (r *Runner) Cleaner(pv *corev1.PersistentVolume, wipe pvmeta.WipeID, class *config.Class, tolerations []corev1.Toleration) cleaner.External {
+func (r *Runner) Cleaner(pv *corev1.PersistentVolume, wipe marks.WipeID, class *config.Class, tolerations []corev1.Toleration) cleaner.External {
 	return jobCleaner{r, pv, wipe, class, tolerations}
 }
 
@@ -106,7 +106,7 @@ func (c jobCleaner) takeAway(ctx context.Context, settled time.Time) error {
 			return nil
 		case err != nil:
 		case job.Labels[labelWipe] != string(c.wipe):
-			c.remember(c.pv.Name, pvmeta.WipeID(job.Labels[labelWipe]))
+			c.remember(c.pv.Name, marks.WipeID(job.Labels[labelWipe]))
 			return nil
 		case c.delete(ctx, job) == nil && ended(job):
 			c.forget(c.pv.Name)
@@ -134,7 +134,7 @@ func (c jobCleaner) manifest(path string) *batchv1.Job {
 	meta := metav1.ObjectMeta{
 		Name: prefix + c.pv.Name,
 		Labels: map[string]string{
-			corev1.LabelHostname: pvmeta.NodeLabel(c.node), "pv": c.pv.Name, "pvuuid": string(c.pv.UID), labelWipe: string(c.wipe),
+			corev1.LabelHostname: marks.NodeLabel(c.node), "pv": c.pv.Name, "pvuuid": string(c.pv.UID), labelWipe: string(c.wipe),
 		},
 		Annotations: map[string]string{"device": path, "start-time": time.Now().UTC().Format(time.RFC3339Nano)},
 	}
@@ -156,7 +156,7 @@ func (c jobCleaner) manifest(path string) *batchv1.Job {
 				Name: "cleaner", Image: c.image, Command: c.class.Command(),
 				Env: []corev1.EnvVar{
 					{Name: "LOCAL_PV_BLKDEVICE", Value: path},
-					{Name: EnvIdentity, Value: c.pv.Annotations[pvmeta.AnnIdentity]},
+					{Name: EnvIdentity, Value: c.pv.Annotations[marks.AnnIdentity]},
 				},
 				VolumeMounts:    []corev1.VolumeMount{{Name: mount, MountPath: c.class.MountDir}, {Name: "dev", MountPath: "/dev"}},
 				SecurityContext: &corev1.SecurityContext{Privileged: new(true)},

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -33,12 +33,12 @@ type Runner struct {
 	mu sync.Mutex
 	// known maps the name of a PV that has a Job to that Job's wipe, which is
 	// empty for one of upstream's.
-	known map[string]pvmeta.WipeID
+	known map[string]marks.WipeID
 }
 
 // New makes a Runner for the Jobs of one namespace.
 func New(client batchclient.JobInterface, node, image string, pullSecrets []string) *Runner {
-	r := &Runner{client: client, node: node, image: image, known: map[string]pvmeta.WipeID{}}
+	r := &Runner{client: client, node: node, image: image, known: map[string]marks.WipeID{}}
 	for _, name := range pullSecrets {
 		r.pullSecrets = append(r.pullSecrets, corev1.LocalObjectReference{Name: name})
 	}
@@ -47,19 +47,19 @@ func New(client batchclient.JobInterface, node, image string, pullSecrets []stri
 
 // Survey finds the node's existing Jobs.
 func (r *Runner) Survey(ctx context.Context) error {
-	list, err := r.client.List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + pvmeta.NodeLabel(r.node)})
+	list, err := r.client.List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + marks.NodeLabel(r.node)})
 	if err != nil {
 		return fmt.Errorf("cannot list cleanup Jobs: %w", err)
 	}
 	for _, job := range list.Items {
 		if pv, ok := strings.CutPrefix(job.Name, prefix); ok {
-			r.remember(pv, pvmeta.WipeID(job.Labels[labelWipe]))
+			r.remember(pv, marks.WipeID(job.Labels[labelWipe]))
 		}
 	}
 	return nil
 }
 
-func (r *Runner) remember(pv string, wipe pvmeta.WipeID) {
+func (r *Runner) remember(pv string, wipe marks.WipeID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.known[pv] = wipe
@@ -73,7 +73,7 @@ func (r *Runner) forget(pv string) {
 
 // Unfinished names a Job that may still write to the PV's volume and is not
 // that of the given wipe. It answers from memory.
-func (r *Runner) Unfinished(pv string, wipe pvmeta.WipeID) string {
+func (r *Runner) Unfinished(pv string, wipe marks.WipeID) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if owner, known := r.known[pv]; !known || owner != "" && owner == wipe {
@@ -84,7 +84,7 @@ func (r *Runner) Unfinished(pv string, wipe pvmeta.WipeID) string {
 
 // Settle reads such a Job, and deletes it if it has no more use: one of ours
 // for another wipe, or one of upstream's that has ended.
-func (r *Runner) Settle(ctx context.Context, pv string, wipe pvmeta.WipeID) error {
+func (r *Runner) Settle(ctx context.Context, pv string, wipe marks.WipeID) error {
 	if r.Unfinished(pv, wipe) == "" {
 		return nil
 	}

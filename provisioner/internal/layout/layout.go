@@ -81,17 +81,17 @@ func (s Shape) Fits(bytes int64) error {
 	return nil
 }
 
-// Ground is what a layout's disks held when it was begun.
-type Ground string
+// PriorContents is what a layout's disks held when it was begun.
+type PriorContents string
 
 // The grounds, from the best to the worst.
 const (
 	// Zeros: each disk was clean.
-	Zeros Ground = "Zeros"
+	Zeros PriorContents = "Zeros"
 	// Noise: they held zeros, the labels of an earlier layout, and data whose key was destroyed.
-	Noise Ground = "Noise"
+	Noise PriorContents = "Noise"
 	// Residue: a wipe that leaves data behind had freed at least one of them.
-	Residue Ground = "Residue"
+	Residue PriorContents = "Residue"
 )
 
 // Layout is one stripe, or one disk, with all that is built on it. Its JSON form
@@ -103,8 +103,8 @@ type Layout struct {
 	// Dir is the hostDir in which its volumes are linked.
 	Dir string `json:"dir"`
 	Shape
-	Members []discovery.Identity `json:"members"`
-	Ground  Ground               `json:"ground"`
+	Members       []discovery.Identity `json:"members"`
+	PriorContents PriorContents        `json:"ground"`
 	// Pristine says that its disks held no data in the clear, or were sanitized since. A
 	// lesser wipe may only have unmapped such data.
 	Pristine bool `json:"pristine,omitempty"`
@@ -121,7 +121,7 @@ func (l Layout) Validate() error {
 		return errors.New("its partitions cannot exist")
 	case len(l.Members) == 0 || len(l.Members) > 1 && !l.Stripe || slices.ContainsFunc(l.Members, discovery.Identity.IsZero):
 		return errors.New("its disks do not fit its shape")
-	case !slices.Contains([]Ground{Zeros, Noise, Residue}, l.Ground):
+	case !slices.Contains([]PriorContents{Zeros, Noise, Residue}, l.PriorContents):
 		return errors.New("it does not say what its disks held before")
 	default:
 		return nil

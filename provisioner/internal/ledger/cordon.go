@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // noReason is the annotation's value for a cordon whose reason is not known.
@@ -20,20 +20,20 @@ type Cordon struct {
 
 // CordonOf is the cordon that is on pv, or the zero Cordon.
 func CordonOf(pv *corev1.PersistentVolume) Cordon {
-	reason, cordoned := pv.Annotations[pvmeta.AnnCordon]
+	reason, cordoned := pv.Annotations[marks.AnnCordon]
 	if !cordoned {
 		return Cordon{}
 	}
 	if reason == noReason {
 		reason = ""
 	}
-	return Cordon{true, reason, pv.Annotations[pvmeta.AnnCordonScope]}
+	return Cordon{true, reason, pv.Annotations[marks.AnnCordonScope]}
 }
 
 // PassTo puts the cordon, if there is one, on the volume's next PV.
 func (c Cordon) PassTo(pv *corev1.PersistentVolume) {
 	if c.Cordoned {
-		pvmeta.SetAnnotation(pv, pvmeta.AnnCordon, cmp.Or(c.CordonReason, noReason))
-		pvmeta.SetAnnotation(pv, pvmeta.AnnCordonScope, c.CordonScope)
+		marks.SetAnnotation(pv, marks.AnnCordon, cmp.Or(c.CordonReason, noReason))
+		marks.SetAnnotation(pv, marks.AnnCordonScope, c.CordonScope)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -168,7 +168,7 @@ func TestANewerFormatIsRefusedAndLeftAsItIs(t *testing.T) {
 func TestTheOldestWipeRecordsGoFirst(t *testing.T) {
 	l := open(t, t.TempDir(), WriteDurably)
 	for i := range KeptWipes + 1 {
-		old := encode(WipeRecord{ID: pvmeta.WipeID(fmt.Sprint(i))})
+		old := encode(WipeRecord{ID: marks.WipeID(fmt.Sprint(i))})
 		must(t, os.WriteFile(filepath.Join(l.dir, wipesDir, fmt.Sprintf("1999%04d.json", i)), old, 0o600))
 	}
 	must(t, l.AddWipe(WipeRecord{ID: "new", Finished: time.Now()}))
@@ -197,7 +197,7 @@ func known(t *testing.T, state usage.State) usage.Usage {
 
 // A file is refused, or else survives being written again.
 func FuzzDecode(f *testing.F) {
-	f.Add(encode(Record{ID: "id", Identity: partition, Usage: usage.New(), Retired: &pvmeta.Retired{}, Wipe: Wipe{Attempts: 1}}))
+	f.Add(encode(Record{ID: "id", Identity: partition, Usage: usage.New(), Retired: &marks.Retired{}, Wipe: Wipe{Attempts: 1}}))
 	f.Add([]byte(`{"format": 3}`))
 	f.Add(encode(diskRecord{Disk: diskID}))
 	f.Add(encode(WipeRecord{Identity: partition}))

@@ -4,12 +4,12 @@ import (
 	"testing"
 
 	"github.com/diskwarden/diskwarden/cleaner"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 func TestADiskThatAnEarlierReleaseRetiredIsSanitizedOnlyIfItWasWritten(t *testing.T) {
-	retired := Record{Identity: partition, Usage: known(t, usage.Clean), Retired: &pvmeta.Retired{PVUID: "last"}}
+	retired := Record{Identity: partition, Usage: known(t, usage.Clean), Retired: &marks.Retired{PVUID: "last"}}
 	wipe := func(method string) []WipeRecord {
 		return []WipeRecord{{Identity: partition, PVUID: "last", Report: cleaner.Report{Method: method, Level: cleaner.LevelClear, Verify: cleaner.VerifyFull}}}
 	}

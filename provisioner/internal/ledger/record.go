@@ -15,7 +15,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -62,14 +62,14 @@ type Link struct {
 	// Delay is how much of its wipe.delay has passed, while it is owed a wipe.
 	Delay Wait `json:"delay,omitzero"`
 	// PausedBy has the objects whose pause has not been seen to end.
-	PausedBy pvmeta.PauseHolders `json:"pausedBy,omitzero"`
+	PausedBy marks.PauseHolders `json:"pausedBy,omitzero"`
 	// ReservedFor is the one claim, as namespace/name, that the volume's data
 	// was rescued or accepted for. The usage says whether that claim may have it.
-	ReservedFor string          `json:"reservedFor,omitempty"`
-	Adoption    pvmeta.Adoption `json:"adoption,omitempty"`
+	ReservedFor string         `json:"reservedFor,omitempty"`
+	Adoption    marks.Adoption `json:"adoption,omitempty"`
 	// UsedAfterWipe says that the node took the volume up after its tenant's data was gone.
-	UsedAfterWipe bool           `json:"usedAfterWipe,omitempty"`
-	Dispute       pvmeta.Dispute `json:"dispute,omitzero"`
+	UsedAfterWipe bool          `json:"usedAfterWipe,omitempty"`
+	Dispute       marks.Dispute `json:"dispute,omitzero"`
 }
 
 // Wait is a time that passes by the node's uptime, since its clock may be wrong.
@@ -95,7 +95,7 @@ type Tenant struct {
 
 // Wipe is one wipe, of one PV UID, claim UID and identity and no other.
 type Wipe struct {
-	Intent     pvmeta.Intent      `json:"intent"`
+	Intent     marks.Intent       `json:"intent"`
 	Began      time.Time          `json:"began,omitzero"`
 	Attempts   int                `json:"attempts,omitempty"`
 	Checkpoint cleaner.Checkpoint `json:"checkpoint,omitzero"`
@@ -110,7 +110,7 @@ type Wipe struct {
 // were recorded has only its cause.
 func (w Wipe) Authority() diskrecord.Approval {
 	derived := diskrecord.Approval{Cause: w.Intent.Cause}
-	if derived.Cause == pvmeta.CauseApproved || derived.Cause == pvmeta.CauseRetire {
+	if derived.Cause == marks.CauseApproved || derived.Cause == marks.CauseRetire {
 		derived.By = diskrecord.Unnamed
 	}
 	return cmp.Or(w.Approval, derived)
@@ -140,9 +140,9 @@ type Record struct {
 	// the record in step.
 	Usage usage.Usage `json:"-"`
 	// Size is the number of bytes of a device that Usage applies to.
-	Size       int64             `json:"size,omitempty"`
-	Generation pvmeta.Generation `json:"generation,omitempty"`
-	Tenant     Tenant            `json:"tenant,omitzero"`
+	Size       int64            `json:"size,omitempty"`
+	Generation marks.Generation `json:"generation,omitempty"`
+	Tenant     Tenant           `json:"tenant,omitzero"`
 	// Proven says that every byte of a clean device was read, and not only a sample.
 	Proven bool `json:"proven,omitempty"`
 	// Erased says that a wipe made it clean, however much of it was read back.
@@ -168,12 +168,12 @@ type Record struct {
 	PV      Link              `json:"pv,omitzero"`
 	Wipe    Wipe              `json:"wipe,omitzero"`
 	BurnIn  BurnIn            `json:"burnIn,omitzero"`
-	Retired *pvmeta.Retired   `json:"retired,omitempty"`
+	Retired *marks.Retired    `json:"retired,omitempty"`
 	// ToErase gives a whole disk a PV although it is Retired, so that its wipe can be approved.
 	ToErase bool `json:"toErase,omitempty"`
 	// Prepared is set for a volume of a layout.
 	Prepared layout.Volume `json:"prepared,omitzero"`
-	Salvage  Salvage       `json:"salvage,omitzero"`
+	Leftover Leftover      `json:"salvage,omitzero"`
 
 	// revision counts writes by this process; it is 0 until the record is stored.
 	revision uint64
@@ -212,7 +212,7 @@ func (r Record) Equal(o Record) bool { return reflect.DeepEqual(r, o) }
 
 // After is the record once the event has happened to its volume.
 func (r Record) After(event usage.Event) Record {
-	r.Salvage = r.Salvage.after(event)
+	r.Leftover = r.Leftover.after(event)
 	switch event {
 	case usage.UsedByHost, usage.Exposed:
 		r.Tenant.Name = ""
@@ -245,7 +245,7 @@ func (r Record) Residue() bool {
 		// Removed files stay in free blocks and in the journal.
 		return r.HeldData && r.Identity.Filesystem.Type != "tmpfs"
 	}
-	return r.Usage.Is(usage.Residue) && !r.Salvage.Noise || r.Remains != ""
+	return r.Usage.Is(usage.Residue) && !r.Leftover.Noise || r.Remains != ""
 }
 
 // Finding is the record once a content check has found data.
@@ -257,7 +257,7 @@ func (r Record) using(next usage.Usage) Record {
 	if !next.Bindable() && (next.State() != r.Usage.State() || next.NeverOffered() != r.Usage.NeverOffered()) {
 		r.Generation++
 	}
-	r.Usage, r.Proven, r.Salvage.Noise = next, r.Proven && next.Is(usage.Clean), r.Salvage.Noise && next.Clean()
+	r.Usage, r.Proven, r.Leftover.Noise = next, r.Proven && next.Is(usage.Clean), r.Leftover.Noise && next.Clean()
 	if !next.Clean() {
 		r.Erased, r.Sanitized, r.Written = false, false, discovery.Written{}
 	}
@@ -273,11 +273,11 @@ func (r Record) Wiped() Record {
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
 		if proof := r.Wipe.Proof; proof.Valid() {
 			r.Erased, r.Sanitized = true, proof.Thorough() && r.Wipe.Account().Sanitized()
-			if r.Wipe.Intent.Cause == pvmeta.CauseBurnIn {
+			if r.Wipe.Intent.Cause == marks.CauseBurnIn {
 				r.BurnIn = BurnIn{}
 			}
 		}
-		r.Tenant.Name, r.Salvage.WipeOwed = "", false
+		r.Tenant.Name, r.Leftover.WipeOwed = "", false
 		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
 	}
 	return r
@@ -308,7 +308,7 @@ func (r Record) Vanished() Record {
 }
 
 // unlinked forgets the PV and its wipe, and begins a new generation for the next PV.
-func (r Record) unlinked(last pvmeta.Generation) Record {
+func (r Record) unlinked(last marks.Generation) Record {
 	r.PV, r.Wipe, r.Generation = Link{}, Wipe{}, last+1
 	return r
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // KeptWipes is how many wipe records a node keeps; the oldest go first.
@@ -21,18 +21,18 @@ const KeptWipes = 2000
 // WipeRecord is the account of one finished wipe, for an auditor. Its JSON
 // form is public.
 type WipeRecord struct {
-	ID       pvmeta.WipeID      `json:"id"`
+	ID       marks.WipeID       `json:"id"`
 	Node     string             `json:"node"`
 	Identity discovery.Identity `json:"identity"`
-	Disks    []pvmeta.Disk      `json:"disks,omitempty"`
+	Disks    []marks.Disk       `json:"disks,omitempty"`
 	Path     string             `json:"path"`
 	PV       string             `json:"pv"`
 	PVUID    types.UID          `json:"pvUID"`
 	Claim    string             `json:"claim,omitempty"`
 	ClaimUID types.UID          `json:"claimUID,omitempty"`
 	// Approval is the authority for the wipe.
-	Approval pvmeta.Cause `json:"approval"`
-	Retire   bool         `json:"retire"`
+	Approval marks.Cause `json:"approval"`
+	Retire   bool        `json:"retire"`
 	cleaner.Report
 	// StackChecked says that the method was chosen for the layers below the volume.
 	// Remains says where, among those, copies of the data may have stayed.

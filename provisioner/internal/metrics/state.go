@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // State is how things stand on the node.
@@ -21,7 +21,7 @@ type State struct {
 	Refused map[string]int
 	PVs     []*corev1.PersistentVolume
 	Wipes   []Wipe
-	Retired []pvmeta.Retired
+	Retired []marks.Retired
 	// Undelivered counts the DiskRecords that are kept on the node.
 	Undelivered int
 	Paused      map[Pausable]bool
@@ -114,7 +114,7 @@ func (c StateCollector) Collect(metrics chan<- prometheus.Metric) {
 		if pv.Spec.VolumeMode != nil {
 			bytes[*pv.Spec.VolumeMode] += pv.Spec.Capacity.Storage().Value()
 		}
-		if pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && !slices.Contains(unsound, pv.Labels[pvmeta.LabelHealth]) {
+		if pv.Spec.ClaimRef == nil && pv.DeletionTimestamp == nil && !slices.Contains(unsound, pv.Labels[marks.LabelHealth]) {
 			offered[pv.Spec.StorageClassName]++
 		}
 	}
@@ -139,13 +139,13 @@ func (c StateCollector) Collect(metrics chan<- prometheus.Metric) {
 
 func (out emitter) volume(pv *corev1.PersistentVolume) {
 	var claim string
-	if ref := pv.Spec.ClaimRef; pvmeta.BindingOf(pv) != pvmeta.Unbound {
+	if ref := pv.Spec.ClaimRef; marks.BindingOf(pv) != marks.Unbound {
 		claim = ref.Namespace + "/" + ref.Name
 	}
 	class, labels := pv.Spec.StorageClassName, pv.Labels
-	out.gauge(status, 1, pv.Name, class, labels[pvmeta.LabelState], labels[pvmeta.LabelHealth], labels[pvmeta.LabelTaint], labels[pvmeta.LabelAttention], claim)
+	out.gauge(status, 1, pv.Name, class, labels[marks.LabelState], labels[marks.LabelHealth], labels[marks.LabelTaint], labels[marks.LabelAttention], claim)
 	out.gauge(volumeBytes, float64(pv.Spec.Capacity.Storage().Value()), pv.Name, class)
-	for _, disk := range pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks) {
+	for _, disk := range marks.JSON[[]marks.Disk](pv, marks.AnnDisks) {
 		out.gauge(volumeDisk, 1, pv.Name, disk.ID, disk.Model, disk.Serial, disk.Slot)
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Group sorts claimed PVs by the replica that has them, and leaves out any other. The volumes
@@ -115,7 +115,7 @@ func (c *cluster) findVolumes(p *Plan) {
 // needsChecks holds for a claim that no mover has just passed for deletion. It may have been someone
 // else who deleted the replica's other claim, or this one.
 func needsChecks(v Volume) bool {
-	switch mark := pvmeta.MoveOf(v.PV); {
+	switch mark := marks.MoveOf(v.PV); {
 	case v.Claim == nil:
 		return false
 	case mark == nil:
@@ -166,7 +166,7 @@ func (c *cluster) checkPodsCanEnd(p *Plan) {
 
 func keepsPods(node *corev1.Node) bool {
 	outOfService := func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService }
-	return rollcall.StateOf(node) == rollcall.NodeDown && !slices.ContainsFunc(node.Spec.Taints, outOfService)
+	return agentstatus.StateOf(node) == agentstatus.NodeDown && !slices.ContainsFunc(node.Spec.Taints, outOfService)
 }
 
 // rehearse finds a missing permission or a forbidding budget before the first write.

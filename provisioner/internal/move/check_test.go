@@ -12,7 +12,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 func (w *world) leaveOneReplica() {
@@ -37,18 +37,18 @@ func TestEachCheckRefusesWithoutAWriteUnlessItIsWaived(t *testing.T) {
 			w.remove(pods, namespace, "db-0")
 			w.setUnready("db-1")
 		}, "db-1 is not Ready", Siblings},
-		"a sibling on a failed disk":  {func(w *world) { w.setHealth(1, pvmeta.Failed) }, "db-1 is on a disk that is Failed", Siblings},
-		"a sibling on a missing disk": {func(w *world) { w.setHealth(1, pvmeta.Missing) }, "db-1 is on a disk that is Missing", Siblings},
+		"a sibling on a failed disk":  {func(w *world) { w.setHealth(1, marks.Failed) }, "db-1 is on a disk that is Failed", Siblings},
+		"a sibling on a missing disk": {func(w *world) { w.setHealth(1, marks.Missing) }, "db-1 is on a disk that is Missing", Siblings},
 		"a sibling of unknown health": {func(w *world) {
-			w.setHealth(1, pvmeta.Unknown)
-			w.annotate(1, pvmeta.AnnEvidence, `["cannot read SMART data"]`)
+			w.setHealth(1, marks.Unknown)
+			w.annotate(1, marks.AnnEvidence, `["cannot read SMART data"]`)
 		}, "pv-1 is Unknown (cannot read SMART data)", Siblings},
 		"a sibling whose PV is gone":   {func(w *world) { w.remove(pvs, "", "pv-2") }, "db-2 has lost its volume", Siblings},
-		"a sibling whose Node is gone": {func(w *world) { w.annotate(1, pvmeta.AnnNodeName, "gone") }, "the Node gone is gone", Siblings},
+		"a sibling whose Node is gone": {func(w *world) { w.annotate(1, marks.AnnNodeName, "gone") }, "the Node gone is gone", Siblings},
 		"a sibling whose Node is down": {func(w *world) {
 			w.addNode("other")
 			w.setDown("other")
-			w.annotate(1, pvmeta.AnnNodeName, "other")
+			w.annotate(1, marks.AnnNodeName, "other")
 		}, "the Node other is NotReady", Siblings},
 		"a sibling that loses its claim": {func(w *world) { w.deleteClaim("data-db-1") }, "db-1 is losing its claim", Siblings},
 		"the only replica":               {(*world).leaveOneReplica, "the only replica", Siblings},
@@ -63,18 +63,18 @@ func TestEachCheckRefusesWithoutAWriteUnlessItIsWaived(t *testing.T) {
 		"a template that names the old volume": {func(w *world) {
 			w.editSet("db", func(set *appsv1.StatefulSet) { set.Spec.VolumeClaimTemplates[0].Spec.VolumeName = "pv-0" })
 		}, "no spare", NoSpare},
-		"a degraded spare": {func(w *world) { w.setHealth(3, pvmeta.Degraded) }, "no spare", NoSpare},
-		"a cordoned spare": {func(w *world) { w.annotate(3, pvmeta.AnnCordon, "why") }, "no spare", NoSpare},
+		"a degraded spare": {func(w *world) { w.setHealth(3, marks.Degraded) }, "no spare", NoSpare},
+		"a cordoned spare": {func(w *world) { w.annotate(3, marks.AnnCordon, "why") }, "no spare", NoSpare},
 		"a small spare":    {spare(func(pv *corev1.PersistentVolume) { pv.Spec.Capacity = sized("1Mi") }), "no spare", NoSpare},
 		"another class":    {spare(func(pv *corev1.PersistentVolume) { pv.Spec.StorageClassName = "slow" }), "no spare", NoSpare},
 		"a spare on the same disk": {func(w *world) {
-			w.annotate(0, pvmeta.AnnDisks, `[{"id":"d"}]`)
-			w.annotate(3, pvmeta.AnnDisks, `[{"id":"d"}]`)
+			w.annotate(0, marks.AnnDisks, `[{"id":"d"}]`)
+			w.annotate(3, marks.AnnDisks, `[{"id":"d"}]`)
 		}, "no spare", NoSpare},
 		"a spare on a Node that is down": {func(w *world) {
 			w.addNode("other")
 			w.setDown("other")
-			w.editPV(3, func(pv *corev1.PersistentVolume) { pv.Labels[pvmeta.LabelNode] = "other" })
+			w.editPV(3, func(pv *corev1.PersistentVolume) { pv.Labels[marks.LabelNode] = "other" })
 		}, "the Node other is NotReady", NoSpare},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -117,7 +117,7 @@ func TestAPodOnANodeThatIsOutOfServiceIsMoved(t *testing.T) {
 
 func TestADegradedSiblingStillHasItsData(t *testing.T) {
 	w := newWorld(t, 1)
-	w.setHealth(1, pvmeta.Degraded)
+	w.setHealth(1, marks.Degraded)
 	w.wantMoved(w.order(0))
 }
 
@@ -129,10 +129,10 @@ func TestALoneReplicaThatHasOptedInHeals(t *testing.T) {
 
 func TestAWaiverCoversOnlyWhatWasShown(t *testing.T) {
 	w := newWorld(t, 1)
-	w.setHealth(1, pvmeta.Failed)
+	w.setHealth(1, marks.Failed)
 	order := w.check(w.order(0, Siblings))[0].Agreed()
 	w.setUnready("db-1")
-	w.setHealth(2, pvmeta.Missing)
+	w.setHealth(2, marks.Missing)
 	if err := w.check(order)[0].Refusal(); err == nil || err.Error() != "the replica db-2 is on a disk that is Missing (pv-2)" {
 		t.Errorf("the refusal is: %v", err)
 	}
@@ -140,7 +140,7 @@ func TestAWaiverCoversOnlyWhatWasShown(t *testing.T) {
 	w = newWorld(t, 1)
 	w.setUnready("db-1")
 	order = w.check(w.order(0, Siblings))[0].Agreed()
-	w.setHealth(1, pvmeta.Missing)
+	w.setHealth(1, marks.Missing)
 	w.wantRefusal(order, "db-1 is on a disk that is Missing", Siblings)
 
 	w = newWorldOf(t, byStrimzi, 1)
@@ -178,7 +178,7 @@ func TestTheLastCopyThatIsKnownToBeWholeIsNotErased(t *testing.T) {
 	w.wantMoved(w.order(1))
 	w.wantRefusal(last, "may still be empty", Siblings)
 	w.wantRefusal(w.unattended(2), "may still be empty", Siblings)
-	w.annotate(3, pvmeta.AnnMovedIn, time.Now().Add(-catchUp).Format(time.RFC3339))
+	w.annotate(3, marks.AnnMovedIn, time.Now().Add(-catchUp).Format(time.RFC3339))
 	w.wantMoved(last)
 }
 
@@ -247,7 +247,7 @@ func TestTheApplicationReachesPastTheStatefulSet(t *testing.T) {
 			w.addPod("rack-0", w.addSet("rack", 2))
 			w.addClaim("data-rack-0")
 			w.step()
-			w.setHealth(3, pvmeta.Missing)
+			w.setHealth(3, marks.Missing)
 			c.join(w)
 			refusal := fmt.Sprint(w.check(w.order(0))[0].Refusal())
 			for _, text := range []string{"rack-0 is on a disk that is Missing", "rack-1 has no running pod"} {
@@ -300,7 +300,7 @@ func TestAClaimWhosePodIsAwayStillHasItsApplication(t *testing.T) {
 	w := newWorldOf(t, byCloudNativePG, 1)
 	w.editClaim("data-db-0", func(c *corev1.PersistentVolumeClaim) { c.OwnerReferences = []metav1.OwnerReference{w.db} })
 	w.remove(pods, namespace, "db-0")
-	w.setHealth(1, pvmeta.Failed)
+	w.setHealth(1, marks.Failed)
 	w.wantRefusal(w.order(0, Owner), "db-1 is on a disk that is Failed", Siblings)
 }
 
@@ -311,13 +311,13 @@ func TestErasureGoesByTheClusterAsItIsNow(t *testing.T) {
 	}{
 		"all is well":              {func(*world) {}, ""},
 		"the new pod is not Ready": {func(w *world) { w.setUnready("db-0") }, "no new pod is Ready"},
-		"its disk has failed":      {func(w *world) { w.setHealth(3, pvmeta.Failed) }, "no new pod is Ready"},
+		"its disk has failed":      {func(w *world) { w.setHealth(3, marks.Failed) }, "no new pod is Ready"},
 		"its claim is going":       {func(w *world) { w.deleteClaim("data-db-0") }, "no new pod is Ready"},
 		"the workload is gone":     {func(w *world) { _ = w.loseOwner(); w.remove(pods, namespace, "db-0") }, "no new pod is Ready"},
-		"a sibling has failed":     {func(w *world) { w.setHealth(2, pvmeta.Failed) }, "db-2 is on a disk that is Failed"},
+		"a sibling has failed":     {func(w *world) { w.setHealth(2, marks.Failed) }, "db-2 is on a disk that is Failed"},
 		"the siblings are new too": {func(w *world) {
-			w.annotate(1, pvmeta.AnnMovedIn, time.Now().Format(time.RFC3339))
-			w.annotate(2, pvmeta.AnnMovedIn, time.Now().Format(time.RFC3339))
+			w.annotate(1, marks.AnnMovedIn, time.Now().Format(time.RFC3339))
+			w.annotate(2, marks.AnnMovedIn, time.Now().Format(time.RFC3339))
 		}, "may still be empty"},
 	} {
 		w := newWorld(t, 1)

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -40,7 +40,7 @@ type cluster struct {
 	pvs      map[string][]*corev1.PersistentVolume
 	nodes    map[string]*corev1.Node
 	allNodes map[string]map[string]*corev1.Node
-	agents   map[string]rollcall.Roll
+	agents   map[string]agentstatus.Roll
 }
 
 func (m Mover) look(ctx context.Context) *cluster { return &cluster{Mover: m, ctx: ctx} }
@@ -182,16 +182,16 @@ func deleted(claim *corev1.PersistentVolumeClaim) bool {
 
 // silence says why the health on a managed PV cannot be believed, or "".
 func (c *cluster) silence(pv *corev1.PersistentVolume) string {
-	name := pvmeta.NodeOf(pv)
-	if why := rollcall.StateOf(c.node(name)).Silence(name); why != "" {
+	name := marks.NodeOf(pv)
+	if why := agentstatus.StateOf(c.node(name)).Silence(name); why != "" {
 		return why
 	}
 	called := name
 	if _, known := c.agents[name]; !known && len(c.agents) >= fewNodes {
 		called = everyNode
 	}
-	roll := readOnce(c, &c.agents, called, "the agents' pods", func() (rollcall.Roll, error) {
-		roll, err := rollcall.Call(c.ctx, c.client.CoreV1(), called)
+	roll := readOnce(c, &c.agents, called, "the agents' pods", func() (agentstatus.Roll, error) {
+		roll, err := agentstatus.Call(c.ctx, c.client.CoreV1(), called)
 		if apierrors.IsForbidden(err) {
 			return roll, nil // someone who may see only their own namespace has the other signs
 		}

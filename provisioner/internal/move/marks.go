@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // edit is a merge patch of a PV. A nil label or annotation is removed.
@@ -29,14 +29,14 @@ type edit struct {
 }
 
 // marking sets a move's mark, or with nil takes it off.
-func marking(move *pvmeta.Move) *edit {
+func marking(move *marks.Move) *edit {
 	var text, by *string
 	if move != nil {
 		encoded, _ := json.Marshal(move) // a Move can always be encoded
 		text, by = new(string(encoded)), new(string(move.By))
 	}
 	e := &edit{}
-	e.Metadata.Annotations, e.Metadata.Labels = map[string]*string{pvmeta.AnnMoving: text}, map[string]*string{pvmeta.LabelMoving: by}
+	e.Metadata.Annotations, e.Metadata.Labels = map[string]*string{marks.AnnMoving: text}, map[string]*string{marks.LabelMoving: by}
 	return e
 }
 
@@ -117,9 +117,9 @@ func (m Mover) retain(ctx context.Context, pv *corev1.PersistentVolume, dryRun [
 }
 
 // withdraw takes back the mark of a move that was refused, unless it is another mover's.
-func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by pvmeta.Mover) error {
+func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by marks.Mover) error {
 	return m.write(ctx, pv.Name, nil, func(now *corev1.PersistentVolume) *edit {
-		if move := pvmeta.MoveOf(now); move == nil || move.By != by || !sameTenancy(pv, now) {
+		if move := marks.MoveOf(now); move == nil || move.By != by || !sameTenancy(pv, now) {
 			return nil
 		}
 		return marking(nil)
@@ -131,11 +131,11 @@ func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by pvm
 func (m Mover) End(ctx context.Context, move Move, progress Progress) error {
 	for _, claim := range progress.claims {
 		err := m.write(ctx, claim.Spec.VolumeName, nil, func(now *corev1.PersistentVolume) *edit {
-			if pvmeta.NodeOf(now) == "" {
+			if marks.NodeOf(now) == "" {
 				return nil
 			}
 			e := &edit{}
-			e.Metadata.Annotations = map[string]*string{pvmeta.AnnMovedIn: new(time.Now().UTC().Format(time.RFC3339))}
+			e.Metadata.Annotations = map[string]*string{marks.AnnMovedIn: new(time.Now().UTC().Format(time.RFC3339))}
 			return e
 		})
 		if err != nil {
@@ -144,7 +144,7 @@ func (m Mover) End(ctx context.Context, move Move, progress Progress) error {
 	}
 	return m.write(ctx, move.PV, nil, func(now *corev1.PersistentVolume) *edit {
 		// The mark may have outlasted the claimRef, so MoveOf would not find it.
-		if mark := pvmeta.JSON[*pvmeta.Move](now, pvmeta.AnnMoving); mark == nil || mark.ClaimUID != move.Mark.ClaimUID {
+		if mark := marks.JSON[*marks.Move](now, marks.AnnMoving); mark == nil || mark.ClaimUID != move.Mark.ClaimUID {
 			return nil
 		}
 		return marking(nil)
@@ -153,7 +153,7 @@ func (m Mover) End(ctx context.Context, move Move, progress Progress) error {
 
 // claimOn gives the UID of the claim that has pv, or has released it. It is empty if there is none, or no pv.
 func claimOn(pv *corev1.PersistentVolume) types.UID {
-	if pv == nil || pvmeta.BindingOf(pv) == pvmeta.Unbound {
+	if pv == nil || marks.BindingOf(pv) == marks.Unbound {
 		return ""
 	}
 	return pv.Spec.ClaimRef.UID

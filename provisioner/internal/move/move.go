@@ -29,7 +29,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -58,7 +58,7 @@ type Order struct {
 	// PVs are Bound to claims of one replica, as Group finds them. The order
 	// holds for these very PVs and claims, and no successor of either.
 	PVs []*corev1.PersistentVolume
-	By  pvmeta.Mover
+	By  marks.Mover
 	// WholeNode says that no volume of their node is a spare.
 	WholeNode bool
 	// ThenErase says that the caller will erase the volumes once the new pod is Ready.
@@ -73,7 +73,7 @@ type Order struct {
 }
 
 // AtWork reports whether the mover of a move whose claim is not deleted may be about to delete it.
-func AtWork(move pvmeta.Move) bool { return time.Since(move.At).Abs() < markLease }
+func AtWork(move marks.Move) bool { return time.Since(move.At).Abs() < markLease }
 
 // Begin takes a move through step 5. The plan that it returns has the Moves to pass to
 // Finish. If it is refused with every claim in place, it leaves no mark, but Retain stays.
@@ -149,8 +149,8 @@ func (p *Plan) departsFrom(marked *Plan) string {
 		case v.Claim == nil:
 		case !retained(v.PV):
 			return unretained(v.PV)
-		case pvmeta.MoveOf(v.PV) == nil:
-			return "something has taken the annotation " + pvmeta.AnnMoving + " off " + v.PV.Name
+		case marks.MoveOf(v.PV) == nil:
+			return "something has taken the annotation " + marks.AnnMoving + " off " + v.PV.Name
 		}
 	}
 	return ""

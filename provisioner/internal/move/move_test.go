@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // ending is how a move came out, once it had been tried again after each error.
@@ -36,7 +36,7 @@ var mishaps = map[string]struct {
 	"the claim goes":      {(*world).loseClaim, []ending{moved}},
 	"the old PV goes":     {func(w *world) error { w.remove(pvs, "", "pv-0"); return nil }, []ending{moved, refused}},
 	"its claimRef goes":   {(*world).clearClaimRef, []ending{moved, refused, notWanted}},
-	"its mark goes":       {func(w *world) error { w.annotate(0, pvmeta.AnnMoving, ""); return nil }, []ending{moved, givenUp}},
+	"its mark goes":       {func(w *world) error { w.annotate(0, marks.AnnMoving, ""); return nil }, []ending{moved, givenUp}},
 	"the spare goes":      {(*world).loseSpare, []ending{moved, refused, pending}},
 	"the Node goes":       {func(w *world) error { w.remove(nodes, "", "n"); return nil }, []ending{moved, refused}},
 	"the owner goes":      {(*world).loseOwner, []ending{moved, refused, notWanted}},
@@ -114,7 +114,7 @@ func TestEveryStepOfAMoveAgainstEveryMishap(t *testing.T) {
 					if deleted := w.deleted(); len(deleted) > 1 || len(deleted) == 1 && deleted[0] != "data-db-0" {
 						t.Fatalf("before request %d, it deletes %v", at, deleted)
 					}
-					if pv := w.pv(0); end != pending && pv != nil && pvmeta.MoveOf(pv) != nil {
+					if pv := w.pv(0); end != pending && pv != nil && marks.MoveOf(pv) != nil {
 						t.Fatalf("before request %d, it ends as %s and leaves its mark", at, end)
 					}
 				}
@@ -148,9 +148,9 @@ func TestOfTwoMoversInOneWorkloadExactlyOneGoesAhead(t *testing.T) {
 
 func (w *world) ageMark(i int) {
 	w.editPV(i, func(pv *corev1.PersistentVolume) {
-		mark := pvmeta.MoveOf(pv)
+		mark := marks.MoveOf(pv)
 		mark.At = mark.At.Add(-markLease)
-		pvmeta.SetJSON(pv, pvmeta.AnnMoving, mark)
+		marks.SetJSON(pv, marks.AnnMoving, mark)
 	})
 }
 
@@ -162,12 +162,12 @@ func TestAHalfDeletedReplicaIsCheckedAgainAndThenGoesOn(t *testing.T) {
 	w.must(w.mark(t.Context(), w.check(both)[0], nil))
 	w.ageMark(0)
 	w.deleteClaim("log-db-0")
-	w.setHealth(1, pvmeta.Failed)
+	w.setHealth(1, marks.Failed)
 	w.wantRefusal(both, "db-1 is on a disk that is Failed", Siblings)
-	if pvmeta.MoveOf(w.pv(3)) == nil {
+	if marks.MoveOf(w.pv(3)) == nil {
 		t.Error("the unfinished move no longer shows")
 	}
-	w.setHealth(1, pvmeta.Healthy)
+	w.setHealth(1, marks.Healthy)
 	_, err := w.Begin(t.Context(), w.unattended(0))
 	w.must(err)
 	w.wantDeleted("data-db-0")
@@ -210,7 +210,7 @@ func TestAnOrderIsNotForTheNextClaimOfItsPV(t *testing.T) {
 	w.editClaim("data-db-0", func(c *corev1.PersistentVolumeClaim) { c.UID = "next" })
 	_, _ = w.run(order) // for that order, the claim is gone
 	w.wantDeleted()
-	if pv := w.pv(0); retained(pv) || pv.Annotations[pvmeta.AnnMoving] != "" || w.pod("db-0") == nil {
+	if pv := w.pv(0); retained(pv) || pv.Annotations[marks.AnnMoving] != "" || w.pod("db-0") == nil {
 		t.Errorf("the next tenant is touched: %v", w.writes)
 	}
 }
@@ -225,7 +225,7 @@ func TestALateRefusalTakesTheMarkOffAndLeavesRetain(t *testing.T) {
 	}
 	w.wantRefusal(w.order(0), "the budget is spent")
 	w.wantDeleted()
-	if pv := w.pv(0); !retained(pv) || pv.Annotations[pvmeta.AnnMoving]+pv.Labels[pvmeta.LabelMoving] != "" {
+	if pv := w.pv(0); !retained(pv) || pv.Annotations[marks.AnnMoving]+pv.Labels[marks.LabelMoving] != "" {
 		t.Errorf("it leaves %v", pv)
 	}
 }
@@ -251,7 +251,7 @@ func TestNoClaimGoesIfRetainDoesNotStay(t *testing.T) {
 // Format 2 marked a move under the policy Delete, to have the volume wiped at its release.
 func TestAMoveOfFormat2IsFinishedAndKeepsItsData(t *testing.T) {
 	w := newWorld(t, 1)
-	w.annotate(0, pvmeta.AnnMoving, `{"by":"replace","namespace":"team","claim":"data-db-0","claimUID":"`+string(claimOn(w.pv(0)))+`",
+	w.annotate(0, marks.AnnMoving, `{"by":"replace","namespace":"team","claim":"data-db-0","claimUID":"`+string(claimOn(w.pv(0)))+`",
 		"replica":{"pod":"db-0","kind":"StatefulSet","workload":"db","uid":"`+string(w.db.UID)+`"},"from":{"name":"pv-0","uid":"x"},"spare":"pv-3","retires":true,"signs":true}`)
 	w.deleteClaim("data-db-0")
 	w.wantMoved(w.order(0))

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
-	"github.com/diskwarden/diskwarden/provisioner/internal/rollcall"
+	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // catchUp is how long a replica that has been moved is taken to be empty, though it is Ready.
@@ -68,7 +68,7 @@ func (c *cluster) checkApplication(p *Plan, w workload, earlier []*Plan) {
 }
 
 func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
-	s := Sibling{Pod: pod.Name, Ready: rollcall.Ready(pod)}
+	s := Sibling{Pod: pod.Name, Ready: agentstatus.Ready(pod)}
 	object := func(format string, args ...any) { p.object(Siblings, pod.Name, format, args...) }
 	objectGravely := func(format string, args ...any) {
 		p.raise(Objection{Siblings, fmt.Sprintf(format, args...), pod.Name, true})
@@ -87,15 +87,15 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 		case pv == nil && claim.Spec.VolumeName != "":
 			objectGravely("the replica %s has lost its volume %s", pod.Name, claim.Spec.VolumeName)
 		}
-		if pv == nil || pvmeta.NodeOf(pv) == "" {
+		if pv == nil || marks.NodeOf(pv) == "" {
 			continue
 		}
-		silence, move := c.silence(pv), pvmeta.MoveOf(pv)
+		silence, move := c.silence(pv), marks.MoveOf(pv)
 		s.PVs, s.Stale, s.Moving = append(s.PVs, pv), s.Stale || silence != "", s.Moving || move != nil
 		if moved := p.movedTo(pv, claim); moved.After(s.Moved) {
 			s.Moved = moved
 		}
-		switch health := pvmeta.HealthOf(pv); {
+		switch health := marks.HealthOf(pv); {
 		case p.leaves(name): // the check of the owner tells of a shared claim
 		case lost(pv):
 			objectGravely("the replica %s is on a disk that is %s (%s)", pod.Name, health, pv.Name)
@@ -103,9 +103,9 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 			object("the replica %s is being moved off %s; finish that move, or give it up", pod.Name, pv.Name)
 		case silence != "":
 			object("the health of the replica %s's disk may be stale, as %s", pod.Name, silence)
-		case health == pvmeta.Unknown:
+		case health == marks.Unknown:
 			// A disk that merely has no SMART is Healthy. This one has not answered a probe.
-			why := cmp.Or(strings.Join(pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence), "; "), "it has not been probed yet")
+			why := cmp.Or(strings.Join(marks.JSON[[]string](pv, marks.AnnEvidence), "; "), "it has not been probed yet")
 			object("the replica %s may be on a bad disk, as the health of %s is Unknown (%s)", pod.Name, pv.Name, why)
 		}
 	}
@@ -117,14 +117,14 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 
 // yieldsTo reports whether a sibling's move holds this one up, though its claim is not
 // deleted. One that a person has left lying never holds up self-healing.
-func (p *Plan) yieldsTo(other pvmeta.Move) bool {
+func (p *Plan) yieldsTo(other marks.Move) bool {
 	return AtWork(other) || other.HandOff && !p.unattended()
 }
 
 // movedTo is when a sibling came to a volume, or zero if that was over an hour ago. Only a move
 // that a mover saw end has a note. Any other shows by a volume that is new beside the replica's old claim.
 func (p *Plan) movedTo(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) time.Time {
-	if noted, err := time.Parse(time.RFC3339, pv.Annotations[pvmeta.AnnMovedIn]); err == nil && time.Since(noted) < catchUp {
+	if noted, err := time.Parse(time.RFC3339, pv.Annotations[marks.AnnMovedIn]); err == nil && time.Since(noted) < catchUp {
 		return noted
 	}
 	bound := cmp.Or(pv.Status.LastPhaseTransitionTime, &claim.CreationTimestamp).Time

@@ -14,14 +14,14 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
 	// namedNodes bounds how many nodes an objection gives reasons for.
 	namedNodes = 3
 	// onOffer selects the PVs that may be spares, and offersPage is how many are read at once.
-	onOffer    = pvmeta.LabelState + "=" + string(pvmeta.StateOffered) + "," + pvmeta.LabelHealth + "=" + string(pvmeta.Healthy)
+	onOffer    = marks.LabelState + "=" + string(marks.StateOffered) + "," + marks.LabelHealth + "=" + string(marks.Healthy)
 	offersPage = 500
 )
 
@@ -56,8 +56,8 @@ func (s *spares) find(p *Plan, workloads []workload) {
 	for i, w := range workloads {
 		q.claims = append(q.claims, nextClaim(w, p.Volumes[i]))
 	}
-	home := p.Volumes[0].PV.Labels[pvmeta.LabelNode]
-	if !p.order.WholeNode && q.among(s.pvsLabelled(onOffer+","+pvmeta.LabelNode+"="+home)) {
+	home := p.Volumes[0].PV.Labels[marks.LabelNode]
+	if !p.order.WholeNode && q.among(s.pvsLabelled(onOffer+","+marks.LabelNode+"="+home)) {
 		return
 	}
 	if len(p.Kept) > 0 {
@@ -91,7 +91,7 @@ func nextClaim(w workload, v Volume) *corev1.PersistentVolumeClaim {
 }
 
 func (q *search) elsewhere(home string) bool {
-	only := metav1.ListOptions{LabelSelector: onOffer + "," + pvmeta.LabelNode + "!=" + home, Limit: offersPage}
+	only := metav1.ListOptions{LabelSelector: onOffer + "," + marks.LabelNode + "!=" + home, Limit: offersPage}
 	for {
 		offers := read(q.cluster, "the PVs", func() (offers []*corev1.PersistentVolume, err error) {
 			offers, only.Continue, err = q.listPVs(only)
@@ -107,7 +107,7 @@ func (q *search) elsewhere(home string) bool {
 func (q *search) among(offers []*corev1.PersistentVolume) bool {
 	var nodes []string
 	for _, pv := range offers {
-		if node := pvmeta.NodeOf(pv); !q.barred[node] && q.serves(pv) {
+		if node := marks.NodeOf(pv); !q.barred[node] && q.serves(pv) {
 			q.fitting[node], nodes = append(q.fitting[node], pv.DeepCopy()), append(nodes, node)
 		}
 	}
@@ -117,18 +117,18 @@ func (q *search) among(offers []*corev1.PersistentVolume) bool {
 
 // serves reports whether a PV is free, and fits one of the claims.
 func (q *search) serves(pv *corev1.PersistentVolume) bool {
-	_, cordoned := pv.Annotations[pvmeta.AnnCordon]
+	_, cordoned := pv.Annotations[marks.AnnCordon]
 	fits := func(claim *corev1.PersistentVolumeClaim) bool {
 		return match([]*corev1.PersistentVolumeClaim{claim}, []*corev1.PersistentVolume{pv}, nil) != nil
 	}
 	switch {
 	case pv.Spec.ClaimRef != nil, cordoned, slices.Contains(q.taken, pv.Name), !slices.ContainsFunc(q.claims, fits):
 		return false
-	case slices.ContainsFunc(q.leaving, func(left *corev1.PersistentVolume) bool { return pvmeta.ShareDisk(left, pv) }):
+	case slices.ContainsFunc(q.leaving, func(left *corev1.PersistentVolume) bool { return marks.ShareDisk(left, pv) }):
 		return false
 	}
-	for _, old := range q.pvsLabelled(pvmeta.LabelMoving) {
-		if move := pvmeta.MoveOf(old); move != nil && move.Spare == pv.Name && q.yieldsSpare(old, *move) {
+	for _, old := range q.pvsLabelled(marks.LabelMoving) {
+		if move := marks.MoveOf(old); move != nil && move.Spare == pv.Name && q.yieldsSpare(old, *move) {
 			q.reasons = append(q.reasons, fmt.Sprintf("%s is kept for the move off %s", pv.Name, old.Name))
 			return false
 		}
@@ -137,7 +137,7 @@ func (q *search) serves(pv *corev1.PersistentVolume) bool {
 }
 
 // yieldsSpare reports whether the move off another PV is still going to need its spare.
-func (q *search) yieldsSpare(old *corev1.PersistentVolume, move pvmeta.Move) bool {
+func (q *search) yieldsSpare(old *corev1.PersistentVolume, move marks.Move) bool {
 	if among(q.leaving, old) {
 		return false
 	}

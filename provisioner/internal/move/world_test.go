@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const (
@@ -121,7 +121,7 @@ func (w *world) addOwner(kind schema.GroupVersionKind, name string, above []meta
 
 func (w *world) addPV(node string) {
 	pv := &corev1.PersistentVolume{ObjectMeta: w.meta("", fmt.Sprint("pv-", w.volumes))}
-	pv.Labels = map[string]string{pvmeta.LabelNode: node, pvmeta.LabelHealth: string(pvmeta.Healthy), pvmeta.LabelState: string(pvmeta.StateOffered)}
+	pv.Labels = map[string]string{marks.LabelNode: node, marks.LabelHealth: string(marks.Healthy), marks.LabelState: string(marks.StateOffered)}
 	pv.Spec.Local, pv.Spec.Capacity, pv.Spec.PersistentVolumeReclaimPolicy = &corev1.LocalVolumeSource{}, sized("1Gi"), corev1.PersistentVolumeReclaimDelete
 	pv.Status.Phase = corev1.VolumeAvailable
 	w.must(w.store.Add(pv))
@@ -214,11 +214,11 @@ func (w *world) deleteClaim(name string) {
 }
 
 func (w *world) annotate(i int, key, value string) {
-	w.editPV(i, func(pv *corev1.PersistentVolume) { pvmeta.SetAnnotation(pv, key, value) })
+	w.editPV(i, func(pv *corev1.PersistentVolume) { marks.SetAnnotation(pv, key, value) })
 }
 
-func (w *world) setHealth(i int, health pvmeta.Health) {
-	w.editPV(i, func(pv *corev1.PersistentVolume) { pv.Labels[pvmeta.LabelHealth] = string(health) })
+func (w *world) setHealth(i int, health marks.Health) {
+	w.editPV(i, func(pv *corev1.PersistentVolume) { pv.Labels[marks.LabelHealth] = string(health) })
 }
 
 func (w *world) setUnready(name string) {
@@ -278,7 +278,7 @@ func (w *world) bind(claim *corev1.PersistentVolumeClaim) bool {
 		if pv := w.pv(i); pv != nil && pv.Spec.ClaimRef == nil {
 			w.editPV(i, func(pv *corev1.PersistentVolume) {
 				pv.Spec.ClaimRef, pv.Status.Phase = &corev1.ObjectReference{Namespace: namespace, Name: claim.Name, UID: claim.UID}, corev1.VolumeBound
-				pv.Labels[pvmeta.LabelState] = string(pvmeta.StateBound)
+				pv.Labels[marks.LabelState] = string(marks.StateBound)
 			})
 			w.editClaim(claim.Name, func(c *corev1.PersistentVolumeClaim) { c.Spec.VolumeName = pv.Name })
 			return true
@@ -288,12 +288,12 @@ func (w *world) bind(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 func (w *world) order(i int, allow ...Check) Order {
-	return Order{PVs: []*corev1.PersistentVolume{w.pv(i)}, By: pvmeta.MoverPlugin, Allow: allow}
+	return Order{PVs: []*corev1.PersistentVolume{w.pv(i)}, By: marks.MoverPlugin, Allow: allow}
 }
 
 func (w *world) unattended(i int) Order {
 	o := w.order(i)
-	o.By = pvmeta.MoverController
+	o.By = marks.MoverController
 	return o
 }
 
@@ -307,8 +307,8 @@ func (w *world) check(orders ...Order) []*Plan {
 // run carries out an order as a caller does that knows only what the objects show.
 func (w *world) run(o Order) (progress Progress, err error) {
 	var move Move
-	if pv := get[*corev1.PersistentVolume](w, pvs, "", o.PVs[0].Name); pv != nil && pvmeta.MoveOf(pv) != nil {
-		move = Move{pv.Name, *pvmeta.MoveOf(pv)}
+	if pv := get[*corev1.PersistentVolume](w, pvs, "", o.PVs[0].Name); pv != nil && marks.MoveOf(pv) != nil {
+		move = Move{pv.Name, *marks.MoveOf(pv)}
 		if progress, err = w.Finish(w.t.Context(), move); err != nil {
 			return progress, err
 		}

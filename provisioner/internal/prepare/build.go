@@ -98,7 +98,7 @@ func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Con
 	for i, member := range d.members {
 		switch {
 		case found[i] == layout.Blank:
-			err = j.requireEmpty(ctx, member, discovery.Examine, j.Ground)
+			err = j.requireEmpty(ctx, member, discovery.Examine, j.PriorContents)
 		case found[i] == layout.Foreign:
 			err = j.refuse(layout.Foreign, member)
 		case j.stage == layout.Planned:
@@ -124,7 +124,7 @@ func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Con
 // requireUntouched samples an array or a partition before a resumed build writes to it,
 // since someone may have used it meanwhile. A sample can tell that only on zeros.
 func (j *job) requireUntouched(ctx context.Context, d *discovery.BlockDevice, ours label) error {
-	if !j.resumed || j.Ground != layout.Zeros {
+	if !j.resumed || j.PriorContents != layout.Zeros {
 		return nil
 	}
 	if found, err := readLabel(d, ours); err != nil || found == layout.Whole {
@@ -221,7 +221,7 @@ func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper
 			return err
 		}
 		return j.encrypt(ctx, d, v, keeper)
-	case j.Ground != layout.Zeros:
+	case j.PriorContents != layout.Zeros:
 		if proof, err = j.blank(ctx, carrier); err != nil {
 			return err
 		}

@@ -62,7 +62,7 @@ func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice
 	found, _ := readLabel(member, memberLabel(j.Layout, member))
 	switch {
 	case j.stage == layout.Planned && found == layout.Blank:
-		if data, _ := j.sample(ctx, member, discovery.Peek, j.Ground); data != "" {
+		if data, _ := j.sample(ctx, member, discovery.Peek, j.PriorContents); data != "" {
 			found = layout.Foreign
 		}
 	case found == layout.Whole && erase:

@@ -50,7 +50,7 @@ func (w *Workshop) Erase(ctx context.Context, e Erasure) (usage.Evidence, error)
 		return nil, err
 	}
 	order := cleaner.KeyOrder{Volume: e.Identity, Lock: l, Begin: e.Begin, Overwrite: e.Overwrite}
-	if j.Ground == layout.Residue || e.Overwrite {
+	if j.PriorContents == layout.Residue || e.Overwrite {
 		order.Remains = "what its disks held before encryption began was not overwritten"
 	}
 	return cleaner.DestroyKey(ctx, order, e.Plan)

@@ -64,7 +64,7 @@ func newBench(t *testing.T, shape layout.Shape, stage layout.Stage) *bench {
 		Changed: func() {}, Go: func(func(context.Context)) {},
 	})
 	testdisk.Must(t, err)
-	l := layout.Layout{ID: uuid.New(), Dir: "/mnt", Shape: shape, Members: []discovery.Identity{found.Identity}, Ground: layout.Zeros}
+	l := layout.Layout{ID: uuid.New(), Dir: "/mnt", Shape: shape, Members: []discovery.Identity{found.Identity}, PriorContents: layout.Zeros}
 	w.add(stored{Layout: l, Stage: stage})
 	b.job, b.device, b.volume = &job{Workshop: w, site: w.sites[l.ID], Layout: l, stage: stage}, found.Device, l.Volumes()[0]
 	return b

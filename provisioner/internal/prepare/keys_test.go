@@ -51,7 +51,7 @@ func TestAKeyIsKeptDestroyedOrMissing(t *testing.T) {
 func example() stored {
 	member := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
 	return stored{Stage: layout.Built, Layout: layout.Layout{
-		ID: uuid.UUID{1}, Dir: "/mnt", Shape: layout.Shape{Partitions: 2}, Members: []discovery.Identity{member}, Ground: layout.Zeros,
+		ID: uuid.UUID{1}, Dir: "/mnt", Shape: layout.Shape{Partitions: 2}, Members: []discovery.Identity{member}, PriorContents: layout.Zeros,
 	}}
 }
 
@@ -84,7 +84,7 @@ func TestLayoutsOutliveTheProcessAndShareNoDisk(t *testing.T) {
 		t.Error("a damaged file gives a layout")
 	}
 	groundless := example()
-	groundless.Ground = ""
+	groundless.PriorContents = ""
 	if testdisk.Must(t, w.store.put(groundless)); len(open().sites) != 0 {
 		t.Error("a layout that does not say what its disks held is taken for one on clean disks")
 	}

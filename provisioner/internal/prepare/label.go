@@ -88,7 +88,7 @@ func readLabel(d *discovery.BlockDevice, want label) (layout.Condition, error) {
 
 // Labelled reports whether a device begins with a label that one of the layouts gave
 // to a disk, an array or a volume, whatever its identifiers say.
-func Labelled(d *discovery.BlockDevice, layouts []layout.Standing) (bool, error) {
+func Labelled(d *discovery.BlockDevice, layouts []layout.Status) (bool, error) {
 	if len(layouts) == 0 {
 		return false, nil
 	}
@@ -96,7 +96,7 @@ func Labelled(d *discovery.BlockDevice, layouts []layout.Standing) (bool, error)
 	if err != nil {
 		return false, err
 	}
-	return slices.ContainsFunc(layouts, func(l layout.Standing) bool {
+	return slices.ContainsFunc(layouts, func(l layout.Status) bool {
 		// Another controller may show the disk with the other sector size.
 		labels := []label{arrayLabel(l.Layout), tableLabel(l.Layout, 512), tableLabel(l.Layout, 4096)}
 		for _, v := range l.Volumes() {
@@ -135,7 +135,7 @@ func alignedBuffer(size int) (buffer []byte, free func(), err error) {
 
 // sample says what data a sample of the device finds, or gives "". Unless the ground
 // is Zeros, old bytes may be anywhere, so it reads only the places where labels are kept.
-func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.Ground) (string, error) {
+func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.PriorContents) (string, error) {
 	opened, err := Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, access) })
 	if err != nil {
 		return "", err
@@ -145,7 +145,7 @@ func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access disco
 }
 
 // requireEmpty refuses a device in which a sample finds data.
-func (j *job) requireEmpty(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.Ground) error {
+func (j *job) requireEmpty(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.PriorContents) error {
 	data, err := j.sample(ctx, d, access, ground)
 	if err != nil || data == "" {
 		return err

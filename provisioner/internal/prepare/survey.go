@@ -38,7 +38,7 @@ type Tending struct {
 
 // Survey says how each layout stands. With tending it also brings the volumes'
 // links up to date, and begins to open what is closed.
-func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Standing) {
+func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Status) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if tending != nil {
@@ -77,8 +77,8 @@ func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Standing) {
 
 // observe says how the layout stands. It forgets what was last found on the members if
 // they are now other kernel devices.
-func (s *site) observe(d devices) layout.Standing {
-	standing := layout.Standing{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
+func (s *site) observe(d devices) layout.Status {
+	standing := layout.Status{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
 	var names string
 	for i, member := range d.members {
 		switch {
@@ -173,7 +173,7 @@ func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, curren
 }
 
 // reopen starts the job that opens what is closed, or finds out why it cannot be.
-func (w *Workshop) reopen(s *site, standing layout.Standing, tending *Tending) {
+func (w *Workshop) reopen(s *site, standing layout.Status, tending *Tending) {
 	if s.Stage != layout.Built || len(standing.Absent) > 0 || tending.Contested(s.Layout) != "" {
 		return
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // tombstoneLife is far longer than a watch can lag.
@@ -43,9 +43,9 @@ type Cache struct {
 
 	mu     sync.Mutex
 	byName map[string]Known
-	byPath map[pvmeta.Path][]string
+	byPath map[marks.Path][]string
 	index  discovery.Index[string]
-	runs   map[types.UID]pvmeta.Run
+	runs   map[types.UID]marks.Run
 	// gone keeps a lagging watch from bringing back a PV that has ended.
 	gone   map[types.UID]time.Time
 	pruned time.Time
@@ -56,8 +56,8 @@ type Cache struct {
 // New makes an empty Cache.
 func New(o Options) *Cache {
 	return &Cache{
-		Options: o, byName: map[string]Known{}, byPath: map[pvmeta.Path][]string{},
-		runs: map[types.UID]pvmeta.Run{}, gone: map[types.UID]time.Time{},
+		Options: o, byName: map[string]Known{}, byPath: map[marks.Path][]string{},
+		runs: map[types.UID]marks.Run{}, gone: map[types.UID]time.Time{},
 	}
 }
 
@@ -166,11 +166,11 @@ func (c *Cache) WroteUnwatched(uid types.UID, from, to string) {
 	defer c.mu.Unlock()
 	switch run := c.runs[uid]; {
 	case run.From == to: // the watch has brought the result already
-		c.runs[uid] = pvmeta.Run{From: from, To: run.To}
+		c.runs[uid] = marks.Run{From: from, To: run.To}
 	case run.To == from:
-		c.runs[uid] = pvmeta.Run{From: run.From, To: to}
+		c.runs[uid] = marks.Run{From: run.From, To: to}
 	default:
-		c.runs[uid] = pvmeta.Run{From: from, To: to}
+		c.runs[uid] = marks.Run{From: from, To: to}
 	}
 }
 
@@ -178,10 +178,10 @@ func (c *Cache) WroteUnwatched(uid types.UID, from, to string) {
 func (c *Cache) Drop(pv *corev1.PersistentVolume) { c.update(func() []change { return c.drop(pv) }) }
 
 func (c *Cache) extendRun(pv *corev1.PersistentVolume) {
-	if pv.Labels[pvmeta.LabelNode] == "" {
+	if pv.Labels[marks.LabelNode] == "" {
 		return // the watch will not bring its next version
 	}
-	if run := c.runs[pv.UID].With(pv); run == (pvmeta.Run{}) {
+	if run := c.runs[pv.UID].With(pv); run == (marks.Run{}) {
 		delete(c.runs, pv.UID)
 	} else {
 		c.runs[pv.UID] = run
@@ -190,7 +190,7 @@ func (c *Cache) extendRun(pv *corev1.PersistentVolume) {
 
 func (c *Cache) setIfNewer(pv *corev1.PersistentVolume) []change {
 	old, had := c.byName[pv.Name]
-	if !had || pv.ResourceVersion != old.PV.ResourceVersion && !pvmeta.Before(pv.ResourceVersion, old.PV.ResourceVersion) {
+	if !had || pv.ResourceVersion != old.PV.ResourceVersion && !marks.Before(pv.ResourceVersion, old.PV.ResourceVersion) {
 		return c.set(pv)
 	}
 	if old.PV.Status.LastPhaseTransitionTime == nil || old.PV.Status.Phase == corev1.VolumeAvailable {
@@ -207,9 +207,9 @@ func (c *Cache) set(pv *corev1.PersistentVolume) (changes []change) {
 	if had {
 		c.unlist(old.PV)
 	}
-	known := Known{PV: pv, Identity: c.Identify(pv), Unsure: pv.Labels[pvmeta.LabelNode] == ""}
+	known := Known{PV: pv, Identity: c.Identify(pv), Unsure: pv.Labels[marks.LabelNode] == ""}
 	c.byName[pv.Name] = known
-	c.byPath[pvmeta.PathOf(pv)] = append(c.byPath[pvmeta.PathOf(pv)], pv.Name)
+	c.byPath[marks.PathOf(pv)] = append(c.byPath[marks.PathOf(pv)], pv.Name)
 	c.index.Set(pv.Name, known.Identity)
 	switch {
 	case had && old.PV.UID != pv.UID:
@@ -241,14 +241,14 @@ func (c *Cache) drop(pv *corev1.PersistentVolume) []change {
 }
 
 func (c *Cache) unlist(pv *corev1.PersistentVolume) {
-	path := pvmeta.PathOf(pv)
+	path := marks.PathOf(pv)
 	if c.byPath[path] = slices.DeleteFunc(c.byPath[path], func(name string) bool { return name == pv.Name }); len(c.byPath[path]) == 0 {
 		delete(c.byPath, path)
 	}
 }
 
 // Run is the last unbroken series of the PV's versions that had no claim.
-func (c *Cache) Run(uid types.UID) pvmeta.Run {
+func (c *Cache) Run(uid types.UID) marks.Run {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.runs[uid]
@@ -262,7 +262,7 @@ func (c *Cache) All() []Known {
 }
 
 // At lists the PVs that have a path. There should be one at most.
-func (c *Cache) At(path pvmeta.Path) []Known {
+func (c *Cache) At(path marks.Path) []Known {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.named(slices.Sorted(slices.Values(c.byPath[path])))

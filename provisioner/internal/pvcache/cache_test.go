@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 func newCache() *Cache {
@@ -19,7 +19,7 @@ func newCache() *Cache {
 }
 
 func version(v string) *corev1.PersistentVolume {
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "uid", ResourceVersion: v, Labels: map[string]string{pvmeta.LabelNode: "node"}}}
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "uid", ResourceVersion: v, Labels: map[string]string{marks.LabelNode: "node"}}}
 	pv.Spec.Local = &corev1.LocalVolumeSource{Path: "/mnt/a"}
 	return pv
 }
@@ -73,7 +73,7 @@ func TestRunIsBrokenByAClaimAndByANewList(t *testing.T) {
 	c := newCache()
 	want := func(from, to string) {
 		t.Helper()
-		if got := c.Run("uid"); got != (pvmeta.Run{From: from, To: to}) {
+		if got := c.Run("uid"); got != (marks.Run{From: from, To: to}) {
 			t.Errorf("the run is %+v, want from %q to %q", got, from, to)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -17,7 +17,7 @@ var errBurnInOver = errors.New("the burn-in has ended without a proof")
 
 // burnIn tests a new device. A disk whose counts of media errors grow is Failed, though it ends up clean.
 func (r *Reconciler) burnIn(ctx context.Context, job *wipeJob, plan cleaner.Plan) (usage.Evidence, error) {
-	key := string(pvmeta.PathOf(job.pv))
+	key := string(marks.PathOf(job.pv))
 	counts := r.Health.MediaCounts(ctx, key)
 	var written discovery.Written
 	opened := func() error {

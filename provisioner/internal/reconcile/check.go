@@ -24,7 +24,7 @@ type Inspection struct {
 	// AnyPool accepts a thin volume whose pool does not zero new blocks.
 	AnyPool bool
 	// Layouts are those whose labels are looked for on a device that holds data.
-	Layouts []layout.Standing
+	Layouts []layout.Status
 	// Door is nil for a check that may write nothing.
 	Door *DoorOrder
 }
@@ -42,7 +42,7 @@ type DoorOrder struct {
 // inspection reads, and no more.
 func (s *step) inspection(depth cleaner.Depth) Inspection {
 	return Inspection{
-		Depth: depth, Shared: true, Encrypted: s.seen.Prepared.Standing.Encrypt, Earlier: s.Ledger.UncheckedWipe,
+		Depth: depth, Shared: true, Encrypted: s.seen.Prepared.Status.Encrypt, Earlier: s.Ledger.UncheckedWipe,
 		AnyPool: s.seen.Class.UnzeroedPools == config.Offer, Layouts: s.view.layouts,
 	}
 }
@@ -81,7 +81,7 @@ func (s *step) inspect(d decide.Decision) {
 // on it is tried again, or each try would read the disk.
 func (s *step) spendCheck(d decide.Decision, again bool) {
 	o := &s.seen
-	bystander := len(s.PVs.At(s.path)) > 1 && (o.Volume.Sight != decide.Here || o.Class == nil || decide.Outranked(*o))
+	bystander := len(s.PVs.At(s.path)) > 1 && (o.Volume.PathState != decide.Here || o.Class == nil || decide.Outranked(*o))
 	// The result of a full read is dropped once the ledger has it, or it could be taken to
 	// close a later gap in the proof.
 	stillNeeded := again && o.Content.Done && (o.Content.Depth == cleaner.Sample || d.Store && !s.stored)

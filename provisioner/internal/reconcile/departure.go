@@ -12,7 +12,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // settleDeparture writes a volume's DiskRecord into the ledger ahead of the end
@@ -24,7 +24,7 @@ func (s *step) settleDeparture(d decide.Decision) error {
 	case pv == nil:
 		return nil
 	case d.Departure != decide.Departure{}:
-	case ending || pv.DeletionTimestamp == nil && s.seen.Volume.Sight != decide.NotYetSeen:
+	case ending || pv.DeletionTimestamp == nil && s.seen.Volume.PathState != decide.NotYetSeen:
 		return s.Ledger.Unpost(pv.UID)
 	default:
 		return nil // too early to tell, as just after a restart
@@ -58,7 +58,7 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 			r.Wipe, tenant = wipe.Account(), cmp.Or(claimNamed(wipe.Claim, wipe.ClaimUID), tenant)
 		}
 	}
-	r.Wipe.WholeDisk = r.Wipe.Sanitized() && s.coversDisks(d.Record, pvmeta.JSON[[]pvmeta.Disk](s.seen.PV, pvmeta.AnnDisks))
+	r.Wipe.WholeDisk = r.Wipe.Sanitized() && s.coversDisks(d.Record, marks.JSON[[]marks.Disk](s.seen.PV, marks.AnnDisks))
 	r.Outcome = diskrecord.Contents{Clean: d.Departure.Clean, Residue: record.Residue(), HeldData: record.HeldData, Wipe: r.Wipe}.Outcome()
 	r.Claim = cmp.Or(r.Claim, tenant)
 	// The other disks of a broken stripe stay on the node, and get PVs and wipes of their own.
@@ -83,14 +83,14 @@ func (r *Reconciler) Deliver(ctx context.Context, store func(context.Context, di
 	var errs []error
 	for _, record := range r.Ledger.Outbox() {
 		pv := record.Volume
-		if known, _ := r.PVs.Get(pv.Name); known.PV != nil && known.PV.UID == pv.UID && slices.Contains(known.PV.Finalizers, pvmeta.Finalizer) {
+		if known, _ := r.PVs.Get(pv.Name); known.PV != nil && known.PV.UID == pv.UID && slices.Contains(known.PV.Finalizers, marks.Finalizer) {
 			continue
 		}
 		live, err := r.Cluster.GetPV(ctx, pv.Name)
 		if err != nil {
 			return fmt.Errorf("cannot read the PV %s: %w", pv.Name, err)
 		}
-		if live != nil && live.UID == pv.UID && (live.DeletionTimestamp == nil || slices.Contains(live.Finalizers, pvmeta.Finalizer)) {
+		if live != nil && live.UID == pv.UID && (live.DeletionTimestamp == nil || slices.Contains(live.Finalizers, marks.Finalizer)) {
 			continue
 		}
 		// The last pass over the PV may have changed the record, or taken it back.

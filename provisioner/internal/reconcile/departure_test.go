@@ -16,8 +16,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // leaving is a node whose one volume leaves service. It stands for the API server too.
@@ -37,7 +37,7 @@ func (l *leaving) DeletePV(context.Context, decide.Warrant) error {
 }
 
 func newLeaving(t *testing.T) *leaving {
-	l := &leaving{pv: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "uid", Finalizers: []string{pvmeta.Finalizer}}}}
+	l := &leaving{pv: &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "uid", Finalizers: []string{marks.Finalizer}}}}
 	l.pv.Spec.Local = &corev1.LocalVolumeSource{Path: "/mnt/fast/a"}
 	log := slog.New(slog.DiscardHandler)
 	book, err := ledger.Open(t.TempDir(), func(path string, text []byte) error {
@@ -54,7 +54,7 @@ func newLeaving(t *testing.T) *leaving {
 }
 
 func (l *leaving) remove(ctx context.Context) error {
-	s := &step{Reconciler: l.r, path: pvmeta.PathOf(l.pv)}
+	s := &step{Reconciler: l.r, path: marks.PathOf(l.pv)}
 	s.seen.PV = l.pv
 	return s.act(ctx, decide.Decision{Action: decide.Remove, Departure: decide.Departure{Reason: diskrecord.Retired}})
 }

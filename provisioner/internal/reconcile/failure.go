@@ -8,7 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // observedFaults are what reads and the kernel show. Any other reason counts as
@@ -21,7 +21,7 @@ var observedFaults = []health.ReasonCode{
 var filesystemFaults = []health.ReasonCode{health.ReasonFilesystemErrors, health.ReasonFilesystemShutdown, health.ReasonFilesystemReadOnly}
 
 // failureOf is "" unless the verdict is Failed. The filesystem of a mounted volume is the node's own.
-func failureOf(verdict health.Verdict, mounted bool) pvmeta.Failure {
+func failureOf(verdict health.Verdict, mounted bool) marks.Failure {
 	failedFor := func(codes []health.ReasonCode) bool {
 		return slices.ContainsFunc(verdict.Reasons, func(r health.Reason) bool { return r.State == health.Failed && slices.Contains(codes, r.Code) })
 	}
@@ -29,11 +29,11 @@ func failureOf(verdict health.Verdict, mounted bool) pvmeta.Failure {
 	case verdict.State != health.Failed:
 		return ""
 	case failedFor(observedFaults), mounted && failedFor(filesystemFaults):
-		return pvmeta.FailureObserved
+		return marks.FailureObserved
 	case failedFor(filesystemFaults):
-		return pvmeta.FailureOfTenant
+		return marks.FailureOfTenant
 	default:
-		return pvmeta.FailurePredicted
+		return marks.FailurePredicted
 	}
 }
 
@@ -51,8 +51,8 @@ func (v *View) failure(path Path, id discovery.Identity) string {
 // showFailure gives such a failure as the PV's evidence. It is no forecast, whatever the
 // drive said before.
 func (s *step) showFailure(pv *corev1.PersistentVolume) {
-	if failure := s.seen.Volume.Failure; failure != "" && pvmeta.HealthOf(pv) == pvmeta.Failed {
-		pvmeta.SetJSON(pv, pvmeta.AnnEvidence, []string{failure})
-		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(pvmeta.FailureObserved))
+	if failure := s.seen.Volume.Failure; failure != "" && marks.HealthOf(pv) == marks.Failed {
+		marks.SetJSON(pv, marks.AnnEvidence, []string{failure})
+		marks.SetAnnotation(pv, marks.AnnFailure, string(marks.FailureObserved))
 	}
 }

@@ -60,12 +60,12 @@ func (s *step) gatherStripe(class *config.Class) (g gathering) {
 		if path != s.path && s.leftOut(path, record) {
 			continue
 		}
-		g.paths, lastStripe = append(g.paths, path), max(lastStripe, record.Salvage.StripeOf)
+		g.paths, lastStripe = append(g.paths, path), max(lastStripe, record.Leftover.StripeOf)
 		if path != s.path && unfit == "" {
 			unfit = s.whyUnfit(path, record)
 		}
 	}
-	striped := slices.ContainsFunc(s.view.layouts, func(l layout.Standing) bool {
+	striped := slices.ContainsFunc(s.view.layouts, func(l layout.Status) bool {
 		return l.Stripe && l.OnNode() && ClassOf(s.view.Config, l.Layout) == class
 	})
 	switch least := class.Prepare.MinDisks; {
@@ -147,14 +147,14 @@ func (s *step) planLayout() error {
 		if g.Awaits != "" || !s.View().Places[path].same(place) || s.whyUnfit(path, record) != "" {
 			return ledger.ErrChanged
 		}
-		if record.Usage.Is(usage.Residue) && !record.Salvage.Noise {
-			l.Ground, l.Pristine = layout.Residue, false
+		if record.Usage.Is(usage.Residue) && !record.Leftover.Noise {
+			l.PriorContents, l.Pristine = layout.Residue, false
 		} else if record.Usage.Is(usage.Residue) {
-			l.Ground = cmp.Or(l.Ground, layout.Noise)
+			l.PriorContents = cmp.Or(l.PriorContents, layout.Noise)
 		}
 		l.Members, l.Pristine = append(l.Members, place.Volume.Identity), l.Pristine && (!record.HeldData || record.Sanitized)
 	}
-	l.Ground = cmp.Or(l.Ground, layout.Zeros)
+	l.PriorContents = cmp.Or(l.PriorContents, layout.Zeros)
 	if err := s.Layouts.Plan(l); !errors.Is(err, prepare.ErrTaken) {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // Kubelet opens whatever is at a PV's path, at boot before the agent runs. This file
@@ -87,7 +87,7 @@ func (r *Reconciler) guardOrderFor(path Path) guardOrder {
 	}
 }
 
-func namesMountPoint(pv pvcache.Known) bool { return pvmeta.DoorOf(pv.PV) == "" }
+func namesMountPoint(pv pvcache.Known) bool { return marks.DoorOf(pv.PV) == "" }
 
 // mayBeSelfBound holds for a bind mount. Without the mount, there is no telling whether
 // the bare directory is the volume itself.
@@ -96,13 +96,13 @@ func mayBeSelfBound(pv pvcache.Known) bool { return isSubdirectory(pv.Identity) 
 // mustNotReach holds for a claimed PV whose path leads to another disk, or to a later tenancy.
 func (r *Reconciler) mustNotReach(pv pvcache.Known, there discovery.Identity) bool {
 	switch {
-	case pvmeta.BindingOf(pv.PV) == pvmeta.Unbound:
+	case marks.BindingOf(pv.PV) == marks.Unbound:
 		return false
 	case !pv.Identity.IsZero() && !pv.Identity.Matches(there):
 		return true
 	}
 	claim, link := pv.PV.Spec.ClaimRef.UID, r.Ledger.Lookup(there).PV
-	return link.Dispute.ShutsOut(claim) || link.UID != pv.PV.UID && pvmeta.LineageOf(pv.PV).Dispute.ShutsOut(claim)
+	return link.Dispute.ShutsOut(claim) || link.UID != pv.PV.UID && marks.LineageOf(pv.PV).Dispute.ShutsOut(claim)
 }
 
 // lastingName is what a link through a kernel name is pointed at, or "". The links in /dev are udev's.

@@ -16,18 +16,18 @@ import (
 // Prepared says which volume of which layout a place is. It is zero for any other.
 type Prepared struct {
 	layout.Volume
-	Standing *layout.Standing
+	Status *layout.Status
 }
 
 func (p Prepared) key() layout.Key {
 	if p.IsZero() {
 		return ""
 	}
-	return p.Standing.Keys[p.Number-1]
+	return p.Status.Keys[p.Number-1]
 }
 
 func (p Prepared) same(o Prepared) bool {
-	return p.Volume == o.Volume && (p.IsZero() || p.key() == o.key() && p.Standing.Condition == o.Standing.Condition && p.Standing.Stage == o.Standing.Stage)
+	return p.Volume == o.Volume && (p.IsZero() || p.key() == o.key() && p.Status.Condition == o.Status.Condition && p.Status.Stage == o.Status.Stage)
 }
 
 // Raw reports whether the place is a disk that its class wants prepared.
@@ -49,8 +49,8 @@ func ClassOf(cfg *config.Config, l layout.Layout) *config.Class {
 }
 
 // LayoutOn gives the layout that has a part of the volume, or nil.
-func (v *View) LayoutOn(id discovery.Identity) *layout.Standing {
-	if i := slices.IndexFunc(v.layouts, func(l layout.Standing) bool { return l.Overlaps(id) }); i >= 0 {
+func (v *View) LayoutOn(id discovery.Identity) *layout.Status {
+	if i := slices.IndexFunc(v.layouts, func(l layout.Status) bool { return l.Overlaps(id) }); i >= 0 {
 		return &v.layouts[i]
 	}
 	return nil
@@ -123,7 +123,7 @@ func (v *View) rawPaths(class *config.Class) []Path {
 // presence is that of a PV's volume. A stripe is gone with any one of its disks,
 // whatever the kernel still shows of it.
 func (v *View) presence(path Path, id discovery.Identity, find func(discovery.Identity) discovery.Presence) discovery.Presence {
-	l := v.Places[path].Prepared.Standing
+	l := v.Places[path].Prepared.Status
 	switch {
 	case l == nil:
 		return find(id)

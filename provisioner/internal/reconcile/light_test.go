@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // bays notes the LEDs that are switched. Each disk's bay has the disk's name.
@@ -42,7 +42,7 @@ func TestOnlyTheFaultyMemberOfAStripeIsLit(t *testing.T) {
 		leds, r := &bays{}, &Reconciler{}
 		r.Disks = leds
 		r.view.Store(&View{Hardware: namedBays{}})
-		said := r.light(c.present, []pvmeta.Disk{{ID: a.Disk.Key(), Slot: a.Name}, {ID: b.Disk.Key(), Slot: b.Name, Faulty: c.faulty}}, c.on)
+		said := r.light(c.present, []marks.Disk{{ID: a.Disk.Key(), Slot: a.Name}, {ID: b.Disk.Key(), Slot: b.Name, Faulty: c.faulty}}, c.on)
 		if !slices.Equal(leds.switched, c.switched) || !strings.Contains(said, "bay-b") || strings.Contains(said, "bay-a") != slices.Contains(c.switched, "bay-a") {
 			t.Errorf("%s: it switched %v and said %q, want %v", name, leds.switched, said, c.switched)
 		}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // progressPeriod is how often a running wipe's progress is written to its PV.
@@ -43,7 +43,7 @@ func (s *step) mark(ctx context.Context, d decide.Decision) error {
 	if s.seen.Volume.Share.Even > 0 && !equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
 		s.Rescan() // the other directories' shares depend on this one's
 	}
-	if status := d.Marks.Status; status != old.Annotations[pvmeta.AnnStatus] || len(d.Marks.Spent) > 0 {
+	if status := d.Marks.Status; status != old.Annotations[marks.AnnStatus] || len(d.Marks.Spent) > 0 {
 		s.Log.Info("volume changed", "pv", pv.Name, "path", s.path, "row", d.Row, "state", d.Marks.State, "status", status)
 		s.event(pv, d.Event)
 	}
@@ -51,7 +51,7 @@ func (s *step) mark(ctx context.Context, d decide.Decision) error {
 }
 
 func (s *step) lifts(pv *corev1.PersistentVolume) bool {
-	return len(pvmeta.TaintsOf(s.seen.PV)) > 0 && len(pvmeta.TaintsOf(pv)) == 0
+	return len(marks.TaintsOf(s.seen.PV)) > 0 && len(marks.TaintsOf(pv)) == 0
 }
 
 func (s *step) event(pv *corev1.PersistentVolume, event decide.Event) {
@@ -64,7 +64,7 @@ func (s *step) update(ctx context.Context, pv *corev1.PersistentVolume) error {
 	old := s.seen.PV
 	var updated *corev1.PersistentVolume
 	_, err := s.PVs.Ask(pv.Name, func() (_ *corev1.PersistentVolume, err error) {
-		if updated, err = s.Cluster.UpdatePV(ctx, pv); err == nil && old.Labels[pvmeta.LabelNode] == "" && pvmeta.BindingOf(old) == pvmeta.Unbound {
+		if updated, err = s.Cluster.UpdatePV(ctx, pv); err == nil && old.Labels[marks.LabelNode] == "" && marks.BindingOf(old) == marks.Unbound {
 			s.PVs.WroteUnwatched(pv.UID, old.ResourceVersion, updated.ResourceVersion)
 		}
 		return updated, err
@@ -102,12 +102,12 @@ func (s *step) marked(d decide.Decision) *corev1.PersistentVolume {
 	old := s.seen.PV
 	pv := old.DeepCopy()
 	s.decorate(pv, d)
-	_, asked := pv.Annotations[pvmeta.AnnLocate]
-	_, answered := pv.Annotations[pvmeta.AnnLocated]
+	_, asked := pv.Annotations[marks.AnnLocate]
+	_, answered := pv.Annotations[marks.AnnLocated]
 	if asked == answered && sameMarks(pv, old, s.seen.Reverted) && equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
 		return nil
 	}
-	if s.seen.Volume.Sight == decide.Here {
+	if s.seen.Volume.PathState == decide.Here {
 		s.showDisks(pv, alongTheWay)
 	}
 	return pv
@@ -116,45 +116,45 @@ func (s *step) marked(d decide.Decision) *corev1.PersistentVolume {
 // decorate puts a decision's marks, and the facts about the volume, on pv.
 func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	m, node := d.Marks, s.node.Load().Name
-	if pv.DeletionTimestamp == nil && !slices.Contains(pv.Finalizers, pvmeta.Finalizer) {
-		pv.Finalizers = append(pv.Finalizers, pvmeta.Finalizer)
+	if pv.DeletionTimestamp == nil && !slices.Contains(pv.Finalizers, marks.Finalizer) {
+		pv.Finalizers = append(pv.Finalizers, marks.Finalizer)
 	}
 	if m.Unreserve {
-		delete(pv.Annotations, pvmeta.AnnSavedClaim)
+		delete(pv.Annotations, marks.AnnSavedClaim)
 	}
-	pvmeta.SetTaints(pv, m.Taints)
-	pvmeta.FollowClass(pv, m.Policy)
-	pvmeta.SetLabel(pv, pvmeta.LabelNode, pvmeta.NodeLabel(node))
-	pvmeta.SetLabel(pv, pvmeta.LabelHealth, m.Health)
-	pvmeta.SetLabel(pv, pvmeta.LabelState, string(m.State))
-	pvmeta.SetLabel(pv, pvmeta.LabelAttention, string(m.Attention))
-	pvmeta.SetAnnotation(pv, pvmeta.AnnNodeName, node)
-	pvmeta.SetAnnotation(pv, pvmeta.AnnStatus, m.Status)
-	pvmeta.SetAnnotation(pv, pvmeta.AnnAdopted, string(m.Adoption))
-	pvmeta.SetAnnotation(pv, pvmeta.AnnOfferedAt, m.OfferedAt)
-	if delete(pv.Annotations, pvmeta.AnnWholeDisk); d.Record.ToErase {
-		pvmeta.SetAnnotation(pv, pvmeta.AnnWholeDisk, "true")
+	marks.SetTaints(pv, m.Taints)
+	marks.FollowClass(pv, m.Policy)
+	marks.SetLabel(pv, marks.LabelNode, marks.NodeLabel(node))
+	marks.SetLabel(pv, marks.LabelHealth, m.Health)
+	marks.SetLabel(pv, marks.LabelState, string(m.State))
+	marks.SetLabel(pv, marks.LabelAttention, string(m.Attention))
+	marks.SetAnnotation(pv, marks.AnnNodeName, node)
+	marks.SetAnnotation(pv, marks.AnnStatus, m.Status)
+	marks.SetAnnotation(pv, marks.AnnAdopted, string(m.Adoption))
+	marks.SetAnnotation(pv, marks.AnnOfferedAt, m.OfferedAt)
+	if delete(pv.Annotations, marks.AnnWholeDisk); d.Record.ToErase {
+		marks.SetAnnotation(pv, marks.AnnWholeDisk, "true")
 	}
-	pvmeta.SetBrakes(pv, m.Paused, m.WipeAt, m.PartlyWiped)
-	pvmeta.SetJSON(pv, pvmeta.AnnLineage, m.Lineage)
+	marks.SetBrakes(pv, m.Paused, m.WipeAt, m.PartlyWiped)
+	marks.SetJSON(pv, marks.AnnLineage, m.Lineage)
 	if !s.identity.IsZero() {
-		pvmeta.SetJSON(pv, pvmeta.AnnIdentity, s.identity)
+		marks.SetJSON(pv, marks.AnnIdentity, s.identity)
 	}
-	if pv.Annotations[pvmeta.AnnProvisionedBy] == "" {
-		pvmeta.SetAnnotation(pv, pvmeta.AnnProvisionedBy, s.node.Load().Owner(s.view.Config.UseNodeNameOnly))
+	if pv.Annotations[marks.AnnProvisionedBy] == "" {
+		marks.SetAnnotation(pv, marks.AnnProvisionedBy, s.node.Load().Owner(s.view.Config.UseNodeNameOnly))
 	}
-	pvmeta.SetJSON(pv, pvmeta.AnnWiping, m.Intent)
-	if shown := pvmeta.JSON[*pvmeta.Progress](pv, pvmeta.AnnProgress); shown == nil || m.Progress == nil || m.Progress.At.Sub(shown.At) >= progressPeriod {
-		pvmeta.SetJSON(pv, pvmeta.AnnProgress, m.Progress)
+	marks.SetJSON(pv, marks.AnnWiping, m.Intent)
+	if shown := marks.JSON[*marks.Progress](pv, marks.AnnProgress); shown == nil || m.Progress == nil || m.Progress.At.Sub(shown.At) >= progressPeriod {
+		marks.SetJSON(pv, marks.AnnProgress, m.Progress)
 	}
 	for _, approval := range m.Spent {
 		delete(pv.Annotations, string(approval))
-		delete(pv.Annotations, pvmeta.AnnApprovedBy) // or the next approval would seem to be that person's
+		delete(pv.Annotations, marks.AnnApprovedBy) // or the next approval would seem to be that person's
 	}
-	if s.seen.Volume.Sight == decide.Here {
+	if s.seen.Volume.PathState == decide.Here {
 		s.describeVolume(pv)
 		s.setCapacity(pv, m.Share)
-	} else if len(s.seen.Prepared.Standing.Absent) > 0 {
+	} else if len(s.seen.Prepared.Status.Absent) > 0 {
 		s.showAbsentMembers(pv)
 	}
 	s.showFailure(pv)
@@ -163,48 +163,48 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 	volume := s.place.Volume
 	disks := s.showDisks(pv, ifOutdated)
-	if l := s.place.Prepared.Standing; l != nil {
-		pvmeta.SetJSON(pv, pvmeta.AnnLayout, &l.Layout)
+	if l := s.place.Prepared.Status; l != nil {
+		marks.SetJSON(pv, marks.AnnLayout, &l.Layout)
 	}
-	pvmeta.SetLabel(pv, pvmeta.LabelMedia, string(mediaOf(volume)))
+	marks.SetLabel(pv, marks.LabelMedia, string(mediaOf(volume)))
 	if len(disks) > 0 {
-		pvmeta.SetLabel(pv, pvmeta.LabelModel, pvmeta.LabelValue(disks[0].Model))
+		marks.SetLabel(pv, marks.LabelModel, marks.LabelValue(disks[0].Model))
 	}
 	if verdict := s.seen.Verdict; verdict.Probed {
 		var evidence []string
 		for _, reason := range verdict.Reasons {
 			evidence = append(evidence, discovery.Printable(reason.Text))
 		}
-		pvmeta.SetJSON(pv, pvmeta.AnnEvidence, evidence)
-		pvmeta.SetAnnotation(pv, pvmeta.AnnFailure, string(failureOf(verdict, volume.Mount != nil)))
+		marks.SetJSON(pv, marks.AnnEvidence, evidence)
+		marks.SetAnnotation(pv, marks.AnnFailure, string(failureOf(verdict, volume.Mount != nil)))
 	}
 }
 
 // answerLocate switches the LEDs when the request comes or goes.
 func (s *step) answerLocate(pv *corev1.PersistentVolume) {
-	_, asked := pv.Annotations[pvmeta.AnnLocate]
-	if _, answered := pv.Annotations[pvmeta.AnnLocated]; asked == answered {
+	_, asked := pv.Annotations[marks.AnnLocate]
+	if _, answered := pv.Annotations[marks.AnnLocated]; asked == answered {
 		return
 	}
 	var disks []*discovery.BlockDevice
-	if s.seen.Volume.Sight == decide.Here {
+	if s.seen.Volume.PathState == decide.Here {
 		disks = s.place.Volume.Disks()
-	} else if s.seen.Prepared.Standing.OnNode() {
+	} else if s.seen.Prepared.Status.OnNode() {
 		disks = s.disksOf(s.identity)
 	}
-	answer := s.light(disks, pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks), asked)
+	answer := s.light(disks, marks.JSON[[]marks.Disk](pv, marks.AnnDisks), asked)
 	if !asked {
 		answer = ""
 	}
-	pvmeta.SetAnnotation(pv, pvmeta.AnnLocated, answer)
+	marks.SetAnnotation(pv, marks.AnnLocated, answer)
 }
 
 // light switches the LEDs of disks and says where they are. With no disks it
 // tells where they last were. Of several, it lights only those that are to blame.
-func (r *Reconciler) light(disks []*discovery.BlockDevice, last []pvmeta.Disk, on bool) string {
-	if faulty := pvmeta.AtFault(last); on && len(faulty) < len(last) {
+func (r *Reconciler) light(disks []*discovery.BlockDevice, last []marks.Disk, on bool) string {
+	if faulty := marks.AtFault(last); on && len(faulty) < len(last) {
 		last, disks = faulty, slices.DeleteFunc(slices.Clone(disks), func(d *discovery.BlockDevice) bool {
-			return !slices.ContainsFunc(faulty, func(f pvmeta.Disk) bool { return f.ID == d.Disk.Key() })
+			return !slices.ContainsFunc(faulty, func(f marks.Disk) bool { return f.ID == d.Disk.Key() })
 		})
 	}
 	var places []string

@@ -10,7 +10,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // notes is what this process alone knows of one PV. A restart forgets it, which
@@ -18,10 +18,10 @@ import (
 type notes struct {
 	// absentSince is the start of an unbroken absence of its hardware.
 	absentSince time.Time
-	// standingSince is when standing last changed.
-	standing      standing
-	standingSince time.Time
-	sampled       bool
+	// phaseSince is when phase last changed.
+	phase      phaseKey
+	phaseSince time.Time
+	sampled    bool
 	// changed is the ctime of its top directory that sampled applies to.
 	changed time.Time
 	// exposed is the other volume that its path led to while it was Released.
@@ -33,14 +33,14 @@ type notes struct {
 	wipeConfirmed time.Time
 }
 
-type standing struct {
-	binding pvmeta.Binding
+type phaseKey struct {
+	binding marks.Binding
 	phase   corev1.PersistentVolumePhase
 	tainted bool
 }
 
-func standingOf(pv *corev1.PersistentVolume) standing {
-	return standing{pvmeta.BindingOf(pv), pv.Status.Phase, len(pvmeta.TaintsOf(pv)) > 0}
+func phaseKeyOf(pv *corev1.PersistentVolume) phaseKey {
+	return phaseKey{marks.BindingOf(pv), pv.Status.Phase, len(marks.TaintsOf(pv)) > 0}
 }
 
 // memory is a map that is safe for concurrent use. A missing entry is zero.

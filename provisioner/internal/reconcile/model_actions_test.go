@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // action is one thing that can happen. Weight is how often, against the others.
@@ -172,14 +172,14 @@ func (w *world) adminActions() []action {
 		{"delete the PV by force", 1, w.editPV(anyPV, w.api.forceDelete)},
 		{"a PV is made by hand", 2, w.makePVByHand},
 		{"approve", 8, w.editPV(w.api.managed, func(p *pv) {
-			approval := pick(w, "approval", append(pvmeta.Approvals(), pvmeta.ApproveWipe, pvmeta.ApproveWipe)...)
+			approval := pick(w, "approval", append(marks.Approvals(), marks.ApproveWipe, marks.ApproveWipe)...)
 			p.Annotations[string(approval)] = string(p.UID)
 			if w.draw("stale", 5) == 4 {
 				p.Annotations[string(approval)] = "00000000-uid"
 			}
 		})},
-		{"cordon or uncordon", 1, w.editPV(anyPV, func(p *pv) { pvmeta.SetAnnotation(p, pvmeta.AnnCordon, pick(w, "cordon", "", "", "yes")) })},
-		{"stop the wipe", 1, w.editPV(anyPV, func(p *pv) { delete(p.Annotations, pvmeta.AnnWiping) })},
+		{"cordon or uncordon", 1, w.editPV(anyPV, func(p *pv) { marks.SetAnnotation(p, marks.AnnCordon, pick(w, "cordon", "", "", "yes")) })},
+		{"stop the wipe", 1, w.editPV(anyPV, func(p *pv) { delete(p.Annotations, marks.AnnWiping) })},
 	}
 }
 
@@ -213,7 +213,7 @@ func (w *world) hardwareActions() []action {
 			}
 		})},
 		// What the host writes before the agent has seen it there, nobody can know of.
-		{"the host writes", 3, w.onPV(func(p *pv) bool { return pvmeta.TaintsOf(p).Has(pvmeta.InUse) }, func(p *pv) {
+		{"the host writes", 3, w.onPV(func(p *pv) bool { return marks.TaintsOf(p).Has(marks.InUse) }, func(p *pv) {
 			if d := w.node.diskOfPV(p); d.user == hostUser && d.data == "" {
 				w.write(d, hostUser)
 			}
@@ -223,7 +223,7 @@ func (w *world) hardwareActions() []action {
 
 func (w *world) isSpare(p *pv) bool {
 	d := w.node.diskOfPV(p)
-	offered := bindable(p) && pvmeta.StateOf(p) == pvmeta.StateOffered
+	offered := bindable(p) && marks.StateOf(p) == marks.StateOffered
 	return offered && d.data == "" && len(w.jobs) == 0 && d.recorded
 }
 
@@ -262,8 +262,8 @@ func (w portrait) String() string {
 	var text strings.Builder
 	for _, p := range w.api.all() {
 		fmt.Fprintf(&text, "\n  pv %s %s disk=%s %s %s deleted=%t claim=%s wiping=%t %s: %s", p.Spec.Local.Path, p.UID, w.node.diskOfPV(p).serial, p.Status.Phase,
-			p.Spec.PersistentVolumeReclaimPolicy, p.DeletionTimestamp != nil, claimOf(p), p.Annotations[pvmeta.AnnWiping] != "", p.Annotations[pvmeta.AnnLineage],
-			pvmeta.TaintsOf(p).String()+" "+p.Annotations[pvmeta.AnnStatus])
+			p.Spec.PersistentVolumeReclaimPolicy, p.DeletionTimestamp != nil, claimOf(p), p.Annotations[marks.AnnWiping] != "", p.Annotations[marks.AnnLineage],
+			marks.TaintsOf(p).String()+" "+p.Annotations[marks.AnnStatus])
 	}
 	for _, d := range w.node.disks {
 		fmt.Fprintf(&text, "\n  disk %+v", *d)

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 type pv = corev1.PersistentVolume
@@ -67,14 +67,14 @@ func (a *api) phaseTime() *metav1.Time {
 // admit gives a new PV what the API server does.
 func (a *api) admit(p *pv) {
 	p.UID, p.CreationTimestamp = a.newUID(), metav1.Time{Time: a.now}
-	if !slices.Contains(p.Finalizers, pvmeta.ProtectFinalizer) {
-		p.Finalizers = append(p.Finalizers, pvmeta.ProtectFinalizer)
+	if !slices.Contains(p.Finalizers, marks.ProtectFinalizer) {
+		p.Finalizers = append(p.Finalizers, marks.ProtectFinalizer)
 	}
 	p.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: a.phaseTime()}
 }
 
 // managed holds for all but a hand-made PV.
-func (a *api) managed(p *pv) bool { return p.Annotations[pvmeta.AnnProvisionedBy] != "" }
+func (a *api) managed(p *pv) bool { return p.Annotations[marks.AnnProvisionedBy] != "" }
 
 func (a *api) all() []*pv {
 	var pvs []*pv
@@ -99,9 +99,9 @@ func (a *api) commit(p *pv) *pv {
 
 // announce tells the watch, which sees only PVs with the node's label.
 func (a *api) announce(old, p *pv, deleted bool) {
-	if p.Labels[pvmeta.LabelNode] != "" {
+	if p.Labels[marks.LabelNode] != "" {
 		a.history = append(a.history, change{p, deleted})
-	} else if old != nil && old.Labels[pvmeta.LabelNode] != "" {
+	} else if old != nil && old.Labels[marks.LabelNode] != "" {
 		a.history = append(a.history, change{old, true})
 	}
 }
@@ -153,9 +153,9 @@ func (a *api) syncControllers() {
 			if phase == corev1.VolumeBound {
 				a.judge.binderConfirms(p)
 			}
-		case p.DeletionTimestamp != nil && phase != corev1.VolumeBound && slices.Contains(p.Finalizers, pvmeta.ProtectFinalizer):
+		case p.DeletionTimestamp != nil && phase != corev1.VolumeBound && slices.Contains(p.Finalizers, marks.ProtectFinalizer):
 			a.edit(p, func(p *pv) {
-				p.Finalizers = slices.DeleteFunc(p.Finalizers, func(f string) bool { return f == pvmeta.ProtectFinalizer })
+				p.Finalizers = slices.DeleteFunc(p.Finalizers, func(f string) bool { return f == marks.ProtectFinalizer })
 			})
 		}
 	}
@@ -199,7 +199,7 @@ func (a *api) EachUnlabelledPV(_ context.Context, visit func(*pv)) error {
 		return err
 	}
 	for _, p := range a.all() {
-		if p.Labels[pvmeta.LabelNode] == "" {
+		if p.Labels[marks.LabelNode] == "" {
 			visit(p.DeepCopy())
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -62,7 +62,7 @@ func newBrakes(w *world) *brakes {
 
 func (b *brakes) Known(string) decide.Pause {
 	if b.shown {
-		return decide.Pause{Why: "it is paused", Watched: true, Holders: pvmeta.PauseHolders{Class: b.shownOn}}
+		return decide.Pause{Why: "it is paused", Watched: true, Holders: marks.PauseHolders{Class: b.shownOn}}
 	}
 	return decide.Pause{}
 }
@@ -72,7 +72,7 @@ func (b *brakes) Read(context.Context, string, bool) decide.Pause {
 	case err != nil:
 		return decide.Pause{Why: "it counts as paused"}
 	case b.pause != 0:
-		return decide.Pause{Why: "it is paused", Read: true, Holders: pvmeta.PauseHolders{Class: b.holder}}
+		return decide.Pause{Why: "it is paused", Read: true, Holders: marks.PauseHolders{Class: b.holder}}
 	default:
 		return decide.Pause{Read: true, Unpaused: []types.UID{b.holder}}
 	}
@@ -89,7 +89,7 @@ func (b *brakes) tellWatch() {
 func (b *brakes) resume() { b.pause = 0; b.tellWatch() }
 
 func (b *brakes) actions() []action {
-	released := func(p *pv) bool { return b.api.managed(p) && pvmeta.BindingOf(p) == pvmeta.Released }
+	released := func(p *pv) bool { return b.api.managed(p) && marks.BindingOf(p) == marks.Released }
 	return []action{
 		{"pause", 2, func() {
 			if b.pause == 0 {
@@ -109,7 +109,7 @@ func (b *brakes) losePause() {
 		return
 	}
 	for _, p := range b.api.all() {
-		if b.judge.owedWipe(p) && pvmeta.LineageOf(p).PausedBy.Class == b.holder && p.Annotations[pvmeta.AnnPaused] != "" {
+		if b.judge.owedWipe(p) && marks.LineageOf(p).PausedBy.Class == b.holder && p.Annotations[marks.AnnPaused] != "" {
 			b.orphaned[b.tenancy(p)] = true
 			b.tally.lostPauses++
 		}
@@ -121,19 +121,19 @@ func (b *brakes) losePause() {
 func (b *brakes) rescue(p *pv) {
 	d, claim := b.node.diskOfPV(p), p.Spec.ClaimRef
 	switch {
-	case p.Annotations[pvmeta.AnnWiping] != "":
+	case p.Annotations[marks.AnnWiping] != "":
 		b.api.edit(p, func(p *pv) { p.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain })
 		return
-	case p.Annotations[pvmeta.AnnPartlyWiped] != "":
+	case p.Annotations[marks.AnnPartlyWiped] != "":
 		b.tally.rescuesTooLate++
 		return
-	case b.damaged[d] == b.tenancy(p) && pvmeta.LineageOf(p).Dispute.StaleClaim != claim.UID:
+	case b.damaged[d] == b.tenancy(p) && marks.LineageOf(p).Dispute.StaleClaim != claim.UID:
 		b.t.Fatalf("the rescue of %s looks to be in time, but a wipe has destroyed data", p.Name)
 	}
 	accepted := d.accepted
 	b.api.edit(p, func(p *pv) {
 		p.Spec.ClaimRef.UID = ""
-		for _, approval := range pvmeta.Approvals() {
+		for _, approval := range marks.Approvals() {
 			delete(p.Annotations, string(approval))
 		}
 	})
@@ -146,10 +146,10 @@ func (b *brakes) rescue(p *pv) {
 
 func (b *brakes) noteEdit(old, edited *pv) {
 	d := b.node.diskOfPV(old)
-	if pvmeta.BindingOf(edited) == pvmeta.Released && b.releasedAt[edited.Spec.ClaimRef.UID].IsZero() {
+	if marks.BindingOf(edited) == marks.Released && b.releasedAt[edited.Spec.ClaimRef.UID].IsZero() {
 		b.releasedAt[edited.Spec.ClaimRef.UID] = b.now
 	}
-	if old.Annotations[pvmeta.AnnWiping] != edited.Annotations[pvmeta.AnnWiping] {
+	if old.Annotations[marks.AnnWiping] != edited.Annotations[marks.AnnWiping] {
 		b.forgetDamage(old) // the PV can no longer tell
 	}
 	if !b.rescued[old.UID] || edited.Spec.ClaimRef != nil {
@@ -188,7 +188,7 @@ func (b *brakes) passEnded(path string, err error) {
 			b.t.Fatalf("LEAK: %s was rescued for one claim, and the agent leaves it open to all", p.Name)
 		}
 		// Left to an action, this would hardly ever come before the owner's claim.
-		if seen && b.rescued[p.UID] && bindable(p) && pvmeta.StateOf(p) == pvmeta.StateReserved && b.chance("its reservation is cleared", 2) {
+		if seen && b.rescued[p.UID] && bindable(p) && marks.StateOf(p) == marks.StateReserved && b.chance("its reservation is cleared", 2) {
 			b.api.edit(p, func(p *pv) { p.Spec.ClaimRef = nil })
 		}
 	}
@@ -197,22 +197,22 @@ func (b *brakes) passEnded(path string, err error) {
 func (b *brakes) pausedThroughout() bool { return b.pause != 0 && b.pause == b.passBegan }
 
 func (b *brakes) agentUpdates(old, p *pv) {
-	intent := pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping)
-	orders := intent != nil && p.Annotations[pvmeta.AnnWiping] != old.Annotations[pvmeta.AnnWiping]
-	letsGo := slices.Contains(old.Finalizers, pvmeta.Finalizer) && !slices.Contains(p.Finalizers, pvmeta.Finalizer) && pvmeta.ReservationOf(old) == nil
+	intent := marks.JSON[*marks.Intent](p, marks.AnnWiping)
+	orders := intent != nil && p.Annotations[marks.AnnWiping] != old.Annotations[marks.AnnWiping]
+	letsGo := slices.Contains(old.Finalizers, marks.Finalizer) && !slices.Contains(p.Finalizers, marks.Finalizer) && marks.ReservationOf(old) == nil
 	if (orders || letsGo) && b.pausedThroughout() {
 		b.t.Fatalf("PAUSE: the agent ordered the wipe of %s, or let it go", p.Name)
 	}
-	if orders && intent.Cause == pvmeta.CauseReleased && b.orphaned[b.tenancy(p)] {
+	if orders && intent.Cause == marks.CauseReleased && b.orphaned[b.tenancy(p)] {
 		b.t.Fatalf("PAUSE: the agent ordered the wipe of %s, though nobody had ended its pause", p.Name)
 	}
-	if delay := b.class.Wipe.Delay; orders && intent.Cause == pvmeta.CauseReleased && delay > 0 {
+	if delay := b.class.Wipe.Delay; orders && intent.Cause == marks.CauseReleased && delay > 0 {
 		if waited := b.now.Sub(b.releasedAt[intent.ClaimUID]); waited < delay {
 			b.t.Fatalf("DELAY: the wipe of %s was ordered %s after its release", p.Name, waited)
 		}
 		b.tally.delayedWipes++
 	}
-	if len(pvmeta.TaintsOf(p)) > 0 && pvmeta.ReservationOf(p) == nil {
+	if len(marks.TaintsOf(p)) > 0 && marks.ReservationOf(p) == nil {
 		delete(b.rescued, p.UID)
 	}
 }
@@ -228,7 +228,7 @@ func (b *brakes) agentErases(d *disk, path string) {
 		b.t.Fatalf("PAUSE: disk %s is still being erased", d.serial)
 	}
 	if o := b.judge.orders[path]; o != nil && !o.stoppedByHand {
-		if p := b.api.pvs[o.name]; p != nil && p.UID == o.pv && claimed(p) && p.Annotations[pvmeta.AnnWiping] != "" {
+		if p := b.api.pvs[o.name]; p != nil && p.UID == o.pv && claimed(p) && p.Annotations[marks.AnnWiping] != "" {
 			// A claim that binds the PV in mid-wipe is told of the damage by an event.
 			if p.Spec.ClaimRef.UID == o.terms.claim {
 				b.damaged[d] = b.tenancy(p)

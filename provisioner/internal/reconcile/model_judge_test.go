@@ -9,8 +9,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
@@ -88,9 +88,9 @@ func termsOf(p *pv) terms {
 
 func claimed(p *pv) bool { return p.Spec.ClaimRef != nil && p.Spec.ClaimRef.UID != "" }
 
-func bindable(p *pv) bool { return !claimed(p) && len(pvmeta.TaintsOf(p)) == 0 }
+func bindable(p *pv) bool { return !claimed(p) && len(marks.TaintsOf(p)) == 0 }
 
-func approves(p *pv, a pvmeta.Approval) bool { return p.Annotations[string(a)] == string(p.UID) }
+func approves(p *pv, a marks.Approval) bool { return p.Annotations[string(a)] == string(p.UID) }
 
 func (j *judge) bound(p *pv) bool {
 	return claimed(p) && j.api.claims[p.Spec.ClaimRef.Name] != nil && j.api.claims[p.Spec.ClaimRef.Name].UID == p.Spec.ClaimRef.UID
@@ -102,9 +102,9 @@ func (j *judge) owedWipe(p *pv) bool {
 
 func (j *judge) noteEdit(old, edited *pv) {
 	j.brakes.noteEdit(old, edited)
-	rescued := !equality.Semantic.DeepEqual(old.Spec, edited.Spec) || edited.Annotations[pvmeta.AnnWiping] == "" ||
+	rescued := !equality.Semantic.DeepEqual(old.Spec, edited.Spec) || edited.Annotations[marks.AnnWiping] == "" ||
 		edited.DeletionTimestamp != nil && len(edited.Finalizers) == 0
-	if o := j.orders[old.Spec.Local.Path]; o != nil && o.pv == old.UID && old.Annotations[pvmeta.AnnWiping] != "" {
+	if o := j.orders[old.Spec.Local.Path]; o != nil && o.pv == old.UID && old.Annotations[marks.AnnWiping] != "" {
 		if rescued && !o.revoked {
 			j.tally.rescues++
 		}
@@ -113,14 +113,14 @@ func (j *judge) noteEdit(old, edited *pv) {
 		o.revoked = (o.revoked || rescued) && (!flippedBack || o.sawFlip)
 		o.heard = o.heard && o.revoked
 	}
-	if len(pvmeta.Given(edited)) > len(pvmeta.Given(old)) {
+	if len(marks.Given(edited)) > len(marks.Given(old)) {
 		delete(j.replayed, old.UID)
 	}
 	if !bindable(old) && bindable(edited) || old.Spec.ClaimRef != nil && edited.Spec.ClaimRef == nil {
 		j.handOpened[old.UID] = true
 	}
 	// Handing a Released PV to its re-created claim is the same thing.
-	if d := j.node.diskOfPV(old); claimed(old) && !claimed(edited) || approves(edited, pvmeta.ApproveReuse) {
+	if d := j.node.diskOfPV(old); claimed(old) && !claimed(edited) || approves(edited, marks.ApproveReuse) {
 		d.accepted = true
 	}
 }
@@ -147,7 +147,7 @@ func (j *judge) respectsHandMade(p *pv, what string) {
 		return
 	}
 	// A link that was mended since the last scan is not known yet.
-	if j.agent.View().Places[pvmeta.PathOf(other)].Volume.Identity.Matches(d.identity()) {
+	if j.agent.View().Places[marks.PathOf(other)].Volume.Identity.Matches(d.identity()) {
 		j.t.Fatalf("TWIN: %s was %s, though a hand-made PV has its disk", p.Name, what)
 	}
 }
@@ -158,7 +158,7 @@ func (j *judge) agentCreates(p *pv) {
 	if j.leaks(p) {
 		j.t.Fatalf("LEAK: %s was published with the data of %s", p.Name, j.node.diskOfPV(p).data)
 	}
-	if !slices.Contains(p.Finalizers, pvmeta.Finalizer) {
+	if !slices.Contains(p.Finalizers, marks.Finalizer) {
 		j.t.Fatalf("%s was published without the finalizer", p.Name)
 	}
 }
@@ -183,7 +183,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 	if !bindable(p) {
 		delete(j.handOpened, p.UID)
 	}
-	if intent := p.Annotations[pvmeta.AnnWiping]; intent != "" && intent != old.Annotations[pvmeta.AnnWiping] && !j.joins(old, p) {
+	if intent := p.Annotations[marks.AnnWiping]; intent != "" && intent != old.Annotations[marks.AnnWiping] && !j.joins(old, p) {
 		if bindable(p) || j.bound(p) && p.Status.Phase == corev1.VolumeBound {
 			j.t.Fatalf("a wipe was ordered on %s, which is bound or bindable", p.Name)
 		}
@@ -194,19 +194,19 @@ func (j *judge) agentUpdates(old, p *pv) {
 		}
 		// An approval on a release covers all that its tenant has written.
 		covered := !j.replayed[p.UID] || d.forgotten || claimed(old) && d.data == old.Spec.ClaimRef.UID
-		approved := (approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire)) && covered
+		approved := (approves(old, marks.ApproveWipe) || approves(old, marks.ApproveRetire)) && covered
 		byClass := j.class.ExistingData == config.Wipe && (d.data == previousOwner || d.forgotten)
 		j.orders[p.Spec.Local.Path] = &order{
 			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, terms: termsOf(p),
-			approved: approves(old, pvmeta.ApproveWipe) || approves(old, pvmeta.ApproveRetire),
+			approved: approves(old, marks.ApproveWipe) || approves(old, marks.ApproveRetire),
 			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || d.forgotten && d.hidden && !claimed(old),
 		}
 		j.everOrdered[intent] = j.orders[p.Spec.Local.Path]
-		if pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping).Retire {
+		if marks.JSON[*marks.Intent](p, marks.AnnWiping).Retire {
 			j.tally.retirements++
 		}
 	}
-	if slices.Contains(old.Finalizers, pvmeta.Finalizer) && !slices.Contains(p.Finalizers, pvmeta.Finalizer) {
+	if slices.Contains(old.Finalizers, marks.Finalizer) && !slices.Contains(p.Finalizers, marks.Finalizer) {
 		if j.bound(old) {
 			j.t.Fatalf("the agent let go of the Bound PV %s", p.Name)
 		}
@@ -235,13 +235,13 @@ func (j *judge) agentDeletes(p *pv) {
 // givenUpUnseen holds for a PV of upstream's that names only a path, which leads nowhere. The
 // agent cannot know its disk, and takes the admin's word that it is gone.
 func (j *judge) givenUpUnseen(p *pv) bool {
-	return p.Annotations[pvmeta.AnnIdentity] == "" && approves(p, pvmeta.ApproveRemoval) && !j.agent.View().Places[pvmeta.PathOf(p)].Usable()
+	return p.Annotations[marks.AnnIdentity] == "" && approves(p, marks.ApproveRemoval) && !j.agent.View().Places[marks.PathOf(p)].Usable()
 }
 
 func (j *judge) needProof(p *pv, what string) {
 	j.keys.agentEnds(p)
 	d := j.node.diskOfPV(p)
-	confirmed := d.absentWhenAsked && (approves(p, pvmeta.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten && d.hidden)
+	confirmed := d.absentWhenAsked && (approves(p, marks.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten && d.hidden)
 	o := j.orders[p.Spec.Local.Path]
 	untraced := o != nil && o.pv == p.UID && o.untraced()
 	if d.data != "" && d.data != hostUser && !confirmed && !untraced && !j.givenUpUnseen(p) {
@@ -282,38 +282,38 @@ func (j *judge) shared(p *pv) bool {
 func (j *judge) atRest() {
 	standsFor := map[*disk]bool{}
 	for _, p := range j.api.all() {
-		d, waiting := j.node.diskOfPV(p), p.Labels[pvmeta.LabelAttention] != ""
+		d, waiting := j.node.diskOfPV(p), p.Labels[marks.LabelAttention] != ""
 		standsFor[d] = true
 		if j.bound(p) { // Kubelet goes by the path.
 			standsFor[j.node.at(p.Spec.Local.Path)] = true
 		}
 		// An upstream PV that appears is not searched for until its path has an entry.
-		if !j.api.managed(p) || p.Labels[pvmeta.LabelNode] == "" && j.node.at(p.Spec.Local.Path) == nil {
+		if !j.api.managed(p) || p.Labels[marks.LabelNode] == "" && j.node.at(p.Spec.Local.Path) == nil {
 			standsFor[j.node.at(p.Spec.Local.Path)] = true
 			continue
 		}
 		switch {
-		case p.Annotations[pvmeta.AnnStatus] == "":
+		case p.Annotations[marks.AnnStatus] == "":
 			j.t.Fatalf("%s has no status", p.Name)
-		case p.Annotations[pvmeta.AnnWiping] != "" && !waiting:
-			j.t.Fatalf("STUCK: the wipe of %s never ends: %s", p.Name, p.Annotations[pvmeta.AnnStatus])
+		case p.Annotations[marks.AnnWiping] != "" && !waiting:
+			j.t.Fatalf("STUCK: the wipe of %s never ends: %s", p.Name, p.Annotations[marks.AnnStatus])
 		case (j.owedWipe(p) || p.DeletionTimestamp != nil && !j.bound(p)) && !waiting:
-			j.t.Fatalf("STUCK: %s neither leaves nor asks for help: %s", p.Name, p.Annotations[pvmeta.AnnStatus])
+			j.t.Fatalf("STUCK: %s neither leaves nor asks for help: %s", p.Name, p.Annotations[marks.AnnStatus])
 		case bindable(p) && (j.node.at(p.Spec.Local.Path) != d || d.user != ""):
 			j.t.Fatalf("%s is offered on a disk that is missing or in use", p.Name)
-		case bindable(p) && !d.failedSince.IsZero() && (p.Spec.ClaimRef == nil || pvmeta.StateOf(p) != pvmeta.StateReserved):
+		case bindable(p) && !d.failedSince.IsZero() && (p.Spec.ClaimRef == nil || marks.StateOf(p) != marks.StateReserved):
 			j.t.Fatalf("%s is offered on a failed disk, and not just to the claim that it was rescued for", p.Name)
 		case bindable(p) && slices.ContainsFunc(j.api.all(), func(o *pv) bool {
-			known := o.Annotations[pvmeta.AnnIdentity] != "" || j.node.at(o.Spec.Local.Path) == d
+			known := o.Annotations[marks.AnnIdentity] != "" || j.node.at(o.Spec.Local.Path) == d
 			return o != p && j.node.diskOfPV(o) == d && known && (bindable(o) || claimed(o))
 		}):
 			j.t.Fatalf("%s is offered while another PV has its disk", p.Name)
-		case bindable(p) && pvmeta.StateOf(p) == pvmeta.StateOffered && j.api.policy == corev1.PersistentVolumeReclaimRetain && termsOf(p).policy != j.api.policy:
+		case bindable(p) && marks.StateOf(p) == marks.StateOffered && j.api.policy == corev1.PersistentVolumeReclaimRetain && termsOf(p).policy != j.api.policy:
 			j.t.Fatalf("%s is offered with the policy Delete, though its class says Retain", p.Name)
 		case j.leaks(p) && !d.accepted:
 			j.t.Fatalf("LEAK: %s stays offered with the data of %s", p.Name, d.data)
 		}
-		for _, a := range pvmeta.Approvals() {
+		for _, a := range marks.Approvals() {
 			if _, ok := p.Annotations[string(a)]; ok {
 				j.t.Fatalf("%s still carries %s, which could fire later", p.Name, a)
 			}

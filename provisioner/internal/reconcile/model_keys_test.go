@@ -10,8 +10,8 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -42,7 +42,7 @@ func newKeys(w *world) *keys {
 	w.class.Prepare.Encrypt, w.node.links, w.entries = true, map[string]*disk{}, nil
 	for i, d := range w.node.disks[:2] {
 		l := layout.Layout{
-			ID: uuid.UUID{15: byte(i + 1)}, Class: "fast", Dir: discoveryDir, Shape: w.class.Prepare.Shape, Members: []discovery.Identity{d.identity()}, Ground: layout.Zeros,
+			ID: uuid.UUID{15: byte(i + 1)}, Class: "fast", Dir: discoveryDir, Shape: w.class.Prepare.Shape, Members: []discovery.Identity{d.identity()}, PriorContents: layout.Zeros,
 		}
 		k.vaults = append(k.vaults, &vault{disk: d, Layout: l, stage: layout.Building, key: layout.KeyMissing, closed: true})
 		w.node.links[l.Volumes()[0].Name()], w.entries = d, append(w.entries, l.Volumes()[0].Name())
@@ -83,9 +83,9 @@ func (k *keys) actions() []action {
 	}
 }
 
-func (k *keys) standings() (all []layout.Standing) {
+func (k *keys) standings() (all []layout.Status) {
 	for _, v := range k.vaults {
-		s := layout.Standing{Layout: v.Layout, Stage: v.stage, Condition: layout.Whole, Busy: v.busy, Keys: []layout.Key{v.key}, Faults: []error{nil}}
+		s := layout.Status{Layout: v.Layout, Stage: v.stage, Condition: layout.Whole, Busy: v.busy, Keys: []layout.Key{v.key}, Faults: []error{nil}}
 		if v.pulled {
 			s.Condition, s.Absent, s.Faults[0] = layout.Incomplete, v.Members, errors.New("its disk is not on the node")
 		} else if !k.opens(v.disk) {
@@ -184,7 +184,7 @@ func (k *keys) Erase(ctx context.Context, e prepare.Erasure) (usage.Evidence, er
 // agentEnds holds the agent to the wipe that needs no disk.
 func (k *keys) agentEnds(p *pv) {
 	v := k.of(k.node.diskOfPV(p))
-	if v != nil && v.key == layout.KeyKept && v.data != "" && v.data != hostUser && !v.forgotten && k.judge.owedWipe(p) && !approves(p, pvmeta.ApproveRemoval) {
+	if v != nil && v.key == layout.KeyKept && v.data != "" && v.data != hostUser && !v.forgotten && k.judge.owedWipe(p) && !approves(p, marks.ApproveRemoval) {
 		k.t.Fatalf("NO PROOF: %s left with the data of %s, though its key could have been destroyed", p.Name, v.data)
 	}
 }

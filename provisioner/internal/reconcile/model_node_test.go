@@ -16,8 +16,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -76,7 +76,7 @@ func (n *node) diskOf(id discovery.Identity) *disk {
 }
 
 func (n *node) diskOfPV(p *pv) *disk {
-	if id := pvmeta.JSON[discovery.Identity](p, pvmeta.AnnIdentity); !id.IsZero() {
+	if id := marks.JSON[discovery.Identity](p, marks.AnnIdentity); !id.IsZero() {
 		return n.diskOf(id)
 	}
 	return n.madeFor[p.UID]
@@ -113,10 +113,10 @@ func (n *node) scan() (map[string]discovery.Listing, hardware) {
 
 type hardware struct {
 	snapshot
-	layouts []layout.Standing
+	layouts []layout.Status
 }
 
-func (h hardware) Layouts() []layout.Standing     { return h.layouts }
+func (h hardware) Layouts() []layout.Status       { return h.layouts }
 func (hardware) CannotPrepare(layout.Shape) error { return nil }
 
 type snapshot map[string]bool
@@ -249,7 +249,7 @@ func (*node) Identify(string) discovery.Identity { return discovery.Identity{} }
 
 func (n *node) Track(key string, v discovery.Volume, use health.Use) {
 	// A drive may still be erasing itself, and would then refuse the first probe.
-	paused := n.agent != nil && slices.ContainsFunc(n.agent.PVs.At(reconcile.Path(key)), func(k pvcache.Known) bool { return k.PV.Annotations[pvmeta.AnnPaused] != "" })
+	paused := n.agent != nil && slices.ContainsFunc(n.agent.PVs.At(reconcile.Path(key)), func(k pvcache.Known) bool { return k.PV.Annotations[marks.AnnPaused] != "" })
 	if n.tracked[key] == nil && use != health.Wiping && !paused && n.agent != nil && len(n.agent.Schedule.Wipes()) == 0 {
 		if wipe := n.agent.Ledger.Lookup(v.Identity).Wipe; !wipe.Began.IsZero() && !wipe.Done() {
 			n.t.Fatalf("%s is probed as usual, though its wipe was interrupted", key)
@@ -297,8 +297,8 @@ func (n *node) setFailed(d *disk, since time.Time) {
 
 type noJobs struct{}
 
-func (noJobs) Unfinished(string, pvmeta.WipeID) string             { return "" }
-func (noJobs) Settle(context.Context, string, pvmeta.WipeID) error { return nil }
-func (noJobs) Cleaner(*pv, pvmeta.WipeID, *config.Class, []corev1.Toleration) cleaner.External {
+func (noJobs) Unfinished(string, marks.WipeID) string             { return "" }
+func (noJobs) Settle(context.Context, string, marks.WipeID) error { return nil }
+func (noJobs) Cleaner(*pv, marks.WipeID, *config.Class, []corev1.Toleration) cleaner.External {
 	return nil
 }

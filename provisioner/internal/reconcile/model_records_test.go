@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // records models the store of DiskRecords, and judges what the agent puts there.
@@ -36,7 +36,7 @@ func newRecords(w *world) *records {
 
 func (r *records) actions() []action {
 	return []action{
-		{"retire on release", 1, r.editPV(r.api.managed, func(p *pv) { p.Annotations[pvmeta.AnnRetireOnRelease] = string(p.UID) })},
+		{"retire on release", 1, r.editPV(r.api.managed, func(p *pv) { p.Annotations[marks.AnnRetireOnRelease] = string(p.UID) })},
 		{"deliver the records", 2, r.deliverAll},
 	}
 }
@@ -62,8 +62,8 @@ func (r *records) store(_ context.Context, record diskrecord.Spec) error {
 }
 
 func (r *records) agentLetsGo(p *pv) {
-	d, intent := r.node.diskOfPV(p), pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping)
-	e := ending{owed: intent != nil && intent.Retire || approves(p, pvmeta.ApproveRemoval) && d.pulled && d.absentWhenAsked && pvmeta.HealthOf(p) == pvmeta.Missing}
+	d, intent := r.node.diskOfPV(p), marks.JSON[*marks.Intent](p, marks.AnnWiping)
+	e := ending{owed: intent != nil && intent.Retire || approves(p, marks.ApproveRemoval) && d.pulled && d.absentWhenAsked && marks.HealthOf(p) == marks.Missing}
 	if !d.forgotten && d.data != hostUser && d.data != previousOwner {
 		e.data = d.data
 	}
@@ -82,15 +82,15 @@ func (r *records) atRest() {
 
 // joins reports whether a retirement has only joined the order that stood.
 func (j *judge) joins(old, p *pv) bool {
-	before, after := pvmeta.JSON[*pvmeta.Intent](old, pvmeta.AnnWiping), pvmeta.JSON[*pvmeta.Intent](p, pvmeta.AnnWiping)
+	before, after := marks.JSON[*marks.Intent](old, marks.AnnWiping), marks.JSON[*marks.Intent](p, marks.AnnWiping)
 	o := j.orders[p.Spec.Local.Path]
 	if before == nil || after == nil || *before == *after || !after.Continues(*before) || o == nil {
 		return false
 	}
-	if !approves(old, pvmeta.ApproveRetire) && !pvmeta.RetiresOnRelease(old) {
+	if !approves(old, marks.ApproveRetire) && !marks.RetiresOnRelease(old) {
 		j.t.Fatalf("the wipe of %s became a retirement that nobody asked for", p.Name)
 	}
-	o.intent = p.Annotations[pvmeta.AnnWiping]
+	o.intent = p.Annotations[marks.AnnWiping]
 	j.everOrdered[o.intent] = o
 	j.tally.joinedWipes++
 	return true

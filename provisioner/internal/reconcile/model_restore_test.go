@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // backups holds what an admin has put aside. A stored PV or claim is never
@@ -130,7 +130,7 @@ func (w *world) replaceLedger(backup ledgerCopy) {
 // the manifest applied over it.
 func (w *world) applyManifest(manifest *pv) {
 	if old := w.api.pvs[manifest.Name]; old != nil {
-		if w.node.diskOfPV(old) == w.node.diskOfPV(manifest) && manifest.Annotations[pvmeta.AnnWiping] == "" && w.draw("in place", 2) == 1 {
+		if w.node.diskOfPV(old) == w.node.diskOfPV(manifest) && manifest.Annotations[marks.AnnWiping] == "" && w.draw("in place", 2) == 1 {
 			w.applyOver(old, manifest)
 			return
 		}
@@ -169,7 +169,7 @@ func (w *world) applyOver(old, manifest *pv) {
 func (w *world) localPV(name, entry string) *pv {
 	p := &pv{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}}
 	p.Spec.Local = &corev1.LocalVolumeSource{Path: discoveryDir + "/" + entry}
-	p.Spec.StorageClassName, p.Spec.NodeAffinity, p.Spec.PersistentVolumeReclaimPolicy = "fast", pvmeta.Affinity("node", nil), w.api.policy
+	p.Spec.StorageClassName, p.Spec.NodeAffinity, p.Spec.PersistentVolumeReclaimPolicy = "fast", marks.Affinity("node", nil), w.api.policy
 	w.api.admit(p)
 	w.node.madeFor[p.UID] = w.node.links[entry]
 	return p
@@ -177,8 +177,8 @@ func (w *world) localPV(name, entry string) *pv {
 
 // inheritFromUpstream begins a history with a PV of the provisioner before.
 func (w *world) inheritFromUpstream() {
-	p := w.localPV(pvmeta.Name("a", "node", "fast"), "a")
-	p.Annotations[pvmeta.AnnProvisionedBy] = pvmeta.Owner("node", "")
+	p := w.localPV(marks.Name("a", "node", "fast"), "a")
+	p.Annotations[marks.AnnProvisionedBy] = marks.Owner("node", "")
 	w.api.commit(p)
 	w.api.syncControllers()
 	w.tally.adoptions++

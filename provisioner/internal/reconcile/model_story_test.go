@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // A restore does its harm only after a long story, such as a release, a wipe and
@@ -53,7 +53,7 @@ func (w *world) chapters() []action {
 			}
 		}
 	}
-	held := func(p *pv) bool { return p.Labels[pvmeta.LabelAttention] != "" }
+	held := func(p *pv) bool { return p.Labels[marks.LabelAttention] != "" }
 	released := func(p *pv) bool { return claimed(p) && !w.judge.bound(p) }
 	chapters := []action{
 		{"a tenant comes and writes", 10, then(w.onPV(bindable, func(p *pv) {
@@ -70,7 +70,7 @@ func (w *world) chapters() []action {
 		{"an admin re-opens a PV", 3, then(w.editPV(released, func(p *pv) { p.Spec.ClaimRef = nil }))},
 		{"an admin hands a PV back", 2, then(w.editPV(released, func(p *pv) { p.Spec.ClaimRef.UID = "" }))},
 		{"an admin approves", 5, w.editPV(held, func(p *pv) {
-			p.Annotations[string(pick(w, "approval", pvmeta.ApproveWipe, pvmeta.ApproveWipe, pvmeta.ApproveReuse))] = string(p.UID)
+			p.Annotations[string(pick(w, "approval", marks.ApproveWipe, marks.ApproveWipe, marks.ApproveReuse))] = string(p.UID)
 		})},
 		{"an admin sets the policy", 1, w.editPV(anyPV, func(p *pv) {
 			p.Spec.PersistentVolumeReclaimPolicy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
@@ -124,7 +124,7 @@ func (w *world) borrow(p *pv) {
 		return
 	}
 	d.user = hostUser
-	if w.catchUp(); w.api.pvs[p.Name] != nil && pvmeta.TaintsOf(w.api.pvs[p.Name]).Has(pvmeta.InUse) {
+	if w.catchUp(); w.api.pvs[p.Name] != nil && marks.TaintsOf(w.api.pvs[p.Name]).Has(marks.InUse) {
 		w.write(d, hostUser)
 	}
 	d.user = ""

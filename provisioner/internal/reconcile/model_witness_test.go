@@ -3,7 +3,7 @@ package reconcile_test
 import (
 	"slices"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // The agent can be held only to what one of its two witnesses still knows. The
@@ -41,12 +41,12 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 	for _, p := range j.api.all() {
 		d := j.node.diskOfPV(p)
 		lacksData := backup.disks[d].writes != d.writes || backup.disks[d].onlyPVKnows
-		d.accepted = d.accepted || d.restoredOver && lacksData && approves(p, pvmeta.ApproveReuse)
+		d.accepted = d.accepted || d.restoredOver && lacksData && approves(p, marks.ApproveReuse)
 	}
 	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
 	for _, o := range j.orders {
 		p := j.api.pvs[o.name]
-		asFound := p != nil && p.Annotations[pvmeta.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p) && p.DeletionTimestamp == nil
+		asFound := p != nil && p.Annotations[marks.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p) && p.DeletionTimestamp == nil
 		if asFound && o.lawful && o.disk.writes == o.writes && slices.Contains(backup.intents, o.intent) {
 			o.revoked, o.heard = false, false
 		}
@@ -58,7 +58,7 @@ func (j *judge) hasPV(d *disk) bool {
 }
 
 func (j *judge) showsData(d *disk) bool {
-	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return j.node.diskOfPV(p) == d && len(pvmeta.TaintsOf(p)) > 0 })
+	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return j.node.diskOfPV(p) == d && len(marks.TaintsOf(p)) > 0 })
 }
 
 // pvEnded is for a PV that left by anyone's write.
@@ -78,23 +78,23 @@ func (j *judge) etcdRestored(s etcdSnapshot) {
 	}
 	for _, o := range j.orders {
 		p := j.api.pvs[o.name]
-		o.revoked = o.revoked || p == nil || p.Annotations[pvmeta.AnnWiping] != o.intent
+		o.revoked = o.revoked || p == nil || p.Annotations[marks.AnnWiping] != o.intent
 	}
 	for _, p := range j.api.all() {
 		d := j.node.diskOfPV(p)
 		// A copy that the agent has yet to sign looks newly made, and a claim of the owner's name may have it.
-		if _, copied := j.copiedClaims[p.UID]; copied && pvmeta.LineageOf(p).UID != p.UID && j.bound(p) && j.reservedForOwner(p) {
+		if _, copied := j.copiedClaims[p.UID]; copied && marks.LineageOf(p).UID != p.UID && j.bound(p) && j.reservedForOwner(p) {
 			d.owners = append(d.owners, p.Spec.ClaimRef.UID)
 		}
 		j.handOpened[p.UID] = true
 		j.replayed[p.UID] = d.writes != s.writes[d]
-		if old := j.everOrdered[p.Annotations[pvmeta.AnnWiping]]; old != nil && (j.orders[p.Spec.Local.Path] != old || old.revoked) {
+		if old := j.everOrdered[p.Annotations[marks.AnnWiping]]; old != nil && (j.orders[p.Spec.Local.Path] != old || old.revoked) {
 			again := *old
 			again.revoked, again.heard = false, false
 			again.lawful = old.lawful && !j.replayed[p.UID] || d.forgotten
 			j.orders[p.Spec.Local.Path] = &again
 		}
-		if approves(p, pvmeta.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || d.forgotten && (j.everAccepted[d] || bindable(p) && !provenClean(p)) {
+		if approves(p, marks.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || d.forgotten && (j.everAccepted[d] || bindable(p) && !provenClean(p)) {
 			d.accepted = true
 		}
 	}
@@ -102,7 +102,7 @@ func (j *judge) etcdRestored(s etcdSnapshot) {
 
 // provenClean holds for a PV of the agent's own making that it offers as clean.
 func provenClean(p *pv) bool {
-	return pvmeta.StateOf(p) == pvmeta.StateOffered && p.Annotations[pvmeta.AnnAdopted] == ""
+	return marks.StateOf(p) == marks.StateOffered && p.Annotations[marks.AnnAdopted] == ""
 }
 
 func (j *judge) copyMade(p *pv) {
@@ -138,7 +138,7 @@ func (j *judge) binderConfirms(p *pv) {
 // endsTenancy reports whether a release of p gives up the data on its disk.
 func (j *judge) endsTenancy(p *pv) bool {
 	d, claim := j.node.diskOfPV(p), p.Spec.ClaimRef.UID
-	if j.copiedClaims[p.UID] == claim && !j.confirmed[p.UID] && p.Labels[pvmeta.LabelNode] != "" {
+	if j.copiedClaims[p.UID] == claim && !j.confirmed[p.UID] && p.Labels[marks.LabelNode] != "" {
 		return false
 	}
 	return slices.Contains(d.owners, claim) || d.forgotten

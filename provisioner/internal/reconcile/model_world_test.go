@@ -19,8 +19,8 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -213,7 +213,7 @@ func (w *world) relist() {
 // adopt is the search of a first start. A restore that takes our label off a PV
 // takes the mark of that search off the Node too.
 func (w *world) adopt() {
-	if slices.ContainsFunc(w.api.all(), func(p *pv) bool { return w.api.managed(p) && p.Labels[pvmeta.LabelNode] == "" }) {
+	if slices.ContainsFunc(w.api.all(), func(p *pv) bool { return w.api.managed(p) && p.Labels[marks.LabelNode] == "" }) {
 		faulty := w.faulty
 		w.faulty = false
 		w.must(w.agent.Search(context.Background()))

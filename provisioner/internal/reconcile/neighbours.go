@@ -9,7 +9,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -26,7 +26,7 @@ func (s *step) neighbours() decide.Neighbours {
 		n.Entries = s.view.Contenders(s.path,
 			func(path Path) bool { return len(s.PVs.At(path)) == 0 },
 			func(id discovery.Identity) bool { return s.Ledger.Lookup(id).Stored() })
-	} else if id.IsFilesystem() && o.PV.Annotations[pvmeta.AnnWiping] != "" && !o.Wipe.Running {
+	} else if id.IsFilesystem() && o.PV.Annotations[marks.AnnWiping] != "" && !o.Wipe.Running {
 		n.OnFilesystem = s.onSameFilesystem()
 	}
 	if o.Class != nil && o.Class.ExistingData != config.Hold && o.Record.Usage.NeverOffered() {
@@ -43,7 +43,7 @@ func (s *step) overlappingPVs() []*corev1.PersistentVolume {
 	// Kubelet goes by the path: a Bound PV has whatever its path leads to.
 	for _, path := range s.view.index.Overlapping(s.identity) {
 		for _, other := range s.PVs.At(path) {
-			if other.Identity.IsZero() || pvmeta.BindingOf(other.PV) == pvmeta.Bound {
+			if other.Identity.IsZero() || marks.BindingOf(other.PV) == marks.Bound {
 				pvs = append(pvs, other.PV)
 			}
 		}
@@ -68,7 +68,7 @@ func (s *step) onSameFilesystem() (records []ledger.Record) {
 
 func (s *step) unseenPV() string {
 	for _, other := range s.PVs.All() {
-		if other.Identity.IsZero() && pvmeta.BindingOf(other.PV) != pvmeta.Unbound && !s.view.Places[pvmeta.PathOf(other.PV)].Usable() {
+		if other.Identity.IsZero() && marks.BindingOf(other.PV) != marks.Unbound && !s.view.Places[marks.PathOf(other.PV)].Usable() {
 			return other.PV.Name
 		}
 	}
@@ -81,7 +81,7 @@ func (s *step) missingPV() string {
 		return slices.ContainsFunc(s.identity.Hardware(), func(own discovery.DiskID) bool { return own.Size == disk.Size && !own.Matches(disk) })
 	}
 	for _, other := range s.PVs.All() {
-		claimed := pvmeta.BindingOf(other.PV) != pvmeta.Unbound || pvmeta.ReservationOf(other.PV) != nil
+		claimed := marks.BindingOf(other.PV) != marks.Unbound || marks.ReservationOf(other.PV) != nil
 		for _, disk := range other.Identity.Hardware() {
 			if claimed && sameSize(disk) && s.lost(discovery.Identity{Region: discovery.Region{Disk: disk}}) {
 				return other.PV.Name
@@ -97,7 +97,7 @@ func (s *step) noteExposure() error {
 	pv, id := s.seen.PV, s.place.Volume.Identity
 	// No pod starts on a Released PV, so its exposure is recorded only once. A later proof
 	// that the volume is clean then stays valid.
-	released := pvmeta.BindingOf(pv) == pvmeta.Released
+	released := marks.BindingOf(pv) == marks.Released
 	if released && s.notes.get(pv.UID).exposed.Matches(id) {
 		return nil
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // step is one round of observe, decide, act. locate and observe only read.
@@ -46,15 +46,15 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	o := &s.seen
 	*o = decide.Observation{Now: r.Now(), Uptime: r.Uptime(), Path: path, PV: pv.PV, AbsenceGrace: v.Config.Health.AbsenceGrace, RetireAfter: v.Config.Health.RetireAfter}
 	var uid types.UID
-	var intent *pvmeta.Intent
+	var intent *marks.Intent
 	if pv.PV != nil {
 		o.Class, o.OlderNode = v.classOf(pv.PV), r.predatesNode(pv.PV)
-		uid, intent = pv.PV.UID, pvmeta.JSON[*pvmeta.Intent](pv.PV, pvmeta.AnnWiping)
+		uid, intent = pv.PV.UID, marks.JSON[*marks.Intent](pv.PV, marks.AnnWiping)
 	} else if s.place.Refusal == nil && !s.outlived() {
 		o.Class = s.place.Class
 	}
 	o.Pause = s.pauseBy(r.Pauses.Known)
-	if o.Volume = s.sight(pv); o.Volume.Sight == decide.Here {
+	if o.Volume = s.sight(pv); o.Volume.PathState == decide.Here {
 		s.identity = o.Volume.Identity
 		if s.identity.IsFilesystem() {
 			s.observeDoors()
@@ -88,12 +88,12 @@ func (s *step) observe(ctx context.Context) error {
 	if !s.identity.IsZero() {
 		o.Neighbours = s.neighbours()
 	}
-	if o.Volume.Sight == decide.Here && o.Class != nil {
+	if o.Volume.PathState == decide.Here && o.Class != nil {
 		o.Verdict = s.Health.Verdict(string(s.path))
 	}
 	if o.PV != nil {
 		n := s.notes.get(o.PV.UID)
-		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.standingSince, n.sampled, n.reverts.current(o.Now)
+		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.phaseSince, n.sampled, n.reverts.current(o.Now)
 		o.ClassPolicy = s.Cluster.ClassPolicy(o.PV.Spec.StorageClassName)
 		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
@@ -111,20 +111,20 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	var v decide.Volume
 	switch {
 	case errors.Is(s.place.Err, discovery.ErrPending), pv.PV != nil && s.view.classOf(pv.PV) == nil:
-		v.Sight = decide.NotYetSeen
+		v.PathState = decide.NotYetSeen
 	case !s.place.Usable():
-		v.Sight, v.Problem, v.Failure = decide.Nothing, s.view.problem(s.path), s.view.failure(s.path, pv.Identity)
+		v.PathState, v.Problem, v.Failure = decide.Nothing, s.view.problem(s.path), s.view.failure(s.path, pv.Identity)
 	case pv.Identity.IsZero() && pv.PV != nil && modeOf(pv.PV) == corev1.PersistentVolumeBlock && there.Mount != nil:
-		v.Sight, v.Problem = decide.Nothing, fmt.Sprintf("the PV is a block device, but %s is a directory", s.path)
+		v.PathState, v.Problem = decide.Nothing, fmt.Sprintf("the PV is a block device, but %s is a directory", s.path)
 	case pv.Identity.IsZero() || pv.Identity.Matches(there.Identity):
 		return decide.Volume{
-			Sight: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
+			PathState: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
 			Holders: there.Holders, ScannedAt: s.view.ScannedAt, System: there.System, Unadmitted: s.place.Class != s.seen.Class,
 			Unwritable: errorText(there.Unwritable()), Written: s.Disks.Written(there), ReadTime: s.view.readTime(there), InstanceStore: there.OnInstanceStores(),
 			BurnInTime: cleaner.EstimateBurnIn(there), Share: s.view.shares[s.path], Unguarded: errorText(s.guards.get(s.path).fault()), Closed: s.place.Link.Closed,
 		}
 	default:
-		v.Sight, v.Problem = decide.Other, s.describeOther(pv.Identity)
+		v.PathState, v.Problem = decide.Other, s.describeOther(pv.Identity)
 		v.SameHardware = there.Identity.Reformats(pv.Identity) || there.Identity.SharesFilesystem(pv.Identity)
 	}
 	if pv.PV == nil {
@@ -186,9 +186,9 @@ func modeOf(pv *corev1.PersistentVolume) corev1.PersistentVolumeMode {
 // predatesNode goes by the UID in provisioned-by and, under useNodeNameOnly,
 // by whether the PV's phase is older than the Node.
 func (r *Reconciler) predatesNode(pv *corev1.PersistentVolume) bool {
-	n, owner := r.node.Load(), pv.Annotations[pvmeta.AnnProvisionedBy]
-	if owner != pvmeta.Owner(n.Name, "") {
-		return owner != pvmeta.Owner(n.Name, n.UID)
+	n, owner := r.node.Load(), pv.Annotations[marks.AnnProvisionedBy]
+	if owner != marks.Owner(n.Name, "") {
+		return owner != marks.Owner(n.Name, n.UID)
 	}
 	if since := pv.Status.LastPhaseTransitionTime; since != nil {
 		return since.Time.Before(n.Created)
@@ -199,17 +199,17 @@ func (r *Reconciler) predatesNode(pv *corev1.PersistentVolume) bool {
 // claimUnconfirmed holds for a Bound PV whose claim could settle a dispute.
 func (s *step) claimUnconfirmed() bool {
 	pv, link := s.seen.PV, s.seen.Record.PV
-	if pvmeta.BindingOf(pv) != pvmeta.Bound || pv.Status.Phase != corev1.VolumeBound {
+	if marks.BindingOf(pv) != marks.Bound || pv.Status.Phase != corev1.VolumeBound {
 		return false
 	}
 	claim := pv.Spec.ClaimRef.UID
-	disputed := link.Dispute.Reason != "" || pvmeta.LineageOf(pv).Dispute.Reason != ""
+	disputed := link.Dispute.Reason != "" || marks.LineageOf(pv).Dispute.Reason != ""
 	return !s.identity.IsZero() && claim != link.Dispute.StaleClaim && (disputed || claim != link.Claim)
 }
 
 func (s *step) observeClaim(ctx context.Context) error {
 	pv := s.seen.PV
-	if !s.live() || pv == nil || pvmeta.BindingOf(pv) != pvmeta.Released && !s.claimUnconfirmed() {
+	if !s.live() || pv == nil || marks.BindingOf(pv) != marks.Released && !s.claimUnconfirmed() {
 		return nil
 	}
 	ref := pv.Spec.ClaimRef
@@ -227,12 +227,12 @@ func (s *step) observeClaim(ctx context.Context) error {
 }
 
 // jobKey names the PV whose Job could be in the way, and the wipe whose Job is not.
-func (s *step) jobKey() (pv string, wipe pvmeta.WipeID) {
+func (s *step) jobKey() (pv string, wipe marks.WipeID) {
 	switch o := &s.seen; {
 	case o.PV != nil:
 		return o.PV.Name, decide.CurrentWipe(*o)
 	case o.Class != nil:
-		return pvmeta.Name(s.place.Name, s.node.Load().Name, o.Class.Name), ""
+		return marks.Name(s.place.Name, s.node.Load().Name, o.Class.Name), ""
 	default:
 		return "", ""
 	}

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // Observe stands in for Reconcile where nothing may be written. It keeps the
@@ -26,7 +26,7 @@ func (r *Reconciler) Observe(ctx context.Context, path Path) (shown []*corev1.Pe
 		if pv.PV != nil {
 			r.notes.edit(pv.PV.UID, func(n *notes) { n.firstSeen = s.identity })
 			shown = append(shown, s.observed(pv.PV.DeepCopy()))
-		} else if s.seen.Class != nil && s.seen.Volume.Sight == decide.Here && !decide.Outranked(s.seen) {
+		} else if s.seen.Class != nil && s.seen.Volume.PathState == decide.Here && !decide.Outranked(s.seen) {
 			shown = append(shown, s.observed(s.standIn()))
 		}
 	}
@@ -35,19 +35,19 @@ func (r *Reconciler) Observe(ctx context.Context, path Path) (shown []*corev1.Pe
 
 func (s *step) standIn() *corev1.PersistentVolume {
 	pv, class := &corev1.PersistentVolume{}, s.seen.Class
-	pv.Name, pv.Spec.StorageClassName = pvmeta.Name(s.place.Name, s.node.Load().Name, class.Name), class.Name
-	pv.Spec.VolumeMode, pv.Spec.Capacity = &class.VolumeMode, corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(s.place.Volume.Size)}
+	pv.Name, pv.Spec.StorageClassName = marks.Name(s.place.Name, s.node.Load().Name, class.Name), class.Name
+	pv.Spec.VolumeMode, pv.Spec.Capacity = &class.VolumeMode, corev1.ResourceList{corev1.ResourceStorage: *marks.Capacity(s.place.Volume.Size)}
 	return pv
 }
 
 func (s *step) observed(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
-	state := pvmeta.StateObserved
-	if pvmeta.BindingOf(pv) == pvmeta.Bound {
-		state = pvmeta.StateBound
+	state := marks.StateObserved
+	if marks.BindingOf(pv) == marks.Bound {
+		state = marks.StateBound
 	}
-	pv.Labels = map[string]string{pvmeta.LabelState: string(state), pvmeta.LabelHealth: decide.Decide(s.seen).Marks.Health}
-	if s.seen.Volume.Sight == decide.Here {
-		pvmeta.SetJSON(pv, pvmeta.AnnDisks, s.view.describeDisks(s.place.Volume))
+	pv.Labels = map[string]string{marks.LabelState: string(state), marks.LabelHealth: decide.Decide(s.seen).Marks.Health}
+	if s.seen.Volume.PathState == decide.Here {
+		marks.SetJSON(pv, marks.AnnDisks, s.view.describeDisks(s.place.Volume))
 	}
 	return pv
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 	"github.com/diskwarden/diskwarden/provisioner/internal/teardown"
 )
@@ -26,8 +26,8 @@ type Overlays interface {
 
 func (s *step) observeOverlay() {
 	o := &s.seen
-	mayBeWiped := o.PV != nil && pvmeta.BindingOf(o.PV) != pvmeta.Bound
-	if mayBeWiped && o.Volume.Sight == decide.Here && s.place.Volume.Mount == nil {
+	mayBeWiped := o.PV != nil && marks.BindingOf(o.PV) != marks.Bound
+	if mayBeWiped && o.Volume.PathState == decide.Here && s.place.Volume.Mount == nil {
 		o.Overlay = s.judgeOverlay(s.view, s.place.Volume.Device)
 	}
 }
@@ -64,7 +64,7 @@ func (r *Reconciler) judgeFoot(v *View, foot *discovery.BlockDevice, own bool) (
 	var pvs []*corev1.PersistentVolume
 	for _, path := range v.pathsOf(foot) {
 		for _, known := range r.PVs.At(path) {
-			if pvmeta.BindingOf(known.PV) == pvmeta.Bound {
+			if marks.BindingOf(known.PV) == marks.Bound {
 				return "that stack also lies on the Bound PV " + known.PV.Name + " (release that too, or take the stack down on the node)", ""
 			}
 			if known.Identity.Matches(foot.Identity()) {
@@ -84,7 +84,7 @@ func (r *Reconciler) judgeFoot(v *View, foot *discovery.BlockDevice, own bool) (
 // inLayout holds for a disk of one of the agent's own layouts.
 func (v *View) inLayout(d *discovery.BlockDevice) bool {
 	id := d.Identity()
-	return slices.ContainsFunc(v.layouts, func(l layout.Standing) bool { return slices.ContainsFunc(l.Members, id.Matches) })
+	return slices.ContainsFunc(v.layouts, func(l layout.Status) bool { return slices.ContainsFunc(l.Members, id.Matches) })
 }
 
 // pathsOf lists the entries of some class that are this very device.
@@ -112,7 +112,7 @@ func (s *step) noteWipeConfirmed(d decide.Decision) {
 
 func (r *Reconciler) wipeConfirmed(pv *corev1.PersistentVolume) bool {
 	at := r.notes.get(pv.UID).wipeConfirmed
-	return pv.Annotations[pvmeta.AnnWiping] != "" && !at.IsZero() && r.Now().Sub(at) < schedule.ConfirmationLifetime
+	return pv.Annotations[marks.AnnWiping] != "" && !at.IsZero() && r.Now().Sub(at) < schedule.ConfirmationLifetime
 }
 
 // takeDown clears the device of a running wipe, whose ctx ends when its own confirmation does.
@@ -141,7 +141,7 @@ func (r *Reconciler) outlastOverlay(ctx context.Context, job *wipeJob) {
 	const tick = 100 * time.Millisecond
 	for ended := r.Now(); ctx.Err() == nil; time.Sleep(tick) {
 		v := r.View()
-		if len(v.Places[pvmeta.PathOf(job.pv)].Volume.Device.Overlay()) == 0 || v.ScannedAt.After(ended) {
+		if len(v.Places[marks.PathOf(job.pv)].Volume.Device.Overlay()) == 0 || v.ScannedAt.After(ended) {
 			return
 		}
 		r.Rescan()

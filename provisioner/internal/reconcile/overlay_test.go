@@ -12,7 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
@@ -40,8 +40,8 @@ func newSpan(t *testing.T) *span {
 	s.pv = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "other", UID: "other-uid", ResourceVersion: "1"}}
 	s.pv.Spec.Local, s.pv.Spec.ClaimRef = &corev1.LocalVolumeSource{Path: "/mnt/sdb"}, &corev1.ObjectReference{Name: "db", UID: "claim"}
 	s.pv.Status.Phase = corev1.VolumeReleased
-	pvmeta.SetJSON(s.pv, pvmeta.AnnIdentity, s.other.Identity())
-	pvmeta.SetJSON(s.pv, pvmeta.AnnWiping, &pvmeta.Intent{ID: "wipe"})
+	marks.SetJSON(s.pv, marks.AnnIdentity, s.other.Identity())
+	marks.SetJSON(s.pv, marks.AnnWiping, &marks.Intent{ID: "wipe"})
 	return s
 }
 
@@ -57,7 +57,7 @@ func (s *span) decided(action decide.Action, readAt time.Time) {
 
 func TestAnOverlayGoesOnlyIfEachVolumeBelowItIsBeingWiped(t *testing.T) {
 	prepared := func(s *span, d *discovery.BlockDevice) {
-		s.view.layouts = []layout.Standing{{Layout: layout.Layout{Members: []discovery.Identity{d.Identity()}}}}
+		s.view.layouts = []layout.Status{{Layout: layout.Layout{Members: []discovery.Identity{d.Identity()}}}}
 	}
 	for name, c := range map[string]struct {
 		// since happens after a live read has confirmed the other volume's wipe.
@@ -71,7 +71,7 @@ func TestAnOverlayGoesOnlyIfEachVolumeBelowItIsBeingWiped(t *testing.T) {
 			s.now = s.now.Add(schedule.ConfirmationLifetime)
 			s.decided(decide.StandBy, time.Time{})
 		}, awaits: "other"},
-		"its intent is taken off":   {since: func(s *span) { delete(s.pv.Annotations, pvmeta.AnnWiping) }, awaits: "other"},
+		"its intent is taken off":   {since: func(s *span) { delete(s.pv.Annotations, marks.AnnWiping) }, awaits: "other"},
 		"it is bound":               {since: func(s *span) { s.pv.Status.Phase = corev1.VolumeBound }, stays: "the Bound PV other"},
 		"its entry goes":            {since: func(s *span) { s.view.index.Delete("/mnt/sdb") }, stays: "sdb, which has no PV"},
 		"its PV is another disk's":  {since: func(s *span) { s.other.Disk.WWID = "naa.c"; s.list(s.other) }, stays: "sdb, which has no PV"},

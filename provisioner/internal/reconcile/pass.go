@@ -12,8 +12,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // Reconcile takes the next step at a path, and says when to come back if
@@ -145,7 +145,7 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	// pause it is under. A cached version is good enough for that.
 	concluded := d.Record
 	concluded.PV.AvailableSince, concluded.PV.Version, concluded.PV.PausedBy = o.Record.PV.AvailableSince, o.Record.PV.Version, o.Record.PV.PausedBy
-	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || pvmeta.BindingOf(o.PV) == pvmeta.Released) && s.marked(d) != nil
+	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || marks.BindingOf(o.PV) == marks.Released) && s.marked(d) != nil
 }
 
 // Read asks the API server for the PV of a name, and puts the answer in place of
@@ -263,7 +263,7 @@ func (s *step) explain(d decide.Decision) {
 	switch refusal := s.place.Refusal; {
 	case d.Rival != "":
 		why = "the PV " + d.Rival + " leads to one of its disks, so they are not prepared until that PV is deleted"
-	case refusal != nil && s.seen.Volume.Sight != decide.NotYetSeen:
+	case refusal != nil && s.seen.Volume.PathState != decide.NotYetSeen:
 		why = refusal.Error()
 	case d.Checking:
 		why = ""

@@ -5,7 +5,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Pauses tells of a pause on the Node or on a StorageClass.
@@ -40,7 +40,7 @@ func (s *step) pauseBy(ask func(class string) decide.Pause) decide.Pause {
 // pauseUnaccounted holds where a pause has gone, and only a read tells whether someone ended it.
 func (s *step) pauseUnaccounted() bool {
 	o := &s.seen
-	return o.PV != nil && !o.Pause.Set() && o.Record.PV.PausedBy.With(pvmeta.LineageOf(o.PV).PausedBy) != pvmeta.PauseHolders{}
+	return o.PV != nil && !o.Pause.Set() && o.Record.PV.PausedBy.With(marks.LineageOf(o.PV).PausedBy) != marks.PauseHolders{}
 }
 
 func (s *step) readPause(ctx context.Context, fresh bool) decide.Pause {
@@ -70,5 +70,5 @@ func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.D
 // for an NVMe Format or Sanitize, which goes on in the drive during a pause.
 func (s *step) standsStill() bool {
 	method := s.seen.Class.Wipe.Method
-	return s.seen.PV != nil && s.seen.PV.Annotations[pvmeta.AnnPaused] != "" && method != cleaner.MethodNVMeSanitize && method != cleaner.MethodNVMeFormat
+	return s.seen.PV != nil && s.seen.PV.Annotations[marks.AnnPaused] != "" && method != cleaner.MethodNVMeSanitize && method != cleaner.MethodNVMeFormat
 }

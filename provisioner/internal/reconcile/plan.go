@@ -19,8 +19,8 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // Forecast is what the agent would do with one volume or PV. Its JSON form is
@@ -65,8 +65,8 @@ type PlannedCheck struct {
 
 // PlannedWipe is a wipe that would start, or go on, with nobody's further word.
 type PlannedWipe struct {
-	Cause  pvmeta.Cause `json:"cause"`
-	Method string       `json:"method"`
+	Cause  marks.Cause `json:"cause"`
+	Method string      `json:"method"`
 	// EstimatedSeconds is 0 where it cannot be told.
 	EstimatedSeconds int64 `json:"estimatedSeconds,omitempty"`
 	// WaitsFor is what has to pass first.
@@ -100,10 +100,10 @@ func (s *step) forecast(ctx context.Context) Forecast {
 	if pv := o.PV; pv != nil {
 		f.PV, f.Phase, f.Class = pv.Name, pv.Status.Phase, discovery.Printable(pv.Spec.StorageClassName)
 		f.SizeBytes = cmp.Or(f.SizeBytes, pv.Spec.Capacity.Storage().Value())
-		if pvmeta.BindingOf(pv) != pvmeta.Unbound {
+		if marks.BindingOf(pv) != marks.Unbound {
 			f.Claim = discovery.Printable(pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name)
 		}
-		f.add(pv.Labels[pvmeta.LabelNode] == "", StepAdopt)
+		f.add(pv.Labels[marks.LabelNode] == "", StepAdopt)
 	} else if s.place.Class != nil {
 		f.Class = s.place.Class.Name
 	}
@@ -196,14 +196,14 @@ func (s *step) pretendToPublish(ctx context.Context, d decide.Decision) error {
 
 func (s *step) foreseePV(ctx context.Context, f *Forecast, d decide.Decision) {
 	pv := s.seen.PV
-	was, will := pvmeta.TaintsOf(pv).Shown(), d.Marks.Taints.Shown()
+	was, will := marks.TaintsOf(pv).Shown(), d.Marks.Taints.Shown()
 	f.add(will != "" && will != was, StepTaint)
 	f.add(will == "" && was != "", StepOffer)
 	f.Wipe = s.plannedWipe(d)
 	f.add(f.Check != nil, StepCheck)
 	retires := d.Retire || f.Wipe != nil && d.Marks.Intent != nil && d.Marks.Intent.Retire
 	f.add(f.Wipe != nil, StepWipe)
-	f.add(d.Action == decide.Remove || d.Action == decide.LetGo || retires || f.Wipe != nil && pvmeta.BindingOf(pv) == pvmeta.Released, StepRemove)
+	f.add(d.Action == decide.Remove || d.Action == decide.LetGo || retires || f.Wipe != nil && marks.BindingOf(pv) == marks.Released, StepRemove)
 	f.add(retires, StepRetire)
 	if !d.Pausable {
 		return
@@ -234,7 +234,7 @@ func (s *step) plannedWipe(d decide.Decision) *PlannedWipe {
 	settings, command := d.Strength.Settings, d.Strength.Command
 	switch cfg := s.view.Config; {
 	case d.Strength.BurnIn:
-		wipe.Method, wipe.EstimatedSeconds = string(pvmeta.CauseBurnIn), seconds(o.Volume.BurnInTime)
+		wipe.Method, wipe.EstimatedSeconds = string(marks.CauseBurnIn), seconds(o.Volume.BurnInTime)
 	case o.Prepared.Key != "":
 		wipe.Method = "Destroy the key"
 	case s.identity.IsFilesystem():
@@ -263,14 +263,14 @@ func (s *step) afterWaiting(now decide.Decision) (then decide.Decision, waitsFor
 		waits = append(waits, "its read to find data")
 		o.Content = decide.Content{Done: true, Fresh: true, Depth: cleaner.Whole}
 	}
-	if o.Volume.Sight != decide.Here && o.Volume.Presence == discovery.Present || o.Volume.Sight == decide.NotYetSeen {
+	if o.Volume.PathState != decide.Here && o.Volume.Presence == discovery.Present || o.Volume.PathState == decide.NotYetSeen {
 		waits = append(waits, "its volume to be at its path")
-		o.Volume = decide.Volume{Sight: decide.Here, Identity: s.identity, Size: o.Record.Size, Presence: discovery.Present}
-	} else if o.Volume.Sight == decide.Here && !o.Verdict.Probed {
+		o.Volume = decide.Volume{PathState: decide.Here, Identity: s.identity, Size: o.Record.Size, Presence: discovery.Present}
+	} else if o.Volume.PathState == decide.Here && !o.Verdict.Probed {
 		waits = append(waits, "its disk to answer a probe")
 	}
 	o.Verdict.Probed = true
-	if pvmeta.BindingOf(o.PV) == pvmeta.Released && (len(o.Volume.Holders) > 0 || o.CleanupJob != "" || o.Volume.Unwritable != "") {
+	if marks.BindingOf(o.PV) == marks.Released && (len(o.Volume.Holders) > 0 || o.CleanupJob != "" || o.Volume.Unwritable != "") {
 		waits = append(waits, "its volume to be free")
 		o.Volume.Holders, o.CleanupJob, o.Volume.Unwritable = nil, "", ""
 	}
@@ -283,8 +283,8 @@ func (s *step) afterWaiting(now decide.Decision) (then decide.Decision, waitsFor
 		waits = append(waits, "the end of a pause")
 	}
 	// An intent that is void is withdrawn first, and a release then gets a new one.
-	if then = decide.Decide(o); then.Marks.Intent == nil && o.PV.Annotations[pvmeta.AnnWiping] != "" {
-		delete(o.PV.Annotations, pvmeta.AnnWiping)
+	if then = decide.Decide(o); then.Marks.Intent == nil && o.PV.Annotations[marks.AnnWiping] != "" {
+		delete(o.PV.Annotations, marks.AnnWiping)
 		then = decide.Decide(o)
 	}
 	return then, strings.Join(waits, ", and ")
@@ -294,6 +294,6 @@ func (s *step) afterWaiting(now decide.Decision) (then decide.Decision, waitsFor
 func (r *Reconciler) AwaitsProbe(path Path) bool {
 	return slices.ContainsFunc(r.atOrNone(path), func(pv pvcache.Known) bool {
 		o := r.locate(path, pv, time.Time{}).seen
-		return o.Volume.Sight == decide.Here && o.Class != nil && !r.Health.Verdict(string(path)).Probed
+		return o.Volume.PathState == decide.Here && o.Class != nil && !r.Health.Verdict(string(path)).Probed
 	})
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -37,11 +37,11 @@ func (s *step) observePreparation() {
 	case o.PV == nil && s.place.Raw() && s.place.Refusal == nil:
 		o.Raw = s.gather().Raw
 	case prepared.IsZero():
-		o.Raw.Wanted = o.Class != nil && !o.Class.Prepare.IsZero() && o.Volume.Sight == decide.Here && !layout.NamesVolume(s.place.Name)
+		o.Raw.Wanted = o.Class != nil && !o.Class.Prepare.IsZero() && o.Volume.PathState == decide.Here && !layout.NamesVolume(s.place.Name)
 	default:
-		l := *prepared.Standing
+		l := *prepared.Status
 		class := ClassOf(s.view.Config, l.Layout)
-		o.Prepared = decide.Prepared{Volume: prepared.Volume, Standing: l, Wants: class.Prepare.Shape}
+		o.Prepared = decide.Prepared{Volume: prepared.Volume, Status: l, Wants: class.Prepare.Shape}
 		if l.Encrypt && l.Stage == layout.Built {
 			o.Prepared.Key, o.Prepared.KeyFile = s.Layouts.Key(prepared.Volume), s.Layouts.KeyFile(prepared.Volume)
 		}
@@ -91,7 +91,7 @@ func (r *Reconciler) pvsOn(l layout.Layout) (some, rival string) {
 	}
 	for _, member := range l.Members {
 		for _, pv := range r.PVs.Overlapping(member) {
-			note(pv.PV.Name, pvmeta.PathOf(pv.PV))
+			note(pv.PV.Name, marks.PathOf(pv.PV))
 		}
 		for _, record := range r.Ledger.Overlapping(member) {
 			if record.PV.Path != "" {
@@ -129,14 +129,14 @@ func (r *Reconciler) Contested(l layout.Layout) string {
 func (r *Reconciler) LayoutsOfPVs() (layouts []layout.Layout) {
 	seen := map[string]bool{}
 	for _, pv := range r.PVs.All() {
-		text := pv.PV.Annotations[pvmeta.AnnLayout]
+		text := pv.PV.Annotations[marks.AnnLayout]
 		if text == "" || seen[text] {
 			continue
 		}
 		seen[text] = true
 		l := r.decoded.get(text)
 		if l == nil {
-			l = pvmeta.JSON[*layout.Layout](pv.PV, pvmeta.AnnLayout)
+			l = marks.JSON[*layout.Layout](pv.PV, marks.AnnLayout)
 			r.decoded.set(text, l)
 		}
 		if l != nil {
@@ -162,16 +162,16 @@ func (s *step) workOnLayout(d decide.Decision) {
 		return
 	}
 	p := s.seen.Prepared
-	k := &keeper{Reconciler: s.Reconciler, class: s.className(), layout: p.Standing, legacy: d.Legacy}
+	k := &keeper{Reconciler: s.Reconciler, class: s.className(), layout: p.Status, leftover: d.Leftover}
 	if d.Action == decide.TakeApart {
-		s.Layouts.TakeApart(p.Standing.ID, d.Legacy.Erase(), k)
+		s.Layouts.TakeApart(p.Status.ID, d.Leftover.Erase(), k)
 		return
 	}
-	if p.Standing.Stage == layout.Built {
+	if p.Status.Stage == layout.Built {
 		k.only = s.path
 	}
 	// Nothing has watched the volumes of a build that was begun before.
-	k.proven = p.Standing.Stage == layout.Planned && !slices.ContainsFunc(p.Standing.Members, func(member discovery.Identity) bool {
+	k.proven = p.Status.Stage == layout.Planned && !slices.ContainsFunc(p.Status.Members, func(member discovery.Identity) bool {
 		record := s.Ledger.Lookup(member)
 		return !record.Usage.Clean() || record.OnlySampled()
 	})
@@ -181,9 +181,9 @@ func (s *step) workOnLayout(d decide.Decision) {
 // keeper is prepare.Keeper for one order.
 type keeper struct {
 	*Reconciler
-	class  string
-	layout layout.Standing
-	legacy decide.Legacy
+	class    string
+	layout   layout.Status
+	leftover decide.Leftover
 	// only is the path of the one volume that is worked on, if the rest may have PVs.
 	only Path
 	// proven says that more than a sample has shown each of the layout's disks to be clean.
@@ -212,7 +212,7 @@ func (k *keeper) MayWrite(ctx context.Context) error {
 func (k *keeper) pvNames() (names []string) {
 	v, node := k.View(), k.node.Load().Name
 	add := func(entry, class string) {
-		names = append(names, pvmeta.Name(entry, node, class), pvmeta.LongName(entry, node, class))
+		names = append(names, marks.Name(entry, node, class), marks.LongName(entry, node, class))
 	}
 	var paths []Path
 	for _, volume := range k.layout.Volumes() {
@@ -289,19 +289,19 @@ func (k *keeper) Freed(member discovery.Identity, found layout.Condition, blanke
 	if k.layout.Stage == layout.Planned && (found == layout.Blank || found == layout.Unsure) {
 		return nil // nothing was written, so its record is still true
 	}
-	contents, salvage := usage.New().After(usage.UsedByHost), ledger.Salvage{StripeOf: k.legacy.StripeOf}
+	contents, salvage := usage.New().After(usage.UsedByHost), ledger.Leftover{StripeOf: k.leftover.StripeOf}
 	var err error
 	switch {
-	case found == layout.Blank && k.legacy.WipeOwed && k.Ledger.Lookup(member).Salvage.WipeOwed:
+	case found == layout.Blank && k.leftover.WipeOwed && k.Ledger.Lookup(member).Leftover.WipeOwed:
 		return nil // an earlier try has erased the label, and noted that
 	case found == layout.Blank:
 		contents = usage.New().After(usage.Unwatched)
 	case found != layout.Whole: // without our label, it may hold someone else's data
-	case k.legacy.WipeOwed:
+	case k.leftover.WipeOwed:
 		salvage.WipeOwed = true
-	case k.legacy.Empty:
+	case k.leftover.Empty:
 		contents, err = k.contentsAfter(blanked, member, contents)
-		salvage.Noise = k.legacy.Noise && contents.Clean()
+		salvage.Noise = k.leftover.Noise && contents.Clean()
 	}
 	if err != nil {
 		return err
@@ -321,7 +321,7 @@ func (k *keeper) Freed(member discovery.Identity, found layout.Condition, blanke
 		r = r.Anew(layout.Volume{}, contents)
 		// What a key protected does not count, once that key is destroyed.
 		servedInTheClear := k.layout.Stage == layout.Built && !k.layout.Encrypt
-		r.Salvage, r.HeldData = salvage, !k.layout.Pristine || servedInTheClear || contents.HoldsData()
+		r.Leftover, r.HeldData = salvage, !k.layout.Pristine || servedInTheClear || contents.HoldsData()
 		return r
 	})
 }

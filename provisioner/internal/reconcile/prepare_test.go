@@ -17,8 +17,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // stripeNode is a node with one stripe, whose watch brings nothing. It stands for the API
@@ -28,7 +28,7 @@ type stripeNode struct {
 	Layouts
 	Pauses
 	r            *Reconciler
-	standing     layout.Standing
+	standing     layout.Status
 	now          time.Time
 	pv           *corev1.PersistentVolume
 	apiErr       error
@@ -63,7 +63,7 @@ func newStripeNode(t *testing.T) *stripeNode {
 	testdisk.Must(t, err)
 	t.Cleanup(func() { testdisk.Must(t, book.Close()) })
 	member := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
-	n := &stripeNode{now: time.Unix(1e9, 0), standing: layout.Standing{Stage: layout.Built, Layout: layout.Layout{
+	n := &stripeNode{now: time.Unix(1e9, 0), standing: layout.Status{Stage: layout.Built, Layout: layout.Layout{
 		ID: uuid.UUID{1}, Class: "fast", Dir: "/mnt/fast", Shape: layout.Shape{Stripe: true}, Members: []discovery.Identity{member},
 	}}}
 	n.r = New(Options{
@@ -78,17 +78,17 @@ func newStripeNode(t *testing.T) *stripeNode {
 func (n *stripeNode) path() Path { return Path("/mnt/fast/" + n.standing.Volumes()[0].Name()) }
 
 // pass carries out a decision to take the stripe apart, and reports whether that was ordered.
-func (n *stripeNode) pass(legacy decide.Legacy) bool {
+func (n *stripeNode) pass(leftover decide.Leftover) bool {
 	n.keeper = nil
 	s := &step{Reconciler: n.r, path: n.path(), place: Place{Class: &config.Class{Name: "fast"}}}
-	s.seen.Prepared.Standing = n.standing
-	s.workOnLayout(decide.Decision{Action: decide.TakeApart, Legacy: legacy})
+	s.seen.Prepared.Status = n.standing
+	s.workOnLayout(decide.Decision{Action: decide.TakeApart, Leftover: leftover})
 	return n.keeper != nil
 }
 
-func (n *stripeNode) order(t *testing.T, legacy decide.Legacy) prepare.Keeper {
+func (n *stripeNode) order(t *testing.T, leftover decide.Leftover) prepare.Keeper {
 	t.Helper()
-	if n.pass(legacy); !n.pass(legacy) {
+	if n.pass(leftover); !n.pass(leftover) {
 		t.Fatal("nothing is ordered, even after a search")
 	}
 	return n.keeper
@@ -96,9 +96,9 @@ func (n *stripeNode) order(t *testing.T, legacy decide.Legacy) prepare.Keeper {
 
 func TestWorkOnALayoutFollowsARecentSearch(t *testing.T) {
 	n := newStripeNode(t)
-	n.order(t, decide.Legacy{})
+	n.order(t, decide.Leftover{})
 	n.now = n.now.Add(time.Minute)
-	if n.pass(decide.Legacy{}) || !n.pass(decide.Legacy{}) || n.searches != 2 {
+	if n.pass(decide.Leftover{}) || !n.pass(decide.Leftover{}) || n.searches != 2 {
 		t.Errorf("work was ordered on an old search, or not on a new one; there were %d", n.searches)
 	}
 }
@@ -109,13 +109,13 @@ func TestNothingIsWrittenToALayoutWithoutALiveRead(t *testing.T) {
 		"it is paused":           func(n *stripeNode) { n.pause.Why = "it is paused" },
 		"a PV was restored": func(n *stripeNode) {
 			n.pv = &corev1.PersistentVolume{}
-			n.pv.Name, n.pv.UID = pvmeta.Name(n.standing.Volumes()[0].Name(), "node", "fast"), "restored"
-			n.pv.Annotations = map[string]string{pvmeta.AnnProvisionedBy: pvmeta.Owner("node", "uid")}
-			n.pv.Spec.Local, n.pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(n.path())}, pvmeta.Affinity("node", nil)
+			n.pv.Name, n.pv.UID = marks.Name(n.standing.Volumes()[0].Name(), "node", "fast"), "restored"
+			n.pv.Annotations = map[string]string{marks.AnnProvisionedBy: marks.Owner("node", "uid")}
+			n.pv.Spec.Local, n.pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(n.path())}, marks.Affinity("node", nil)
 		},
 	} {
 		n := newStripeNode(t)
-		k := n.order(t, decide.Legacy{Empty: true})
+		k := n.order(t, decide.Leftover{Empty: true})
 		testdisk.Must(t, k.MayWrite(t.Context()))
 		change(n)
 		if n.now = n.now.Add(time.Minute); k.MayWrite(t.Context()) == nil {
@@ -128,8 +128,8 @@ func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 	for _, found := range []layout.Condition{layout.Whole, layout.Blank, layout.Foreign, layout.Unsure} {
 		n := newStripeNode(t)
 		member := n.standing.Members[0]
-		testdisk.Must(t, n.order(t, decide.Legacy{Salvage: ledger.Salvage{WipeOwed: true}}).Freed(member, found, nil))
-		if got := n.r.Ledger.Lookup(member); got.Salvage.WipeOwed != (found == layout.Whole) || got.Usage.Bindable() {
+		testdisk.Must(t, n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}}).Freed(member, found, nil))
+		if got := n.r.Ledger.Lookup(member); got.Leftover.WipeOwed != (found == layout.Whole) || got.Usage.Bindable() {
 			t.Errorf("a disk that is %s has the record %+v", found, got)
 		}
 	}
@@ -137,9 +137,9 @@ func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 
 func TestASecondTryToTakeApartKeepsTheOwedWipe(t *testing.T) {
 	n := newStripeNode(t)
-	member, k := n.standing.Members[0], n.order(t, decide.Legacy{Salvage: ledger.Salvage{WipeOwed: true}})
+	member, k := n.standing.Members[0], n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}})
 	testdisk.Must(t, errors.Join(k.Freed(member, layout.Whole, nil), k.Freed(member, layout.Blank, nil)))
-	if got := n.r.Ledger.Lookup(member); !got.Salvage.WipeOwed {
+	if got := n.r.Ledger.Lookup(member); !got.Leftover.WipeOwed {
 		t.Errorf("the record is %+v", got)
 	}
 }
@@ -148,7 +148,7 @@ func TestADiskThatAPlannedLayoutHasLabelledCountsAsUsed(t *testing.T) {
 	n := newStripeNode(t)
 	n.standing.Stage = layout.Planned
 	member := n.standing.Members[0]
-	testdisk.Must(t, n.order(t, decide.Legacy{Empty: true}).Freed(member, layout.Whole, nil))
+	testdisk.Must(t, n.order(t, decide.Leftover{Empty: true}).Freed(member, layout.Whole, nil))
 	if got := n.r.Ledger.Lookup(member); !got.Usage.HoldsData() {
 		t.Errorf("the record is %+v", got)
 	}
@@ -156,10 +156,10 @@ func TestADiskThatAPlannedLayoutHasLabelledCountsAsUsed(t *testing.T) {
 
 func TestAForeignPVStopsOnlyTheLayoutThatItLeadsTo(t *testing.T) {
 	n := newStripeNode(t)
-	k := n.order(t, decide.Legacy{})
+	k := n.order(t, decide.Leftover{})
 	for path, stops := range map[Path]bool{"/srv/elsewhere": false, n.path(): true} {
 		pv := &corev1.PersistentVolume{}
-		pv.Spec.Local, pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(path)}, pvmeta.Affinity("node", nil)
+		pv.Spec.Local, pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(path)}, marks.Affinity("node", nil)
 		n.r.noteForeign("by-hand", pv)
 		if err := k.MayWrite(t.Context()); (err != nil) != stops {
 			t.Errorf("a PV at %s gives %v", path, err)
@@ -185,7 +185,7 @@ func TestAClosedVolumeIsLookedAtOnceItIsTakenBack(t *testing.T) {
 	n := newStripeNode(t)
 	n.r.view.Store(&View{Config: &config.Config{}, Places: map[Path]Place{n.path(): {Prepared: Prepared{n.standing.Volumes()[0], &n.standing}}}})
 	record := n.r.Ledger.Lookup(n.standing.Members[0])
-	record.Retired = &pvmeta.Retired{}
+	record.Retired = &marks.Retired{}
 	record, err := n.r.Ledger.Put(record)
 	testdisk.Must(t, err)
 	var asked []Path

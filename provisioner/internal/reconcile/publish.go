@@ -16,7 +16,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -40,7 +40,7 @@ func (s *step) publish(ctx context.Context, d decide.Decision) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{pvmeta.Name(s.place.Name, node.Name, class.Name), pvmeta.LongName(s.place.Name, node.Name, class.Name)} {
+	for _, name := range []string{marks.Name(s.place.Name, node.Name, class.Name), marks.LongName(s.place.Name, node.Name, class.Name)} {
 		pv.Name = name
 		var created bool
 		if created, d.Record, err = s.create(ctx, pv, d.Record); created {
@@ -56,7 +56,7 @@ func (s *step) publish(ctx context.Context, d decide.Decision) (err error) {
 			return errors.Join(err, getErr)
 		}
 		// It may be this very volume's: look again before taking another name.
-		if holder.PV != nil && (!known || pvmeta.PathOf(holder.PV) == s.path) || len(s.foreignAt(s.view, s.path, s.identity)) > 0 {
+		if holder.PV != nil && (!known || marks.PathOf(holder.PV) == s.path) || len(s.foreignAt(s.view, s.path, s.identity)) > 0 {
 			s.Enqueue(s.path)
 			return nil
 		}
@@ -93,7 +93,7 @@ func (s *step) create(ctx context.Context, pv *corev1.PersistentVolume, record l
 	s.spendDoor(s.path)
 	s.notes.edit(created.UID, func(n *notes) { n.sampled, n.reverts.wrote = true, marksOf(pv) })
 	record.PV.UID, record.PV.Stage, record.PV.Version = created.UID, ledger.Live, created.ResourceVersion
-	if len(pvmeta.TaintsOf(created)) == 0 {
+	if len(marks.TaintsOf(created)) == 0 {
 		record = record.After(usage.Offered)
 	}
 	record.NewestPV = max(record.NewestPV, created.CreationTimestamp.Unix())
@@ -138,13 +138,13 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 		return nil, fmt.Errorf("the StorageClass %s has reclaimPolicy %s; use Delete or Retain", class.Name, policy)
 	}
 	pv := &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{
-		Capacity:               corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(s.place.Volume.Size)},
+		Capacity:               corev1.ResourceList{corev1.ResourceStorage: *marks.Capacity(s.place.Volume.Size)},
 		PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: filepath.Join(string(s.path), string(d.Door))}},
 		AccessModes:            []corev1.PersistentVolumeAccessMode{class.AccessMode},
 		StorageClassName:       class.Name,
 		MountOptions:           storageClass.MountOptions,
 		VolumeMode:             &class.VolumeMode,
-		NodeAffinity:           pvmeta.Affinity(node.Hostname(), class.Selector),
+		NodeAffinity:           marks.Affinity(node.Hostname(), class.Selector),
 	}}
 	if class.FSType != "" {
 		pv.Spec.Local.FSType = &class.FSType
@@ -158,13 +158,13 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 	maps.Copy(pv.Labels, cfg.LabelsForPV)
 	pv.Annotations = map[string]string{}
 	if cfg.UseAlphaAPI {
-		pvmeta.SetJSON(pv, pvmeta.AnnAlphaAffinity, pv.Spec.NodeAffinity)
+		marks.SetJSON(pv, marks.AnnAlphaAffinity, pv.Spec.NodeAffinity)
 	}
 	if cfg.SetPVOwnerRef {
 		pv.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	}
 	d.Record.PassTo(pv)
-	pvmeta.FollowClass(pv, policy)
+	marks.FollowClass(pv, policy)
 	s.decorate(pv, d)
 	return pv, nil
 }
@@ -180,7 +180,7 @@ func PolicyOf(class *storagev1.StorageClass) corev1.PersistentVolumeReclaimPolic
 // Owner is the provisioner's name on this node.
 func (n *Node) Owner(nameOnly bool) string {
 	if nameOnly {
-		return pvmeta.Owner(n.Name, "")
+		return marks.Owner(n.Name, "")
 	}
-	return pvmeta.Owner(n.Name, n.UID)
+	return marks.Owner(n.Name, n.UID)
 }

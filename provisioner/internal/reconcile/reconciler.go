@@ -22,15 +22,15 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // Path is a volume's path on the node, and the key of the work queue.
-type Path = pvmeta.Path
+type Path = marks.Path
 
 // Cluster is the API server. Reads of PVs and claims are live, and give nil
 // for an object that does not exist.
@@ -79,9 +79,9 @@ type Health interface {
 type Jobs interface {
 	// Unfinished names a Job that may still write to the PV's volume and is not
 	// that of the given wipe. Settle reads it live, and deletes one of no more use.
-	Unfinished(pv string, wipe pvmeta.WipeID) string
-	Settle(ctx context.Context, pv string, wipe pvmeta.WipeID) error
-	Cleaner(pv *corev1.PersistentVolume, wipe pvmeta.WipeID, class *config.Class, tolerations []corev1.Toleration) cleaner.External
+	Unfinished(pv string, wipe marks.WipeID) string
+	Settle(ctx context.Context, pv string, wipe marks.WipeID) error
+	Cleaner(pv *corev1.PersistentVolume, wipe marks.WipeID, class *config.Class, tolerations []corev1.Toleration) cleaner.External
 }
 
 // Options is what a Reconciler is made of.
@@ -194,9 +194,9 @@ func (r *Reconciler) SetView(v *View) {
 	}
 	for _, pv := range r.PVs.All() {
 		// The hardware of a volume that is not at its path can come and go unseen by any entry.
-		if place := v.Places[pvmeta.PathOf(pv.PV)]; !place.Usable() || !place.Volume.Identity.Matches(pv.Identity) {
-			r.timeAbsence(pv.PV.UID, v.presence(pvmeta.PathOf(pv.PV), pv.Identity, v.Hardware.Find))
-			r.Enqueue(pvmeta.PathOf(pv.PV))
+		if place := v.Places[marks.PathOf(pv.PV)]; !place.Usable() || !place.Volume.Identity.Matches(pv.Identity) {
+			r.timeAbsence(pv.PV.UID, v.presence(marks.PathOf(pv.PV), pv.Identity, v.Hardware.Find))
+			r.Enqueue(marks.PathOf(pv.PV))
 		} else {
 			r.timeAbsence(pv.PV.UID, discovery.Present)
 		}
@@ -211,7 +211,7 @@ func (r *Reconciler) Paths() map[Path]struct{} {
 		paths[path] = struct{}{}
 	}
 	for _, pv := range r.PVs.All() {
-		paths[pvmeta.PathOf(pv.PV)] = struct{}{}
+		paths[marks.PathOf(pv.PV)] = struct{}{}
 	}
 	for _, record := range r.Ledger.All() {
 		if record.PV.Path != "" {
@@ -243,6 +243,6 @@ func (r *Reconciler) enqueueOverlapping(id discovery.Identity) {
 		r.Enqueue(path)
 	}
 	for _, pv := range r.PVs.Overlapping(id) {
-		r.Enqueue(pvmeta.PathOf(pv.PV))
+		r.Enqueue(marks.PathOf(pv.PV))
 	}
 }

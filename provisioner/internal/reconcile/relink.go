@@ -48,7 +48,7 @@ func (s *step) lostPVLike(id discovery.Identity) decide.Lookalike {
 // with the old identifiers, and then it is the one disk that may be the PV's.
 func (s *step) relinkTarget() decide.RelinkTarget {
 	var id discovery.Identity
-	switch sight := s.seen.Volume.Sight; {
+	switch sight := s.seen.Volume.PathState; {
 	case sight == decide.Other:
 		id = s.place.Volume.Identity
 	case sight == decide.Nothing && s.seen.Volume.Presence == discovery.Doubtful && discovery.IsSelectorLink(string(s.path)):

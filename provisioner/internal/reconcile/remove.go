@@ -9,7 +9,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // remove takes a PV one step towards its end. Our finalizer goes after
@@ -17,16 +17,16 @@ import (
 // moment at which it could still be bound without our knowing.
 func (s *step) remove(ctx context.Context, d decide.Decision) error {
 	pv := s.seen.PV
-	ours := slices.Contains(pv.Finalizers, pvmeta.Finalizer)
+	ours := slices.Contains(pv.Finalizers, marks.Finalizer)
 	switch {
-	case !ours && (pv.DeletionTimestamp != nil || !slices.Contains(s.seen.Reverted.Keys, pvmeta.Finalizer)):
+	case !ours && (pv.DeletionTimestamp != nil || !slices.Contains(s.seen.Reverted.Keys, marks.Finalizer)):
 		return s.mark(ctx, d) // which adds it, unless the PV is already deleted
 	case pv.DeletionTimestamp == nil:
 		return s.delete(ctx, d)
-	case slices.Contains(pv.Finalizers, pvmeta.ProtectFinalizer):
+	case slices.Contains(pv.Finalizers, marks.ProtectFinalizer):
 		// Kubernetes' finalizer normally goes within milliseconds, and a write of ours would
 		// only get in its way.
-		if s.seen.Now.Sub(pv.DeletionTimestamp.Time) < decide.RemovalPatience && d.Marks.Taints.Shown() == pvmeta.TaintsOf(pv).Shown() {
+		if s.seen.Now.Sub(pv.DeletionTimestamp.Time) < decide.RemovalPatience && d.Marks.Taints.Shown() == marks.TaintsOf(pv).Shown() {
 			return nil
 		}
 		return s.mark(ctx, d)
@@ -38,7 +38,7 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 func (s *step) delete(ctx context.Context, d decide.Decision) error {
 	pv := s.seen.PV
 	err := s.Cluster.DeletePV(ctx, d.Warrant)
-	if !slices.Contains(pv.Finalizers, pvmeta.Finalizer) {
+	if !slices.Contains(pv.Finalizers, marks.Finalizer) {
 		s.noteEnding(d, err) // something keeps taking the finalizer off, so the deletion itself ends the PV
 	}
 	switch {
@@ -50,7 +50,7 @@ func (s *step) delete(ctx context.Context, d decide.Decision) error {
 	default:
 		err = fmt.Errorf("cannot delete the PV %s: %w", pv.Name, err)
 		s.Metrics.ReclaimFailed(s.reclaim())
-		d.Marks.Attention, d.Marks.Status = pvmeta.NeedsConfig, discovery.Printable(fmt.Sprintf("It is ready to be removed, which is tried again: %v.", err))
+		d.Marks.Attention, d.Marks.Status = marks.NeedsConfig, discovery.Printable(fmt.Sprintf("It is ready to be removed, which is tried again: %v.", err))
 		d.Event = decide.Event{Warning: true, Reason: decide.VolumeFailedDelete, Message: d.Marks.Status}
 		_ = s.mark(ctx, d) // the failure to delete is the one to report
 		return err
@@ -69,8 +69,8 @@ func (s *step) noteEnding(d decide.Decision, err error) {
 
 func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 	pv := d.Warrant.WithoutFinalizer()
-	if _, lit := pv.Annotations[pvmeta.AnnLocated]; lit {
-		delete(pv.Annotations, pvmeta.AnnLocate)
+	if _, lit := pv.Annotations[marks.AnnLocated]; lit {
+		delete(pv.Annotations, marks.AnnLocate)
 		s.answerLocate(pv)
 	}
 	err := s.update(ctx, pv)

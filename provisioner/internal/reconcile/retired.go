@@ -11,27 +11,27 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-func (s *step) retirement(d decide.Decision) *pvmeta.Retired {
+func (s *step) retirement(d decide.Decision) *marks.Retired {
 	pv := s.seen.PV.DeepCopy()
-	maps.DeleteFunc(pv.Labels, func(key, _ string) bool { return strings.HasPrefix(key, pvmeta.Prefix) })
-	return &pvmeta.Retired{
+	maps.DeleteFunc(pv.Labels, func(key, _ string) bool { return strings.HasPrefix(key, marks.Prefix) })
+	return &marks.Retired{
 		FSType: pv.Spec.Local.FSType, AccessModes: pv.Spec.AccessModes, Labels: pv.Labels,
 		ID: string(d.Record.ID), PV: pv.Name, PVUID: pv.UID, Class: pv.Spec.StorageClassName, Path: string(s.path), Mode: modeOf(pv),
-		Capacity: *pv.Spec.Capacity.Storage(), Owner: pv.Annotations[pvmeta.AnnProvisionedBy], Identity: d.Record.Identity,
-		Disks: pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks), Health: d.Marks.Health, At: s.seen.Now.UTC().Truncate(time.Second),
+		Capacity: *pv.Spec.Capacity.Storage(), Owner: pv.Annotations[marks.AnnProvisionedBy], Identity: d.Record.Identity,
+		Disks: marks.JSON[[]marks.Disk](pv, marks.AnnDisks), Health: d.Marks.Health, At: s.seen.Now.UTC().Truncate(time.Second),
 		Remains: d.Record.Wipe.Proof.Remains(),
 	}
 }
 
 // Retired lists the retired volumes whose hardware is still on the node, and
 // whose own PV is gone.
-func (r *Reconciler) Retired() []pvmeta.Retired {
-	var list []pvmeta.Retired
+func (r *Reconciler) Retired() []marks.Retired {
+	var list []marks.Retired
 	for _, record := range r.Ledger.Retired() {
 		if !hasPV(record) && r.onNode(record.Identity) {
 			list = append(list, r.judgeRetired(record))
@@ -44,7 +44,7 @@ func (r *Reconciler) Retired() []pvmeta.Retired {
 func hasPV(record ledger.Record) bool { return record.ToErase || record.PV.UID == record.Retired.PVUID }
 
 // judgeRetired says whether a retired volume's disks are safe to pull, and if not, what is left on them.
-func (r *Reconciler) judgeRetired(record ledger.Record) pvmeta.Retired {
+func (r *Reconciler) judgeRetired(record ledger.Record) marks.Retired {
 	entry, drives := *record.Retired, r.View().Hardware.Drives(record.Identity)
 	volumes, users := r.otherVolumesOn(record, drives), r.usersOf(drives)
 	entry.SharedWith, entry.InUse = slices.Concat(volumes, users), len(users) > 0
@@ -124,7 +124,7 @@ func (r *Reconciler) otherVolumesOn(record ledger.Record, drives []discovery.Vol
 		if id := place.Volume.Identity; place.Usable() && len(r.PVs.At(path)) == 0 && live(id) && !r.coveredByRetired(id) {
 			users = append(users, "the entry "+string(path))
 		} else if p := place.Prepared; !place.Usable() && !p.IsZero() && p.Layout == record.Prepared.Layout && len(r.PVs.At(path)) == 0 {
-			if other := r.recordsOf(p.Standing.Layout)[p.Number-1]; other.Retired == nil && !other.Usage.Clean() && p.key() != layout.KeyDestroyed {
+			if other := r.recordsOf(p.Status.Layout)[p.Number-1]; other.Retired == nil && !other.Usage.Clean() && p.key() != layout.KeyDestroyed {
 				users = append(users, "the closed volume "+string(path))
 			}
 		}
@@ -160,7 +160,7 @@ func (r *Reconciler) disksOf(id discovery.Identity) (disks []*discovery.BlockDev
 }
 
 // LightRetired switches the LEDs of a retired volume, and says where it is.
-func (r *Reconciler) LightRetired(entry pvmeta.Retired, on bool) string {
+func (r *Reconciler) LightRetired(entry marks.Retired, on bool) string {
 	return r.light(r.disksOf(entry.Identity), entry.Disks, on)
 }
 
@@ -196,11 +196,11 @@ func (r *Reconciler) retiredRecord(id string) (ledger.Record, error) {
 }
 
 // ErrNotRetired is the fault of an ID that names no retired volume.
-var ErrNotRetired = fmt.Errorf("no volume in %s has this id", pvmeta.AnnRetired)
+var ErrNotRetired = fmt.Errorf("no volume in %s has this id", marks.AnnRetired)
 
 // RecallRetired takes the Node's list into a ledger that was lost, so that a
 // retired disk is not offered again after the node is re-imaged.
-func (r *Reconciler) RecallRetired(list []pvmeta.Retired) error {
+func (r *Reconciler) RecallRetired(list []marks.Retired) error {
 	for _, entry := range list {
 		record := r.Ledger.Lookup(entry.Identity)
 		if record.Stored() || entry.Identity.IsZero() {

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
@@ -21,29 +21,29 @@ const patience = 2
 // keeps taking off. Its maps are replaced, never changed.
 type reverts struct {
 	// wrote is the agent's marks as it last sent them.
-	wrote marks
+	wrote fingerprints
 	// strikes counts how often each has been put back.
 	strikes map[string]int
 	until   time.Time
 }
 
-// marks holds a digest of each of the agent's labels and annotations on a PV,
+// fingerprints holds a digest of each of the agent's labels and annotations on a PV,
 // and of its finalizer.
-type marks map[string]uint64
+type fingerprints map[string]uint64
 
 var markSeed = maphash.MakeSeed()
 
-func marksOf(pv *corev1.PersistentVolume) marks {
-	m := marks{}
+func marksOf(pv *corev1.PersistentVolume) fingerprints {
+	m := fingerprints{}
 	for _, entries := range []map[string]string{pv.Labels, pv.Annotations} {
 		for key, value := range entries {
-			if strings.HasPrefix(key, pvmeta.Prefix) || key == pvmeta.AnnProvisionedBy {
+			if strings.HasPrefix(key, marks.Prefix) || key == marks.AnnProvisionedBy {
 				m[key] = maphash.String(markSeed, value)
 			}
 		}
 	}
-	if slices.Contains(pv.Finalizers, pvmeta.Finalizer) {
-		m[pvmeta.Finalizer] = 1
+	if slices.Contains(pv.Finalizers, marks.Finalizer) {
+		m[marks.Finalizer] = 1
 	}
 	return m
 }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
@@ -64,7 +64,7 @@ func (o *others) serves(path Path, now time.Time) bool {
 // wiped and removed its last one. The time is put back so that work on a layout, which
 // reaches beyond this volume, still asks for a search.
 func (r *Reconciler) spareSearch(path Path, warrant decide.Warrant) {
-	if warrant.Ground() == decide.WipeVerified {
+	if warrant.RemovalReason() == decide.WipeVerified {
 		r.others.mu.Lock()
 		defer r.others.mu.Unlock()
 		r.others.served[path] = r.Now().Add(-readLife)
@@ -156,7 +156,7 @@ func (r *Reconciler) search(ctx context.Context) error {
 func (r *Reconciler) noteForeign(name string, pv *corev1.PersistentVolume) {
 	var found foreignPV
 	if pv != nil && r.reaches(pv) {
-		found = foreignPV{path: pvmeta.PathOf(pv), readAt: r.Now()}
+		found = foreignPV{path: marks.PathOf(pv), readAt: r.Now()}
 		if strings.HasPrefix(string(found.path), "/dev/") {
 			found.device = r.Disks.Identify(string(found.path))
 		}
@@ -181,11 +181,11 @@ func (r *Reconciler) reaches(pv *corev1.PersistentVolume) bool {
 	if pv.Spec.Local == nil {
 		return false
 	}
-	node, host := r.node.Load(), pvmeta.Hostname(pv)
-	if host != "" && host != node.Hostname() && pvmeta.Provisioned(pv) {
+	node, host := r.node.Load(), marks.Hostname(pv)
+	if host != "" && host != node.Hostname() && marks.Provisioned(pv) {
 		return false
 	}
-	return !metav1.HasLabel(pv.ObjectMeta, pvmeta.LabelNode) && volume.CheckNodeAffinity(pv, node.Labels) == nil || host == node.Hostname()
+	return !metav1.HasLabel(pv.ObjectMeta, marks.LabelNode) && volume.CheckNodeAffinity(pv, node.Labels) == nil || host == node.Hostname()
 }
 
 // foreignAt lists the foreign PVs whose path leads into the volume.
@@ -213,7 +213,7 @@ func (r *Reconciler) confirmForeign(ctx context.Context, path Path) error {
 	}
 	names := r.foreignAt(v, path, id)
 	// A layout waits for a PV on any of its disks, and those may have no entry of their own.
-	if l := v.Places[path].Prepared.Standing; l != nil {
+	if l := v.Places[path].Prepared.Status; l != nil {
 		for _, member := range l.Members {
 			names = append(names, r.foreignAt(v, "", member)...)
 		}

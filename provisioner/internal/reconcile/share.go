@@ -9,7 +9,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -52,7 +52,7 @@ type pool struct {
 }
 
 func (p *pool) promise(pv *corev1.PersistentVolume) {
-	used, _ := strconv.ParseInt(pv.Annotations[pvmeta.AnnUsedByOthers], 10, 64) // 0 if it has none
+	used, _ := strconv.ParseInt(pv.Annotations[marks.AnnUsedByOthers], 10, 64) // 0 if it has none
 	p.promised, p.usedByOthers = p.promised+pv.Spec.Capacity.Storage().Value(), max(p.usedByOthers, used)
 }
 
@@ -70,7 +70,7 @@ func (p *pool) divide(shares map[Path]decide.Share) {
 	}
 	room := p.room()
 	fair := max(min(room/p.volumes, (room-p.promised)/int64(max(len(p.free), 1))), 0)
-	given := pvmeta.Capacity(fair / 100 * givenPercent).Value()
+	given := marks.Capacity(fair / 100 * givenPercent).Value()
 	if given < leastShare {
 		given = 0
 	}
@@ -112,8 +112,8 @@ func (r *Reconciler) allot(v *View) {
 	}
 	// A directory that is not mounted just now has its data on the filesystem all the same.
 	for _, pv := range r.PVs.All() {
-		place := v.Places[pvmeta.PathOf(pv.PV)]
-		if p := pools[poolOf(pv.Identity, 0)]; p != nil && !place.Volume.Identity.Matches(pv.Identity) && pvmeta.BindingOf(pv.PV) != pvmeta.Unbound {
+		place := v.Places[marks.PathOf(pv.PV)]
+		if p := pools[poolOf(pv.Identity, 0)]; p != nil && !place.Volume.Identity.Matches(pv.Identity) && marks.BindingOf(pv.PV) != marks.Unbound {
 			p.volumes++
 			p.promise(pv.PV)
 		}
@@ -134,13 +134,13 @@ func (r *Reconciler) allot(v *View) {
 func (r *Reconciler) join(p *pool, path Path, place Place) {
 	pv := r.atOrNone(path)[0].PV
 	contents := r.Ledger.Lookup(place.Volume.Identity).Usage
-	unused := (contents.Clean() || contents.Is(usage.Unconfirmed)) && (pv == nil || pvmeta.BindingOf(pv) == pvmeta.Unbound)
+	unused := (contents.Clean() || contents.Is(usage.Unconfirmed)) && (pv == nil || marks.BindingOf(pv) == marks.Unbound)
 	shares := place.Class.Capacity == config.Share
 	if p.volumes++; shares {
 		p.sharers = append(p.sharers, path)
 	}
 	switch {
-	case shares && unused && pv != nil && len(pvmeta.TaintsOf(pv)) == 0:
+	case shares && unused && pv != nil && len(marks.TaintsOf(pv)) == 0:
 		p.free[path] = pv.Spec.Capacity.Storage().Value()
 	case shares && unused:
 		p.free[path] = 0
@@ -155,19 +155,19 @@ func (r *Reconciler) join(p *pool, path Path, place Place) {
 // has changed size, so a capacity that someone else chose, or spelt otherwise, is left alone.
 func (s *step) setCapacity(pv *corev1.PersistentVolume, share int64) {
 	size, pooled := s.place.Volume.Size, s.seen.Volume.Share.Even > 0
-	before, err := strconv.ParseInt(pv.Annotations[pvmeta.AnnSize], 10, 64)
-	known, wasShare := err == nil, pv.Annotations[pvmeta.AnnUsedByOthers] != ""
-	resized := known && pvmeta.Capacity(size).Cmp(*pvmeta.Capacity(before)) != 0
+	before, err := strconv.ParseInt(pv.Annotations[marks.AnnSize], 10, 64)
+	known, wasShare := err == nil, pv.Annotations[marks.AnnUsedByOthers] != ""
+	resized := known && marks.Capacity(size).Cmp(*marks.Capacity(before)) != 0
 	switch {
 	case share > 0 && share != pv.Spec.Capacity.Storage().Value():
-		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(share)}
-		pvmeta.SetAnnotation(pv, pvmeta.AnnUsedByOthers, strconv.FormatInt(s.seen.Volume.Share.UsedByOthers, 10))
+		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *marks.Capacity(share)}
+		marks.SetAnnotation(pv, marks.AnnUsedByOthers, strconv.FormatInt(s.seen.Volume.Share.UsedByOthers, 10))
 	case !known:
-	case pooled, size == 0, pvmeta.BindingOf(pv) != pvmeta.Unbound, !resized && !wasShare:
+	case pooled, size == 0, marks.BindingOf(pv) != marks.Unbound, !resized && !wasShare:
 		return
 	default:
-		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *pvmeta.Capacity(size)}
-		delete(pv.Annotations, pvmeta.AnnUsedByOthers)
+		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *marks.Capacity(size)}
+		delete(pv.Annotations, marks.AnnUsedByOthers)
 	}
-	pvmeta.SetAnnotation(pv, pvmeta.AnnSize, strconv.FormatInt(size, 10))
+	marks.SetAnnotation(pv, marks.AnnSize, strconv.FormatInt(size, 10))
 }

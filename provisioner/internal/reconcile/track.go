@@ -3,7 +3,7 @@ package reconcile
 import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // track tells the probes what to watch, and keeps the PV's clocks.
@@ -16,8 +16,8 @@ func (s *step) track() {
 	s.trackTopDirectory()
 	s.timeAbsence(pv.UID, s.seen.Volume.Presence)
 	s.notes.edit(pv.UID, func(n *notes) {
-		if now := standingOf(pv); now != n.standing || n.standingSince.IsZero() {
-			n.standing, n.standingSince = now, s.seen.Now
+		if now := phaseKeyOf(pv); now != n.phase || n.phaseSince.IsZero() {
+			n.phase, n.phaseSince = now, s.seen.Now
 		}
 	})
 }
@@ -26,7 +26,7 @@ func (s *step) track() {
 // that the ledger has its owner and mode as the next claim will find them.
 func (s *step) trackTopDirectory() {
 	pv, changed := s.seen.PV, s.place.Volume.Changed
-	offered := s.seen.Volume.Sight == decide.Here && pvmeta.BindingOf(pv) == pvmeta.Unbound && len(pvmeta.TaintsOf(pv)) == 0
+	offered := s.seen.Volume.PathState == decide.Here && marks.BindingOf(pv) == marks.Unbound && len(marks.TaintsOf(pv)) == 0
 	if offered && s.seen.Record.Usage.Bindable() && !changed.Equal(s.notes.get(pv.UID).changed) {
 		s.notes.edit(pv.UID, func(n *notes) { n.changed, n.sampled = changed, false })
 		s.Schedule.EndCheck(s.path) // it began before the change
@@ -37,22 +37,22 @@ func (s *step) trackTopDirectory() {
 func (s *step) trackHealth() {
 	o, key := &s.seen, string(s.path)
 	switch {
-	case o.Volume.Sight == decide.Here && o.Class != nil:
+	case o.Volume.PathState == decide.Here && o.Class != nil:
 		use := health.Claimed
 		// A Sanitize goes on in the drive while the agent restarts.
 		resuming := !o.Record.Wipe.Began.IsZero() && !o.Record.Wipe.Done() && o.Wipe.Error == ""
 		if o.Wipe.Running || resuming && !s.standsStill() {
 			use = health.Wiping
-		} else if o.PV != nil && pvmeta.BindingOf(o.PV) == pvmeta.Unbound && len(o.Volume.Holders) == 0 {
+		} else if o.PV != nil && marks.BindingOf(o.PV) == marks.Unbound && len(o.Volume.Holders) == 0 {
 			use = health.Idle
-		} else if o.PV == nil || pvmeta.BindingOf(o.PV) != pvmeta.Bound {
+		} else if o.PV == nil || marks.BindingOf(o.PV) != marks.Bound {
 			use = health.Held
 		}
 		s.Health.Track(key, s.place.Volume, use)
 	case len(s.PVs.At(s.path)) > 1: // the other PV may be the one that is here
 	case o.PV == nil || o.Class == nil:
 		s.Health.Forget(key)
-	case o.Volume.Sight != decide.NotYetSeen:
+	case o.Volume.PathState != decide.NotYetSeen:
 		s.Health.LostAs(key, s.identity)
 	}
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // attemptLife is how long after its own request the agent takes a missing PV
@@ -29,7 +29,7 @@ func (r *Reconciler) settleVanished(ctx context.Context, path Path) error {
 	for _, record := range r.Ledger.LinkedTo(string(path)) {
 		link := record.PV
 		isLinked := func(pv pvcache.Known) bool {
-			return pv.PV != nil && (pv.PV.UID == link.UID || link.UID == "" && pvmeta.PathOf(pv.PV) == path && pv.Identity.Matches(record.Identity))
+			return pv.PV != nil && (pv.PV.UID == link.UID || link.UID == "" && marks.PathOf(pv.PV) == path && pv.Identity.Matches(record.Identity))
 		}
 		if pv, _ := r.PVs.Get(link.Name); isLinked(pv) {
 			continue

@@ -14,7 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Hardware is the node's block devices at the time of a scan.
@@ -34,7 +34,7 @@ type Hardware interface {
 	// LastingName is a path in /dev that leads to the device after a reboot too, or "".
 	LastingName(d *discovery.BlockDevice) string
 	// Layouts lists what the agent has built, and CannotPrepare says why it cannot build a shape.
-	Layouts() []layout.Standing
+	Layouts() []layout.Status
 	CannotPrepare(layout.Shape) error
 }
 
@@ -65,7 +65,7 @@ type View struct {
 	// Unlisted holds, by hostDir, why a directory could not be read.
 	Unlisted map[string]error
 	index    discovery.Index[Path]
-	layouts  []layout.Standing
+	layouts  []layout.Status
 	shares   map[Path]decide.Share
 }
 
@@ -145,7 +145,7 @@ func selectorFor(v discovery.Volume) string {
 // classOf gives the class that manages pv, or nil. That is its own or, once
 // that has been renamed or moved, the one that now covers its path.
 func (v *View) classOf(pv *corev1.PersistentVolume) *config.Class {
-	path := pvmeta.PathOf(pv)
+	path := marks.PathOf(pv)
 	dir := filepath.Dir(string(path))
 	if own := v.Config.Classes[pv.Spec.StorageClassName]; own != nil && own.HostDir == dir {
 		return own
@@ -153,7 +153,7 @@ func (v *View) classOf(pv *corev1.PersistentVolume) *config.Class {
 	if place := v.Places[path]; place.Class != nil {
 		return place.Class
 	} else if !place.Prepared.IsZero() {
-		return ClassOf(v.Config, place.Prepared.Standing.Layout)
+		return ClassOf(v.Config, place.Prepared.Status.Layout)
 	}
 	for _, class := range v.Config.SortedClasses() {
 		if class.HostDir == dir && class.Takes(filepath.Base(string(path))) {
@@ -225,31 +225,31 @@ func (v *View) EntryFor(id discovery.Identity) (Path, bool) {
 	return "", false
 }
 
-func (v *View) describeDisks(volume discovery.Volume) []pvmeta.Disk {
-	var disks []pvmeta.Disk
+func (v *View) describeDisks(volume discovery.Volume) []marks.Disk {
+	var disks []marks.Disk
 	for _, d := range volume.Disks() {
 		// The paths of a multipath map are one disk.
-		if key := d.Disk.Key(); !slices.ContainsFunc(disks, func(o pvmeta.Disk) bool { return o.ID == key }) {
-			disks = append(disks, pvmeta.Disk{
+		if key := d.Disk.Key(); !slices.ContainsFunc(disks, func(o marks.Disk) bool { return o.ID == key }) {
+			disks = append(disks, marks.Disk{
 				ID: key, Model: d.Disk.Model, Serial: d.Disk.Serial, Size: d.Size, Transport: d.Transport, Slot: v.Hardware.Bay(d).Name,
 				OtherNamespaces: v.Hardware.OtherNamespaces(d.Disk),
 			})
 		}
 	}
-	slices.SortFunc(disks, func(a, b pvmeta.Disk) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(disks, func(a, b marks.Disk) int { return cmp.Compare(a.ID, b.ID) })
 	return disks
 }
 
-func mediaOf(volume discovery.Volume) pvmeta.Media {
-	var media pvmeta.Media
+func mediaOf(volume discovery.Volume) marks.Media {
+	var media marks.Media
 	for _, d := range volume.Disks() {
 		switch {
 		case d.Rotational:
-			return pvmeta.MediaHDD
+			return marks.MediaHDD
 		case d.Transport != discovery.TransportNVMe:
-			media = pvmeta.MediaSSD
+			media = marks.MediaSSD
 		case media == "":
-			media = pvmeta.MediaNVMe
+			media = marks.MediaNVMe
 		}
 	}
 	return media

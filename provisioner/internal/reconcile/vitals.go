@@ -8,7 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // refresh says when a PV gets the latest numbers of its disks.
@@ -23,12 +23,12 @@ const (
 )
 
 // showDisks describes the disks of a volume that is here, with their vitals.
-func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []pvmeta.Disk {
-	disks, before := s.view.describeDisks(s.place.Volume), pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)
+func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []marks.Disk {
+	disks, before := s.view.describeDisks(s.place.Volume), marks.JSON[[]marks.Disk](pv, marks.AnnDisks)
 	devices := s.place.Volume.Disks()
 	for i := range disks {
 		disk := &disks[i]
-		if shown := slices.IndexFunc(before, func(o pvmeta.Disk) bool { return o.ID == disk.ID }); shown >= 0 {
+		if shown := slices.IndexFunc(before, func(o marks.Disk) bool { return o.ID == disk.ID }); shown >= 0 {
 			disk.Firmware, disk.Vitals = before[shown].Firmware, before[shown].Vitals
 		}
 		device := devices[slices.IndexFunc(devices, func(d *discovery.BlockDevice) bool { return d.Disk.Key() == disk.ID })]
@@ -37,7 +37,7 @@ func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []pvmeta.Dis
 			continue
 		}
 		vitals := vitalsOf(latest)
-		disk.Faulty = len(disks) > 1 && slices.ContainsFunc(vitals.Faults, func(f pvmeta.Fault) bool {
+		disk.Faulty = len(disks) > 1 && slices.ContainsFunc(vitals.Faults, func(f marks.Fault) bool {
 			return f.Until.IsZero() && f.State == string(s.seen.Verdict.State)
 		})
 		// After a restart, a drive that sleeps or has died has told nothing yet.
@@ -48,35 +48,35 @@ func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []pvmeta.Dis
 			disk.Vitals = vitals
 		}
 	}
-	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
+	marks.SetJSON(pv, marks.AnnDisks, disks)
 	return disks
 }
 
 // showAbsentMembers marks the disks that a stripe has lost.
 func (s *step) showAbsentMembers(pv *corev1.PersistentVolume) {
-	disks := pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)
+	disks := marks.JSON[[]marks.Disk](pv, marks.AnnDisks)
 	for i := range disks {
 		disks[i].Faulty = len(disks) > 1 && s.memberAbsent(disks[i].ID)
 	}
-	pvmeta.SetJSON(pv, pvmeta.AnnDisks, disks)
+	marks.SetJSON(pv, marks.AnnDisks, disks)
 }
 
 func (s *step) memberAbsent(disk string) bool {
-	return slices.ContainsFunc(s.seen.Prepared.Standing.Absent, func(member discovery.Identity) bool {
+	return slices.ContainsFunc(s.seen.Prepared.Status.Absent, func(member discovery.Identity) bool {
 		return slices.ContainsFunc(member.Hardware(), func(id discovery.DiskID) bool { return id.Key() == disk })
 	})
 }
 
-func vitalsOf(v health.Vitals) pvmeta.Vitals {
-	vitals := pvmeta.Vitals{ReadAt: v.ReadAt, WearsOut: v.WearsOut}
+func vitalsOf(v health.Vitals) marks.Vitals {
+	vitals := marks.Vitals{ReadAt: v.ReadAt, WearsOut: v.WearsOut}
 	for _, d := range v.Drives {
 		if d.Member == "" {
 			d.Model, d.Serial, d.Firmware = "", "", ""
 		}
-		vitals.Drives = append(vitals.Drives, pvmeta.Drive(d))
+		vitals.Drives = append(vitals.Drives, marks.Drive(d))
 	}
-	fault := func(r health.Reason) pvmeta.Fault {
-		return pvmeta.Fault{Code: string(r.Code), State: string(r.State), Text: discovery.Printable(r.Text)}
+	fault := func(r health.Reason) marks.Fault {
+		return marks.Fault{Code: string(r.Code), State: string(r.State), Text: discovery.Printable(r.Text)}
 	}
 	for _, ended := range v.Ended {
 		f := fault(ended.Reason)
@@ -93,13 +93,13 @@ func vitalsOf(v health.Vitals) pvmeta.Vitals {
 
 // withVitalsOnce leaves each disk's vitals on its first entry alone, since all of
 // a Node's annotations must fit in 256 KiB and a disk can have many volumes.
-func withVitalsOnce(list []pvmeta.Retired) []pvmeta.Retired {
+func withVitalsOnce(list []marks.Retired) []marks.Retired {
 	seen := map[string]bool{}
 	for i := range list {
 		list[i].Disks = slices.Clone(list[i].Disks)
 		for j, disk := range list[i].Disks {
 			if seen[disk.ID] {
-				list[i].Disks[j].Vitals = pvmeta.Vitals{}
+				list[i].Disks[j].Vitals = marks.Vitals{}
 			}
 			seen[disk.ID] = true
 		}

@@ -8,23 +8,23 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // Owns reports whether pv is this node's to manage. One that has lost its annotations
 // counts if the ledger has its UID.
 func (r *Reconciler) Owns(pv *corev1.PersistentVolume) bool {
-	if pv.Annotations[pvmeta.AnnProvisionedBy] == "" {
+	if pv.Annotations[marks.AnnProvisionedBy] == "" {
 		return r.linkedRecord(pv).Stored()
 	}
 	n := r.node.Load()
-	return pvmeta.BelongsTo(pv, n.Name, n.Hostname())
+	return marks.BelongsTo(pv, n.Name, n.Hostname())
 }
 
 func (r *Reconciler) linkedRecord(pv *corev1.PersistentVolume) ledger.Record {
 	if pv.Spec.Local != nil {
-		for _, record := range r.Ledger.LinkedTo(string(pvmeta.PathOf(pv))) {
+		for _, record := range r.Ledger.LinkedTo(string(marks.PathOf(pv))) {
 			if record.PV.UID == pv.UID {
 				return record
 			}
@@ -34,7 +34,7 @@ func (r *Reconciler) linkedRecord(pv *corev1.PersistentVolume) ledger.Record {
 }
 
 func (r *Reconciler) identify(pv *corev1.PersistentVolume) discovery.Identity {
-	if id := pvmeta.JSON[discovery.Identity](pv, pvmeta.AnnIdentity); !id.IsZero() {
+	if id := marks.JSON[discovery.Identity](pv, marks.AnnIdentity); !id.IsZero() {
 		return id
 	}
 	return r.linkedRecord(pv).Identity
@@ -69,7 +69,7 @@ func (r *Reconciler) disowns(pv *corev1.PersistentVolume) bool {
 }
 
 func (r *Reconciler) pvChanged(pv pvcache.Known, gone bool) {
-	path := pvmeta.PathOf(pv.PV)
+	path := marks.PathOf(pv.PV)
 	if gone {
 		r.notes.forget(pv.PV.UID)
 	} else if tried := r.attempts.get(path); tried.record.PV.Stage == ledger.Creating && tried.record.PV.Name == pv.PV.Name {

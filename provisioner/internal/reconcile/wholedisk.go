@@ -10,7 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -46,7 +46,7 @@ func (r *Reconciler) AskToErase(id string) error {
 		}
 		// As Used it is held whatever its class says, even if it is taken back.
 		whole = whole.After(usage.UsedByHost)
-		whole.ToErase, whole.Retired = true, &pvmeta.Retired{
+		whole.ToErase, whole.Retired = true, &marks.Retired{
 			ID: string(whole.ID), Class: class.Name, Path: filepath.Join(class.HostDir, wholeDiskPrefix+string(whole.ID)), Identity: drive.Identity,
 		}
 		if _, err := r.Ledger.Put(whole); err != nil {
@@ -167,7 +167,7 @@ func (r *Reconciler) sanitized(disk discovery.Identity, own ledger.Record) bool 
 }
 
 // coversDisks reports whether all that would leave with a volume's disks is sanitized.
-func (r *Reconciler) coversDisks(own ledger.Record, disks []pvmeta.Disk) bool {
+func (r *Reconciler) coversDisks(own ledger.Record, disks []marks.Disk) bool {
 	var wholes []discovery.Identity
 	for _, drive := range r.View().Hardware.Drives(own.Identity) {
 		wholes = append(wholes, drive.Identity)
@@ -178,7 +178,7 @@ func (r *Reconciler) coversDisks(own ledger.Record, disks []pvmeta.Disk) bool {
 			continue
 		}
 		// Nothing is known of the other namespaces of a drive that has left.
-		if slices.ContainsFunc(disks, func(d pvmeta.Disk) bool { return d.ID == disk.Key() && d.OtherNamespaces > 0 }) {
+		if slices.ContainsFunc(disks, func(d marks.Disk) bool { return d.ID == disk.Key() && d.OtherNamespaces > 0 }) {
 			return false
 		}
 		wholes = append(wholes, whole)

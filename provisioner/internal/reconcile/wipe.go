@@ -14,9 +14,9 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -24,10 +24,10 @@ import (
 // wipeJob is this process's work on one intent.
 type wipeJob struct {
 	pv       *corev1.PersistentVolume
-	intent   pvmeta.Intent
+	intent   marks.Intent
 	record   ledger.ID
 	volume   discovery.Volume
-	disks    []pvmeta.Disk
+	disks    []marks.Disk
 	reclaim  metrics.Reclaim
 	strength decide.Strength
 	prepared layout.Volume
@@ -51,8 +51,8 @@ func (s *step) wipe(d decide.Decision) {
 			pv: pv, intent: order.Intent, record: d.Record.ID, volume: s.place.Volume, disks: s.view.describeDisks(s.place.Volume),
 			reclaim: s.reclaim(), strength: d.Strength, prepared: s.seen.Prepared.Volume,
 		}
-		if s.seen.Volume.Sight != decide.Here { // only its key is within reach
-			job.volume, job.disks = discovery.Volume{Identity: s.identity}, pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)
+		if s.seen.Volume.PathState != decide.Here { // only its key is within reach
+			job.volume, job.disks = discovery.Volume{Identity: s.identity}, marks.JSON[[]marks.Disk](pv, marks.AnnDisks)
 		}
 		plan := s.plan(job, d)
 		order.Run = func(ctx context.Context, meter schedule.Meter) error {
@@ -70,12 +70,12 @@ func (s *step) wipe(d decide.Decision) {
 }
 
 func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Plan) error {
-	path := pvmeta.PathOf(job.pv)
+	path := marks.PathOf(job.pv)
 	r.Log.Info("wipe starting", "pv", job.pv.Name, "path", path, "identity", job.volume.Identity.String(), "approval", job.intent.Cause)
 	ended := r.Metrics.WipeStarted()
 	evidence, err := r.erase(ctx, job, plan)
 	if err == nil {
-		err = r.finish(job, fallingShort{evidence, job.strength.Remains})
+		err = r.finish(job, withRemains{evidence, job.strength.Remains})
 	}
 	if errors.Is(err, errBurnInOver) {
 		ended(false, false)
@@ -89,14 +89,14 @@ func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Pla
 	return err
 }
 
-// fallingShort adds to the cleaner's evidence a place where data may remain that the
+// withRemains adds to the cleaner's evidence a place where data may remain that the
 // cleaner cannot know of.
-type fallingShort struct {
+type withRemains struct {
 	usage.Evidence
 	remains string
 }
 
-func (e fallingShort) Remains() string { return cmp.Or(e.Evidence.Remains(), e.remains) }
+func (e withRemains) Remains() string { return cmp.Or(e.Evidence.Remains(), e.remains) }
 
 func (r *Reconciler) erase(ctx context.Context, job *wipeJob, plan cleaner.Plan) (usage.Evidence, error) {
 	begin := func() error { return r.begin(ctx, job) }
@@ -180,7 +180,7 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 		intent = wipe.Intent
 	}
 	account := ledger.WipeRecord{
-		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: string(pvmeta.PathOf(job.pv)),
+		ID: intent.ID, Node: r.node.Load().Name, Identity: job.volume.Identity, Disks: job.disks, Path: string(marks.PathOf(job.pv)),
 		PV: job.pv.Name, PVUID: intent.PVUID, Claim: intent.Claim, ClaimUID: intent.ClaimUID, Approval: intent.Cause, Retire: intent.Retire,
 		Report: report, StackChecked: true, Remains: proof.Remains(), Unchecked: proof.Unchecked(), Began: wipe.Began, Finished: proof.Finished(),
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // resultLife is how long the result of a content check is enough for an offer.
@@ -31,7 +31,7 @@ type check struct {
 
 // StartCheck starts the check in place of any other at the path. One that reads
 // a whole device waits for its turn, as a wipe does.
-func (s *Scheduler) StartCheck(path pvmeta.Path, order Check) {
+func (s *Scheduler) StartCheck(path marks.Path, order Check) {
 	long := order.Depth == cleaner.Whole && !order.Volume.IsFilesystem()
 	s.mu.Lock()
 	if long && s.queued(path, order.Volume, reading) != "" {
@@ -69,7 +69,7 @@ func (c *check) concerns(volume discovery.Identity, size int64) bool {
 }
 
 // CheckOf describes the check at the path, if it is of this very volume.
-func (s *Scheduler) CheckOf(path pvmeta.Path, volume discovery.Identity, size int64) (seen decide.Content) {
+func (s *Scheduler) CheckOf(path marks.Path, volume discovery.Identity, size int64) (seen decide.Content) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c := s.checks[path]; c != nil && c.concerns(volume, size) {
@@ -87,7 +87,7 @@ func (s *Scheduler) CheckOf(path pvmeta.Path, volume discovery.Identity, size in
 }
 
 // EndCheck stops the check at the path, and forgets its result.
-func (s *Scheduler) EndCheck(path pvmeta.Path) {
+func (s *Scheduler) EndCheck(path marks.Path) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c := s.checks[path]; c != nil {
@@ -98,7 +98,7 @@ func (s *Scheduler) EndCheck(path pvmeta.Path) {
 
 // Checking reports whether the path's next step waits for a content check, or
 // has yet to use one.
-func (s *Scheduler) Checking(path pvmeta.Path) bool {
+func (s *Scheduler) Checking(path marks.Path) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.checks[path] != nil

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/cleaner"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // rate turns a job's reports into a speed and a time left.
@@ -25,12 +25,12 @@ func (m *rate) note(p cleaner.Progress, now time.Time) {
 	}
 }
 
-func (m *rate) progress() *pvmeta.Progress {
+func (m *rate) progress() *marks.Progress {
 	p := m.last
 	if p.Step == "" {
 		return nil
 	}
-	progress := &pvmeta.Progress{Step: string(p.Step), Done: p.Done, Total: p.Total, Files: p.Files, At: m.moved.UTC().Truncate(time.Second)}
+	progress := &marks.Progress{Step: string(p.Step), Done: p.Done, Total: p.Total, Files: p.Files, At: m.moved.UTC().Truncate(time.Second)}
 	if elapsed := m.moved.Sub(m.stepBegan).Seconds(); elapsed > 0 {
 		progress.BytesPerSecond = int64(float64(p.Done-m.stepFrom) / elapsed)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/teardown"
 )
 
@@ -40,7 +40,7 @@ type Options struct {
 	// Go runs a job beside the queue.
 	Go func(func(context.Context))
 	// Wake asks for a pass over a path. It must not block.
-	Wake func(pvmeta.Path)
+	Wake func(marks.Path)
 }
 
 // Scheduler holds at most one wipe and one check for each path. It is safe for
@@ -51,11 +51,11 @@ type Scheduler struct {
 
 	mu       sync.Mutex
 	parallel *int
-	wipes    map[pvmeta.Path]*wipe
-	checks   map[pvmeta.Path]*check
+	wipes    map[marks.Path]*wipe
+	checks   map[marks.Path]*check
 	// busy holds the running jobs that work through a whole volume.
-	busy    map[*job]pvmeta.Path
-	waiting map[pvmeta.Path]bool
+	busy    map[*job]marks.Path
+	waiting map[marks.Path]bool
 }
 
 // Meter is how a job keeps to the bandwidth cap and tells of its progress.
@@ -86,7 +86,7 @@ type job struct {
 func New(o Options) *Scheduler {
 	return &Scheduler{
 		Options: o, limiter: cleaner.NewLimiter(),
-		wipes: map[pvmeta.Path]*wipe{}, checks: map[pvmeta.Path]*check{}, busy: map[*job]pvmeta.Path{}, waiting: map[pvmeta.Path]bool{},
+		wipes: map[marks.Path]*wipe{}, checks: map[marks.Path]*check{}, busy: map[*job]marks.Path{}, waiting: map[marks.Path]bool{},
 	}
 }
 
@@ -101,7 +101,7 @@ func (s *Scheduler) SetLimits(parallel *int, bandwidth int64) {
 
 // queued says why a job that works through the whole volume may not start now,
 // or "": one runs on each physical disk, and only so many in all. It needs s.mu.
-func (s *Scheduler) queued(path pvmeta.Path, volume discovery.Identity, work kind) string {
+func (s *Scheduler) queued(path marks.Path, volume discovery.Identity, work kind) string {
 	limit, counts := defaultWipes, func(k kind) bool { return k == wiping }
 	if s.parallel != nil {
 		limit, counts = *s.parallel, func(kind) bool { return true }
@@ -128,7 +128,7 @@ func ShareDisk(a, b discovery.Identity) bool {
 
 // Await wakes the path as soon as it may have its turn. A read may have its turn
 // whenever a wipe may.
-func (s *Scheduler) Await(path pvmeta.Path, volume discovery.Identity) {
+func (s *Scheduler) Await(path marks.Path, volume discovery.Identity) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.queued(path, volume, wiping) == "" {
@@ -140,7 +140,7 @@ func (s *Scheduler) Await(path pvmeta.Path, volume discovery.Identity) {
 
 // prepare makes j ready to run, and gives what runs it once the lock is free.
 // work gives an error only for a failure that is to be retried later.
-func (s *Scheduler) prepare(path pvmeta.Path, j *job, work func(context.Context, Meter) error) (launch func()) {
+func (s *Scheduler) prepare(path marks.Path, j *job, work func(context.Context, Meter) error) (launch func()) {
 	stop, cancel := context.WithCancel(context.Background())
 	j.cancel, j.running, j.rate = cancel, true, rate{moved: s.Now()}
 	meter := Meter{Limiter: s.limiter, Progress: func(p cleaner.Progress) {
@@ -158,7 +158,7 @@ func (s *Scheduler) prepare(path pvmeta.Path, j *job, work func(context.Context,
 	}
 }
 
-func (s *Scheduler) conclude(path pvmeta.Path, j *job, err error, stopped bool) {
+func (s *Scheduler) conclude(path marks.Path, j *job, err error, stopped bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j.running = false

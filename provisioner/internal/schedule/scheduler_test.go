@@ -10,7 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 func disk(serial string) discovery.Identity {
@@ -18,11 +18,11 @@ func disk(serial string) discovery.Identity {
 }
 
 // newScheduler runs one job at a time, on the clock of a synctest bubble.
-func newScheduler(t *testing.T) (*Scheduler, chan pvmeta.Path) {
-	woken := make(chan pvmeta.Path, 100)
+func newScheduler(t *testing.T) (*Scheduler, chan marks.Path) {
+	woken := make(chan marks.Path, 100)
 	s := New(Options{
 		Now: time.Now, After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
-		Go: func(job func(context.Context)) { go job(t.Context()) }, Wake: func(path pvmeta.Path) { woken <- path },
+		Go: func(job func(context.Context)) { go job(t.Context()) }, Wake: func(path marks.Path) { woken <- path },
 	})
 	s.SetLimits(new(1), 0)
 	return s, woken
@@ -30,7 +30,7 @@ func newScheduler(t *testing.T) (*Scheduler, chan pvmeta.Path) {
 
 func endlessWipe(serial string) Wipe {
 	return Wipe{
-		Intent: pvmeta.Intent{ID: "id", PVUID: "uid"}, Volume: disk(serial), Confirmed: time.Now(), Blinded: func() {},
+		Intent: marks.Intent{ID: "id", PVUID: "uid"}, Volume: disk(serial), Confirmed: time.Now(), Blinded: func() {},
 		Run: func(ctx context.Context, _ Meter) error { <-ctx.Done(); return ctx.Err() },
 	}
 }
@@ -55,7 +55,7 @@ func TestWipeStopsByItselfTwentySecondsAfterTheLastLiveRead(t *testing.T) {
 func TestAWipeWhoseLiveReadTookTooLongIsStoppedBeforeItRuns(t *testing.T) {
 	var stopped error
 	s := New(Options{
-		Now: time.Now, Wake: func(pvmeta.Path) {}, Go: func(job func(context.Context)) { job(t.Context()) },
+		Now: time.Now, Wake: func(marks.Path) {}, Go: func(job func(context.Context)) { job(t.Context()) },
 		After: func(time.Duration, func()) func() bool { return func() bool { return true } }, // a timer that comes late
 	})
 	s.SetLimits(new(1), 0)
@@ -67,11 +67,11 @@ func TestAWipeWhoseLiveReadTookTooLongIsStoppedBeforeItRuns(t *testing.T) {
 }
 
 func startsCheck(s *Scheduler, serial string, depth cleaner.Depth) bool {
-	s.StartCheck(pvmeta.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (decide.Findings, error) {
+	s.StartCheck(marks.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (decide.Findings, error) {
 		<-ctx.Done()
 		return decide.Findings{}, ctx.Err()
 	}})
-	return s.CheckOf(pvmeta.Path(serial), disk(serial), 0).Running
+	return s.CheckOf(marks.Path(serial), disk(serial), 0).Running
 }
 
 func TestWithNoLimitSetEveryDiskIsReadAtOnceAndEightAreWiped(t *testing.T) {
@@ -80,7 +80,7 @@ func TestWithNoLimitSetEveryDiskIsReadAtOnceAndEightAreWiped(t *testing.T) {
 		s.SetLimits(nil, 0)
 		for i := range 24 {
 			order := endlessWipe(fmt.Sprint("wiped", i))
-			path := pvmeta.Path(order.Volume.Disk.Serial)
+			path := marks.Path(order.Volume.Disk.Serial)
 			if s.StartWipe(path, order); s.WipeOf(path, "uid", &order.Intent, order.Volume).Running != (i < 8) {
 				t.Errorf("wipe %d: want the first eight to run, and no others", i)
 			}

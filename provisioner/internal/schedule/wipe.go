@@ -9,8 +9,8 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // ConfirmationLifetime is how long a wipe goes on after a live read last showed its
@@ -20,7 +20,7 @@ const ConfirmationLifetime = 20 * time.Second
 // Wipe is an order to wipe one volume.
 type Wipe struct {
 	PV     string
-	Intent pvmeta.Intent
+	Intent marks.Intent
 	Volume discovery.Identity
 	// Confirmed is when the live read that showed the intent began.
 	Confirmed time.Time
@@ -32,14 +32,14 @@ type Wipe struct {
 type wipe struct {
 	job
 	pv     string
-	intent pvmeta.Intent
+	intent marks.Intent
 	disarm func() bool
 }
 
 // kindOf counts a burn-in as a first check. It may take days, and must not keep released
 // volumes from their turn.
-func kindOf(intent pvmeta.Intent) kind {
-	if intent.Cause == pvmeta.CauseBurnIn {
+func kindOf(intent marks.Intent) kind {
+	if intent.Cause == marks.CauseBurnIn {
 		return reading
 	}
 	return wiping
@@ -47,7 +47,7 @@ func kindOf(intent pvmeta.Intent) kind {
 
 // ConfirmWipe lets the wipe at the path go on for another ConfirmationLifetime, and
 // reports whether one is running.
-func (s *Scheduler) ConfirmWipe(path pvmeta.Path, order Wipe) bool {
+func (s *Scheduler) ConfirmWipe(path marks.Path, order Wipe) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w := s.wipes[path]
@@ -80,7 +80,7 @@ func (s *Scheduler) arm(w *wipe, order Wipe) {
 }
 
 // StartWipe starts the wipe, unless it has to wait for its turn.
-func (s *Scheduler) StartWipe(path pvmeta.Path, order Wipe) {
+func (s *Scheduler) StartWipe(path marks.Path, order Wipe) {
 	s.mu.Lock()
 	if s.queued(path, order.Volume, kindOf(order.Intent)) != "" {
 		s.mu.Unlock()
@@ -99,7 +99,7 @@ func (s *Scheduler) StartWipe(path pvmeta.Path, order Wipe) {
 
 // WipeOf describes the wipe at the path as far as it concerns a PV, which has
 // this intent or none, or its volume.
-func (s *Scheduler) WipeOf(path pvmeta.Path, pv types.UID, intent *pvmeta.Intent, volume discovery.Identity) decide.WipeJob {
+func (s *Scheduler) WipeOf(path marks.Path, pv types.UID, intent *marks.Intent, volume discovery.Identity) decide.WipeJob {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var seen decide.WipeJob
@@ -117,7 +117,7 @@ func (s *Scheduler) WipeOf(path pvmeta.Path, pv types.UID, intent *pvmeta.Intent
 
 // StopWipe stops the PV's wipe, unless it is for the intent that stands and is
 // wanted now. The failures of an intent are remembered for as long as it stands.
-func (s *Scheduler) StopWipe(path pvmeta.Path, pv types.UID, stands *pvmeta.Intent, wanted bool) {
+func (s *Scheduler) StopWipe(path marks.Path, pv types.UID, stands *marks.Intent, wanted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if w := s.wipes[path]; w != nil && w.intent.PVUID == pv {
@@ -130,7 +130,7 @@ func (s *Scheduler) StopWipe(path pvmeta.Path, pv types.UID, stands *pvmeta.Inte
 }
 
 // StopOrphanedWipe stops a wipe whose PV is not among these.
-func (s *Scheduler) StopOrphanedWipe(path pvmeta.Path, pvs []types.UID) {
+func (s *Scheduler) StopOrphanedWipe(path marks.Path, pvs []types.UID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if w := s.wipes[path]; w != nil && !slices.Contains(pvs, w.intent.PVUID) {
@@ -138,7 +138,7 @@ func (s *Scheduler) StopOrphanedWipe(path pvmeta.Path, pvs []types.UID) {
 	}
 }
 
-func (s *Scheduler) discard(path pvmeta.Path, w *wipe) {
+func (s *Scheduler) discard(path marks.Path, w *wipe) {
 	if w.cancel(); !w.running {
 		w.disarm()
 		delete(s.wipes, path)

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -80,7 +80,7 @@ func (c *Capacity) shareOf(v *volume.Volume) *Amount {
 		return &c.Unhealthy
 	case v.Bound():
 		return &c.Bound
-	case (v.State == pvmeta.StateOffered || v.State == pvmeta.StateUnverified) && v.Claim == nil && v.ReservedFor == nil:
+	case (v.State == marks.StateOffered || v.State == marks.StateUnverified) && v.Claim == nil && v.ReservedFor == nil:
 		return &c.Free
 	default:
 		return &c.Other

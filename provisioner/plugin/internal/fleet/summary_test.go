@@ -7,7 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -15,14 +15,14 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 const day = 24 * time.Hour
 
-func drive(id string, vitals pvmeta.Vitals) volume.Disk {
+func drive(id string, vitals marks.Vitals) volume.Disk {
 	return volume.Disk{ID: id, Model: "M", Firmware: "1", Vitals: &vitals}
 }
 
-func pv(name string, state pvmeta.State, health volume.Health, disks ...volume.Disk) volume.Volume {
+func pv(name string, state marks.State, health volume.Health, disks ...volume.Disk) volume.Volume {
 	v := volume.Volume{Name: name, Node: "n1", Class: "fast", CapacityBytes: 10, State: state, Health: health, Disks: disks}
 	switch state {
-	case pvmeta.StateBound:
+	case marks.StateBound:
 		v.Claim = &volume.Claim{}
 	case volume.StateRetired:
 		v.Retired = &volume.Retired{}
@@ -39,11 +39,11 @@ func record(health string, ids ...string) diskrecord.DiskRecord {
 }
 
 func TestEachPVCountsOnce(t *testing.T) {
-	elsewhere, reserved := pv("a", pvmeta.StateUnverified, volume.Unknown), pv("b", pvmeta.StateOffered, volume.Healthy)
+	elsewhere, reserved := pv("a", marks.StateUnverified, volume.Unknown), pv("b", marks.StateOffered, volume.Healthy)
 	elsewhere.Node, reserved.ReservedFor = "n2", &volume.Claim{}
 	s := Summarise([]volume.Volume{
-		elsewhere, reserved, pv("c", pvmeta.StateOffered, volume.Healthy), pv("d", pvmeta.StateOffered, volume.Degraded),
-		pv("e", pvmeta.StateBound, volume.Healthy), pv("f", pvmeta.StateBound, volume.Missing), pv("g", pvmeta.StateWiping, volume.Healthy),
+		elsewhere, reserved, pv("c", marks.StateOffered, volume.Healthy), pv("d", marks.StateOffered, volume.Degraded),
+		pv("e", marks.StateBound, volume.Healthy), pv("f", marks.StateBound, volume.Missing), pv("g", marks.StateWiping, volume.Healthy),
 		pv("h", volume.StateRetired, volume.Failed),
 	}, nil, now)
 	one, two := Amount{1, 10}, Amount{2, 20}
@@ -58,20 +58,20 @@ func TestEachPVCountsOnce(t *testing.T) {
 }
 
 func TestEachDiskCountsOnceByItsOwnHealth(t *testing.T) {
-	var sound pvmeta.Vitals
-	failing := pvmeta.Vitals{Faults: []pvmeta.Fault{{State: "Failed"}}}
-	recovered := pvmeta.Vitals{Faults: []pvmeta.Fault{{State: "Failed", Until: now}}}
+	var sound marks.Vitals
+	failing := marks.Vitals{Faults: []marks.Fault{{State: "Failed"}}}
+	recovered := marks.Vitals{Faults: []marks.Fault{{State: "Failed", Until: now}}}
 	for name, c := range map[string]struct {
 		volumes []volume.Volume
 		records []diskrecord.DiskRecord
 		want    Model
 	}{
 		"two partitions": {
-			volumes: []volume.Volume{pv("a", pvmeta.StateBound, volume.Failed, drive("x", failing)), pv("b", pvmeta.StateTainted, volume.Failed, drive("x", failing))},
+			volumes: []volume.Volume{pv("a", marks.StateBound, volume.Failed, drive("x", failing)), pv("b", marks.StateTainted, volume.Failed, drive("x", failing))},
 			want:    Model{Disks: 1, Failed: 1},
 		},
 		"a mirror with one failed member": {
-			volumes: []volume.Volume{pv("a", pvmeta.StateBound, volume.Degraded, drive("x", failing), drive("y", recovered))},
+			volumes: []volume.Volume{pv("a", marks.StateBound, volume.Degraded, drive("x", failing), drive("y", recovered))},
 			want:    Model{Disks: 2, Failed: 1},
 		},
 		"retired, with its record": {
@@ -80,7 +80,7 @@ func TestEachDiskCountsOnceByItsOwnHealth(t *testing.T) {
 		},
 		"failed, and then pulled": {records: []diskrecord.DiskRecord{record("Failed", "x"), record("Missing", "x")}, want: Model{Disks: 1, Left: 1, Failed: 1}},
 		"gone, and back": {
-			[]volume.Volume{pv("a", pvmeta.StateOffered, volume.Healthy, drive("x", sound))}, []diskrecord.DiskRecord{record("Missing", "x")},
+			[]volume.Volume{pv("a", marks.StateOffered, volume.Healthy, drive("x", sound))}, []diskrecord.DiskRecord{record("Missing", "x")},
 			Model{Disks: 1},
 		},
 		"the record of a stripe": {records: []diskrecord.DiskRecord{record("Failed", "x", "y")}, want: Model{Disks: 2, Left: 2}},
@@ -93,15 +93,15 @@ func TestEachDiskCountsOnceByItsOwnHealth(t *testing.T) {
 }
 
 func TestOnlyDisksInServiceAreSlowOrWearingOut(t *testing.T) {
-	in := func(d time.Duration) pvmeta.Vitals { return pvmeta.Vitals{WearsOut: now.Add(d)} }
-	slowNow := pvmeta.Vitals{WearsOut: now.Add(-day), Faults: []pvmeta.Fault{{Code: SlowCode, Text: "t", Since: now}}}
+	in := func(d time.Duration) marks.Vitals { return marks.Vitals{WearsOut: now.Add(d)} }
+	slowNow := marks.Vitals{WearsOut: now.Add(-day), Faults: []marks.Fault{{Code: SlowCode, Text: "t", Since: now}}}
 	s := Summarise([]volume.Volume{
-		pv("a", pvmeta.StateBound, volume.Healthy, drive("soon", in(89*day))),
-		pv("b", pvmeta.StateBound, volume.Healthy, drive("later", in(91*day))),
-		pv("c", pvmeta.StateBound, volume.Degraded, drive("slow", slowNow)),
-		pv("d", pvmeta.StateBound, volume.Degraded, drive("slow", slowNow)),
+		pv("a", marks.StateBound, volume.Healthy, drive("soon", in(89*day))),
+		pv("b", marks.StateBound, volume.Healthy, drive("later", in(91*day))),
+		pv("c", marks.StateBound, volume.Degraded, drive("slow", slowNow)),
+		pv("d", marks.StateBound, volume.Degraded, drive("slow", slowNow)),
 		pv("e", volume.StateRetired, volume.Degraded, drive("retired", slowNow)),
-		pv("f", pvmeta.StateBound, volume.Healthy, drive("was slow", pvmeta.Vitals{Faults: []pvmeta.Fault{{Code: SlowCode, Until: now}}})),
+		pv("f", marks.StateBound, volume.Healthy, drive("was slow", marks.Vitals{Faults: []marks.Fault{{Code: SlowCode, Until: now}}})),
 	}, nil, now)
 	slowDisk, soon := Place{Node: "n1", Disk: "slow", Model: "M", Volumes: []string{"c", "d"}}, Place{Node: "n1", Disk: "soon", Model: "M", Volumes: []string{"a"}}
 	if diff := cmp.Diff([]WearingDisk{{slowDisk, now.Add(-day)}, {soon, now.Add(89 * day)}}, s.WearingOut) + cmp.Diff([]SlowDisk{{slowDisk, now, "t"}}, s.Slow); diff != "" {

@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -71,14 +71,14 @@ func state(v volume.Volume) string {
 		detail = "Paused"
 	case !v.WipeAt.IsZero():
 		detail = timeLeft(v.WipeAt)
-	case v.State == pvmeta.StateWiping && v.Wipe != nil && v.Wipe.TotalBytes > 0:
+	case v.State == marks.StateWiping && v.Wipe != nil && v.Wipe.TotalBytes > 0:
 		detail = fmt.Sprintf("%d%%", percent(v.Wipe.Progress))
 	case v.Check != nil:
 		detail = fmt.Sprintf("Reading:%d%%", percent(*v.Check))
-	case v.State == pvmeta.StateTainted:
+	case v.State == marks.StateTainted:
 		detail = v.Taints.String()
 	case v.Cordoned:
-		detail = string(pvmeta.Cordoned)
+		detail = string(marks.Cordoned)
 	}
 	if detail == "" {
 		return cmp.Or(string(v.State), none)
@@ -105,7 +105,7 @@ func Verdict(v volume.Volume, shell volume.Shell) string {
 		return verdict
 	}
 	var lines []string
-	for _, d := range pvmeta.AtFault(v.Disks) {
+	for _, d := range marks.AtFault(v.Disks) {
 		lines = append(lines, fmt.Sprintf("On %s, safe to pull: %s", v.Node, Disk(d)))
 	}
 	if len(lines) < len(v.Disks) {

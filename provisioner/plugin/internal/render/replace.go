@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -21,7 +21,7 @@ func Disks(v volume.Volume) string {
 	if len(v.Disks) == 0 {
 		return "the disk that was at " + v.Entry
 	}
-	return strings.Join(each(pvmeta.AtFault(v.Disks), Disk), "; ")
+	return strings.Join(each(marks.AtFault(v.Disks), Disk), "; ")
 }
 
 // Replacement is what a person sees before a disk is replaced, or a node emptied.
@@ -38,7 +38,7 @@ func (r Replacement) String() string {
 	p.field("Node", named.Node)
 	if !r.WholeNode {
 		p.field("Disk", each(named.Disks, Disk)...)
-		if faulty := pvmeta.AtFault(named.Disks); len(faulty) < len(named.Disks) {
+		if faulty := marks.AtFault(named.Disks); len(faulty) < len(named.Disks) {
 			p.field("At fault", each(faulty, Disk)...)
 		}
 		p.field("Health", string(named.Health))
@@ -75,9 +75,9 @@ func contents(v volume.Volume) string {
 		return "with the data of the deleted claim " + v.Claim.String()
 	case v.ReservedFor != nil:
 		return "kept for " + v.ReservedFor.String()
-	case v.State == pvmeta.StateOffered:
+	case v.State == marks.StateOffered:
 		return "clean"
-	case v.Taints.Has(pvmeta.HoldsData):
+	case v.Taints.Has(marks.HoldsData):
 		return "with data of an unknown owner"
 	default:
 		return state(v)
@@ -119,7 +119,7 @@ func destination(plan *move.Plan, v move.Volume) string {
 	case v.Spare == nil:
 		return "no spare"
 	default:
-		return fmt.Sprintf("the spare %s (%s) on %s fits", v.Spare.Name, size(v.Spare.Spec.Capacity.Storage().Value()), pvmeta.NodeOf(v.Spare))
+		return fmt.Sprintf("the spare %s (%s) on %s fits", v.Spare.Name, size(v.Spare.Spec.Capacity.Storage().Value()), marks.NodeOf(v.Spare))
 	}
 }
 
@@ -176,5 +176,5 @@ func unfinishedMove(v volume.Volume) string {
 }
 
 func withHealth(pv *corev1.PersistentVolume) string {
-	return fmt.Sprintf("%s (%s)", pv.Name, pvmeta.HealthOf(pv))
+	return fmt.Sprintf("%s (%s)", pv.Name, marks.HealthOf(pv))
 }

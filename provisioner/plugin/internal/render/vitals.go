@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -17,7 +17,7 @@ func date(t time.Time) string { return t.UTC().Format(time.DateOnly) }
 func minute(t time.Time) string { return t.UTC().Format("2006-01-02 15:04 MST") }
 
 // drive is a line of a drive's age, and one of its error counters.
-func drive(d pvmeta.Drive) (lines []string) {
+func drive(d marks.Drive) (lines []string) {
 	var age, counters []string
 	add := func(format string, value *int) {
 		if value != nil {
@@ -40,7 +40,7 @@ func drive(d pvmeta.Drive) (lines []string) {
 }
 
 // counters is what the drives said, and when.
-func counters(v *pvmeta.Vitals) (lines []string) {
+func counters(v *marks.Vitals) (lines []string) {
 	if v == nil || len(v.Drives) == 0 {
 		return nil
 	}
@@ -54,7 +54,7 @@ func counters(v *pvmeta.Vitals) (lines []string) {
 }
 
 // faults gives the lines of the faults that stand, or of those that have ended.
-func faults(v *pvmeta.Vitals, standing bool) (lines []string) {
+func faults(v *marks.Vitals, standing bool) (lines []string) {
 	if v == nil {
 		return nil
 	}

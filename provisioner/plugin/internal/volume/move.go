@@ -6,14 +6,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
 )
 
 // The calls for attention that the plugin adds to the agent's.
 const (
-	NeedsMoveFinished pvmeta.Attention = "FinishMove"
-	NeedsNode         pvmeta.Attention = "RestoreNode"
+	NeedsMoveFinished marks.Attention = "FinishMove"
+	NeedsNode         marks.Attention = "RestoreNode"
 )
 
 // BeingReplaced is the reason of the cordons that replace sets.
@@ -21,15 +21,15 @@ const BeingReplaced = "its disk is being replaced"
 
 // Move is a replica's move off the volume.
 type Move struct {
-	By        pvmeta.Mover `json:"by"`
-	Pod       string       `json:"pod,omitempty"`
-	At        time.Time    `json:"at,omitzero"`
-	HandOff   bool         `json:"handOff,omitempty"`
-	WholeNode bool         `json:"wholeNode,omitempty"`
+	By        marks.Mover `json:"by"`
+	Pod       string      `json:"pod,omitempty"`
+	At        time.Time   `json:"at,omitzero"`
+	HandOff   bool        `json:"handOff,omitempty"`
+	WholeNode bool        `json:"wholeNode,omitempty"`
 }
 
 func moveOf(pv *corev1.PersistentVolume) *Move {
-	mark := pvmeta.MoveOf(pv)
+	mark := marks.MoveOf(pv)
 	if mark == nil {
 		return nil
 	}
@@ -40,9 +40,9 @@ func moveOf(pv *corev1.PersistentVolume) *Move {
 func (v Volume) Unreachable() bool { return v.NodeDown || v.NodeGone }
 
 // Needs is what a person has to do. The agent knows nothing of moves, and cannot tell of its own node's death.
-func (v Volume) Needs() pvmeta.Attention {
+func (v Volume) Needs() marks.Attention {
 	// What these ask for is the move, or has to wait for its end.
-	afterMove := []pvmeta.Attention{"", pvmeta.NeedsNewDisk, pvmeta.NeedsWipeApproval, pvmeta.NeedsRemovalApproval}
+	afterMove := []marks.Attention{"", marks.NeedsNewDisk, marks.NeedsWipeApproval, marks.NeedsRemovalApproval}
 	switch {
 	case v.Move != nil && slices.Contains(afterMove, v.Attention):
 		return NeedsMoveFinished

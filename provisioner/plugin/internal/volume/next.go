@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Step is one thing that a person could do next.
@@ -77,59 +77,59 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{{"See what would go on if the pauses ended", s.Plugin("resume", "--all", "--dry-run")}}
 	case v.AwaitsWipe():
 		return []Step{s.rescue("If it was released by mistake, keep its data", v), approve("Or end the wait, and erase it now", "wipe")}
-	case v.Attention == pvmeta.NeedsPath, v.Attention == pvmeta.NeedsFreeing:
+	case v.Attention == marks.NeedsPath, v.Attention == marks.NeedsFreeing:
 		return []Step{{Why: "On the node " + v.Node + ", do what the status says; the agent then carries on"}}
-	case v.Attention == pvmeta.NeedsRelinkApproval:
+	case v.Attention == marks.NeedsRelinkApproval:
 		return []Step{approve("If the status names the same volume twice, tie the PV to its new identifiers", "relink")}
-	case v.Attention == pvmeta.NeedsKey && v.Bound():
+	case v.Attention == marks.NeedsKey && v.Bound():
 		return []Step{{Why: "On the node " + v.Node + ", put back the key file that the status names"}}
-	case v.Attention == pvmeta.NeedsKey:
+	case v.Attention == marks.NeedsKey:
 		return []Step{{Why: "On the node " + v.Node + ", put back the key file that the status names"}, approve("Or give up its data", "wipe")}
-	case v.Taints.Shown() == pvmeta.Unprepared:
+	case v.Taints.Shown() == marks.Unprepared:
 		return []Step{{"It holds no data; to have its disk prepared, delete the PVs on it", s.DeletePVs(v.Name)}}
-	case v.Attention == pvmeta.NeedsConfig:
+	case v.Attention == marks.NeedsConfig:
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
-	case v.Bound() && v.Attention == pvmeta.NeedsNewDisk:
+	case v.Bound() && v.Attention == marks.NeedsNewDisk:
 		return []Step{step("Move its replica to another disk", "replace")}
 	case v.Bound() && v.Health == Degraded && !v.Cordoned:
 		return []Step{step("Keep the disk from the next claim", "cordon"), step("Or replace it now", "replace")}
 	case v.Bound():
 		return nil
-	case v.Attention == pvmeta.NeedsRemovalApproval && v.Health != Missing:
+	case v.Attention == marks.NeedsRemovalApproval && v.Health != Missing:
 		return []Step{{Why: "On the node " + v.Node + ", restore " + v.Entry}, approve("Or, if the volume is gone for good, remove its PV", "removal")}
-	case v.Attention == pvmeta.NeedsRemovalApproval:
+	case v.Attention == marks.NeedsRemovalApproval:
 		return []Step{approve("If the disk is gone for good, remove its PV", "removal"), step("Or see where it last was", "locate")}
-	case v.Attention == pvmeta.NeedsWipeRepair:
+	case v.Attention == marks.NeedsWipeRepair:
 		return []Step{step("If the cause cannot be mended, find the disk, pull it and destroy it", "locate"), approve("Then remove its PV", "removal")}
 	case v.Wipe != nil && v.Wipe.Retire:
 		return []Step{step("Follow the wipe until the disk is safe to pull", "retire")}
-	case v.Wipe != nil && v.Wipe.Cause == pvmeta.CauseBurnIn:
+	case v.Wipe != nil && v.Wipe.Cause == marks.CauseBurnIn:
 		return nil
 	case v.Wipe != nil:
 		return []Step{approve("Follow the wipe", "wipe")}
 	case v.WholeDisk:
 		return []Step{step("Erase the whole disk for pulling", "retire")}
-	case v.State == pvmeta.StateReserved && v.ReservedFor != nil && v.Health == Failed:
+	case v.State == marks.StateReserved && v.ReservedFor != nil && v.Health == Failed:
 		return []Step{{Why: "Create the claim " + v.ReservedFor.String() + ", which then gets what still reads"}, step("Or wipe the disk for pulling", "retire")}
-	case v.Attention == pvmeta.NeedsNewDisk:
+	case v.Attention == marks.NeedsNewDisk:
 		return []Step{step("Wipe the disk for pulling", "retire"), approve("Or, if the fault was not the disk's, keep it", "reuse")}
-	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData && v.ReservedFor != nil && !v.PartlyWiped:
+	case v.Attention == marks.NeedsWipeApproval && v.Taints.Shown() == marks.HoldsData && v.ReservedFor != nil && !v.PartlyWiped:
 		return []Step{s.rescue("Keep its data", v), approve("Or erase it", "wipe")}
-	case v.Attention == pvmeta.NeedsWipeApproval && v.Taints.Shown() == pvmeta.HoldsData:
+	case v.Attention == marks.NeedsWipeApproval && v.Taints.Shown() == marks.HoldsData:
 		return []Step{approve("Erase it", "wipe"), approve("Or offer it with its data", "reuse")}
-	case v.Attention == pvmeta.NeedsWipeApproval && v.Claim != nil && v.CordonReason == BeingReplaced:
+	case v.Attention == marks.NeedsWipeApproval && v.Claim != nil && v.CordonReason == BeingReplaced:
 		return []Step{step("Once its data is no longer needed, wipe the disk for pulling", "retire"), s.rescue("Or keep its data", v)}
-	case v.Attention == pvmeta.NeedsWipeApproval && v.Claim != nil && !v.PartlyWiped:
+	case v.Attention == marks.NeedsWipeApproval && v.Claim != nil && !v.PartlyWiped:
 		return []Step{approve("Once its data is no longer needed, erase it", "wipe"), s.rescue("Or keep its data", v)}
-	case v.State == pvmeta.StateReserved && v.ReservedFor != nil:
+	case v.State == marks.StateReserved && v.ReservedFor != nil:
 		return []Step{{Why: "Create the claim " + v.ReservedFor.String() + ", which then gets the data"}, approve("Or, if nobody needs it, erase it", "wipe")}
-	case v.Attention == pvmeta.NeedsWipeApproval:
+	case v.Attention == marks.NeedsWipeApproval:
 		return []Step{approve("Once its data is no longer needed, erase it", "wipe")}
 	case v.Cordoned:
 		return []Step{step("Offer it again", "uncordon"), step("Or wipe the disk for pulling", "retire")}
 	case v.Health == Degraded:
 		return []Step{step("To replace the disk before it fails, wipe it for pulling", "retire")}
-	case v.State == pvmeta.StateUnverified:
+	case v.State == marks.StateUnverified:
 		return []Step{approve("To have it proven clean, erase it", "wipe")}
 	default:
 		return nil

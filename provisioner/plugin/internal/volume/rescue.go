@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Owner is the claim that an unbound volume's data was last meant for. It is nil
@@ -32,14 +32,14 @@ func (v Volume) HoldsDataOf(claim Claim) bool {
 // a taint, took a taint's place, or came back with a restore after the volume
 // had moved on.
 func claimInDoubt(pv *corev1.PersistentVolume) bool {
-	ref, dispute := pv.Spec.ClaimRef, pvmeta.LineageOf(pv).Dispute
-	return pvmeta.BindingOf(pv) == pvmeta.Released &&
-		(pvmeta.NamesTaint(ref.Name) || dispute.Reason == pvmeta.ClaimedWhileTainted || dispute.StaleClaim == ref.UID)
+	ref, dispute := pv.Spec.ClaimRef, marks.LineageOf(pv).Dispute
+	return marks.BindingOf(pv) == marks.Released &&
+		(marks.NamesTaint(ref.Name) || dispute.Reason == marks.ClaimedWhileTainted || dispute.StaleClaim == ref.UID)
 }
 
 // Rescuable reports whether the volume was released, or has been rescued since.
 func (v Volume) Rescuable() bool {
-	return v.Claim != nil && v.Claim.Released || v.State == pvmeta.StateReserved
+	return v.Claim != nil && v.Claim.Released || v.State == marks.StateReserved
 }
 
 // RescuedFor reports whether a rescue for that claim has nothing left to write.
@@ -59,11 +59,11 @@ func (s Shell) RescueRefusal(v Volume) string {
 		return tooLate + "it is wiped and retired"
 	case v.Bound():
 		return fmt.Sprintf("it is Bound to %s; a claim that is being deleted keeps its volume until its pods have ended", v.Claim)
-	case v.Wipe != nil && (!released || v.Wipe.Cause != pvmeta.CauseReleased && v.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete):
-		return "it may be too late, as an approved wipe is under way; stop it, and then try again: " + s.Kubectl("annotate", "pv", v.Name, pvmeta.AnnWiping+"-")
+	case v.Wipe != nil && (!released || v.Wipe.Cause != marks.CauseReleased && v.ReclaimPolicy != corev1.PersistentVolumeReclaimDelete):
+		return "it may be too late, as an approved wipe is under way; stop it, and then try again: " + s.Kubectl("annotate", "pv", v.Name, marks.AnnWiping+"-")
 	case v.PartlyWiped && v.Wipe == nil:
 		return tooLate + "a wipe has destroyed some or all of its data. The wipe is stopped, and what is left stays on the disk"
-	case v.State == pvmeta.StateOffered && v.Claim == nil:
+	case v.State == marks.StateOffered && v.Claim == nil:
 		return "it is clean, so there is no data to rescue. If its claim was deleted, it is too late: the wipe has finished"
 	case !released && v.ReservedFor == nil && !v.Taints.ReuseIsForData(true):
 		return "it is neither Released nor held for its data. " + v.Status

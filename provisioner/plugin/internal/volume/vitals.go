@@ -3,15 +3,15 @@ package volume
 import (
 	"slices"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // vitalsOf gives nil for a disk of which the agent has told nothing.
-func vitalsOf(stored pvmeta.Vitals) *pvmeta.Vitals {
+func vitalsOf(stored marks.Vitals) *marks.Vitals {
 	if len(stored.Drives) == 0 && len(stored.Faults) == 0 && stored.WearsOut.IsZero() {
 		return nil
 	}
-	v := pvmeta.Vitals{ReadAt: stored.ReadAt, WearsOut: stored.WearsOut}
+	v := marks.Vitals{ReadAt: stored.ReadAt, WearsOut: stored.WearsOut}
 	for _, d := range stored.Drives {
 		counters := d.Counters
 		d.Member, d.Model, d.Serial, d.Firmware, d.Counters = text(d.Member), text(d.Model), text(d.Serial), text(d.Firmware), make(map[string]int64, len(counters))
@@ -28,17 +28,17 @@ func vitalsOf(stored pvmeta.Vitals) *pvmeta.Vitals {
 }
 
 // Standing gives the disk's faults that have not ended.
-func (d Disk) Standing() []pvmeta.Fault {
+func (d Disk) Standing() []marks.Fault {
 	if d.Vitals == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(d.Vitals.Faults), func(f pvmeta.Fault) bool { return !f.Stands() })
+	return slices.DeleteFunc(slices.Clone(d.Vitals.Faults), func(f marks.Fault) bool { return !f.Stands() })
 }
 
 // ShareVitals gives each volume's disks the vitals of the first that has any. A
 // Node's list of retired volumes holds them once for each disk.
 func ShareVitals(retired []Volume) {
-	first := map[string]*pvmeta.Vitals{}
+	first := map[string]*marks.Vitals{}
 	for _, v := range retired {
 		for i, d := range v.Disks {
 			if first[d.ID] == nil {

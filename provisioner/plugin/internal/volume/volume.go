@@ -15,19 +15,19 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Health is the agent's verdict.
-type Health = pvmeta.Health
+type Health = marks.Health
 
 // The verdicts.
 const (
-	Healthy  = pvmeta.Healthy
-	Degraded = pvmeta.Degraded
-	Failed   = pvmeta.Failed
-	Missing  = pvmeta.Missing
-	Unknown  = pvmeta.Unknown
+	Healthy  = marks.Healthy
+	Degraded = marks.Degraded
+	Failed   = marks.Failed
+	Missing  = marks.Missing
+	Unknown  = marks.Unknown
 )
 
 // Healths lists every verdict.
@@ -35,9 +35,9 @@ func Healths() []Health { return []Health{Healthy, Degraded, Failed, Missing, Un
 
 // A retired volume has no PV to carry a state or a call for attention.
 const (
-	StateRetired pvmeta.State     = "Retired"
-	NeedsPulling pvmeta.Attention = "PullDisk"
-	NeedsErasing pvmeta.Attention = "EraseDisk"
+	StateRetired marks.State     = "Retired"
+	NeedsPulling marks.Attention = "PullDisk"
+	NeedsErasing marks.Attention = "EraseDisk"
 )
 
 // Volume is a PV of diskwarden's, or a retired volume that is still on its
@@ -55,13 +55,13 @@ type Volume struct {
 	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy,omitempty"`
 	Health        Health                               `json:"health"`
 	Evidence      []string                             `json:"evidence,omitempty"`
-	State         pvmeta.State                         `json:"state"`
-	Taints        pvmeta.Taints                        `json:"taints,omitempty"`
-	Attention     pvmeta.Attention                     `json:"attention,omitempty"`
+	State         marks.State                          `json:"state"`
+	Taints        marks.Taints                         `json:"taints,omitempty"`
+	Attention     marks.Attention                      `json:"attention,omitempty"`
 	Status        string                               `json:"status"`
 	Cordoned      bool                                 `json:"cordoned"`
 	CordonReason  string                               `json:"cordonReason,omitempty"`
-	Approvals     []pvmeta.Approval                    `json:"approvals,omitempty"`
+	Approvals     []marks.Approval                     `json:"approvals,omitempty"`
 	Located       string                               `json:"located,omitempty"`
 	Disks         []Disk                               `json:"disks"`
 	Claim         *Claim                               `json:"claim,omitempty"`
@@ -91,14 +91,14 @@ type Volume struct {
 
 // Disk is one physical disk below a volume.
 type Disk struct {
-	ID        string         `json:"id"`
-	Model     string         `json:"model,omitempty"`
-	Serial    string         `json:"serial,omitempty"`
-	SizeBytes int64          `json:"sizeBytes"`
-	Transport Transport      `json:"transport,omitempty"`
-	Slot      string         `json:"slot,omitempty"`
-	Firmware  string         `json:"firmware,omitempty"`
-	Vitals    *pvmeta.Vitals `json:"vitals,omitempty"`
+	ID        string        `json:"id"`
+	Model     string        `json:"model,omitempty"`
+	Serial    string        `json:"serial,omitempty"`
+	SizeBytes int64         `json:"sizeBytes"`
+	Transport Transport     `json:"transport,omitempty"`
+	Slot      string        `json:"slot,omitempty"`
+	Firmware  string        `json:"firmware,omitempty"`
+	Vitals    *marks.Vitals `json:"vitals,omitempty"`
 	// Faulty marks the disks that are to blame, on a volume that has several.
 	Faulty bool `json:"faulty,omitempty"`
 }
@@ -120,9 +120,9 @@ func (c Claim) String() string { return c.Namespace + "/" + c.Name }
 
 // Wipe is a wipe that was ordered and has not ended.
 type Wipe struct {
-	ID     pvmeta.WipeID `json:"id"`
-	Cause  pvmeta.Cause  `json:"cause"`
-	Retire bool          `json:"retire"`
+	ID     marks.WipeID `json:"id"`
+	Cause  marks.Cause  `json:"cause"`
+	Retire bool         `json:"retire"`
 	Progress
 }
 
@@ -159,59 +159,59 @@ func texts[L ~[]S, S ~string](list L) (safe L) {
 // FromPV reads what the agent has written on pv.
 func FromPV(pv *corev1.PersistentVolume) Volume {
 	v := Volume{
-		Name: pv.Name, UID: pv.UID, Node: text(pvmeta.NodeOf(pv)), Class: text(pv.Spec.StorageClassName),
+		Name: pv.Name, UID: pv.UID, Node: text(marks.NodeOf(pv)), Class: text(pv.Spec.StorageClassName),
 		Mode: corev1.PersistentVolumeFilesystem, CapacityBytes: pv.Spec.Capacity.Storage().Value(),
 		Phase: text(pv.Status.Phase), ReclaimPolicy: pv.Spec.PersistentVolumeReclaimPolicy,
-		Health: pvmeta.HealthOf(pv), Evidence: texts(pvmeta.JSON[[]string](pv, pvmeta.AnnEvidence)),
-		State: pvmeta.StateOf(pv), Taints: texts(pvmeta.TaintsOf(pv)),
-		Attention: pvmeta.Attention(pv.Labels[pvmeta.LabelAttention]), Status: text(pv.Annotations[pvmeta.AnnStatus]),
-		CordonReason: text(pv.Annotations[pvmeta.AnnCordon]), Located: text(pv.Annotations[pvmeta.AnnLocated]),
-		Disks: disksOf(pvmeta.JSON[[]pvmeta.Disk](pv, pvmeta.AnnDisks)),
+		Health: marks.HealthOf(pv), Evidence: texts(marks.JSON[[]string](pv, marks.AnnEvidence)),
+		State: marks.StateOf(pv), Taints: texts(marks.TaintsOf(pv)),
+		Attention: marks.Attention(pv.Labels[marks.LabelAttention]), Status: text(pv.Annotations[marks.AnnStatus]),
+		CordonReason: text(pv.Annotations[marks.AnnCordon]), Located: text(pv.Annotations[marks.AnnLocated]),
+		Disks: disksOf(marks.JSON[[]marks.Disk](pv, marks.AnnDisks)),
 	}
 	progress := progressOf(pv)
-	if intent := pvmeta.JSON[*pvmeta.Intent](pv, pvmeta.AnnWiping); intent != nil {
+	if intent := marks.JSON[*marks.Intent](pv, marks.AnnWiping); intent != nil {
 		v.Wipe = &Wipe{ID: text(intent.ID), Cause: text(intent.Cause), Retire: intent.Retire, Progress: progress}
 	} else if progress.TotalBytes > 0 && len(v.Taints) > 0 {
 		v.Check = &progress
 	}
-	if l := pvmeta.JSON[*layout.Layout](pv, pvmeta.AnnLayout); l != nil {
+	if l := marks.JSON[*layout.Layout](pv, marks.AnnLayout); l != nil {
 		v.Prepared = l.Shape
 	}
-	v.RetireOnRelease, v.Move = pvmeta.RetiresOnRelease(pv), moveOf(pv)
-	_, v.WholeDisk = pv.Annotations[pvmeta.AnnWholeDisk]
-	_, v.Cordoned = pv.Annotations[pvmeta.AnnCordon]
+	v.RetireOnRelease, v.Move = marks.RetiresOnRelease(pv), moveOf(pv)
+	_, v.WholeDisk = pv.Annotations[marks.AnnWholeDisk]
+	_, v.Cordoned = pv.Annotations[marks.AnnCordon]
 	if pv.Spec.Local != nil {
-		v.Path, v.Entry = text(pv.Spec.Local.Path), text(string(pvmeta.PathOf(pv)))
+		v.Path, v.Entry = text(pv.Spec.Local.Path), text(string(marks.PathOf(pv)))
 	}
 	if pv.Spec.VolumeMode != nil {
 		v.Mode = *pv.Spec.VolumeMode
 	}
-	if binding, ref := pvmeta.BindingOf(pv), pv.Spec.ClaimRef; binding != pvmeta.Unbound {
-		v.Claim = &Claim{Namespace: text(ref.Namespace), Name: text(ref.Name), Released: binding == pvmeta.Released}
+	if binding, ref := marks.BindingOf(pv), pv.Spec.ClaimRef; binding != marks.Unbound {
+		v.Claim = &Claim{Namespace: text(ref.Namespace), Name: text(ref.Name), Released: binding == marks.Released}
 	}
-	if ref := pvmeta.ReservationOf(pv); ref != nil {
+	if ref := marks.ReservationOf(pv); ref != nil {
 		v.ReservedFor = &Claim{Namespace: text(ref.Namespace), Name: text(ref.Name)}
 	}
-	v.Paused, v.PartlyWiped = text(pv.Annotations[pvmeta.AnnPaused]), pv.Annotations[pvmeta.AnnPartlyWiped] != ""
+	v.Paused, v.PartlyWiped = text(pv.Annotations[marks.AnnPaused]), pv.Annotations[marks.AnnPartlyWiped] != ""
 	if v.Claim != nil && v.Claim.Released {
-		v.WipeAt, v.ClaimInDoubt = pvmeta.WipeAt(pv), claimInDoubt(pv)
+		v.WipeAt, v.ClaimInDoubt = marks.WipeAt(pv), claimInDoubt(pv)
 	}
 	// The claimRef is the truth even while the agent is down and its label old.
 	if v.Bound() {
-		v.State = pvmeta.StateBound
+		v.State = marks.StateBound
 	}
-	if given := pvmeta.Given(pv); len(given) > 0 {
+	if given := marks.Given(pv); len(given) > 0 {
 		v.Approvals = given
 	}
 	return v
 }
 
 func progressOf(pv *corev1.PersistentVolume) Progress {
-	p := cmp.Or(pvmeta.JSON[*pvmeta.Progress](pv, pvmeta.AnnProgress), &pvmeta.Progress{})
+	p := cmp.Or(marks.JSON[*marks.Progress](pv, marks.AnnProgress), &marks.Progress{})
 	return Progress{Step: text(p.Step), DoneBytes: p.Done, TotalBytes: p.Total, Files: p.Files, BytesPerSecond: p.BytesPerSecond, SecondsLeft: p.SecondsLeft, MovedAt: p.At}
 }
 
-func disksOf(stored []pvmeta.Disk) []Disk {
+func disksOf(stored []marks.Disk) []Disk {
 	disks := make([]Disk, len(stored))
 	for i, d := range stored {
 		disks[i] = Disk{ID: text(d.ID), Model: text(d.Model), Serial: text(d.Serial), SizeBytes: d.Size, Transport: Transport(text(d.Transport)), Slot: text(d.Slot)}
@@ -221,7 +221,7 @@ func disksOf(stored []pvmeta.Disk) []Disk {
 }
 
 // FromRetired reads one entry of a Node's list.
-func FromRetired(node string, r pvmeta.Retired) Volume {
+func FromRetired(node string, r marks.Retired) Volume {
 	v := Volume{
 		Name: text(r.PV), UID: text(r.PVUID), Node: node, Class: text(r.Class), Path: text(r.Path), Entry: text(r.Path), Mode: text(r.Mode),
 		CapacityBytes: r.Capacity.Value(), Health: cmp.Or(text(Health(r.Health)), Unknown), State: StateRetired,
@@ -241,12 +241,12 @@ func FromRetired(node string, r pvmeta.Retired) Volume {
 
 // RetiredLabels is what a selector sees of a retired volume.
 func (v Volume) RetiredLabels() labels.Set {
-	set := labels.Set{pvmeta.LabelNode: pvmeta.NodeLabel(v.Node), pvmeta.LabelHealth: string(v.Health), pvmeta.LabelState: string(v.State)}
+	set := labels.Set{marks.LabelNode: marks.NodeLabel(v.Node), marks.LabelHealth: string(v.Health), marks.LabelState: string(v.State)}
 	if v.Attention != "" {
-		set[pvmeta.LabelAttention] = string(v.Attention)
+		set[marks.LabelAttention] = string(v.Attention)
 	}
 	if len(v.Disks) > 0 && v.Disks[0].Model != "" {
-		set[pvmeta.LabelModel] = pvmeta.LabelValue(v.Disks[0].Model)
+		set[marks.LabelModel] = marks.LabelValue(v.Disks[0].Model)
 	}
 	return set
 }
@@ -269,7 +269,7 @@ func (v Volume) AwaitsWipe() bool {
 }
 
 // Approved reports whether the approval waits on the PV for the agent.
-func (v Volume) Approved(a pvmeta.Approval) bool { return slices.Contains(v.Approvals, a) }
+func (v Volume) Approved(a marks.Approval) bool { return slices.Contains(v.Approvals, a) }
 
 // SharesDisk reports whether both lie, at least in part, on one disk.
 func (v Volume) SharesDisk(o Volume) bool {

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/pvmeta"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 type edit = func(*corev1.PersistentVolume)
@@ -24,10 +24,10 @@ func retained(edits ...edit) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: "pv1", UID: "uid1",
-			Labels: map[string]string{pvmeta.LabelNode: "n1", pvmeta.LabelHealth: "Healthy", pvmeta.LabelState: "Retained", pvmeta.LabelAttention: "ApproveWipe"},
+			Labels: map[string]string{marks.LabelNode: "n1", marks.LabelHealth: "Healthy", marks.LabelState: "Retained", marks.LabelAttention: "ApproveWipe"},
 			Annotations: map[string]string{
-				pvmeta.AnnStatus: "A sentence.",
-				pvmeta.AnnDisks:  `[{"id": "eui:1", "model": "M", "serial": "S", "size": 2048, "transport": "nvme", "slot": "PCI slot 3"}]`,
+				marks.AnnStatus: "A sentence.",
+				marks.AnnDisks:  `[{"id": "eui:1", "model": "M", "serial": "S", "size": 2048, "transport": "nvme", "slot": "PCI slot 3"}]`,
 			},
 		},
 		Spec: corev1.PersistentVolumeSpec{
@@ -49,17 +49,17 @@ func annotated(key, value string) edit {
 }
 
 func labelled(key, value string) edit {
-	return func(pv *corev1.PersistentVolume) { pvmeta.SetLabel(pv, key, value) }
+	return func(pv *corev1.PersistentVolume) { marks.SetLabel(pv, key, value) }
 }
 
-func needing(attention pvmeta.Attention) edit {
-	return labelled(pvmeta.LabelAttention, string(attention))
+func needing(attention marks.Attention) edit {
+	return labelled(marks.LabelAttention, string(attention))
 }
 
-func unbound(taints ...pvmeta.Taint) edit {
+func unbound(taints ...marks.Taint) edit {
 	return func(pv *corev1.PersistentVolume) {
 		pv.Spec.ClaimRef, pv.Status.Phase = nil, corev1.VolumeAvailable
-		pvmeta.SetTaints(pv, taints)
+		marks.SetTaints(pv, taints)
 	}
 }
 
@@ -67,10 +67,10 @@ func bound(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeBound }
 
 func TestFormatIsStable(t *testing.T) {
 	wiping := retained(
-		annotated(pvmeta.AnnCordon, "why"), annotated(pvmeta.AnnEvidence, `["E"]`), annotated(string(pvmeta.ApproveRetire), "uid1"),
-		annotated(string(pvmeta.ApproveReuse), "an older PV's"), annotated(pvmeta.AnnWiping, `{"id": "w1", "cause": "ApproveWipe"}`),
-		annotated(pvmeta.AnnProgress, `{"step": "erasing", "done": 1, "total": 4, "bytesPerSecond": 1, "secondsLeft": 3, "at": "2026-01-02T03:04:05Z"}`))
-	gone := pvmeta.Retired{ID: "r1", PV: "pv2", PVUID: "uid2", Class: "fast", Path: "/mnt/b", Mode: "Block", Health: "Failed", At: time.Unix(0, 0).UTC()}
+		annotated(marks.AnnCordon, "why"), annotated(marks.AnnEvidence, `["E"]`), annotated(string(marks.ApproveRetire), "uid1"),
+		annotated(string(marks.ApproveReuse), "an older PV's"), annotated(marks.AnnWiping, `{"id": "w1", "cause": "ApproveWipe"}`),
+		annotated(marks.AnnProgress, `{"step": "erasing", "done": 1, "total": 4, "bytesPerSecond": 1, "secondsLeft": 3, "at": "2026-01-02T03:04:05Z"}`))
+	gone := marks.Retired{ID: "r1", PV: "pv2", PVUID: "uid2", Class: "fast", Path: "/mnt/b", Mode: "Block", Health: "Failed", At: time.Unix(0, 0).UTC()}
 	got, err := yaml.Marshal(NewList([]Volume{FromPV(wiping), FromRetired("n1", gone)}))
 	if err != nil {
 		t.Fatal(err)
@@ -117,51 +117,51 @@ func TestEveryFieldIsDocumented(t *testing.T) {
 func TestOnlyTheFactsBehindAnApprovalCountAsAChange(t *testing.T) {
 	for want, change := range map[string]edit{
 		"another PV": func(pv *corev1.PersistentVolume) { pv.UID = "uid2" },
-		"identity":   annotated(pvmeta.AnnIdentity, "{}"),
-		"taints":     unbound(pvmeta.HoldsData),
+		"identity":   annotated(marks.AnnIdentity, "{}"),
+		"taints":     unbound(marks.HoldsData),
 		"claim":      func(pv *corev1.PersistentVolume) { pv.Spec.ClaimRef.UID = "claim2" },
 		"its phase":  bound,
 		"phase":      func(pv *corev1.PersistentVolume) { pv.Status.LastPhaseTransitionTime = new(metav1.Unix(200, 0)) },
 		"policy":     func(pv *corev1.PersistentVolume) { pv.Spec.PersistentVolumeReclaimPolicy = "Delete" },
-		"health":     labelled(pvmeta.LabelHealth, "Failed"),
-		"wipe":       annotated(pvmeta.AnnWiping, `{"id": "w1"}`),
-		"approvals":  annotated(string(pvmeta.ApproveReuse), "uid1"),
+		"health":     labelled(marks.LabelHealth, "Failed"),
+		"wipe":       annotated(marks.AnnWiping, `{"id": "w1"}`),
+		"approvals":  annotated(string(marks.ApproveReuse), "uid1"),
 		"deleted":    func(pv *corev1.PersistentVolume) { pv.DeletionTimestamp = new(metav1.Unix(200, 0)) },
 	} {
 		if got := Change(retained(), retained(change)); !strings.Contains(got, want) {
 			t.Errorf("got %q, want a change of %q", got, want)
 		}
 	}
-	harmless := retained(annotated(pvmeta.AnnStatus, "Other words."), annotated(pvmeta.AnnProgress, "{}"), labelled("team", "x"))
+	harmless := retained(annotated(marks.AnnStatus, "Other words."), annotated(marks.AnnProgress, "{}"), labelled("team", "x"))
 	if got := Change(retained(), harmless); got != "" {
 		t.Errorf("a harmless edit counts as %q", got)
 	}
 }
 
 func TestNextCommandIsOneThatCanApply(t *testing.T) {
-	failed, missing, degraded := labelled(pvmeta.LabelHealth, "Failed"), labelled(pvmeta.LabelHealth, "Missing"), labelled(pvmeta.LabelHealth, "Degraded")
+	failed, missing, degraded := labelled(marks.LabelHealth, "Failed"), labelled(marks.LabelHealth, "Missing"), labelled(marks.LabelHealth, "Degraded")
 	for name, c := range map[string]struct {
 		edits []edit
 		want  string
 	}{
 		"retained":        {nil, "approve wipe pv1 --wait"},
-		"holds data":      {[]edit{unbound(pvmeta.HoldsData)}, "approve wipe pv1 --wait"},
-		"unverified":      {[]edit{unbound(), needing(""), labelled(pvmeta.LabelState, "Unverified")}, "approve wipe pv1 --wait"},
-		"failed":          {[]edit{unbound(pvmeta.DiskFailed), failed, needing(pvmeta.NeedsNewDisk)}, "retire pv1"},
+		"holds data":      {[]edit{unbound(marks.HoldsData)}, "approve wipe pv1 --wait"},
+		"unverified":      {[]edit{unbound(), needing(""), labelled(marks.LabelState, "Unverified")}, "approve wipe pv1 --wait"},
+		"failed":          {[]edit{unbound(marks.DiskFailed), failed, needing(marks.NeedsNewDisk)}, "retire pv1"},
 		"failed retained": {[]edit{failed}, "approve wipe pv1 --wait"},
 		"degraded":        {[]edit{unbound(), degraded, needing("")}, "retire pv1"},
-		"missing":         {[]edit{missing, needing(pvmeta.NeedsRemovalApproval)}, "approve removal pv1 --wait"},
-		"wipe fails":      {[]edit{failed, needing(pvmeta.NeedsWipeRepair)}, "locate pv1"},
-		"retiring":        {[]edit{needing(""), annotated(pvmeta.AnnWiping, `{"retire": true}`)}, "retire pv1"},
-		"cordoned":        {[]edit{unbound(pvmeta.Cordoned), needing(""), annotated(pvmeta.AnnCordon, "")}, "uncordon pv1"},
-		"bound failed":    {[]edit{bound, failed, needing(pvmeta.NeedsNewDisk)}, "replace pv1"},
+		"missing":         {[]edit{missing, needing(marks.NeedsRemovalApproval)}, "approve removal pv1 --wait"},
+		"wipe fails":      {[]edit{failed, needing(marks.NeedsWipeRepair)}, "locate pv1"},
+		"retiring":        {[]edit{needing(""), annotated(marks.AnnWiping, `{"retire": true}`)}, "retire pv1"},
+		"cordoned":        {[]edit{unbound(marks.Cordoned), needing(""), annotated(marks.AnnCordon, "")}, "uncordon pv1"},
+		"bound failed":    {[]edit{bound, failed, needing(marks.NeedsNewDisk)}, "replace pv1"},
 		"bound degraded":  {[]edit{bound, degraded, needing("")}, "cordon pv1"},
 	} {
 		v := FromPV(retained(c.edits...))
 		if steps := Shell(nil).Next(v); len(steps) == 0 || !strings.HasSuffix(steps[0].Command, " "+c.want) {
 			t.Errorf("%s: got %v, want %q first", name, steps, c.want)
 		}
-		for _, approval := range pvmeta.Approvals() {
+		for _, approval := range marks.Approvals() {
 			_, kind, _ := strings.Cut(string(approval), "approve-")
 			if why := v.Refusal(approval); why != "" && strings.Contains(c.want, kind+" ") {
 				t.Errorf("%s: %q is suggested, and refused: %s", name, c.want, why)
@@ -171,12 +171,12 @@ func TestNextCommandIsOneThatCanApply(t *testing.T) {
 }
 
 func TestBindingThatTheAgentHasNotSeenIsRefused(t *testing.T) {
-	v := FromPV(retained(labelled(pvmeta.LabelState, "Offered"), func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeAvailable }))
-	for _, approval := range pvmeta.Approvals() {
-		if approval == pvmeta.ApproveRelink {
+	v := FromPV(retained(labelled(marks.LabelState, "Offered"), func(pv *corev1.PersistentVolume) { pv.Status.Phase = corev1.VolumeAvailable }))
+	for _, approval := range marks.Approvals() {
+		if approval == marks.ApproveRelink {
 			continue // it applies to a Bound PV too
 		}
-		if why := v.Refusal(approval); !strings.Contains(why, "Bound to db/data") || v.State != pvmeta.StateBound {
+		if why := v.Refusal(approval); !strings.Contains(why, "Bound to db/data") || v.State != marks.StateBound {
 			t.Errorf("%s on a PV in the state %s: %q", approval, v.State, why)
 		}
 	}
@@ -195,13 +195,13 @@ func TestWhatAWipeHasPartlyDestroyedIsNotRescued(t *testing.T) {
 	if why := (Shell{}).RescueRefusal(FromPV(retained())); why != "" {
 		t.Errorf("a whole volume is refused: %s", why)
 	}
-	if why := (Shell{}).RescueRefusal(FromPV(retained(annotated(pvmeta.AnnPartlyWiped, "true")))); !strings.Contains(why, "too late") {
+	if why := (Shell{}).RescueRefusal(FromPV(retained(annotated(marks.AnnPartlyWiped, "true")))); !strings.Contains(why, "too late") {
 		t.Errorf("a partly wiped volume gives %q", why)
 	}
 }
 
 func TestAClaimInDoubtIsNotTakenForTheOwner(t *testing.T) {
-	disputed := func(dispute string) edit { return annotated(pvmeta.AnnLineage, `{"dispute": `+dispute+`}`) }
+	disputed := func(dispute string) edit { return annotated(marks.AnnLineage, `{"dispute": `+dispute+`}`) }
 	for name, c := range map[string]struct {
 		pv    *corev1.PersistentVolume
 		known bool
@@ -209,7 +209,7 @@ func TestAClaimInDoubtIsNotTakenForTheOwner(t *testing.T) {
 		"released by its tenant":       {retained(), true},
 		"disputed, with the last name": {retained(disputed(`{"reason": "Copied"}`)), true},
 		"back with a restore":          {retained(disputed(`{"reason": "Copied", "staleClaim": "claim1"}`)), false},
-		"in a taint's place":           {retained(disputed(`{"reason": "` + string(pvmeta.ClaimedWhileTainted) + `"}`)), false},
+		"in a taint's place":           {retained(disputed(`{"reason": "` + string(marks.ClaimedWhileTainted) + `"}`)), false},
 	} {
 		if owner := FromPV(c.pv).Owner(); (owner != nil) != c.known {
 			t.Errorf("%s: the owner is %v", name, owner)

@@ -1,0 +1,219 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+)
+
+const (
+	unretireRefused decide.EventReason = "UnretireRefused"
+	eraseRefused    decide.EventReason = "EraseRefused"
+	// discoveryMargin is added to the probe timeout: a disk that has no PV by
+	// then no longer holds the start-up taint.
+	discoveryMargin = 15 * time.Second
+)
+
+func nodeOf(n *corev1.Node) *reconcile.Node {
+	return &reconcile.Node{Name: n.Name, UID: n.UID, Labels: n.Labels, Created: n.CreationTimestamp.Time}
+}
+
+func (a *agent) readNode(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	node, err := a.cluster.client.CoreV1().Nodes().Get(ctx, a.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot read the Node %q, which MY_NODE_NAME names: %w", a.NodeName, err)
+	}
+	if node.Labels[corev1.LabelHostname] == "" {
+		return fmt.Errorf("the Node %s lacks the label %s, which PVs are pinned by; add it", a.NodeName, corev1.LabelHostname)
+	}
+	a.node.Store(node)
+	return nil
+}
+
+// watchNode takes a re-created Node object for the same node.
+func (a *agent) watchNode(ctx context.Context) {
+	seen := func(node *corev1.Node, deleted bool) {
+		a.pauses.seeNode(node)
+		if node.Labels[corev1.LabelHostname] == "" {
+			return
+		}
+		known := nodeOf(node)
+		known.Deleted = deleted
+		a.reconciler.SetNode(*known)
+		a.node.Store(node)
+		a.resyncNode.raise()
+	}
+	go follower[*corev1.Node]{
+		source: a.coreSource("nodes", "", "metadata.name="+a.NodeName), changed: seen,
+		listed: func(nodes []*corev1.Node) {
+			if len(nodes) == 0 {
+				seen(a.node.Load(), true)
+			} else {
+				seen(nodes[0], false)
+			}
+		},
+	}.run(ctx)
+}
+
+func (a *agent) nodeEvent(reason decide.EventReason, message string) {
+	about := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: a.NodeName, UID: a.node.Load().UID}
+	a.cluster.send(about, decide.Event{Warning: true, Reason: reason, Message: message})
+}
+
+func (a *agent) recallRetired(context.Context) error {
+	return a.reconciler.RecallRetired(marks.JSON[[]marks.Retired](a.node.Load(), marks.AnnRetired))
+}
+
+// awaitDiscovery notes when every entry has its PV, or a reason for none.
+func (a *agent) awaitDiscovery(ctx context.Context) {
+	deadline := time.Now().Add(a.config.Load().Health.Timeout + discoveryMargin)
+	for ctx.Err() == nil && time.Now().Before(deadline) && (!a.scanner.linker.settled.Load() || !a.reconciler.Discovered() || !a.allAdopted()) {
+		sleep(ctx, 100*time.Millisecond)
+	}
+	a.discovered.Store(true)
+	a.resyncNode.raise()
+}
+
+// followNode keeps the Node's annotations, and lifts its start-up taint.
+func (a *agent) followNode(ctx context.Context) {
+	var untainted types.UID
+	var failure string
+	// marked says that the Node has been seen with the mark of the search.
+	var marked bool
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-a.resyncNode:
+		}
+		node, cfg := a.node.Load(), a.config.Load()
+		want := node.DeepCopy()
+		lift := cfg.RemoveStartTaint && cfg.StartTaintKey != "" && a.discovered.Load() && untainted != node.UID
+		if lift {
+			want.Spec.Taints = slices.DeleteFunc(want.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cfg.StartTaintKey })
+		}
+		// A restore that takes the mark away may have taken our label off PVs too.
+		if _, searched := node.Annotations[marks.AnnSearched]; searched {
+			marked = true
+		} else if marked {
+			marked = a.reconciler.Search(ctx) != nil
+		}
+		if !marked && a.discovered.Load() && a.allAdopted() {
+			marks.SetAnnotation(want, marks.AnnSearched, "true")
+		}
+		err := errors.Join(a.listRetired(want), a.patchNode(ctx, node, want))
+		switch {
+		case err == nil && lift:
+			untainted = node.UID
+		case err == nil, apierrors.IsConflict(err), apierrors.IsNotFound(err), ctx.Err() != nil:
+			// The watch brings the newer Node.
+		case err.Error() != failure:
+			failure = err.Error()
+			a.Log.Error("cannot update the Node; it is tried again after the next scan", "error", err)
+		}
+	}
+}
+
+func ids(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+// listRetired carries out what an admin asked on the Node, and lists what is retired.
+func (a *agent) listRetired(node *corev1.Node) error {
+	for _, id := range ids(node.Annotations[marks.AnnUnretire]) {
+		listed := slices.ContainsFunc(marks.JSON[[]marks.Retired](node, marks.AnnRetired), func(r marks.Retired) bool { return r.ID == id })
+		switch err := a.reconciler.Unretire(id); {
+		case err == nil:
+			a.Log.Info("retired volume taken back", "id", id)
+		case !errors.Is(err, reconcile.ErrNotRetired):
+			return err
+		case !listed:
+			a.nodeEvent(unretireRefused, err.Error())
+		}
+	}
+	delete(node.Annotations, marks.AnnUnretire)
+
+	if err := a.reconciler.WatchRetired(); err != nil {
+		return err
+	}
+	for _, id := range ids(node.Annotations[marks.AnnErase]) {
+		switch err := a.reconciler.AskToErase(id); {
+		case errors.Is(err, reconcile.ErrNotRetired), errors.Is(err, reconcile.ErrNotErasable):
+			a.nodeEvent(eraseRefused, err.Error())
+		case err != nil:
+			return err
+		}
+	}
+	delete(node.Annotations, marks.AnnErase)
+
+	located := map[string]string{}
+	for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
+		located[entry.ID] = entry.Located
+	}
+	list := a.reconciler.Retired()
+	for i := range list {
+		entry := &list[i]
+		asked := slices.Contains(ids(node.Annotations[marks.AnnLocateRetired]), entry.ID)
+		if entry.Located = located[entry.ID]; asked != (entry.Located != "") {
+			if entry.Located = a.reconciler.LightRetired(*entry, asked); !asked {
+				entry.Located = ""
+			}
+		}
+	}
+	marks.SetJSON(node, marks.AnnRetired, list)
+	return nil
+}
+
+// nodePatch is a merge patch; a null annotation removes it.
+type nodePatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Spec struct {
+		Taints *[]corev1.Taint `json:"taints,omitempty"`
+	} `json:"spec"`
+}
+
+func (a *agent) patchNode(ctx context.Context, old, want *corev1.Node) error {
+	if maps.Equal(old.Annotations, want.Annotations) && len(old.Spec.Taints) == len(want.Spec.Taints) {
+		return nil
+	}
+	var patch nodePatch
+	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = old.ResourceVersion, map[string]*string{}
+	for _, key := range []string{marks.AnnSearched, marks.AnnRetired, marks.AnnUnretire, marks.AnnErase} {
+		if patch.Metadata.Annotations[key] = nil; want.Annotations[key] != "" {
+			patch.Metadata.Annotations[key] = new(want.Annotations[key])
+		}
+	}
+	if len(old.Spec.Taints) != len(want.Spec.Taints) {
+		patch.Spec.Taints = &want.Spec.Taints
+	}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
+	patched, err := a.cluster.client.CoreV1().Nodes().Patch(ctx, a.NodeName, types.MergePatchType, body, metav1.PatchOptions{})
+	if err == nil {
+		a.node.CompareAndSwap(old, patched)
+	}
+	return err
+}

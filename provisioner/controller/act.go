@@ -1,0 +1,119 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+)
+
+// act decides again from live reads, and writes only the version that it read.
+func (c *controller) act(ctx context.Context, name string, uid types.UID) error {
+	pvs := c.client.CoreV1().PersistentVolumes()
+	pv, err := pvs.Get(ctx, name, metav1.GetOptions{})
+	if err != nil || pv.UID != uid {
+		return unlessOutdated(err)
+	}
+	next, nodes := plan(pv, c.Classes)
+	for _, node := range nodes {
+		exists, err := c.exists(ctx, node, next)
+		if err != nil {
+			return fmt.Errorf("cannot confirm that the Node %s is gone: %w", node, err)
+		}
+		if exists {
+			c.returned([]string{node})
+			return nil
+		}
+	}
+	if next == leave {
+		return nil
+	}
+	// The role of a release from before pauses may not read classes.
+	if paused, err := c.classPaused(ctx, pv.Spec.StorageClassName); paused || err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	node := cmp.Or(pv.Annotations[marks.AnnNodeName], nodes[0])
+	remove := func() error { return pvs.Delete(ctx, name, exactly(pv)) }
+	switch {
+	case next == deleteClaim:
+		return c.deleteClaim(ctx, pv)
+	case next == releaseFinalizer:
+		return c.note(c.end(ctx, pv, node, func() error {
+			pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == marks.Finalizer })
+			_, err := pvs.Update(ctx, pv, metav1.UpdateOptions{})
+			return err
+		}), "finalizer released", pv, c.metrics.finalizers)
+	case slices.Contains(pv.Finalizers, marks.Finalizer): // it ends later, with the finalizer
+		err = remove()
+	default:
+		err = c.end(ctx, pv, node, remove)
+	}
+	return c.note(err, "volume deleted", pv, c.metrics.volumes, string(pv.Status.Phase))
+}
+
+func (c *controller) classPaused(ctx context.Context, name string) (bool, error) {
+	if name == "" {
+		return false, nil
+	}
+	class, err := c.client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("cannot tell whether the StorageClass %s is paused: %w", name, err)
+	}
+	_, paused := class.Annotations[marks.AnnPause]
+	return paused, nil
+}
+
+func (c *controller) exists(ctx context.Context, node string, next action) (bool, error) {
+	nodes := c.client.CoreV1().Nodes()
+	if _, err := nodes.Get(ctx, node, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return err == nil, err
+	}
+	if !next.byLabel() || len(validation.IsValidLabelValue(node)) > 0 {
+		return false, nil
+	}
+	labelled, err := nodes.List(ctx, metav1.ListOptions{LabelSelector: corev1.LabelHostname + "=" + node})
+	return err == nil && len(labelled.Items) > 0, err
+}
+
+func (c *controller) deleteClaim(ctx context.Context, pv *corev1.PersistentVolume) error {
+	ref := pv.Spec.ClaimRef
+	claims := c.client.CoreV1().PersistentVolumeClaims(ref.Namespace)
+	claim, err := claims.Get(ctx, ref.Name, metav1.GetOptions{})
+	if err != nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name || claim.DeletionTimestamp != nil {
+		return unlessOutdated(err)
+	}
+	return c.note(claims.Delete(ctx, claim.Name, exactly(claim)), "claim deleted", pv, c.metrics.claims)
+}
+
+func exactly(object metav1.Object) metav1.DeleteOptions {
+	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}}
+}
+
+// unlessOutdated ignores an object that is gone or has changed. The next sweep looks again.
+func unlessOutdated(err error) error {
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
+}
+
+// note counts and logs the outcome of a write.
+func (c *controller) note(err error, done string, pv *corev1.PersistentVolume, counters outcomes, labels ...string) error {
+	if err == nil {
+		counters.done.WithLabelValues(labels...).Inc()
+		c.Log.Info(done, "pv", pv.Name, "phase", pv.Status.Phase)
+	} else if err = unlessOutdated(err); err != nil {
+		counters.failed.WithLabelValues(labels...).Inc()
+	}
+	return err
+}

@@ -1,0 +1,36 @@
+package ledger
+
+import (
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// Leftover is what a layout hands down to its disks when it is taken apart. It
+// lapses as soon as anyone else may have had the volume.
+type Leftover struct {
+	// WipeOwed says that the stripe's PV left without the wipe that it was owed,
+	// because a disk was gone.
+	WipeOwed bool `json:"wipeOwed,omitempty"`
+	// Noise says that the disk, though not zeros, holds nothing that can be read.
+	Noise bool `json:"noise,omitempty"`
+	// StripeOf is the number of disks that its stripe had, and that the next waits for.
+	StripeOf int `json:"stripeOf,omitempty"`
+}
+
+func (s Leftover) after(event usage.Event) Leftover {
+	switch event {
+	case usage.Claimed, usage.UsedByHost, usage.Exposed, usage.Contradicted, usage.Accept, usage.Vanished, usage.Unwatched:
+		s.WipeOwed, s.Noise = false, false
+	}
+	return s
+}
+
+// Anew is the record of a volume whose bytes the agent has just given another
+// meaning: one of a layout, or with the zero Volume, a disk that has left one.
+func (r Record) Anew(v layout.Volume, contents usage.Usage) Record {
+	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Generation: r.Generation + 1, NewestPV: r.NewestPV, revision: r.revision}
+	if r.ToErase {
+		next.Retired, next.ToErase = r.Retired, true
+	}
+	return next
+}
