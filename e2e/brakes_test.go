@@ -191,7 +191,7 @@ func TestReleaseWaitsForAnApprovalOnceItsPausedNodeHasVanished(t *testing.T) {
 			if agent == "is down" {
 				n.Start()
 			}
-			pv.WaitStatus("approve-wipe")
+			pv.WaitStatus("approve wipe")
 			keepsData(n, pv, d)
 			pv.Approve(lab.Wipe)
 			pv.WaitRecycled()

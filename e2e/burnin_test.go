@@ -34,7 +34,7 @@ func TestOnlyABlankAndSoundDiskEarnsItsPlace(t *testing.T) {
 	failed := n.WaitTainted("bad", "DiskFailed")
 	failed.WaitStatus("failed its burn-in")
 	held := n.WaitPV("used")
-	held.WaitStatus("approve-wipe")
+	held.WaitStatus("approve wipe")
 	wantEqual(t, "the data left", used.Canaries(), 512)
 
 	n.Restart()
@@ -88,7 +88,7 @@ func TestBurnInSparesWhatIsWrittenBehindItsRead(t *testing.T) {
 	n.Until("its start has been read", func() bool { return d.Traffic().Read > sampled+8*disk.MiB })
 	d.Plant(0, 4096)
 	d.Heal()
-	pv.WaitStatus("approve-wipe")
+	pv.WaitStatus("approve wipe")
 	wantEqual(t, "the data left", d.Canaries(), 4096)
 }
 
@@ -101,7 +101,7 @@ func TestLostLedgerDoesNotSpareADiskItsBurnIn(t *testing.T) {
 	n.Stop()
 	scope.Must(t, os.RemoveAll(n.StateDir))
 	n.Start()
-	pv.WaitStatus("approve-wipe")
+	pv.WaitStatus("approve wipe")
 	pv.Approve(lab.Wipe)
 	pv.WaitStatus("failed its burn-in")
 }

@@ -35,7 +35,7 @@ func TestOnlyAClassThatSamplesOffersADeviceUnread(t *testing.T) {
 				waiting := n.Claim()
 				defer func() { wantEqual(t, "the binding of a claim that waited", waiting.Bound(), false) }()
 			}
-			n.WaitTainted("a", "HoldsData").WaitStatus("approve-wipe")
+			n.WaitTainted("a", "HoldsData").WaitStatus("approve wipe")
 		})
 	}
 }
@@ -74,7 +74,7 @@ func TestSpareThatIsWrittenToIsWithdrawn(t *testing.T) {
 			} else {
 				hideData(d)
 			}
-			n.WaitTainted("a", "HoldsData").WaitStatus("approve-wipe")
+			n.WaitTainted("a", "HoldsData").WaitStatus("approve wipe")
 			wantEqual(t, "the PV's survival", pv.Exists(), true)
 		})
 	}

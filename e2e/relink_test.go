@@ -43,7 +43,7 @@ func TestAClaimFollowsItsVolumeBackToEarlierIdentifiers(t *testing.T) {
 	n.Start()
 	relink := func(pv *lab.PV) {
 		d.Mount(n.Path("a"))
-		pv.WaitStatus("approve-relink")
+		pv.WaitStatus("approve relink")
 		pv.Approve(lab.Relink)
 		pv.WaitStatus("nothing to do")
 	}

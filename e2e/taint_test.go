@@ -220,7 +220,7 @@ func TestAbsence(t *testing.T) {
 		d.Pull()
 		claim.WaitEvent("Warning DiskMissing")
 		claim.Release()
-		pv.WaitStatus("approve-removal")
+		pv.WaitStatus("approve removal")
 		keepsData(n, pv, d)
 		pv.Approve(lab.Removal)
 		pv.WaitGone()

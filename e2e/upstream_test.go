@@ -109,7 +109,7 @@ func TestAdoption(t *testing.T) {
 		n.Disk("b")
 		pv, blank := inherited(n, "a"), inherited(n, "b")
 		n.Start()
-		pv.WaitStatus("approve-wipe")
+		pv.WaitStatus("approve wipe")
 		wantEqual(t, "the taint", pv.Taint(), "HoldsData")
 		blank.WaitStatus("Proven clean and offered")
 		pv.Approve(lab.Wipe)

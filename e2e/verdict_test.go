@@ -28,7 +28,7 @@ func TestTenantsBrokenFilesystemFailsItsPVButRetiresNoDisk(t *testing.T) {
 	n.Holds(lab.Settle, "it stays Failed", func() bool { return pv.Health() == "Failed" })
 
 	claim.Release()
-	pv.WaitStatus("approve-wipe")
+	pv.WaitStatus("approve wipe")
 	pv.Approve(lab.Wipe)
 	pv.WaitRecycled().WaitHealth("Healthy")
 	wantClean(t, d)

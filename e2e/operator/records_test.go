@@ -46,7 +46,7 @@ func TestRecordsTellWhatBecameOfEachVolume(t *testing.T) {
 	idle.Pull()
 	lost.WaitHealth("Missing")
 	claim.Release()
-	lost.WaitStatus("approve-removal")
+	lost.WaitStatus("approve removal")
 	lost.Approve(lab.Removal)
 	sh.ok("retire $PV --yes", "safe to pull")
 	n.Until("there are four records", func() bool { return len(sh.records("").Items) == 4 })

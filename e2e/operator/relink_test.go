@@ -32,7 +32,7 @@ func TestRelinkOfABoundVolumeUnderNewIdentifiers(t *testing.T) {
 
 	n.Unmount("b")
 	d.Mount(n.Path("a"))
-	pv.WaitStatus("approve-relink")
+	pv.WaitStatus("approve relink")
 	sh.start(sh.describe("$PV").Next[0].Command+" --yes").succeeds("Its claim can read", "nothing to do")
 	if pv.Health() != "Healthy" || !claim.Bound() || !n.HasSecret("a") {
 		t.Errorf("the relinked PV is %s, or has lost its claim or its data", pv.Health())

@@ -86,7 +86,7 @@ func TestFilesystemsOfBlockTenants(t *testing.T) {
 		// An approved wipe retires a disk that is Failed.
 		leaveExt4()
 		claims["ext4"].Release()
-		pvs["ext4"].WaitStatus("approve-wipe")
+		pvs["ext4"].WaitStatus("approve wipe")
 		pvs["ext4"].Approve(lab.Wipe)
 		pvs["ext4"].WaitRecycled().WaitHealth("Healthy")
 	})

@@ -76,7 +76,7 @@ func TestHotPlug(t *testing.T) {
 		}
 		r.Start()
 		for _, pv := range pvs {
-			pv.WaitStatus("approve-removal")
+			pv.WaitStatus("approve removal")
 			pv.WaitHealth("Missing")
 		}
 		for entry, pv := range pvs {

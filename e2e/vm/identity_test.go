@@ -42,7 +42,7 @@ func identifiersShift(t *testing.T, g *guest.Guest, d fleet) {
 	g.TrustEUIs(t, second, first, flashed)
 	wantWWIDs(map[*guest.Disk]string{first: "nvme.", second: shared, flashed: "eui.0000000000000003"})
 	r.Start()
-	pvs[flashed].WaitStatus("approve-relink")
+	pvs[flashed].WaitStatus("approve relink")
 	r.afterReads(7, first.Path(), second.Path()) // longer than a new disk needs to be selected
 	r.wantEntries(pvs[first], pvs[second], pvs[flashed])
 

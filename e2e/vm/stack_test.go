@@ -176,7 +176,7 @@ func TestStacks(t *testing.T) {
 		g.Swap(t, disks["nameless"], stranger)
 		stranger.Fill(t)
 		claim.Release()
-		pv.WaitStatus("approve-removal")
+		pv.WaitStatus("approve removal")
 		r.afterReads(3, disks["bridged1"].Path())
 		pv.WaitPhase("Released")
 		wantCanaries(t, stranger, stranger.Size)

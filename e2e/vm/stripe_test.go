@@ -184,7 +184,7 @@ func replacesMembers(t *testing.T, g *guest.Guest, d fleet) {
 	g.Unplug(t, d["B"])
 	pv.WaitHealth("Missing")
 	claim.Release()
-	pv.WaitStatus("approve-removal")
+	pv.WaitStatus("approve removal")
 	if d["A"].Canaries(t) == 0 {
 		t.Fatal("the survivor lost its data before anyone gave the stripe up")
 	}

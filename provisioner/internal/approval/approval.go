@@ -3,17 +3,14 @@
 package approval
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
-// Facts are what decides whether an approval can apply. The agent fills them
-// from the node, and the plugin from what the PV proves.
-type Facts struct {
-	// BoundTo is the claim of a Bound PV, as namespace/name.
-	BoundTo string
+// Conditions are what decides whether an approval can apply. They are Facts without the words.
+type Conditions struct {
+	Bound bool
 	// Given lists the approvals that wait on the PV.
 	Given []marks.Approval
 	Shown marks.Taint
@@ -22,47 +19,82 @@ type Facts struct {
 	Retiring bool
 	// Clean says that the PV is unbound, and its sound volume clean.
 	Clean bool
-	// OnNode says that the disk is known to be there. Otherwise NotGone is why
-	// it is not known to have left, if it is not.
-	OnNode  bool
-	NotGone string
-	// Obstacle is why the volume cannot be opened now.
-	Obstacle string
-	// NoRelink is why the PV cannot be tied to another identity.
-	NoRelink string
+	// OnNode says that the disk is known to be there, and NotGone that it is not known to have left.
+	OnNode, NotGone bool
+	// Obstructed says that the volume cannot be opened now, and NoRelink that the PV
+	// cannot be tied to another identity.
+	Obstructed, NoRelink bool
 }
 
-// Refusal is why the approval cannot apply, or "".
-func Refusal(a marks.Approval, s Facts) string {
-	other := slices.IndexFunc(s.Given, func(given marks.Approval) bool { return given != a })
+// Ground is why an approval cannot apply.
+type Ground int
+
+// The grounds.
+const (
+	Applies Ground = iota
+	// WrongUID and Outdated are found by the agent, before it asks Judge.
+	WrongUID
+	Outdated
+	NoRelink
+	Bound
+	AnotherWaits
+	StillOnNode
+	NotGone
+	Obstructed
+	AlreadyRetiring
+	WipingOnRelease
+	BurningIn
+	Wiping
+	NothingToLift
+	AlreadyClean
+
+	// NumGrounds is the number of grounds.
+	NumGrounds
+)
+
+// Judge says whether the approval can apply.
+func Judge(a marks.Approval, c Conditions) Ground {
+	alone := otherThan(a, c.Given) == ""
 	switch {
-	case a == marks.ApproveRelink && (other < 0 || s.BoundTo != ""):
-		return s.NoRelink
-	case s.BoundTo != "":
-		return fmt.Sprintf("it is Bound to %s, and a Bound volume is never touched; move the workload and delete the claim first", s.BoundTo)
-	case other >= 0:
-		return fmt.Sprintf("%s still waits for the agent; give one approval at a time", s.Given[other])
-	case a == marks.ApproveRemoval && s.OnNode:
-		return "the disk is still on the node; retire it, or if it cannot be wiped, pull it first"
+	case a == marks.ApproveRelink && (alone || c.Bound):
+		return refusedIf(c.NoRelink, NoRelink)
+	case c.Bound:
+		return Bound
+	case !alone:
+		return AnotherWaits
+	case a == marks.ApproveRemoval && c.OnNode:
+		return StillOnNode
 	case a == marks.ApproveRemoval:
-		return s.NotGone
-	case s.Obstacle != "":
-		return s.Obstacle
-	case a == marks.ApproveRetire && s.Retiring:
-		return "it is already being retired"
+		return refusedIf(c.NotGone, NotGone)
+	case c.Obstructed:
+		return Obstructed
 	case a == marks.ApproveRetire:
-		return ""
-	case s.Wiping == marks.CauseReleased:
-		return "a wipe is under way; to stop it, set the reclaim policy to Retain"
-	case s.Wiping == marks.CauseBurnIn:
-		return "it is being burnt in, and is offered if it passes"
-	case s.Wiping != "":
-		return "a wipe is under way; to stop it, remove the annotation " + marks.AnnWiping
-	case a == marks.ApproveReuse && s.Shown != marks.HoldsData && s.Shown != marks.DiskFailed:
-		return "reuse lifts only the taints HoldsData and DiskFailed, and it shows neither"
-	case a == marks.ApproveWipe && s.Clean:
-		return "it is already offered as clean"
+		return refusedIf(c.Retiring, AlreadyRetiring)
+	case c.Wiping == marks.CauseReleased:
+		return WipingOnRelease
+	case c.Wiping == marks.CauseBurnIn:
+		return BurningIn
+	case c.Wiping != "":
+		return Wiping
+	case a == marks.ApproveReuse && c.Shown != marks.HoldsData && c.Shown != marks.DiskFailed:
+		return NothingToLift
+	case a == marks.ApproveWipe && c.Clean:
+		return AlreadyClean
 	default:
-		return ""
+		return Applies
 	}
+}
+
+func refusedIf(holds bool, ground Ground) Ground {
+	if holds {
+		return ground
+	}
+	return Applies
+}
+
+func otherThan(a marks.Approval, given []marks.Approval) marks.Approval {
+	if i := slices.IndexFunc(given, func(other marks.Approval) bool { return other != a }); i >= 0 {
+		return given[i]
+	}
+	return ""
 }

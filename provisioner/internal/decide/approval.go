@@ -1,117 +1,137 @@
 package decide
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/approval"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// given lists the approvals on the PV, whatever their value.
-func (s *situation) given() []marks.Approval {
-	return slices.DeleteFunc(marks.Approvals(), func(a marks.Approval) bool {
-		_, ok := s.PV.Annotations[string(a)]
-		return !ok
-	})
+// Refusal is why an approval on the PV cannot apply.
+type Refusal struct {
+	Approval marks.Approval
+	Ground   approval.Ground
+	// Obstacle is set for the grounds Obstructed and NoRelink.
+	Obstacle Obstacle
 }
 
-func (s *situation) hasApproval() bool { return len(s.given()) > 0 }
-
-func (s *situation) approves(a marks.Approval) bool {
-	return s.PV.Annotations[string(a)] == string(s.PV.UID) && s.refusal(a) == ""
+// approves holds for an approval that is on the PV, and can apply.
+func approves(s *situation, a marks.Approval) bool {
+	return s.namesUID(a) && refusalOf(s, a).Ground == approval.Applies
 }
 
 func approved(a marks.Approval) func(*situation) bool {
-	return func(s *situation) bool { return s.approves(a) }
+	return func(s *situation) bool { return approves(s, a) }
 }
 
-func (s *situation) approvalRefused() bool {
-	return slices.ContainsFunc(s.given(), func(a marks.Approval) bool { return s.refusal(a) != "" })
+// approvesErasure holds for either approval that orders a wipe.
+func approvesErasure(s *situation) bool {
+	return approves(s, marks.ApproveWipe) || approves(s, marks.ApproveRetire)
 }
 
-// refusals takes off every approval that cannot apply, so that it cannot fire
-// later, and says why.
-func (s *situation) refusals() ([]marks.Approval, Event) {
-	var spent []marks.Approval
-	var reasons []string
-	for _, a := range s.given() {
-		if why := s.refusal(a); why != "" {
-			spent, reasons = append(spent, a), append(reasons, fmt.Sprintf("%s was refused and removed: %s.", a, why))
-		}
-	}
-	return spent, Event{Warning: true, Reason: ApprovalRefused, Message: strings.Join(reasons, " ")}
-}
-
-// refusal is why an approval on the PV cannot apply, or "".
-func (s *situation) refusal(a marks.Approval) string {
-	switch {
-	case s.PV.Annotations[string(a)] != string(s.PV.UID):
-		return "its value must be this PV's UID, " + string(s.PV.UID)
-	case !s.bound() && s.outdatedApprovals():
-		return "the volume may have gained data since the approval was given; check it, and give the approval again"
-	default:
-		facts := s.approvalFacts()
-		if a == marks.ApproveReuse && facts.Obstacle == s.Volume.Unwritable {
-			facts.Obstacle = "" // read-only data may be offered on purpose
-		}
-		if a == marks.ApproveReuse && facts.Obstacle == "" && !s.here() {
-			facts.Obstacle = s.Volume.Problem // a key can be destroyed without the disk, but an offer needs it
-		}
-		if a == marks.ApproveReuse && facts.Obstacle == "" && s.reuseIsForData() {
-			facts.Obstacle = s.whyBeyondDoor()
-		}
-		return approval.Refusal(a, facts)
-	}
-}
-
-func (s *situation) reuseIsForData() bool { return s.shown.ReuseIsForData(s.reservation() != "") }
-
-func (s *situation) approvalFacts() approval.Facts {
-	facts := approval.Facts{
-		Given: marks.Given(s.PV), Shown: s.shown.Shown(), Obstacle: s.obstacle(), NoRelink: s.whyNoRelink(),
-		Clean: s.binding == marks.Unbound && s.Record.Usage.Clean() && !s.failed() && !s.Raw.Wanted && !s.closed(),
-	}
-	if s.bound() {
-		facts.BoundTo = s.claimName()
-	}
+// wipeApproved says that the wipe is on an admin's word. It does not ask whether that approval
+// can apply, since the answer depends on this one.
+func wipeApproved(s *situation) bool {
 	if s.intent != nil {
-		facts.Wiping, facts.Retiring = s.intent.Cause, s.intent.Retire
+		return s.intent.Cause == marks.CauseApproved || s.intent.Cause == marks.CauseRetire
+	}
+	return slices.Contains(s.given, marks.ApproveWipe) || slices.Contains(s.given, marks.ApproveRetire)
+}
+
+func approvalRefused(s *situation) bool {
+	return slices.ContainsFunc(s.approvals, func(a marks.Approval) bool { return refusalOf(s, a).Ground != approval.Applies })
+}
+
+// spendRefused takes off every approval that cannot apply, so that it cannot fire later.
+func spendRefused(s *situation, d *Decision) {
+	d.Marks.Spent, d.Refusals = nil, nil
+	for _, a := range s.approvals {
+		refusal := refusalOf(s, a)
+		if refusal.Ground != approval.Applies {
+			d.Marks.Spent, d.Refusals = append(d.Marks.Spent, a), append(d.Refusals, refusal)
+		}
+	}
+	d.Event = Event{Warning: true, Reason: ApprovalRefused, Text: TellsRefusals}
+}
+
+func refusalOf(s *situation, a marks.Approval) Refusal {
+	if !s.namesUID(a) {
+		return Refusal{Approval: a, Ground: approval.WrongUID}
+	}
+	if !s.bound() && s.outdatedApprovals() {
+		return Refusal{Approval: a, Ground: approval.Outdated}
+	}
+	obstacle := obstacleTo(s, a)
+	conditions := approvalConditions(s)
+	conditions.Obstructed, conditions.NoRelink = obstacle != "", obstacle != ""
+	return Refusal{Approval: a, Ground: approval.Judge(a, conditions), Obstacle: obstacle}
+}
+
+// obstacleTo is what on the node stands in the way of an approval.
+func obstacleTo(s *situation, a marks.Approval) Obstacle {
+	switch a {
+	case marks.ApproveRelink:
+		return relinkOf(s).obstacle()
+	case marks.ApproveReuse:
+		return obstacleToReuse(s)
+	default:
+		return s.obstacle()
+	}
+}
+
+func obstacleToReuse(s *situation) Obstacle {
+	obstacle := s.obstacle()
+	switch {
+	case obstacle != "" && obstacle != Unwritable: // read-only data may be offered on purpose
+		return obstacle
+	case !s.here() && s.Volume.pathObstacle() != "": // a key can be destroyed without the disk, but an offer needs it
+		return NotAtPath
+	case s.reuseIsForData() && doorsOf(s).leavesDataOut():
+		return DataBeyondDoor
+	default:
+		return ""
+	}
+}
+
+// approvalConditions are those that are the same for every approval.
+func approvalConditions(s *situation) approval.Conditions {
+	sound := !s.failed() && !s.Raw.Wanted && !s.closed()
+	c := approval.Conditions{Bound: s.bound(), Given: s.given, Shown: s.shown.Shown(), Clean: cleanAndUnbound(s) && sound}
+	if s.intent != nil {
+		c.Wiping, c.Retiring = s.intent.Cause, s.intent.Retire
 	}
 	// An approval may wait out the grace period of a disk that is gone.
-	if !s.removable() && !s.absent() {
-		facts.OnNode = s.here() || s.Volume.Presence == discovery.Present
-		facts.NotGone = "the node's devices cannot be read, so the disk's absence cannot be told"
+	presence := presenceOf(s)
+	if !presence.removable() && !presence.absent() {
+		c.OnNode, c.NotGone = s.here() || s.Volume.Presence == discovery.Present, true
 	}
-	return facts
+	return c
 }
 
-// obstacle is why the volume cannot be opened for a wipe now, or "".
-func (s *situation) obstacle() string {
-	switch {
-	case s.Class == nil:
-		return "its class is not in the configuration"
-	case s.keyMissing() && !s.keyErasable():
-		return "its key " + s.Prepared.KeyFile + " is missing"
-	case !s.here() && !s.keyErasable():
-		return s.Volume.Problem
-	case s.inUse() && !s.overlayGivenUp():
-		return s.user()
-	case s.outranked():
-		return "it overlaps " + s.outrankedBy.String()
-	case s.foreign():
-		return "the PV " + s.Neighbours.Foreign[0] + ", which diskwarden did not make, leads to the same volume (delete one of the two)"
-	case s.protected.exists():
-		return "it overlaps " + s.protected.String()
-	case s.intent == nil && slices.Contains(s.Reverted.Keys, marks.AnnWiping):
-		return "something keeps removing the annotation " + marks.AnnWiping + " from the PV"
-	case s.jobUnfinished():
-		return "the Job " + s.CleanupJob + " has not finished (wait for it, or delete it)"
-	case s.keyErasable():
-		return ""
-	default:
-		return s.Volume.Unwritable
+func refuse(s *situation) Decision {
+	d := wait(s)
+	if wipeRunning(s) {
+		d = carryOn(s)
 	}
+	spendRefused(s, &d)
+	return d
+}
+
+// reuse accepts the volume's data, or forgets its disk's faults, but never both. The next
+// pass then lifts that taint.
+func reuse(s *situation) Decision {
+	d := wait(s)
+	d.Marks.Spent = s.approvals
+	if !s.reuseIsForData() {
+		d.Action, d.Event = Rebaseline, Event{Reason: ApprovalUsed, Text: TellsRebaselined}
+		return d
+	}
+	d.Record = d.Record.After(usage.Accept)
+	// On a reserved PV the approval completes a rescue, and a pause does not hold up
+	// rescues.
+	d.Record.PV.ReservedFor, d.Pausable = s.reservation(), s.reservation() == ""
+	d.Event = Event{Reason: ApprovalUsed, Text: TellsReused}
+	return d
 }

@@ -109,7 +109,7 @@ func init() {
 		when("clean and reserved by hand, on a failed, cordoned disk", preBound, failed, cordoned).then("tainted", Keep, marks.DiskFailed, marks.Cordoned),
 		when("found data on a failed disk, rescued", preBound, holdingData, failed, seen, with(marks.ApproveReuse)).then("approve-reuse", Keep, marks.DiskFailed, marks.HoldsData),
 		when("the same, a pass later", preBound, holdingData, failed, seen, with(marks.ApproveReuse), seen).then("offered", Keep).saying("though its disk has failed"),
-		when("long gone, in mid-move", retaining, released, longGone, ephemeral, moving).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+		when("long gone, in mid-move", retaining, released, longGone, ephemeral, moving).then("released, cannot be wiped now", Keep).saying("approve removal"),
 	)
 }
 

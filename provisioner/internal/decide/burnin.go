@@ -1,11 +1,6 @@
 package decide
 
 import (
-	"cmp"
-	"time"
-
-	"k8s.io/apimachinery/pkg/util/duration"
-
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
@@ -31,32 +26,26 @@ func (s *situation) noteBurnIn() {
 	}
 }
 
-func (s *situation) burningIn() bool { return s.intent != nil && s.intent.Cause == marks.CauseBurnIn }
+func isBurnIn(intent *marks.Intent) bool { return intent != nil && intent.Cause == marks.CauseBurnIn }
 
-func (s *situation) burnInDue() bool {
+func burnInDue(s *situation) bool {
 	mayBeBlank := s.Record.Usage.Is(usage.Unconfirmed, usage.Clean)
-	free := s.intent == nil && !s.heldAnyway() && s.obstacle() == ""
-	return s.Record.BurnIn.Owed && mayBeBlank && free
+	if !s.Record.BurnIn.Owed || !mayBeBlank {
+		return false
+	}
+	return s.intent == nil && !heldAnyway(s) && s.obstacle() == ""
 }
 
-// whyNoBurnIn says what ends a burn-in that has been ordered, or gives "".
-func (s *situation) whyNoBurnIn() string {
-	switch u := s.Record.Usage; {
-	case u.Is(usage.Used):
-		return "it holds " + cmp.Or(u.Found(), "data")
+// whyNoBurnIn says what ends a burn-in that has been ordered.
+func whyNoBurnIn(s *situation) Obstacle {
+	switch {
+	case s.Record.Usage.Is(usage.Used):
+		return BurnInFoundData
 	case s.failed() && !s.Wipe.Running && s.Verdict.Condemned:
-		return "its disk has failed (" + s.evidence() + ")"
+		return BurnInDiskFailed
 	case !s.Record.BurnIn.Owed:
-		return "its class no longer says firstCheck: BurnIn"
+		return BurnInNotAsked
 	default:
 		return ""
 	}
-}
-
-func (s *situation) describeBurnIn(d Decision) Decision {
-	if w := s.Wipe; w.Queued != "" && !w.Running {
-		return d.saying("", "It is to be burnt in, and waits for %s.", w.Queued)
-	}
-	return d.saying("", "It is being burnt in, which takes about %s: it is read, and if it is blank, written with a pattern, read again and zeroed; it is %s if it passes.",
-		duration.HumanDuration(max(s.Volume.BurnInTime, time.Second)), s.onceClean())
 }

@@ -52,6 +52,11 @@ var (
 	used  = clean.After(usage.Claimed)
 )
 
+// Word is package status's. That package imports this one, so status_test.go hands it in.
+var Word func(Observation, Decision) Decision
+
+func worded(o Observation) Decision { return Word(o, Decide(o)) }
+
 // fact changes an observation of a healthy, clean volume whose PV is offered.
 type fact func(*Observation)
 
@@ -319,16 +324,16 @@ var withPVCases = []rowCase{
 
 	when("released, class removed", released, func(o *Observation) { o.Class = nil }).then("class not configured", Keep),
 	when("just released, by an old scan", released, mounted, func(o *Observation) { o.Since = o.Now }).then("just released, still in use", Keep),
-	when("repartitioned", released, ephemeral, seeing(Nothing, discovery.Reshaped, 0)).then("released, cannot be wiped now", Keep).saying("approve-removal"),
-	when("in doubt", released, ephemeral, seeing(Other, discovery.Doubtful, 0)).then("released, cannot be wiped now", Keep).saying("approve-removal"),
-	when("formatted anew", released, reformatted).then("released, cannot be wiped now", Keep).saying("approve-removal"),
-	when("another volume on its disk", released, ephemeral, sameHardware).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+	when("repartitioned", released, ephemeral, seeing(Nothing, discovery.Reshaped, 0)).then("released, cannot be wiped now", Keep).saying("approve removal"),
+	when("in doubt", released, ephemeral, seeing(Other, discovery.Doubtful, 0)).then("released, cannot be wiped now", Keep).saying("approve removal"),
+	when("formatted anew", released, reformatted).then("released, cannot be wiped now", Keep).saying("approve removal"),
+	when("another volume on its disk", released, ephemeral, sameHardware).then("released, cannot be wiped now", Keep).saying("approve removal"),
 	when("released under a hand-made PV", released, foreign).then("released, cannot be wiped now", Keep).saying("by-hand"),
 	when("approved, and nobody has searched", holdingData, with(marks.ApproveWipe), unsearched).then("wipe due, others' PVs not searched", Keep, marks.HoldsData),
 	when("released, which takes no search", released, unsearched).then("released, policy Delete", Intend),
 	when("released, still mounted", released, mounted).then("released, cannot be wiped now", Keep).saying("unmount it"),
 	when("released over another PV's data", released, overlapping()).then("released, cannot be wiped now", Keep),
-	when("released and long gone", released, longGone).then("released, cannot be wiped now", Keep).saying("approve-removal"),
+	when("released and long gone", released, longGone).then("released, cannot be wiped now", Keep).saying("approve removal"),
 	when("approved before the grace ends", released, justPulled, with(marks.ApproveRemoval)).then("released, cannot be wiped now", Keep),
 	when("released, node unreadable", released, ephemeral, seeing(Nothing, discovery.Undecidable, time.Hour)).then("released, cannot be wiped now", Keep),
 
@@ -339,7 +344,7 @@ var withPVCases = []rowCase{
 	when("held and approved", holdingData, with(marks.ApproveWipe)).then("approve-wipe", Intend, marks.HoldsData),
 	when("approved as its user lets go", holdingData, showing(marks.InUse), with(marks.ApproveWipe)).then("approve-wipe", Intend, marks.HoldsData),
 	when("retained and approved", bound, seen, released, retaining, with(marks.ApproveWipe)).then("approve-wipe", Intend),
-	when("retained", released, retaining).then("released, policy keeps the data", Keep).saying("approve-wipe"),
+	when("retained", released, retaining).then("released, policy keeps the data", Keep).saying("approve wipe"),
 	when("a new claim asks for it", released, func(o *Observation) { o.Claim = ClaimAsks }).then("released, in doubt", Keep),
 	when("released under an older Node", released, fromUpstream, func(o *Observation) { o.OlderNode = true }).then("released, in doubt", Keep),
 	when("released", released).then("released, policy Delete", Intend),
@@ -386,7 +391,7 @@ func TestEveryRow(t *testing.T) {
 		for _, c := range table.cases {
 			t.Run(name+"/"+c.name, func(t *testing.T) {
 				o := observe(c.facts...)
-				d := Decide(o)
+				d := worded(o)
 				if got := (outcome{d.Row, d.Action, d.Marks.Taints.String(), d.Retire}); got != c.want {
 					t.Errorf("got %+v, want %+v", got, c.want)
 				}
@@ -408,7 +413,7 @@ func TestIntentStaysUntilTheWipeHasStopped(t *testing.T) {
 		t.Errorf("while it runs: the action %s, the PV's intent %v, the ledger's wipe %+v", d.Action, d.Marks.Intent, d.Record.Wipe)
 	}
 	o.Record, o.Wipe.Running = d.Record, false
-	if d = Decide(o); d.Marks.Intent != nil || !strings.Contains(d.Marks.Status, "was stopped because a new claim asks") {
+	if d = worded(o); d.Marks.Intent != nil || !strings.Contains(d.Marks.Status, "was stopped because a new claim asks") {
 		t.Errorf("once it has stopped: the PV's intent %v, the status %q", d.Marks.Intent, d.Marks.Status)
 	}
 }
@@ -423,12 +428,16 @@ func TestAnApprovalIsSpentWhetherUsedOrRefused(t *testing.T) {
 	}
 }
 
-func TestTextFromADiskStaysShortAndPrintable(t *testing.T) {
-	d := Decide(observe(failed, func(o *Observation) {
-		o.Verdict.Reasons = []health.Reason{{Text: "\x1b[2J\n" + strings.Repeat("é", 5000)}}
-	}))
-	if status := d.Marks.Status; strings.ContainsAny(status, "\x1b\n") || len(status) > maxStatus || strings.ToValidUTF8(status, "") != status {
-		t.Errorf("the status is %q", status)
+func BenchmarkDecide(b *testing.B) {
+	for name, o := range map[string]Observation{
+		"offered": observe(), "bound": observe(bound, seen), "held": observe(holdingData, seen), "wiping": observe(released, wiping),
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				Decide(o)
+			}
+		})
 	}
 }
 

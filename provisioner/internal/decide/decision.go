@@ -51,7 +51,11 @@ const (
 // its fields: the ledger, the PV, then the action.
 type Decision struct {
 	// Row is the row of the table that decided.
-	Row    Row
+	Row Row
+	// Reason is why, and Refusals says why approvals are spent unused.
+	Reason   Reason
+	Refusals []Refusal
+
 	Record ledger.Record
 	// Store says that Record has to be written.
 	Store bool
@@ -96,11 +100,13 @@ type Decision struct {
 
 // Marks is what the PV should show.
 type Marks struct {
+	// Status and Attention are left empty, for package status to fill in.
+	Status    string
+	Attention marks.Attention
+
 	Taints    marks.Taints
 	State     marks.State
-	Attention marks.Attention
 	Health    string
-	Status    string
 	Intent    *marks.Intent
 	Progress  *marks.Progress
 	Adoption  marks.Adoption
@@ -124,6 +130,8 @@ type Marks struct {
 type Event struct {
 	Warning bool
 	Reason  EventReason
+	// Text is what a decision's event tells. Package status makes the Message of it.
+	Text    EventText
 	Message string
 	// OnClaim sends it to the PVC as well.
 	OnClaim bool

@@ -1,13 +1,10 @@
 package decide
 
 import (
-	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
@@ -19,49 +16,88 @@ import (
 const announceDelay = 2 * time.Second
 
 // finish fills in what follows from the step, whichever row chose it.
-func (s *situation) finish(d Decision) Decision {
+func finish(s *situation, d *Decision) {
 	m := &d.Marks
 	d.Record.Generation = s.dated(d.Record.Generation)
-	m.Health, m.Adoption, m.Lineage, d.Checked = s.healthLabel(), s.adoption, s.nextLineage(d.Record), s.checked
-	if m.Share = s.shareToShow(m.Taints); m.State == "" {
-		m.State = s.state(*m)
+	d.Checked, d.Reason.Background = s.checked, backgroundOf(s)
+	m.Health, m.Adoption, m.Lineage = healthLabel(s), s.adoption, s.nextLineage(d.Record)
+	m.Share = shareToShow(s, m.Taints)
+	if m.State == "" {
+		m.State = stateOf(s, m)
 	}
 	if s.keepsRecord() && s.LedgerFault == "" {
-		d.Record.Cordon = s.cordon()
-		// A volume enters the ledger with its first PV, whoever made that.
-		d.Store = d.Action == Publish || (s.PV != nil || s.foreign() || d.Ready) && !d.Record.Stored() || d.Record.Stored() && !d.Record.Equal(s.stored)
+		d.Record.Cordon = cordonOf(s)
+		d.Store = mustStore(s, d)
 	}
-	if s.foreign() || s.PV == nil && s.Record.PV.Stage == ledger.Creating {
+	pvMayYetCome := s.PV == nil && s.Record.PV.Stage == ledger.Creating
+	if s.foreign() || pvMayYetCome {
 		d.within(ForeignTick)
 	}
 	if s.keyMissing() {
 		d.within(slowTick) // no scan tells of a key that went and came back since the last one
 	}
 	if s.PV == nil {
-		s.watchLayout(&d)
-		return d
+		s.watchLayout(d)
+	} else {
+		finishPV(s, d)
 	}
+}
+
+func finishPV(s *situation, d *Decision) {
 	// The write that brings the PV up to date must not make an old approval look new.
-	if len(m.Spent) == 0 && s.hasApproval() && s.outdatedApprovals() {
-		m.Spent, d.Event = s.refusals()
+	if len(d.Marks.Spent) == 0 && s.hasApproval() && s.outdatedApprovals() {
+		spendRefused(s, d)
 	}
-	m.Policy = s.policyToFollow(d)
-	d = s.showBrakes(s.announce(s.tellOfReverts(d)))
-	d.Exposes = s.Volume.PathState == Other && s.binding != marks.Unbound
-	if shown := d.Marks.Taints.Shown(); d.Event == (Event{}) && s.binding == marks.Unbound && shown != s.shown.Shown() {
-		d.Event = Event{Warning: shown != marks.Cordoned, Reason: EventReason(shown), Message: d.Marks.Status}
-		if shown == "" {
-			d.Event = Event{Reason: TaintLifted, Message: d.Marks.Status}
-		}
+	d.Marks.Policy = policyToFollow(s, d)
+	if len(s.Reverted.Keys) > 0 {
+		d.within(s.Reverted.Until.Sub(s.Now))
 	}
-	if s.absent() {
-		d.within(s.absenceLeft())
+	announce(s, d)
+	showBrakes(s, d)
+	d.Exposes = s.Volume.PathState == Other && !s.unbound()
+	if d.Event == (Event{}) && s.unbound() {
+		d.Event = taintEvent(s.shown.Shown(), d.Marks.Taints.Shown())
 	}
-	// No watch tells when these change.
-	if s.jobUnfinished() || s.whyNotExistingData() != "" || !s.labelled() || s.Overlay.Stays != "" {
+	presence := presenceOf(s)
+	if presence.absent() {
+		d.within(presence.graceLeft())
+	}
+	if awaitsUnwatched(s) {
 		d.within(pollTick)
 	}
-	return d
+}
+
+func mustStore(s *situation, d *Decision) bool {
+	switch {
+	case d.Action == Publish:
+		return true
+	case d.Record.Stored():
+		return !d.Record.Equal(s.stored)
+	default:
+		// A volume enters the ledger with its first PV, whoever made that.
+		return s.PV != nil || s.foreign() || d.Ready
+	}
+}
+
+func taintEvent(was, now marks.Taint) Event {
+	switch now {
+	case was:
+		return Event{}
+	case "":
+		return Event{Reason: TaintLifted, Text: TellsWholeStatus}
+	default:
+		return Event{Warning: now != marks.Cordoned, Reason: EventReason(now), Text: TellsWholeStatus}
+	}
+}
+
+// awaitsUnwatched holds while the PV depends on something whose change no watch reports.
+func awaitsUnwatched(s *situation) bool {
+	switch {
+	case s.jobUnfinished(), !s.labelled(), s.Overlay.Stays != "":
+		return true
+	default:
+		return whyNotExistingData(s) != ""
+	}
 }
 
 // within asks for another pass after a time, if that is in the future and
@@ -88,54 +124,24 @@ func (s *situation) announceIn() time.Duration {
 	}
 }
 
-func (s *situation) announce(d Decision) Decision {
-	if s.binding != marks.Unbound || len(d.Marks.Taints) > 0 || len(s.shown) > 0 {
-		return d
+func announce(s *situation, d *Decision) {
+	if !s.unbound() || len(d.Marks.Taints) > 0 || s.showsTaint() {
+		return
 	}
 	left := s.announceIn()
-	if d.Marks.OfferedAt = s.PV.Annotations[marks.AnnOfferedAt]; d.Marks.OfferedAt == "" && left <= 0 {
+	d.Marks.OfferedAt = s.PV.Annotations[marks.AnnOfferedAt]
+	if d.Marks.OfferedAt == "" && left <= 0 {
 		d.Marks.OfferedAt = s.Since.UTC().Format(time.RFC3339)
 	} else if s.PV.Status.Phase != corev1.VolumePending {
 		d.within(left)
 	}
-	return d
 }
 
-// tellOfReverts adds the conflict to the status, once.
-func (s *situation) tellOfReverts(d Decision) Decision {
-	const opening = " Something keeps removing or changing "
-	status, _, _ := strings.Cut(d.Marks.Status, opening)
-	if d.Marks.Status = status; len(s.Reverted.Keys) == 0 {
-		return d
-	}
-	attention := d.Marks.Attention
-	if attention == "" || slices.Contains(s.Reverted.Keys, marks.AnnWiping) {
-		attention = marks.NeedsConfig
-	}
-	d.within(s.Reverted.Until.Sub(s.Now))
-	return d.saying(attention, "%s%s%s on this PV; make that webhook or controller leave them alone.", status, opening, strings.Join(s.Reverted.Keys, ", "))
-}
-
-func (s *situation) healthLabel() string {
-	switch {
-	case s.missing():
-		return string(health.Missing)
-	case s.here() && s.Verdict.Probed:
-		return string(s.Verdict.State)
-	case s.unreachable():
-		return string(s.unreachableHealth())
-	case s.PV != nil && s.Class != nil && s.PV.Labels[marks.LabelHealth] != "":
-		return s.PV.Labels[marks.LabelHealth] // until the first probe answers
-	default:
-		return string(health.Unknown)
-	}
-}
-
-func (s *situation) state(m Marks) marks.State {
+func stateOf(s *situation, m *Marks) marks.State {
 	switch {
 	case s.bound():
 		return marks.StateBound
-	case m.Intent != nil && (s.here() || s.keyErasable()):
+	case m.Intent != nil && withinReachOfWipe(s):
 		return marks.StateWiping
 	case s.released():
 		return marks.StateWaiting

@@ -1,8 +1,6 @@
 package decide
 
 import (
-	"slices"
-
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
@@ -10,56 +8,65 @@ import (
 // An encrypted volume is wiped by destroying its key. That takes the same intent as
 // any wipe, but works even if the disk is dead or gone.
 
-func (s *situation) encrypted() bool { return s.Prepared.Key != "" }
-
+func (s *situation) encrypted() bool  { return s.Prepared.Key != "" }
 func (s *situation) keyMissing() bool { return s.Prepared.Key == layout.KeyMissing }
 
-// keyless holds after a wipe whose disk could not take a new key.
-func (s *situation) keyless() bool { return s.Prepared.Key == layout.KeyDestroyed }
-
-// leftDead holds if a disk that could not take a new key is still on the node, or may
-// be.
-func (s *situation) leftDead() bool {
-	condition := s.Prepared.Status.Condition
-	return s.keyless() && (condition == layout.Whole || condition == layout.Unsure)
+// volumeKey is the key of a volume, which has none unless it is encrypted.
+type volumeKey struct {
+	state layout.Key
+	disks layout.Condition
+	// managed says that the volume has a PV and a class, and no other volume is at its path.
+	managed bool
+	// wipeApproved also accepts the loss of a key that might yet turn up.
+	wipeApproved bool
 }
 
-// keyGivenUp says that an admin has approved the wipe, and so the loss of a key
-// that might yet turn up.
-func (s *situation) keyGivenUp() bool { return s.wipeApproved() }
-
-func (s *situation) wipeApproved() bool {
-	if s.intent != nil {
-		return s.intent.Cause == marks.CauseApproved || s.intent.Cause == marks.CauseRetire
+func keyOf(s *situation) volumeKey {
+	return volumeKey{
+		state: s.Prepared.Key, disks: s.Prepared.Status.Condition,
+		managed:      s.PV != nil && s.Class != nil && s.Volume.PathState != Other,
+		wipeApproved: wipeApproved(s),
 	}
-	given := marks.Given(s.PV)
-	return slices.Contains(given, marks.ApproveWipe) || slices.Contains(given, marks.ApproveRetire)
 }
 
-// keyErasable holds where the volume can be wiped whether or not it is open. A
+// destroyed holds after a wipe whose disk could not take a new key.
+func (k volumeKey) destroyed() bool { return k.state == layout.KeyDestroyed }
+
+// leftDead holds if a disk that could not take a new key is still on the node, or may be.
+func (k volumeKey) leftDead() bool {
+	return k.destroyed() && (k.disks == layout.Whole || k.disks == layout.Unsure)
+}
+
+// erasable holds where the volume can be wiped whether or not it is open. A
 // missing key proves nothing, so then the header on the disk has to be erased.
-func (s *situation) keyErasable() bool {
-	if s.PV == nil || !s.encrypted() || s.Class == nil || s.Volume.PathState == Other {
+func (k volumeKey) erasable() bool {
+	switch {
+	case k.state == "" || !k.managed:
 		return false
+	case k.state == layout.KeyMissing:
+		return k.wipeApproved && k.disks == layout.Whole
+	default:
+		return true
 	}
-	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Status.Condition == layout.Whole
 }
+
+// withinReachOfWipe holds for a volume that is at its path, or whose key is all that a wipe needs.
+func withinReachOfWipe(s *situation) bool { return s.here() || keyOf(s).erasable() }
 
 // keyToBeDestroyed reports whether a wipe is due that only needs to destroy the key.
 // The PV of an absent disk then gets that wipe, and is not removed unwiped. A retained
 // one that is to be retired stays too, until that wipe is approved.
-func (s *situation) keyToBeDestroyed() bool {
-	if !s.keyErasable() {
+func keyToBeDestroyed(s *situation) bool {
+	switch {
+	case !keyOf(s).erasable():
 		return false
+	case s.intent != nil || wipeApproved(s):
+		return true
+	case !s.released():
+		return false
+	case s.retained() && !s.retiresOnRelease():
+		return false
+	default:
+		return !releaseWaits(s) || !approves(s, marks.ApproveRemoval)
 	}
-	waits := s.retained() || s.releasedInDoubt() || s.delayed()
-	wanted := s.released() && (!s.retained() || s.retiresOnRelease())
-	return s.intent != nil || s.keyGivenUp() || wanted && (!waits || !s.approves(marks.ApproveRemoval))
-}
-
-// keyStrength overwrites the volume too, before a disk is retired that may hold
-// data from before its encryption.
-func (s *situation) keyStrength(mayRetire bool) Strength {
-	wasClean := s.Prepared.Status.Pristine
-	return Strength{DestroyKey: true, KeyGivenUp: s.keyGivenUp(), Overwrite: mayRetire && !wasClean, Thorough: mayRetire || wasClean, Remains: s.unreached()}
 }

@@ -1,6 +1,7 @@
 // Package decide owns the decision table: one pure function from what is
 // known of a volume to the next step and its reason. It reads no clock, disk
-// or API server.
+// or API server, and words nothing: a reason is a code, which package status
+// turns into a sentence.
 //
 // Two tables hold the first two promises. Package usage says when a volume may
 // be offered, and learn.go feeds it events. table.go says when one is wiped:

@@ -70,7 +70,7 @@ func init() {
 }
 
 func TestTheClaimIsToldOfAStuckLoopDevice(t *testing.T) {
-	d := Decide(observe(bound, loopStuck))
+	d := worded(observe(bound, loopStuck))
 	if want := (Event{Warning: true, Reason: UnmapBlocked, Message: d.Marks.Status, OnClaim: true}); d.Event != want || d.Marks.Attention != marks.NeedsFreeing {
 		t.Errorf("the event is %+v, and the attention %q", d.Event, d.Marks.Attention)
 	}

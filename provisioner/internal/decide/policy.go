@@ -8,8 +8,8 @@ import (
 
 // policyToFollow is the class's reclaim policy, for a clean PV that a claim could bind.
 // A Retain that an admin has set on this very PV stays.
-func (s *situation) policyToFollow(d Decision) corev1.PersistentVolumeReclaimPolicy {
-	offered := s.binding == marks.Unbound && len(d.Marks.Taints) == 0 && d.Record.Usage.Clean()
+func policyToFollow(s *situation, d *Decision) corev1.PersistentVolumeReclaimPolicy {
+	offered := s.unbound() && len(d.Marks.Taints) == 0 && d.Record.Usage.Clean()
 	_, follows := s.PV.Annotations[marks.AnnClassPolicy]
 	switch {
 	case !offered:

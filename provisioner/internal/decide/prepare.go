@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -95,10 +94,10 @@ func (s *situation) unreached() string {
 }
 
 func prepare(s *situation) Decision {
-	d := idle(s).saying("", "It is being prepared, as %s.", s.Raw.Becomes)
+	d := idle(s).because(BeingPrepared)
 	d.Action, d.Pausable, d.Ready, d.Checking = Prepare, true, true, true
 	if s.Raw.Awaits != "" {
-		d = d.saying("", "Not prepared yet: %s.", s.Raw.Awaits)
+		d = d.because(NotPreparedYet)
 		d.Action, d.Pausable, d.Checking = Keep, false, s.Raw.Settling
 	}
 	if s.Raw.Settling {
@@ -225,7 +224,7 @@ func onLayout(action Action) func(*situation) Decision {
 }
 
 func awaitResume(s *situation) Decision {
-	d := idle(s).saying("", "It is not prepared for now, as %s.", s.Pause.Why)
+	d := idle(s).because(PreparingPaused)
 	if d.Marks.Paused = s.Pause.Why; !s.Pause.Watched {
 		d.Again = pollTick
 	}
@@ -233,11 +232,7 @@ func awaitResume(s *situation) Decision {
 }
 
 func awaitRebuild(s *situation) Decision {
-	return idle(s).saying("", "Not offered: %s, and it is rebuilt as soon as the other PVs on its disks are deleted.", s.contradiction())
-}
-
-func (s *situation) contradiction() string {
-	return "it was prepared as " + s.Prepared.Status.String() + ", but its class now says " + s.Prepared.Wants.String()
+	return idle(s).because(NoPVUntilRebuilt)
 }
 
 // watchLayout makes the leading volume poll a layout that is broken, unfinished or
@@ -266,30 +261,6 @@ func (s *situation) leftoverToWipe() bool {
 // hasSurvivors holds for a volume that is gone with one disk of its stripe, while others remain.
 func (s *situation) hasSurvivors() bool {
 	return s.prepared() && s.Prepared.Status.Condition == layout.Incomplete && s.Prepared.Status.OnNode()
-}
-
-func (s *situation) describeUnprepared(d Decision) Decision {
-	why := "it is a plain disk, and its class says prepare"
-	if s.prepared() {
-		why = s.contradiction()
-	}
-	return d.saying(marks.NeedsConfig, "Held, as %s; to have it prepared, delete the PVs on its disk.", why)
-}
-
-// describeClosed is for a volume of a layout whose disks are on the node.
-func (s *situation) describeClosed(d Decision, opening string) Decision {
-	switch p := s.Prepared; {
-	case p.Key == layout.KeyMissing && s.bound() && s.here():
-		return d.saying(marks.NeedsKey, "Bound, but its key %s is missing, so its data is lost at the next reboot; put the file back, or copy the data now.", p.KeyFile)
-	case p.Key == layout.KeyMissing && s.bound():
-		return d.saying(marks.NeedsKey, "Bound, but it cannot be opened, as its key %s is missing; put the file back.", p.KeyFile)
-	case p.Key == layout.KeyMissing:
-		return d.saying(marks.NeedsKey, "%s its key %s is missing; put the file back, or to give up its data, %s.", opening, p.KeyFile, s.command(marks.ApproveWipe))
-	case p.Key == layout.KeyDestroyed && !s.bound():
-		return d.saying(marks.NeedsWipeApproval, "%s a wipe that was stopped has destroyed its key; to give it a new one, %s.", opening, s.command(marks.ApproveWipe))
-	default:
-		return d.saying(marks.NeedsPath, "%s %s.", opening, cmp.Or(s.Volume.Problem, "it is closed"))
-	}
 }
 
 func (s *situation) closed() bool {

@@ -1,8 +1,6 @@
 package decide
 
 import (
-	"fmt"
-
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
@@ -32,7 +30,7 @@ type RelinkTarget struct {
 	Resembles string
 }
 
-func (s *situation) mayBeKnown() bool {
+func mayBeKnown(s *situation) bool {
 	return s.Neighbours.Lookalike.PV != "" || s.Neighbours.Lookalike.Retired != ""
 }
 
@@ -45,80 +43,96 @@ func (s *situation) noteLookalike() {
 }
 
 func leaveToLookalike(s *situation) Decision {
-	known := s.Neighbours.Lookalike
-	d := idle(s).saying("", "Not offered: it may be the volume of the PV %s under new identifiers; if it is, make that PV's path lead to it and annotate that PV %s; if it is not, annotate it %s.",
-		known.PV, marks.ApproveRelink, marks.ApproveRemoval)
-	if known.PV == "" {
-		d = d.saying("", "Not offered: it may be the retired volume %s under new identifiers; pull it, or take it back by annotating the Node %s=%[1]s.", known.Retired, marks.AnnUnretire)
+	d := idle(s).because(NoPVMayBeKnown)
+	if s.Neighbours.Lookalike.PV == "" {
+		d.Reason.Code = NoPVMayBeRetired
 	}
 	d.Again = pollTick
 	return d
 }
 
-// whyNoRelink says why approve-relink cannot apply, or "". Before the first look at
-// the path it gives "", so that the approval waits and is not refused.
-func (s *situation) whyNoRelink() string {
-	target, own := s.Relink.Record, s.Record.Identity
-	switch tenant := target.Tenant; {
-	case s.Class == nil:
-		return "its class is not in the configuration"
-	case s.Volume.PathState == NotYetSeen:
-		return ""
-	case s.here():
-		return "its path already leads to its own volume"
-	case target.Identity.IsZero():
-		return s.Volume.Problem + "; make its path lead to the volume first"
-	case s.contradicted:
-		return "the PV " + s.whyInDoubt() + ", so the approval may be an old one; give it again"
-	case target.Identity.IsFilesystem() != own.IsFilesystem():
-		return "of its own volume and the one at its path, one is a device and the other a mounted directory"
-	case s.Volume.Presence == discovery.Present && !s.Volume.SameHardware:
-		return "its own volume is still on the node; make its path lead to " + own.String() + " again"
-	case s.outranked():
-		return "it overlaps " + s.outrankedBy.String()
-	case s.Relink.PV != "":
-		return "the PV " + s.Relink.PV + " has that volume; delete one of the two"
-	case s.Relink.Resembles != "":
-		return "that volume looks like the lost one of the PV " + s.Relink.Resembles + "; relink or remove that PV first"
-	case target.Retired != nil:
-		return "that volume is retired; take it back first"
-	case tenant.Name != "" && tenant.Name != s.Record.Tenant.Name:
-		return "that volume holds the data of the claim " + tenant.Name
-	// The ledger forgets the name of a volume's tenant once a claimed PV's path leads to
-	// that volume, so only the UID is left to compare.
-	case tenant.Name == "" && tenant.UID != "" && tenant.UID != s.Record.Tenant.UID && target.Usage.HoldsData():
-		return "that volume may hold the data of another claim, whose UID is " + string(tenant.UID)
-	default:
-		return ""
+// relinking compares a PV's own volume with the one that approve-relink would tie it to.
+type relinking struct {
+	own    *ledger.Record
+	target *RelinkTarget
+	volume *Volume
+
+	configured, contradicted, outranked bool
+}
+
+func relinkOf(s *situation) relinking {
+	return relinking{
+		own: &s.Record, target: &s.Relink, volume: &s.Volume,
+		configured: s.Class != nil, contradicted: s.contradicted, outranked: s.outranked(),
 	}
 }
 
-func (s *situation) relinkApproved() bool {
-	return s.approves(marks.ApproveRelink) && s.Volume.PathState != NotYetSeen && !s.Wipe.Running && s.LedgerFault == ""
+// obstacle says why approve-relink cannot apply. Before the first look at the path
+// there is none, so that the approval waits and is not refused.
+func (r relinking) obstacle() Obstacle {
+	target := &r.target.Record
+	switch {
+	case !r.configured:
+		return NoClass
+	case r.volume.PathState == NotYetSeen:
+		return ""
+	case r.volume.here():
+		return AlreadyAtPath
+	case target.Identity.IsZero():
+		return NoTarget
+	case r.contradicted:
+		return ApprovalMayBeOld
+	case target.Identity.IsFilesystem() != r.own.Identity.IsFilesystem():
+		return TargetOfOtherKind
+	case r.volume.Presence == discovery.Present && !r.volume.SameHardware:
+		return OwnStillOnNode
+	case r.outranked:
+		return OverlapsBetterRight
+	case r.target.PV != "":
+		return TargetHasPV
+	case r.target.Resembles != "":
+		return TargetResemblesAnother
+	case target.Retired != nil:
+		return TargetRetired
+	default:
+		return r.otherTenant()
+	}
+}
+
+// otherTenant is the obstacle if the target holds, or may hold, the data of another claim.
+func (r relinking) otherTenant() Obstacle {
+	theirs, ours := r.target.Record.Tenant, r.own.Tenant
+	if theirs.Name != "" {
+		if theirs.Name != ours.Name {
+			return TargetHasTenant
+		}
+		return ""
+	}
+	// The ledger forgets the name of a volume's tenant once a claimed PV's path leads to
+	// that volume, so only the UID is left to compare.
+	if theirs.UID != "" && theirs.UID != ours.UID && r.target.Record.Usage.HoldsData() {
+		return TargetMayHaveTenant
+	}
+	return ""
+}
+
+// likely holds if the node has a volume that looks like the PV's own.
+func (r relinking) likely() bool {
+	target := r.target.Record.Identity
+	return !target.IsZero() && target.MayOverlap(r.own.Identity) && r.obstacle() == ""
+}
+
+func relinkApproved(s *situation) bool {
+	mustWait := s.Volume.PathState == NotYetSeen || s.Wipe.Running || s.LedgerFault != ""
+	return !mustWait && approves(s, marks.ApproveRelink)
 }
 
 // relink leaves the marks to the next pass, which finds the volume at its path.
 // That pass withdraws an intent to wipe, as the new record does not hold it.
 func relink(s *situation) Decision {
-	was := s.Record.Identity
 	s.Record = s.Relink.Record.Continuing(s.Record)
-	d := s.hold().saying("", "It is being tied to its volume's new identifiers.")
-	d.Action, d.Marks.Spent = Relink, s.given()
-	d.Event = Event{Reason: ApprovalUsed, OnClaim: s.bound(), Message: fmt.Sprintf("approve-relink: the PV stood for %s, and now stands for %s, which counts as used.", was, s.Record.Identity)}
+	d := hold(s).because(BeingRelinked)
+	d.Action, d.Marks.Spent = Relink, s.approvals
+	d.Event = Event{Reason: ApprovalUsed, OnClaim: s.bound(), Text: TellsRelinked}
 	return d
-}
-
-// relinkLikely holds if the node has a volume that looks like the PV's own.
-func (s *situation) relinkLikely() bool {
-	target, own := s.Relink.Record.Identity, s.Record.Identity
-	return !target.IsZero() && target.MayOverlap(own) && s.whyNoRelink() == ""
-}
-
-func (s *situation) describeLookalike(d Decision) Decision {
-	state, otherwise := "Its", "if its own is gone for good, use "+string(marks.ApproveRemoval)
-	if s.bound() {
-		state, otherwise = "Bound, but its", "move the workload and delete the claim"
-	}
-	return d.saying(marks.NeedsRelinkApproval, "%s volume is not found as %s, and %s may be the same one under new identifiers; if it is, %s, or else %s.",
-		state, s.Record.Identity, s.Relink.Record.Identity, s.command(marks.ApproveRelink), otherwise)
 }

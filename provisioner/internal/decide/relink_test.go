@@ -33,17 +33,17 @@ func init() {
 	strangersData := func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }
 	withoutPVCases = append(withoutPVCases,
 		when("it may be a lost PV's disk", stranger, checkedAs(true), resembling(Lookalike{PV: "lost"})).then("may be a known volume", Keep).saying("the PV lost"),
-		when("it may be a retired disk", stranger, resembling(Lookalike{Retired: "r1"})).then("may be a known volume", Keep).saying("unretire=r1"),
+		when("it may be a retired disk", stranger, resembling(Lookalike{Retired: "r1"})).then("may be a known volume", Keep).saying("unretire node/r1"),
 		when("it may be a disk that was used, and a sample is blank", stranger, checkedAs(true), resembling(Lookalike{})).then("new volume", Publish, marks.HoldsData),
 		when("blank and read-only", stranger, readInFull, readOnly).then("new volume", Publish, marks.Unreachable).saying("read-only"),
 		when("read-only data, to be published", stranger, checkedAs(false), readOnly, existingData(config.Publish)).then("new volume", Publish),
 	)
 	withPVCases = append(withPVCases,
-		when("bound, under new identifiers", bound, seen, reflashed).then("bound", Keep).saying("approve-relink"),
+		when("bound, under new identifiers", bound, seen, reflashed).then("bound", Keep).saying("approve relink"),
 		when("and relinked", bound, seen, reflashed, approvedRelink).then("approve-relink", Relink),
 		when("relinked while offered", reflashed, approvedRelink).then("approve-relink", Relink, marks.DiskMissing, marks.HoldsData),
 		when("relinked before the first look", bound, seen, seeing(NotYetSeen, discovery.Undecidable, 0), approvedRelink).then("bound", Keep),
-		when("released, under new identifiers", released, ephemeral, reflashed).then("released, cannot be wiped now", Keep).saying("approve-relink"),
+		when("released, under new identifiers", released, ephemeral, reflashed).then("released, cannot be wiped now", Keep).saying("approve relink"),
 		when("data that may be a known volume's", holdingData, existingData(config.Wipe), strangersData, resembling(Lookalike{})).
 			then("tainted", Keep, marks.HoldsData).saying("under new identifiers"),
 
@@ -77,7 +77,7 @@ func TestRelinkIsRefusedWhereItCouldHandOverAnothersData(t *testing.T) {
 		"a mounted directory": func(o *Observation) { o.Relink.Record.Identity.Filesystem.Type = "xfs" },
 		"may be an old one":   func(o *Observation) { o.Record.PV = ledger.Link{} },
 	} {
-		d := Decide(observe(bound, seen, reflashed, with(marks.ApproveRelink), obstacle))
+		d := worded(observe(bound, seen, reflashed, with(marks.ApproveRelink), obstacle))
 		if d.Action != Keep || len(d.Marks.Spent) != 1 || !strings.Contains(d.Event.Message, why) {
 			t.Errorf("%s: the action is %s, with the event %q", why, d.Action, d.Event.Message)
 		}
@@ -98,7 +98,7 @@ func TestRelinkInMidWipeStartsTheWipeAnew(t *testing.T) {
 	interrupted := func(o *Observation) { o.Wipe.Running, o.Volume.PathState = false, Nothing }
 	o := observe(released, wiping, reflashed, interrupted, with(marks.ApproveRelink))
 	for _, want := range []Row{"approve-relink", "intent no longer holds", "released, policy Delete", "intent holds"} {
-		if d := Decide(o); d.Row != want {
+		if d := worded(o); d.Row != want {
 			t.Fatalf("the row is %q, want %q: %s", d.Row, want, d.Marks.Status)
 		}
 		seen(&o)

@@ -2,10 +2,10 @@ package decide
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
@@ -59,33 +59,34 @@ func compare(a, b bool) int {
 	}
 }
 
-// rival is something else that has a hold on the volume's bytes.
-type rival struct {
-	kind rivalKind
-	name string
+// Rival is something else that has a hold on the volume's bytes. The zero value is none.
+type Rival struct {
+	Kind RivalKind
+	Name string
 }
 
-type rivalKind string
+// RivalKind is what a Rival's name names.
+type RivalKind int
 
+// The kinds of rival.
 const (
-	rivalPV      rivalKind = "the PV"
-	rivalEntry   rivalKind = "the entry"
-	rivalRetired rivalKind = "the retired volume"
-	// rivalTie is a PV that only the ledger ties to this very volume.
-	rivalTie rivalKind = "the recorded PV"
+	RivalPV RivalKind = iota + 1
+	RivalEntry
+	RivalRetired
+	// RivalTie is a PV that only the ledger ties to this very volume.
+	RivalTie
 )
 
-func (r rival) exists() bool   { return r.kind != "" }
-func (r rival) String() string { return string(r.kind) + " " + r.name }
+func (r Rival) exists() bool { return r.Kind != 0 }
 
 // Outranked reports whether one of the agent's other PVs or entries has a
 // better right to the volume.
-func Outranked(o Observation) bool { return betterRight(o).exists() }
+func Outranked(o Observation) bool { return betterRight(&o).exists() }
 
-func betterRight(o Observation) rival {
+func betterRight(o *Observation) Rival {
 	for _, other := range o.Neighbours.PVs {
 		if o.PV == nil || outranks(other, o.PV) {
-			return rival{rivalPV, other.Name}
+			return Rival{RivalPV, other.Name}
 		}
 	}
 	// A retired volume is never offered, so it yields only to a PV.
@@ -95,40 +96,59 @@ func betterRight(o Observation) rival {
 		own := record.Identity.Matches(o.Record.Identity)
 		switch {
 		case record.PV.Path != "" && !own:
-			return rival{rivalPV, record.PV.Name}
+			return Rival{RivalPV, record.PV.Name}
 		case record.PV.Path != "" && marks.Path(record.PV.Path) != o.Path:
-			return rival{rivalTie, record.PV.Name}
+			return Rival{RivalTie, record.PV.Name}
 		case record.Retired != nil && !own && !retired:
-			return rival{rivalRetired, string(record.ID)}
+			return Rival{RivalRetired, string(record.ID)}
 		}
 	}
-	if best := BestEntry(o.Neighbours.Entries); best.Path != "" && best.Path != o.Path && !retired {
-		return rival{rivalEntry, string(best.Path)}
+	best := BestEntry(o.Neighbours.Entries)
+	if best.Path != "" && best.Path != o.Path && !retired {
+		return Rival{RivalEntry, string(best.Path)}
 	}
-	return rival{}
+	return Rival{}
 }
 
 // protectedData finds an overlapping PV whose data a wipe would destroy.
-func protectedData(n Neighbours) rival {
+func protectedData(n *Neighbours) Rival {
 	if len(n.Foreign) > 0 {
-		return rival{rivalPV, n.Foreign[0]}
+		return Rival{RivalPV, n.Foreign[0]}
 	}
-	for _, pv := range n.PVs {
-		binding := marks.BindingOf(pv)
-		bindable := binding == marks.Unbound && len(marks.TaintsOf(pv)) == 0
-		notAdoptedYet := pv.Labels[marks.LabelNode] == ""
-		if binding == marks.Bound || keepsData(pv) || bindable || notAdoptedYet {
-			return rival{rivalPV, pv.Name}
-		}
+	if i := slices.IndexFunc(n.PVs, mayHaveData); i >= 0 {
+		return Rival{RivalPV, n.PVs[i].Name}
 	}
-	return rival{}
+	return Rival{}
+}
+
+// mayHaveData holds for a PV that has a claim's data, or may get a claim at any time.
+func mayHaveData(pv *corev1.PersistentVolume) bool {
+	if pv.Labels[marks.LabelNode] == "" {
+		return true // it is not adopted yet
+	}
+	switch marks.BindingOf(pv) {
+	case marks.Bound:
+		return true
+	case marks.Released:
+		return keepsData(pv)
+	default:
+		return len(marks.TaintsOf(pv)) == 0
+	}
 }
 
 // keepsData holds for a Released PV that is not wiped unless an admin says so.
 func keepsData(pv *corev1.PersistentVolume) bool {
+	switch {
+	case marks.BindingOf(pv) != marks.Released:
+		return false
+	case pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete:
+		return true
+	case pv.Annotations[marks.AnnAdopted] == string(marks.AdoptedLate):
+		return true
+	}
 	lineage := marks.LineageOf(pv)
-	inDoubt := lineage.Dispute.Reason != "" || lineage.UID != "" && lineage.UID != pv.UID || pv.Annotations[marks.AnnAdopted] == string(marks.AdoptedLate)
-	return marks.BindingOf(pv) == marks.Released && (pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete || inDoubt)
+	copied := lineage.UID != "" && lineage.UID != pv.UID
+	return copied || lineage.Dispute.Reason != ""
 }
 
 // outranks orders two PVs that share bytes: by binding, then kept data, then age.
@@ -139,25 +159,4 @@ func outranks(a, b *corev1.PersistentVolume) bool {
 		b.CreationTimestamp.Compare(a.CreationTimestamp.Time),
 		cmp.Compare(b.Name, a.Name),
 	) > 0
-}
-
-// whyNotExistingData says why a volume that was never offered may still be
-// somebody's, and so is not the class's to wipe or publish unasked.
-func (s *situation) whyNotExistingData() string {
-	switch n := s.Neighbours; {
-	case s.Class == nil || s.Class.ExistingData == config.Hold || !s.stored.Usage.NeverOffered():
-		return ""
-	case s.Volume.Unadmitted:
-		return "its class no longer admits this entry"
-	case !n.Lookalike.Identity.IsZero():
-		return "it may be " + n.Lookalike.Identity.String() + " under new identifiers"
-	case n.DamagedFile != "":
-		return "the damaged file " + n.DamagedFile + " may be its record"
-	case n.UnseenPV != "":
-		return "the disk of the PV " + n.UnseenPV + " was never seen, and may be this one"
-	case n.MissingPV != "":
-		return "the PV " + n.MissingPV + " has lost a disk of this size, which may be this one under new identifiers"
-	default:
-		return ""
-	}
 }

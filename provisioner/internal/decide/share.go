@@ -20,38 +20,35 @@ func (s Share) Differs(o Share) bool {
 	return s != o
 }
 
-// awaitsShare holds for a clean directory that the last scan still saw as used.
-func (s *situation) awaitsShare() bool {
-	return s.Volume.Share.Even > 0 && !s.Volume.Share.Allotted && s.Record.Usage.Clean() && len(s.outwardTaints()) == 0
+// pending holds for a directory that the last scan still saw as used.
+func (s Share) pending() bool { return s.Even > 0 && !s.Allotted }
+
+// exhausted holds for a directory whose filesystem is promised to other PVs.
+func (s Share) exhausted() bool { return s.Allotted && s.Bytes == 0 }
+
+func awaitsShare(s *situation) bool {
+	return s.Volume.Share.pending() && s.Record.Usage.Clean() && len(s.outwardTaints()) == 0
 }
 
 func awaitShare(s *situation) Decision {
 	d := idle(s)
 	if s.PV != nil {
-		d = s.hold().saying("", "Its share of its filesystem is being worked out.")
+		d = hold(s).because(AwaitsShare)
 	}
 	d.Rescan, d.Again = true, wipeTick
 	return d
 }
 
-func (s *situation) noRoom() bool {
-	return s.Volume.Share.Allotted && s.Volume.Share.Bytes == 0 && s.Record.Usage.Clean()
-}
-
 // shareToShow is the capacity that the PV is given now, or 0. That of a tainted PV
 // is left as it is.
-func (s *situation) shareToShow(taints marks.Taints) int64 {
-	switch share := s.Volume.Share; {
+func shareToShow(s *situation, taints marks.Taints) int64 {
+	share := s.Volume.Share
+	switch {
 	case s.PV == nil && share.Bytes == 0:
 		return share.Even
-	case s.PV == nil, s.binding == marks.Unbound && len(taints) == 0 && s.Record.Usage.Clean():
+	case s.PV == nil, cleanAndUnbound(s) && len(taints) == 0:
 		return share.Bytes
 	default:
 		return 0
 	}
-}
-
-func describeNoRoom(d Decision) Decision {
-	return d.saying(marks.NeedsConfig, "Held, as its filesystem's free space is promised to other PVs; it is offered once there is room, "+
-		"or give it a project quota, or give its class capacity: Whole.")
 }

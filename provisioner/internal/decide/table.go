@@ -14,23 +14,23 @@ type row struct {
 // withoutPV is the table for a volume that has no PV. The first row that
 // applies decides.
 var withoutPV = []row{
-	{"paused", (*situation).paused, awaitResume},
+	{"paused", isPaused, awaitResume},
 	{"its layout has served", (*situation).layoutSpent, onLayout(TakeApart)},
 	{"its layout is unfinished", (*situation).layoutUnfinished, onLayout(Finish)},
-	{"no volume", (*situation).unseen, idle},
-	{"retired", (*situation).leftRetired, leaveRetired},
+	{"no volume", isUnseen, idle},
+	{"retired", staysRetired, leaveRetired},
 	{"overlaps another volume", (*situation).outranked, leaveToRival},
 	{"someone else's PV has it", (*situation).foreign, leaveToForeign},
-	{"may be a known volume", (*situation).mayBeKnown, leaveToLookalike},
-	{"its PV is another Node's", (*situation).disowned, awaitDisowned},
-	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
+	{"may be a known volume", mayBeKnown, leaveToLookalike},
+	{"its PV is another Node's", isDisowned, awaitDisowned},
+	{"ledger cannot be written", ledgerBroken, awaitLedger},
 	{"cleanup Job unfinished", (*situation).jobUnfinished, awaitJob},
 	{"its layout is to be rebuilt", (*situation).toBeRebuilt, awaitRebuild},
 	{"clean, and cannot be prepared yet", (*situation).awaitsOtherDisks, prepare},
 	{"others' PVs not searched", (*situation).unsearched, search},
-	{"not probed yet", (*situation).unprobed, idle},
-	{"share not allotted yet", (*situation).awaitsShare, awaitShare},
-	{"contents unknown", (*situation).needsSample, inspect},
+	{"not probed yet", isUnprobed, idle},
+	{"share not allotted yet", awaitsShare, awaitShare},
+	{"contents unknown", needsSample, inspect},
 	{"clean, and its class says prepare", (*situation).readyToPrepare, prepare},
 	{"new volume", always, publish},
 }
@@ -38,69 +38,70 @@ var withoutPV = []row{
 // withPV is the table for a PV. The first row that applies decides.
 var withPV = []row{
 	// These change only what the PV stands for, and where its path leads.
-	{"approve-relink", (*situation).relinkApproved, relink},
-	{"bound to its own data, behind another door", (*situation).ownerLockedOut, handOver},
+	{"approve-relink", relinkApproved, relink},
+	{"bound to its own data, behind another door", ownerLockedOut, handOver},
 
 	// A Bound volume is never written to, tainted or deleted.
 	{"bound", (*situation).bound, report},
 
 	// Stopping comes before anything that waits.
-	{"intent no longer holds", (*situation).intentVoid, withdraw},
-	{"paused", (*situation).paused, awaitPause},
-	{"not looked at yet", (*situation).firstLookPending, wait},
-	{"approval cannot apply", (*situation).approvalRefused, refuse},
-	{"ledger cannot be written", (*situation).ledgerBroken, awaitLedger},
-	{"to be retired, and the wipe will do", (*situation).retireJoinsWipe, joinWipe},
-	{"wipe running", (*situation).wipeRunning, carryOn},
-	{"wiped, to be offered again", (*situation).wipedToStay, keepWiped},
+	{"intent no longer holds", intentVoid, withdraw},
+	{"paused", isPaused, awaitPause},
+	{"not looked at yet", firstLookPending, wait},
+	{"approval cannot apply", approvalRefused, refuse},
+	{"ledger cannot be written", ledgerBroken, awaitLedger},
+	{"to be retired, and the wipe will do", retireJoinsWipe, joinWipe},
+	{"wipe running", wipeRunning, carryOn},
+	{"wiped, to be offered again", wipedToStay, keepWiped},
 
 	// The only ways for a PV to leave.
-	{"wiped, released or retiring", (*situation).wipedToLeave, removeWiped},
-	{"absence confirmed", (*situation).absenceConfirmed, removeAbsent},
+	{"wiped, released or retiring", wipeFinished, removeWiped},
+	{"absence confirmed", absenceConfirmed, removeAbsent},
 	{"found clean, and its class says prepare", (*situation).readForPreparing, removeUnused},
-	{"deleted, no wipe owed", (*situation).freeToGo, letGo},
+	{"deleted, no wipe owed", freeToGo, letGo},
 
-	{"class not configured", (*situation).unconfigured, leaveUnconfigured},
-	{"just released, still in use", (*situation).usersMayBeLeaving, lookAgain},
-	{"released, cannot be wiped now", (*situation).releasedBlocked, awaitVolume},
-	{"wipe due, others' PVs not searched", (*situation).wipeUnsearched, search},
+	{"class not configured", isUnconfigured, leaveUnconfigured},
+	{"just released, still in use", usersMayBeLeaving, lookAgain},
+	{"released, cannot be wiped now", releasedBlocked, awaitVolume},
+	{"wipe due, others' PVs not searched", wipeUnsearched, search},
 
 	// The only ways for a wipe to begin.
 	{"approve-retire", approved(marks.ApproveRetire), intend(marks.CauseRetire)},
-	{"intent holds, and its stack lies on another PV too", (*situation).overlayShared, awaitOtherWipes},
-	{"intent holds", (*situation).wipeDue, wipe},
+	{"intent holds, and its stack lies on another PV too", overlayShared, awaitOtherWipes},
+	{"intent holds", wipeDue, wipe},
 	{"approve-wipe", approved(marks.ApproveWipe), intend(marks.CauseApproved)},
 	{"released, policy keeps the data", (*situation).retained, retain},
 	{"released, in doubt", (*situation).releasedInDoubt, awaitApproval},
-	{"released, within wipe.delay", (*situation).delayed, awaitDelay},
+	{"released, within wipe.delay", isDelayed, awaitDelay},
 	{"released, policy Delete", (*situation).released, intend(marks.CauseReleased)},
 	{"approve-reuse", approved(marks.ApproveReuse), reuse},
-	{"existingData: Wipe", (*situation).existingDataToWipe, intend(marks.CauseExistingData)},
+	{"existingData: Wipe", existingDataToWipe, intend(marks.CauseExistingData)},
 	{"its broken stripe was owed a wipe", (*situation).leftoverToWipe, intend(marks.CauseStripe)},
-	{"unused, condemned, past retireAfter", (*situation).condemned, intend(marks.CauseCondemned)},
-	{"firstCheck: BurnIn", (*situation).burnInDue, intend(marks.CauseBurnIn)},
+	{"unused, condemned, past retireAfter", isCondemned, intend(marks.CauseCondemned)},
+	{"firstCheck: BurnIn", burnInDue, intend(marks.CauseBurnIn)},
 
 	// What is left is unbound.
-	{"accepted, and its door is missing", (*situation).acceptedWithoutDoor, handOver},
-	{"share not allotted yet", (*situation).awaitsShare, awaitShare},
-	{"contents to be checked", (*situation).needsCheck, inspect},
-	{"tainted", (*situation).tainted, taint},
-	{"offered, not sampled since the watch began", (*situation).needsRecheck, recheck},
+	{"accepted, and its door is missing", acceptedWithoutDoor, handOver},
+	{"share not allotted yet", awaitsShare, awaitShare},
+	{"contents to be checked", needsCheck, inspect},
+	{"tainted", isTainted, taint},
+	{"offered, not sampled since the watch began", needsRecheck, recheck},
 	{"offered", always, offer},
 }
 
-// Decide gives the next step for one volume.
+// Decide gives the next step for one volume. It words nothing: package status does that.
 func Decide(o Observation) Decision {
-	d := newSituation(o).decide()
+	pv := readPV(o.PV, o.Claim)
+	d := firstRow(newSituation(&o, pv))
 	if d.Pausable && o.Pause.Set() {
-		s := newSituation(o)
+		s := newSituation(&o, pv)
 		s.heldByPause = true
-		d = s.decide()
+		d = firstRow(s)
 	}
 	return d
 }
 
-func (s *situation) decide() Decision {
+func firstRow(s *situation) Decision {
 	table := withPV
 	if s.PV == nil {
 		table = withoutPV
@@ -109,7 +110,8 @@ func (s *situation) decide() Decision {
 		if r.when(s) {
 			d := r.then(s)
 			d.Row = r.name
-			return s.finish(d)
+			finish(s, &d)
+			return d
 		}
 	}
 	panic("the last row of each table always applies")
@@ -121,10 +123,13 @@ func CurrentWipe(o Observation) marks.WipeID {
 	if o.PV.Annotations[marks.AnnWiping] == "" {
 		return ""
 	}
-	if s := newSituation(o); s.intent != nil && (!s.intentVoid() && !s.Pause.Set() || s.Wipe.Running) {
+	s := newSituation(&o, readPV(o.PV, o.Claim))
+	if s.intent == nil {
+		return ""
+	}
+	mayGoOn := !intentVoid(s) && !s.Pause.Set()
+	if mayGoOn || s.Wipe.Running {
 		return s.intent.ID
 	}
 	return ""
 }
-
-func always(*situation) bool { return true }

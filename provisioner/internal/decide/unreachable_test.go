@@ -23,7 +23,7 @@ var bindings = map[string]fact{"offered": func(*Observation) {}, "bound": bound,
 func TestDeadDiskIsFailedAndAsksForAReplacement(t *testing.T) {
 	for name, facts := range map[string][]fact{"offered": nil, "bound": {bound}, "bound and encrypted": {bound, encrypted}, "released": {released}} {
 		o := observe(append(facts, lastJudged(marks.Healthy), deadController)...)
-		d := Decide(o)
+		d := worded(o)
 		m := d.Marks
 		if m.Health != string(marks.Failed) || m.Attention != marks.NeedsNewDisk || !strings.Contains(m.Status, o.Volume.Failure) {
 			t.Errorf("%s: it is %s, needs %q, and says %q", name, m.Health, m.Attention, m.Status)
@@ -56,7 +56,7 @@ func TestLostLinkAsksForAReplacementOnlyIfTheDiskHadFailed(t *testing.T) {
 		marks.Healthy: marks.NeedsPath, marks.Degraded: marks.NeedsPath, marks.Missing: marks.NeedsPath, marks.Failed: marks.NeedsNewDisk,
 	} {
 		for name, binding := range bindings {
-			if got := Decide(observe(binding, lastJudged(last), unlinked)).Marks.Attention; got != want {
+			if got := worded(observe(binding, lastJudged(last), unlinked)).Marks.Attention; got != want {
 				t.Errorf("%s and %s: it needs %q, want %q", name, last, got, want)
 			}
 		}

@@ -36,7 +36,7 @@ type Warrant struct {
 	wipeOwed bool
 }
 
-func (s *situation) warrantByProof(proof usage.Proof) Warrant {
+func warrantByProof(s *situation, proof usage.Proof) Warrant {
 	if !proof.Valid() {
 		return Warrant{}
 	}
@@ -46,8 +46,10 @@ func (s *situation) warrantByProof(proof usage.Proof) Warrant {
 func (s *situation) warrant(reason RemovalReason) Warrant {
 	// While some of a stripe's disks are here, nobody can have used it elsewhere.
 	w := Warrant{pv: s.PV, reason: reason, onNode: s.Volume.Presence == discovery.Present || s.hasSurvivors(), outranked: s.outranked()}
-	ordered := s.intent != nil || s.released() && !s.retained() && !s.releasedInDoubt() && !s.delayed()
-	w.wipeOwed = reason == AbsenceConfirmed && s.hasSurvivors() && ordered && !s.outranked()
+	releaseOrders := s.released() && !releaseWaits(s)
+	ordered := s.intent != nil || releaseOrders
+	leavesStripe := reason == AbsenceConfirmed && s.hasSurvivors()
+	w.wipeOwed = leavesStripe && ordered && !s.outranked()
 	return w
 }
 

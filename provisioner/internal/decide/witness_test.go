@@ -184,7 +184,7 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("before 1.29, wiped on approval after a tenancy", before129, annotated(marks.AnnBoundByBinder, "yes")).then("offered", Keep),
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			d := Decide(observe(c.facts...))
+			d := worded(observe(c.facts...))
 			if got := (outcome{d.Row, d.Action, d.Marks.Taints.String(), d.Retire}); got != c.want || !strings.Contains(d.Marks.Status, c.says) {
 				t.Errorf("got %+v and %q, want %+v and %q", got, d.Marks.Status, c.want, c.says)
 			}
@@ -212,7 +212,7 @@ func TestWhatLastsBeginsOnlyOneGeneration(t *testing.T) {
 
 func TestAnOlderLedgerNoLongerSaysWhoseTheDataIs(t *testing.T) {
 	o := observe(claimedBy("a", "a-uid"), seen, ledgerForgets(keptFor("b"), seen, claimedBy("b", "b-uid"), seen), claimDeleted)
-	if d := Decide(o); d.Record.Tenant.Name != "" || strings.Contains(d.Marks.Status, "ns/a") {
+	if d := worded(o); d.Record.Tenant.Name != "" || strings.Contains(d.Marks.Status, "ns/a") {
 		t.Errorf("the tenant is %+v, and the status %q", d.Record.Tenant, d.Marks.Status)
 	}
 }
@@ -228,7 +228,7 @@ func TestTheStatusWarnsOfAClaimThatMayHaveFollowedTheTenant(t *testing.T) {
 		"after a restore":     {[]fact{etcdUndoes(a, seen), b, claimDeleted}, "ns/a, and another claim may have written"},
 		"with no other claim": {[]fact{a, seen, claimDeleted, replaced}, "ns/a. "},
 	} {
-		if status := Decide(observe(c.facts...)).Marks.Status; !strings.Contains(status, "It holds the data of the claim "+c.says) {
+		if status := worded(observe(c.facts...)).Marks.Status; !strings.Contains(status, "It holds the data of the claim "+c.says) {
 			t.Errorf("%s: %s", name, status)
 		}
 	}

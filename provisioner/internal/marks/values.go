@@ -149,8 +149,13 @@ type Value interface {
 
 // JSON decodes an annotation. One that is absent or damaged gives the zero value.
 func JSON[V Value](object metav1.Object, key string) V {
-	var value, zero V
-	if text := object.GetAnnotations()[key]; text == "" || json.Unmarshal([]byte(text), &value) != nil {
+	var zero V
+	text := object.GetAnnotations()[key]
+	if text == "" {
+		return zero
+	}
+	var value V // declared late, as it is allocated
+	if json.Unmarshal([]byte(text), &value) != nil {
 		return zero
 	}
 	return value

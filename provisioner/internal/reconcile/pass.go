@@ -88,7 +88,7 @@ func (r *Reconciler) decide(ctx context.Context, path Path, pv pvcache.Known, re
 	if err != nil {
 		return nil, decide.Decision{}, err
 	}
-	d, err := s.confirmUnpaused(ctx, decide.Decide(s.seen))
+	d, err := s.confirmUnpaused(ctx, s.decideOn(s.seen))
 	if s.live() && s.setsDelete(d) {
 		d = s.confirmPolicy(ctx)
 	}
@@ -114,7 +114,7 @@ func (s *step) confirmPolicy(ctx context.Context) decide.Decision {
 	if class, err := s.Cluster.GetClass(ctx, o.PV.Spec.StorageClassName); err == nil {
 		o.ClassPolicy = PolicyOf(class)
 	}
-	d := decide.Decide(*o)
+	d := s.decideOn(*o)
 	d.Again = decide.Sooner(d.Again, policyRetry)
 	return d
 }

@@ -56,14 +56,14 @@ func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.D
 	}
 	s.seen.Pause = s.readPause(ctx, d.Action == decide.Intend)
 	if s.pauseUnaccounted() {
-		return decide.Decide(s.seen), nil
+		return s.decideOn(s.seen), nil
 	}
 	if !s.seen.Pause.Set() {
 		return d, nil
 	}
 	// A Job that an earlier agent started has to be stopped too.
 	err := s.settleJob(ctx)
-	return decide.Decide(s.seen), err
+	return s.decideOn(s.seen), err
 }
 
 // standsStill holds for a paused wipe, whose disk is probed as usual. It does not hold

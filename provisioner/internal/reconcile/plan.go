@@ -118,7 +118,7 @@ func (s *step) forecast(ctx context.Context) Forecast {
 		f.add(true, StepPublish)
 		f.add(len(d.Marks.Taints) > 0, StepTaint)
 		f.add(len(d.Marks.Taints) == 0, StepOffer)
-		d = decide.Decide(*o)
+		d = s.decideOn(*o)
 	}
 	if d.Checking && d.Depth == cleaner.Whole {
 		f.Check = &PlannedCheck{EstimatedSeconds: seconds(d.ReadTime)}
@@ -159,7 +159,7 @@ func (s *step) whyNoPV() string {
 // decideOnSample takes the sample that the decision asks for, without the
 // exclusive open that could get in another provisioner's or kubelet's way.
 func (s *step) decideOnSample(ctx context.Context) decide.Decision {
-	d := decide.Decide(s.seen)
+	d := s.decideOn(s.seen)
 	if d.Action != decide.Inspect && d.Action != decide.Recheck || d.Depth != cleaner.Sample {
 		return d
 	}
@@ -167,7 +167,7 @@ func (s *step) decideOnSample(ctx context.Context) decide.Decision {
 	s.seen.Content = decide.Content{Done: err == nil, Fresh: true, Depth: cleaner.Sample, Findings: found}
 	s.seen.Content.UnzeroedPool = errors.Is(err, cleaner.ErrUnzeroedPool)
 	s.seen.Content.Error, s.seen.Sampled = errorText(err), err != nil
-	return decide.Decide(s.seen)
+	return s.decideOn(s.seen)
 }
 
 // pretendToPublish goes on with the PV that would be made, since a class may
@@ -209,7 +209,7 @@ func (s *step) foreseePV(ctx context.Context, f *Forecast, d decide.Decision) {
 		return
 	}
 	if s.seen.Pause = s.readPause(ctx, false); s.seen.Pause.Set() {
-		paused := decide.Decide(s.seen)
+		paused := s.decideOn(s.seen)
 		if f.Row, f.Why = paused.Row, paused.Marks.Status; f.Wipe != nil {
 			f.Wipe.WaitsFor = "the end of a pause"
 		}
@@ -283,9 +283,9 @@ func (s *step) afterWaiting(now decide.Decision) (then decide.Decision, waitsFor
 		waits = append(waits, "the end of a pause")
 	}
 	// An intent that is void is withdrawn first, and a release then gets a new one.
-	if then = decide.Decide(o); then.Marks.Intent == nil && o.PV.Annotations[marks.AnnWiping] != "" {
+	if then = s.decideOn(o); then.Marks.Intent == nil && o.PV.Annotations[marks.AnnWiping] != "" {
 		delete(o.PV.Annotations, marks.AnnWiping)
-		then = decide.Decide(o)
+		then = s.decideOn(o)
 	}
 	return then, strings.Join(waits, ", and ")
 }

@@ -41,7 +41,8 @@ func (s *step) publish(ctx context.Context, d decide.Decision) (err error) {
 		return err
 	}
 	for _, name := range []string{marks.Name(s.place.Name, node.Name, class.Name), marks.LongName(s.place.Name, node.Name, class.Name)} {
-		pv.Name = name
+		pv.Name, d.Marks.Status = name, s.statusOfNew(d, name)
+		marks.SetAnnotation(pv, marks.AnnStatus, d.Marks.Status)
 		var created bool
 		if created, d.Record, err = s.create(ctx, pv, d.Record); created {
 			s.Metrics.Published(class.Name, class.VolumeMode, s.Now().Sub(began))
