@@ -12,11 +12,7 @@ import (
 // This file picks the reason code where one row has several. No action depends on the choice.
 
 func backgroundOf(s *situation) Background {
-	b := Background{OutrankedBy: s.outrankedBy, Protected: s.protected, Degraded: isDegraded(s), Outdated: s.outdated()}
-	if s.PV != nil {
-		b.Doubt = s.whyInDoubt()
-	}
-	return b
+	return Background{OutrankedBy: s.outrankedBy, Protected: s.protected, Doubt: s.whyInDoubt(), Degraded: isDegraded(s), Outdated: s.outdated()}
 }
 
 func aboutOwner(s *situation, code Code) Reason {
