@@ -89,7 +89,7 @@ func (d disks) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 	if found.Root, err = cleaner.ReadRoot(opened); err != nil {
 		return found, err
 	}
-	found.Content, err = cleaner.Inspection{Depth: how.Depth, Encrypted: how.Encrypted, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier(v.Identity)}.Run(ctx, opened)
+	found.Content, err = cleaner.Inspection{Depth: how.Depth, Encrypted: how.Encrypted, Limiter: how.Limiter, Progress: how.Progress, Earlier: how.Earlier}.Run(ctx, opened)
 	switch door := how.Door; {
 	case err != nil:
 	case door != nil && door.HandOver:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 )
 
 // prepare changes a PV into what another provisioner may safely be given, and
@@ -75,8 +76,8 @@ func dirty(pv *corev1.PersistentVolume) bool {
 		return true
 	}
 	// On a PV that an earlier run handed over, the agent's last word is out of date.
-	believed := held(pv) && !marks.ReopenedOnPurpose(pv) || len(marks.TaintsOf(pv)) > 0
-	return believed && marks.ShowsData(pv)
+	believed := held(pv) && !tenancy.OpenOnPurpose(pv) || len(marks.TaintsOf(pv)) > 0
+	return believed && tenancy.ShowsData(pv)
 }
 
 func standGuard(pv *corev1.PersistentVolume, taints marks.Taints) {

@@ -11,6 +11,8 @@ import (
 // Conditions are what decides whether an approval can apply. They are Facts without the words.
 type Conditions struct {
 	Bound bool
+	// InDoubt says that the Bound claim is not known to have a right to the data.
+	InDoubt bool
 	// Given lists the approvals that wait on the PV.
 	Given []marks.Approval
 	Shown marks.Taint
@@ -26,12 +28,12 @@ type Conditions struct {
 	Obstructed, NoRelink bool
 }
 
-// Ground is why an approval cannot apply.
-type Ground int
+// Ruling is why an approval cannot apply.
+type Ruling int
 
-// The grounds.
+// The rulings.
 const (
-	Applies Ground = iota
+	Applies Ruling = iota
 	// WrongUID and Outdated are found by the agent, before it asks Judge.
 	WrongUID
 	Outdated
@@ -48,16 +50,18 @@ const (
 	NothingToLift
 	AlreadyClean
 
-	// NumGrounds is the number of grounds.
-	NumGrounds
+	// NumRulings is the number of rulings.
+	NumRulings
 )
 
 // Judge says whether the approval can apply.
-func Judge(a marks.Approval, c Conditions) Ground {
+func Judge(a marks.Approval, c Conditions) Ruling {
 	alone := otherThan(a, c.Given) == ""
 	switch {
 	case a == marks.ApproveRelink && (alone || c.Bound):
 		return refusedIf(c.NoRelink, NoRelink)
+	case a == marks.ApproveReuse && c.InDoubt:
+		return Applies
 	case c.Bound:
 		return Bound
 	case !alone:
@@ -85,9 +89,9 @@ func Judge(a marks.Approval, c Conditions) Ground {
 	}
 }
 
-func refusedIf(holds bool, ground Ground) Ground {
+func refusedIf(holds bool, ruling Ruling) Ruling {
 	if holds {
-		return ground
+		return ruling
 	}
 	return Applies
 }

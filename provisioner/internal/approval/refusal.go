@@ -8,10 +8,11 @@ import (
 
 // Facts are Conditions with the words that a refusal quotes.
 type Facts struct {
-	// UID is the PV's. Only the ground WrongUID needs it.
+	// UID is the PV's. Only the ruling WrongUID needs it.
 	UID types.UID
 	// BoundTo is the claim of a Bound PV, as namespace/name.
 	BoundTo string
+	InDoubt bool
 	// Given lists the approvals that wait on the PV.
 	Given []marks.Approval
 	Shown marks.Taint
@@ -33,14 +34,14 @@ type Facts struct {
 // Refusal is why the approval cannot apply, or "".
 func Refusal(a marks.Approval, f Facts) string {
 	return Judge(a, Conditions{
-		Bound: f.BoundTo != "", Given: f.Given, Shown: f.Shown, Wiping: f.Wiping, Retiring: f.Retiring, Clean: f.Clean,
+		Bound: f.BoundTo != "", InDoubt: f.InDoubt, Given: f.Given, Shown: f.Shown, Wiping: f.Wiping, Retiring: f.Retiring, Clean: f.Clean,
 		OnNode: f.OnNode, NotGone: f.NotGone != "", Obstructed: f.Obstacle != "", NoRelink: f.NoRelink != "",
 	}).Explain(a, f)
 }
 
-// Explain words the ground, or gives "" for Applies.
-func (g Ground) Explain(a marks.Approval, f Facts) string {
-	switch g {
+// Explain words the ruling, or gives "" for Applies.
+func (r Ruling) Explain(a marks.Approval, f Facts) string {
+	switch r {
 	case WrongUID:
 		return "its value must be this PV's UID, " + string(f.UID)
 	case Outdated:

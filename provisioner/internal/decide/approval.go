@@ -12,14 +12,14 @@ import (
 // Refusal is why an approval on the PV cannot apply.
 type Refusal struct {
 	Approval marks.Approval
-	Ground   approval.Ground
-	// Obstacle is set for the grounds Obstructed and NoRelink.
+	Ruling   approval.Ruling
+	// Obstacle is set for the rulings Obstructed and NoRelink.
 	Obstacle Obstacle
 }
 
 // approves holds for an approval that is on the PV, and can apply.
 func approves(s *situation, a marks.Approval) bool {
-	return s.namesUID(a) && refusalOf(s, a).Ground == approval.Applies
+	return s.namesUID(a) && refusalOf(s, a).Ruling == approval.Applies
 }
 
 func approved(a marks.Approval) func(*situation) bool {
@@ -41,7 +41,7 @@ func wipeApproved(s *situation) bool {
 }
 
 func approvalRefused(s *situation) bool {
-	return slices.ContainsFunc(s.approvals, func(a marks.Approval) bool { return refusalOf(s, a).Ground != approval.Applies })
+	return slices.ContainsFunc(s.approvals, func(a marks.Approval) bool { return refusalOf(s, a).Ruling != approval.Applies })
 }
 
 // spendRefused takes off every approval that cannot apply, so that it cannot fire later.
@@ -49,7 +49,7 @@ func spendRefused(s *situation, d *Decision) {
 	d.Marks.Spent, d.Refusals = nil, nil
 	for _, a := range s.approvals {
 		refusal := refusalOf(s, a)
-		if refusal.Ground != approval.Applies {
+		if refusal.Ruling != approval.Applies {
 			d.Marks.Spent, d.Refusals = append(d.Marks.Spent, a), append(d.Refusals, refusal)
 		}
 	}
@@ -58,15 +58,17 @@ func spendRefused(s *situation, d *Decision) {
 
 func refusalOf(s *situation, a marks.Approval) Refusal {
 	if !s.namesUID(a) {
-		return Refusal{Approval: a, Ground: approval.WrongUID}
+		return Refusal{Approval: a, Ruling: approval.WrongUID}
 	}
-	if !s.bound() && s.outdatedApprovals() {
-		return Refusal{Approval: a, Ground: approval.Outdated}
+	// A relink says which disk the PV stands for, and that does not change with its claim.
+	standsWhileBound := s.bound() && a != marks.ApproveReuse
+	if !standsWhileBound && approvalsOutdated(s) {
+		return Refusal{Approval: a, Ruling: approval.Outdated}
 	}
 	obstacle := obstacleTo(s, a)
 	conditions := approvalConditions(s)
 	conditions.Obstructed, conditions.NoRelink = obstacle != "", obstacle != ""
-	return Refusal{Approval: a, Ground: approval.Judge(a, conditions), Obstacle: obstacle}
+	return Refusal{Approval: a, Ruling: approval.Judge(a, conditions), Obstacle: obstacle}
 }
 
 // obstacleTo is what on the node stands in the way of an approval.
@@ -98,7 +100,7 @@ func obstacleToReuse(s *situation) Obstacle {
 // approvalConditions are those that are the same for every approval.
 func approvalConditions(s *situation) approval.Conditions {
 	sound := !s.failed() && !s.Raw.Wanted && !s.closed()
-	c := approval.Conditions{Bound: s.bound(), Given: s.given, Shown: s.shown.Shown(), Clean: cleanAndUnbound(s) && sound}
+	c := approval.Conditions{Bound: s.bound(), InDoubt: admissible(s), Given: s.given, Shown: s.shown.Shown(), Clean: cleanAndUnbound(s) && sound}
 	if s.intent != nil {
 		c.Wiping, c.Retiring = s.intent.Cause, s.intent.Retire
 	}

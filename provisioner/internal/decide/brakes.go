@@ -8,6 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -64,7 +65,8 @@ func (s *situation) notePause() {
 	}
 	link.PausedBy = marks.PauseHolders{}
 	if !holders.Among(s.Pause.Unpaused) && s.waitsForPause() {
-		s.dispute(marks.PauseLost)
+		s.followed = tenancy.Doubt(s.Record, sightingOf(s), marks.PauseLost)
+		s.Record = s.followed.Record
 	}
 }
 
@@ -74,8 +76,6 @@ func (s *situation) waitsForPause() bool {
 	ordered := s.released() || s.intent != nil || s.hasApproval()
 	return !s.bound() && (shown || ordered)
 }
-
-func (s *situation) pauseLost() bool { return s.currentDispute().Reason == marks.PauseLost }
 
 // awaitPause keeps the intent, the checkpoint and every approval. It shows the
 // pause on the PV only once the last write has ended.
@@ -115,7 +115,7 @@ func (s *situation) timeRelease() {
 	switch {
 	case !s.owedDelay():
 		*delay = ledger.Wait{}
-	case *delay == ledger.Wait{} || s.claim() != s.stored.PV.Claim || s.contradicted:
+	case *delay == ledger.Wait{} || s.claim() != s.stored.PV.Claim || s.followed.Doubted:
 		*delay = ledger.Wait{Seen: s.Uptime}
 	case delay.Passed < s.Class.Wipe.Delay && s.Uptime.After(delay.Seen) >= delayTick:
 		*delay = delay.At(s.Uptime)

@@ -67,7 +67,7 @@ func (s *situation) behindAnotherDoor() bool { return doorsOf(s).lacking() && s.
 // cannot change. One that an admin has bound to a claim in advance stays, as only an
 // admin may make such a PV.
 func owedNewDoor(s *situation) bool {
-	preBound := s.reservation() != "" && s.keptFor() == ""
+	preBound := s.reservation() != "" && s.Record.PV.ReservedFor == ""
 	return doorsOf(s).possible() && !preBound
 }
 
@@ -80,7 +80,7 @@ func ownerLockedOut(s *situation) bool {
 	if !s.keepsRecord() || s.inDoubt() {
 		return false
 	}
-	return s.Record.Tenant.Door == s.Volume.Top.Door && s.owner() == s.claimName()
+	return s.Record.Tenant.Door == s.Volume.Top.Door && s.Record.Tenant.Name == s.claimName()
 }
 
 func acceptedWithoutDoor(s *situation) bool {

@@ -12,11 +12,11 @@ import (
 // This file picks the reason code where one row has several. No action depends on the choice.
 
 func backgroundOf(s *situation) Background {
-	return Background{OutrankedBy: s.outrankedBy, Protected: s.protected, Doubt: s.whyInDoubt(), Degraded: isDegraded(s), Outdated: s.outdated()}
+	return Background{OutrankedBy: s.outrankedBy, Protected: s.protected, Doubt: doubtOf(s).Why, Degraded: isDegraded(s), Outdated: s.outdated()}
 }
 
 func aboutOwner(s *situation, code Code) Reason {
-	return Reason{Code: code, Claim: s.owner(), Contested: s.Record.Tenant.Contested}
+	return Reason{Code: code, Claim: s.Record.Tenant.Name, Contested: s.Record.Owner != s.Record.Tenant.Name}
 }
 
 // boundReason also gives the warning that the claim is owed, if any.
@@ -27,9 +27,9 @@ func boundReason(s *situation) (Reason, EventReason) {
 	switch {
 	case s.Class == nil:
 		return Reason{Code: BoundClassMissing}, ""
-	case s.claimIsStale() && (s.Volume.Closed || doorless):
+	case s.inDoubt() && (s.Volume.Closed || doorless):
 		return Reason{Code: BoundStaleAndShutOut}, HistoryDisputed
-	case s.claimIsStale():
+	case s.inDoubt():
 		return Reason{Code: BoundStale}, HistoryDisputed
 	case firstLookPending(s) && marks.StateOf(s.PV) == marks.StateBound:
 		return Reason{Code: AsBefore}, ""
@@ -136,7 +136,7 @@ func dataReason(s *situation) Reason {
 		return Reason{Code: HeldPartlyWiped}
 	case !u.HoldsData():
 		return Reason{Code: HeldUnproven}
-	case s.owner() != "":
+	case s.Record.Tenant.Name != "":
 		return aboutOwner(s, HeldTenantData)
 	case s.inDoubt():
 		return Reason{Code: HeldInDoubt}
@@ -160,8 +160,8 @@ func offerReason(s *situation) Reason {
 		return Reason{Code: OfferedWiped}
 	case isRescued(s) && s.failed():
 		return Reason{Code: ReservedOnFailedDisk, Claim: s.reservation()}
-	case s.keptFor() != "":
-		return Reason{Code: ReservedWithData, Claim: s.keptFor()}
+	case s.Record.PV.ReservedFor != "":
+		return Reason{Code: ReservedWithData, Claim: s.Record.PV.ReservedFor}
 	default:
 		return Reason{Code: OfferedWithData}
 	}
@@ -213,7 +213,7 @@ func removedAfterGrace(s *situation) bool {
 	switch {
 	case approves(s, marks.ApproveRemoval):
 		return true
-	case s.pauseLost(), s.moving:
+	case s.inDoubt(), s.moving:
 		return false
 	case s.Class.RemoveAbsent == config.Automatic:
 		return true

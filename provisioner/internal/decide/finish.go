@@ -7,6 +7,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -18,9 +19,11 @@ const announceDelay = 2 * time.Second
 // finish fills in what follows from the step, whichever row chose it.
 func finish(s *situation, d *Decision) {
 	m := &d.Marks
-	d.Record.Generation = s.dated(d.Record.Generation)
+	if s.keepsRecord() && (s.PV != nil || d.Action == Publish) {
+		d.Record = tenancy.Settle(d.Record, s.followed.Doubted)
+	}
 	d.Checked, d.Reason.Background = s.checked, backgroundOf(s)
-	m.Health, m.Adoption, m.Lineage = healthLabel(s), s.adoption, s.nextLineage(d.Record)
+	m.Health, m.Adoption, m.Lineage = healthLabel(s), s.adoption, nextLineage(s, &d.Record)
 	m.Share = shareToShow(s, m.Taints)
 	if m.State == "" {
 		m.State = stateOf(s, m)
@@ -45,7 +48,7 @@ func finish(s *situation, d *Decision) {
 
 func finishPV(s *situation, d *Decision) {
 	// The write that brings the PV up to date must not make an old approval look new.
-	if len(d.Marks.Spent) == 0 && s.hasApproval() && s.outdatedApprovals() {
+	if len(d.Marks.Spent) == 0 && s.hasApproval() && approvalsOutdated(s) {
 		spendRefused(s, d)
 	}
 	d.Marks.Policy = policyToFollow(s, d)
@@ -149,7 +152,7 @@ func stateOf(s *situation, m *Marks) marks.State {
 		return marks.StateTainted
 	case s.Record.Usage.Clean():
 		return marks.StateOffered
-	case s.Record.Usage.Is(usage.Accepted) && s.keptFor() != "":
+	case s.Record.Usage.Is(usage.Accepted) && s.Record.PV.ReservedFor != "":
 		return marks.StateReserved
 	default:
 		return marks.StateUnverified

@@ -65,7 +65,7 @@ func whyVoid(s *situation) Obstacle {
 		return ClaimChanged
 	case intent.Policy != s.policy():
 		return PolicyChanged
-	case s.contradicted, byRelease && s.inDoubt():
+	case s.followed.Doubted, byRelease && s.inDoubt():
 		return PVInDoubt
 	case intent.PVUID != s.PV.UID || intent.PhaseSince != s.phaseSince():
 		return PhaseChanged

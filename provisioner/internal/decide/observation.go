@@ -3,10 +3,9 @@
 // or API server, and words nothing: a reason is a code, which package status
 // turns into a sentence.
 //
-// Two tables hold the first two promises. Package usage says when a volume may
-// be offered, and learn.go feeds it events. table.go says when one is wiped:
-// only under an intent that the PV and the ledger both hold, and while every
-// fact in it is still true.
+// Three tables hold the first two promises. Package usage says when a volume may be
+// offered, and package tenancy whose data it holds. table.go says when one is wiped: only
+// under an intent that the PV and the ledger both hold, and while every fact in it is true.
 package decide
 
 import (
@@ -20,6 +19,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 )
 
 // Observation is everything that one decision rests on.
@@ -28,10 +28,8 @@ type Observation struct {
 	Uptime discovery.Uptime
 	Path   marks.Path
 	// PV is nil if the volume has none.
-	PV *corev1.PersistentVolume
-	// Run is the range of the PV's versions that the watch has shown with no gap, and with
-	// no claim on any of them.
-	Run marks.Run
+	PV    *corev1.PersistentVolume
+	Watch tenancy.Watch
 	// Since is when this process first saw the PV in its present phase, and
 	// tainted or not as it is now.
 	Since time.Time
@@ -41,7 +39,7 @@ type Observation struct {
 	Reverted Reverted
 	// OlderNode says that the PV dates from an earlier Node object.
 	OlderNode bool
-	// Claim is read only for a PV that is Released or disputed, or has a new claim.
+	// Claim is read only for a PV that is Released or in doubt, or has a new claim.
 	Claim Claim
 	// Class is nil if the configuration no longer covers the PV.
 	Class *config.Class

@@ -74,7 +74,7 @@ func removeUnused(s *situation) Decision { return s.remove(s.warrant(NeverUsed),
 // awaitsOtherDisks holds for a clean disk that cannot be prepared yet. It may wait for
 // weeks, so it is not sampled or searched for meanwhile.
 func (s *situation) awaitsOtherDisks() bool {
-	return s.readyToPrepare() && s.recorded() && s.Raw.Awaits != "" && !s.Raw.Settling
+	return s.readyToPrepare() && s.stored.Stored() && s.Raw.Awaits != "" && !s.Raw.Settling
 }
 
 // noteForgottenKey is for an encrypted volume that the ledger has no record of. The
@@ -254,7 +254,7 @@ func (s *situation) watchLayout(d *Decision) {
 // that the stripe was owed.
 func (s *situation) leftoverToWipe() bool {
 	owed := s.Record.Leftover.WipeOwed && s.Record.Prepared.IsZero() && s.Record.Usage.HoldsData()
-	held := s.obstacle() != "" || s.cordoned() || s.pauseLost()
+	held := s.obstacle() != "" || s.cordoned() || s.inDoubt()
 	return owed && !held && s.binding == marks.Unbound && s.intent == nil
 }
 

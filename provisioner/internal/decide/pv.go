@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
@@ -37,13 +38,10 @@ func readPV(pv *corev1.PersistentVolume, claim Claim) pvFacts {
 	p := pvFacts{
 		pv: pv, binding: marks.BindingOf(pv), shown: marks.TaintsOf(pv), lineage: marks.LineageOf(pv),
 		shownIntent: marks.JSON[*marks.Intent](pv, marks.AnnWiping), progress: marks.JSON[*marks.Progress](pv, marks.AnnProgress),
-		namedDoor: marks.DoorOf(pv), moving: marks.Moving(pv),
+		namedDoor: marks.DoorOf(pv), moving: marks.Moving(pv), reservedFor: marks.KeptFor(pv),
 	}
 	if p.binding == marks.Released && claim == ClaimHolds {
 		p.binding = marks.Bound
-	}
-	if ref := marks.ReservationOf(pv); ref != nil {
-		p.reservedFor = ref.Namespace + "/" + ref.Name
 	}
 	for _, a := range marks.Approvals() {
 		if _, ok := pv.Annotations[string(a)]; ok {
@@ -93,11 +91,16 @@ func (p *pvFacts) phaseSince() int64 {
 	return 0
 }
 
-func (p *pvFacts) availableSince() int64 {
-	if p.pv.Status.Phase != corev1.VolumeAvailable {
-		return 0
+// claim is the UID in the PV's claimRef, if it has one.
+func (p *pvFacts) claim() types.UID {
+	if p.unbound() {
+		return ""
 	}
-	return p.phaseSince()
+	return p.pv.Spec.ClaimRef.UID
+}
+
+func (p *pvFacts) claimName() string {
+	return p.pv.Spec.ClaimRef.Namespace + "/" + p.pv.Spec.ClaimRef.Name
 }
 
 // signed is an approval that a person gave, with the approver's name from the PV.

@@ -1,6 +1,10 @@
 package decide
 
-import "time"
+import (
+	"time"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+)
 
 // Reason is why a decision is what it is. Package status words it. It holds only what the
 // rules have concluded: names, paths and errors are quoted from the Observation.
@@ -12,7 +16,7 @@ type Reason struct {
 	At       time.Time
 	Takes    time.Duration
 	Next     Fate
-	// Contested says that a claim other than Claim may have written to the volume.
+	// Contested says that others than Claim may have written to the volume.
 	Contested bool
 	// Destroyed says that a wipe which is stopped has destroyed data.
 	Destroyed bool
@@ -26,8 +30,8 @@ type Reason struct {
 type Background struct {
 	// OutrankedBy has a better right to the volume, and Protected would lose data to its wipe.
 	OutrankedBy, Protected Rival
-	// Doubt completes "The PV ...", for the codes and obstacles that are about a doubt.
-	Doubt string
+	// Doubt is for the codes and obstacles that are about one.
+	Doubt marks.Why
 	// Degraded is about its disk. Outdated says that its class now asks for another layout.
 	Degraded, Outdated bool
 }
@@ -211,6 +215,7 @@ const (
 	TellsRemovedUnwiped
 	TellsRebaselined
 	TellsReused
+	TellsAdmitted
 	TellsRelinked
 	TellsRetirementJoined
 

@@ -63,7 +63,7 @@ type relinking struct {
 func relinkOf(s *situation) relinking {
 	return relinking{
 		own: &s.Record, target: &s.Relink, volume: &s.Volume,
-		configured: s.Class != nil, contradicted: s.contradicted, outranked: s.outranked(),
+		configured: s.Class != nil, contradicted: s.followed.Doubted, outranked: s.outranked(),
 	}
 }
 
@@ -108,8 +108,7 @@ func (r relinking) otherTenant() Obstacle {
 		}
 		return ""
 	}
-	// The ledger forgets the name of a volume's tenant once a claimed PV's path leads to
-	// that volume, so only the UID is left to compare.
+	// A record of format 2 may have kept only the UID.
 	if theirs.UID != "" && theirs.UID != ours.UID && r.target.Record.Usage.HoldsData() {
 		return TargetMayHaveTenant
 	}

@@ -17,7 +17,7 @@ func absenceConfirmed(s *situation) bool {
 		return false
 	case approves(s, marks.ApproveRemoval):
 		return true
-	case s.Class == nil, s.pauseLost(), s.moving:
+	case s.Class == nil, s.inDoubt(), s.moving:
 		return false
 	case s.Class.RemoveAbsent == config.Automatic:
 		return presence.absent() || presence.madeAnew()

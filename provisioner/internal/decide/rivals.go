@@ -148,7 +148,7 @@ func keepsData(pv *corev1.PersistentVolume) bool {
 	}
 	lineage := marks.LineageOf(pv)
 	copied := lineage.UID != "" && lineage.UID != pv.UID
-	return copied || lineage.Dispute.Reason != ""
+	return copied || lineage.Doubt.Set()
 }
 
 // outranks orders two PVs that share bytes: by binding, then kept data, then age.

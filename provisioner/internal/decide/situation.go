@@ -4,6 +4,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 )
 
 // situation is an Observation with its record brought up to date. Its methods are the
@@ -14,8 +15,8 @@ type situation struct {
 	// stored is the record as it was observed.
 	stored   ledger.Record
 	adoption marks.Adoption
-	// contradicted says that the PV and the ledger were found to disagree just now.
-	contradicted bool
+	// followed is what package tenancy made of the PV.
+	followed tenancy.Outcome
 	// outrankedBy has a better right to the bytes, and protected would lose
 	// data to a wipe.
 	outrankedBy, protected Rival
@@ -38,7 +39,7 @@ func newSituation(o *Observation, pv pvFacts) *situation {
 	if o.PV != nil {
 		s.adoption = pv.adopt(o.Record.PV, o.OlderNode, o.Volume.PathState)
 	}
-	s.learn()
+	learn(s)
 	return s
 }
 

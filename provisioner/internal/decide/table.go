@@ -38,6 +38,7 @@ var withoutPV = []row{
 // withPV is the table for a PV. The first row that applies decides.
 var withPV = []row{
 	// These change only what the PV stands for, and where its path leads.
+	{"approve-reuse, for a claim in doubt", admissionApproved, admit},
 	{"approve-relink", relinkApproved, relink},
 	{"bound to its own data, behind another door", ownerLockedOut, handOver},
 

@@ -85,5 +85,5 @@ func falselyWritable(s *situation) bool {
 // failed disk nor a cordon keeps that claim out, so that it can save what still reads.
 func isRescued(s *situation) bool {
 	claim := s.reservation()
-	return claim != "" && claim == s.keptFor() && s.Record.Usage.Is(usage.Accepted)
+	return claim != "" && claim == s.Record.PV.ReservedFor && s.Record.Usage.Is(usage.Accepted)
 }

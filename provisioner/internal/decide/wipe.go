@@ -74,6 +74,5 @@ func wipe(s *situation) Decision {
 // the PV has dropped the intent, so a crash between the two writes repeats this.
 func keepWiped(s *situation) Decision {
 	s.Record, s.intent = s.Record.Wiped(), nil
-	s.settleDispute()
 	return hold(s).because(CheckOfSample)
 }

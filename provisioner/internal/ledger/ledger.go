@@ -55,7 +55,6 @@ type Ledger struct {
 
 	mu      sync.Mutex
 	records map[ID]Record
-	early   earlyWipes
 	index   discovery.Index[ID]
 	byPath  map[string][]ID
 	retired map[ID]bool
@@ -160,14 +159,16 @@ func (l *Ledger) loadVolumes() error {
 		if err == nil && !file.Data.sound(filepath.Base(path)) {
 			err = fmt.Errorf("cannot use %s: %w: it lacks its ID or identity", path, errDamaged)
 		}
-		if err == nil && file.Format < 3 {
-			l.remember(file.Data.migrated(wipes()))
-		} else if err == nil {
-			l.remember(*file.Data)
-		} else if err = l.setAside(path, err); err != nil {
-			return err
-		} else {
+		switch {
+		case err != nil:
+			if err := l.setAside(path, err); err != nil {
+				return err
+			}
 			l.damaged[ID(strings.TrimSuffix(filepath.Base(path), ".json"))] = true
+		case file.Format < Format:
+			l.remember(file.Data.migrated(wipes(), wasContested(path)))
+		default:
+			l.remember(*file.Data)
 		}
 	}
 	entries, err := os.ReadDir(dir)

@@ -28,7 +28,7 @@ func (s Leftover) after(event usage.Event) Leftover {
 // Anew is the record of a volume whose bytes the agent has just given another
 // meaning: one of a layout, or with the zero Volume, a disk that has left one.
 func (r Record) Anew(v layout.Volume, contents usage.Usage) Record {
-	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Generation: r.Generation + 1, NewestPV: r.NewestPV, revision: r.revision}
+	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Stamp: r.Stamp, Outdated: true, NewestPV: r.NewestPV, revision: r.revision}
 	if r.ToErase {
 		next.Retired, next.ToErase = r.Retired, true
 	}

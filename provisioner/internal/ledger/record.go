@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/cleaner"
@@ -55,9 +56,10 @@ type Link struct {
 	// Version stands in for AvailableSince while the PV has no such time: it is
 	// the resourceVersion up to which no claim has gone unseen.
 	Version string `json:"version,omitempty"`
-	// Claim is the claim that was on the PV when it was last seen.
-	Claim types.UID `json:"claim,omitempty"`
-	// Claimed says that a claim has had the PV since it was last tainted.
+	// Claim is the claim that was on the PV when it was last seen, and Released says that it was gone.
+	Claim    types.UID `json:"claim,omitempty"`
+	Released bool      `json:"released,omitempty"`
+	// Claimed says that a claim has had the PV at some time.
 	Claimed bool `json:"claimed,omitempty"`
 	// Delay is how much of its wipe.delay has passed, while it is owed a wipe.
 	Delay Wait `json:"delay,omitzero"`
@@ -68,9 +70,12 @@ type Link struct {
 	ReservedFor string         `json:"reservedFor,omitempty"`
 	Adoption    marks.Adoption `json:"adoption,omitempty"`
 	// UsedAfterWipe says that the node took the volume up after its tenant's data was gone.
-	UsedAfterWipe bool          `json:"usedAfterWipe,omitempty"`
-	Dispute       marks.Dispute `json:"dispute,omitzero"`
+	UsedAfterWipe bool        `json:"usedAfterWipe,omitempty"`
+	Doubt         marks.Doubt `json:"dispute,omitzero"`
 }
+
+// UnnamedClaim is the Claim of a record of format 1, which says only that there was one.
+const UnnamedClaim types.UID = "unnamed"
 
 // Wait is a time that passes by the node's uptime, since its clock may be wrong.
 type Wait struct {
@@ -82,13 +87,11 @@ type Wait struct {
 // At is the wait as it stands now.
 func (w Wait) At(now discovery.Uptime) Wait { return Wait{w.Passed + now.After(w.Seen), now} }
 
-// Tenant is the last claim that the node knew to have the volume.
+// Tenant is the last claim that the node knew to have the volume. Others may have had it since.
 type Tenant struct {
 	UID types.UID `json:"uid,omitempty"`
-	// Name is namespace/name, for as long as the data is that claim's alone.
+	// Name is namespace/name, until the volume is wiped.
 	Name string `json:"name,omitempty"`
-	// Contested says that a PV has since named another claim, which may have had the volume too.
-	Contested bool `json:"contested,omitempty"`
 	// Door is the directory that its PV named.
 	Door discovery.Door `json:"door,omitempty"`
 }
@@ -140,9 +143,17 @@ type Record struct {
 	// the record in step.
 	Usage usage.Usage `json:"-"`
 	// Size is the number of bytes of a device that Usage applies to.
-	Size       int64            `json:"size,omitempty"`
-	Generation marks.Generation `json:"generation,omitempty"`
-	Tenant     Tenant           `json:"tenant,omitzero"`
+	Size int64 `json:"size,omitempty"`
+	// Stamp is what the PV is to repeat, and Shown what it was last seen with. Outdated
+	// asks package tenancy for a new one.
+	Stamp    marks.Stamp `json:"generation,omitempty"`
+	Shown    marks.Stamp `json:"shown,omitempty"`
+	Outdated bool        `json:"outdated,omitempty"`
+	Tenant   Tenant      `json:"tenant,omitzero"`
+	// Owner is the claim, as namespace/name, whose alone the data is, or "".
+	Owner string `json:"owner,omitempty"`
+	// Shared says that the host or someone else's PV had the volume when it was last seen.
+	Shared bool `json:"shared,omitempty"`
 	// Proven says that every byte of a clean device was read, and not only a sample.
 	Proven bool `json:"proven,omitempty"`
 	// Erased says that a wipe made it clean, however much of it was read back.
@@ -158,6 +169,8 @@ type Record struct {
 	Sealed discovery.Written `json:"sealed,omitzero"`
 	// Remains is where its last wipe may have left copies below the volume.
 	Remains string `json:"remains,omitempty"`
+	// UncheckedWipe is the device's last wipe, if that took no account of the layers below it.
+	UncheckedWipe cleaner.Report `json:"uncheckedWipe,omitzero"`
 	// NewestPV is when the last of the volume's PVs was created, in Unix seconds.
 	NewestPV int64 `json:"newestPV,omitempty"`
 	// Foreign names the PVs that someone else made for the volume.
@@ -215,7 +228,7 @@ func (r Record) After(event usage.Event) Record {
 	r.Leftover = r.Leftover.after(event)
 	switch event {
 	case usage.UsedByHost, usage.Exposed:
-		r.Tenant.Name = ""
+		r.Owner = ""
 	}
 	switch event {
 	case usage.Claimed, usage.UsedByHost, usage.Contradicted:
@@ -251,11 +264,11 @@ func (r Record) Residue() bool {
 // Finding is the record once a content check has found data.
 func (r Record) Finding(what string) Record { return r.using(r.Usage.Finding(what)) }
 
-// using begins a new generation when the volume becomes less safe to offer or
+// using outdates the stamp when the volume becomes less safe to offer or
 // to wipe unasked.
 func (r Record) using(next usage.Usage) Record {
 	if !next.Bindable() && (next.State() != r.Usage.State() || next.NeverOffered() != r.Usage.NeverOffered()) {
-		r.Generation++
+		r.Outdated = true
 	}
 	r.Usage, r.Proven, r.Leftover.Noise = next, r.Proven && next.Is(usage.Clean), r.Leftover.Noise && next.Clean()
 	if !next.Clean() {
@@ -268,7 +281,7 @@ func (r Record) using(next usage.Usage) Record {
 // Wiped is the record once its finished wipe has been taken as proof.
 func (r Record) Wiped() Record {
 	if r.Wipe.Done() {
-		r.Remains = r.Wipe.Proof.Remains()
+		r.Remains, r.UncheckedWipe = r.Wipe.Proof.Remains(), cleaner.Report{}
 	}
 	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
 		if proof := r.Wipe.Proof; proof.Valid() {
@@ -277,7 +290,7 @@ func (r Record) Wiped() Record {
 				r.BurnIn = BurnIn{}
 			}
 		}
-		r.Tenant.Name, r.Leftover.WipeOwed = "", false
+		r.Tenant.Name, r.Owner, r.Leftover.WipeOwed = "", "", false
 		r.Proven = r.Proven || r.Wipe.Proof.Report().Verify == cleaner.VerifyFull && r.Usage.Is(usage.Clean)
 	}
 	return r
@@ -291,7 +304,7 @@ func (r Record) Removed(onNode bool) Record {
 	if !onNode {
 		next = next.After(usage.Unwatched)
 	}
-	return next.unlinked(r.Generation)
+	return next.unlinked()
 }
 
 // Vanished is the record once its PV is found gone, and the agent cannot be
@@ -302,15 +315,38 @@ func (r Record) Vanished() Record {
 		event = usage.Unwatched
 	}
 	if r.Usage.Bindable() && r.PV.ReservedFor == "" {
-		r.Tenant.Name = "" // any claim may have had it
+		r.Owner = "" // any claim may have had it
 	}
-	return r.Wiped().After(event).unlinked(r.Generation)
+	return r.Wiped().After(event).unlinked()
 }
 
-// unlinked forgets the PV and its wipe, and begins a new generation for the next PV.
-func (r Record) unlinked(last marks.Generation) Record {
-	r.PV, r.Wipe, r.Generation = Link{}, Wipe{}, last+1
+// unlinked forgets the PV and its wipe.
+func (r Record) unlinked() Record {
+	r.PV, r.Wipe = Link{}, Wipe{}
+	return r.Outdate()
+}
+
+// Outdate is the record once nothing that was said or approved on its PV holds any more.
+func (r Record) Outdate() Record {
+	r.Outdated = true
 	return r
+}
+
+// Linked is the record once it names a PV that exists.
+func (r Record) Linked(pv *corev1.PersistentVolume) Record {
+	r.PV = Link{Name: pv.Name, UID: pv.UID, Path: string(marks.PathOf(pv)), Stage: Live}
+	r.NewestPV = max(r.NewestPV, pv.CreationTimestamp.Unix())
+	return r
+}
+
+// Published is the record once the agent has created its PV.
+func (r Record) Published(pv *corev1.PersistentVolume) Record {
+	r = r.Linked(pv)
+	r.PV.Version = pv.ResourceVersion
+	if len(marks.TaintsOf(pv)) > 0 {
+		return r
+	}
+	return r.After(usage.Offered)
 }
 
 // Continuing is the record once it has taken over the PV and the history of old,
@@ -318,7 +354,7 @@ func (r Record) unlinked(last marks.Generation) Record {
 func (r Record) Continuing(old Record) Record {
 	next := old.After(usage.WasClaimed)
 	next.ID, next.Identity, next.revision, next.Size, next.Wipe = r.ID, r.Identity, r.revision, 0, Wipe{}
-	next.Generation = max(old.Generation, r.Generation) + 1
+	next.Outdated, next.UncheckedWipe = true, r.UncheckedWipe
 	if old.Identity.Filesystem.Type != r.Identity.Filesystem.Type {
 		next.Root = cleaner.RootState{}
 	}

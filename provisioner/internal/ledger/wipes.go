@@ -59,7 +59,6 @@ func (l *Ledger) AddWipe(record WipeRecord) error {
 	if err := l.store(wipesDir, name, encode(record)); err != nil {
 		return err
 	}
-	l.early.add(record)
 	paths, err := jsonFiles(filepath.Join(l.dir, wipesDir))
 	for _, path := range paths[:max(0, len(paths)-KeptWipes)] {
 		err = errors.Join(err, os.Remove(path))

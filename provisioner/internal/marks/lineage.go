@@ -14,18 +14,16 @@ const (
 	AnnOfferedAt = "diskwarden.io/offered-at"
 )
 
-// Generation rises each time that a volume may have gained data, or lost its
-// PV. The ledger raises it, and the PV repeats the number, so that whichever was
-// put back to an earlier day has the lower one.
-type Generation int64
+// Stamp stands for one state of a volume's record. Package tenancy draws and compares them.
+type Stamp int64
 
 // Lineage is a PV's place in the history of its volume.
 type Lineage struct {
 	// UID is that of the PV on which the agent wrote this. A copy has another.
 	// It is empty at first, since the API server chooses it.
-	UID        types.UID  `json:"uid,omitempty"`
-	Generation Generation `json:"generation"`
-	Dispute    Dispute    `json:"dispute,omitzero"`
+	UID   types.UID `json:"uid,omitempty"`
+	Stamp Stamp     `json:"generation"`
+	Doubt Doubt     `json:"dispute,omitzero"`
 	// HeldData says that the volume was ever in use, and Residue that its wipes may have
 	// left some of that data on its disks.
 	HeldData bool `json:"heldData,omitempty"`
@@ -44,60 +42,31 @@ func LineageOf(pv *corev1.PersistentVolume) Lineage {
 	return Lineage{}
 }
 
-// Dispute is a disagreement between a PV and the ledger. While it lasts, the
-// PV's release is no order to wipe.
-type Dispute struct {
-	Reason DisputeReason `json:"reason"`
-	// StaleClaim is a claim that came back with the PV, though the volume has
-	// moved on since. Any other claim ends the dispute by being Bound.
-	StaleClaim types.UID `json:"staleClaim,omitempty"`
-	// Entitled says that a claim of that one's name may have the data all the same.
+// Doubt says that a PV has taken a step which its volume's record cannot account for.
+// While it lasts, the PV's release is no order to wipe.
+type Doubt struct {
+	Why Why `json:"reason"`
+	// Claim is the one that was on the PV when the doubt arose.
+	Claim types.UID `json:"staleClaim,omitempty"`
+	// Entitled says that the node knows of no other tenant's data on the volume.
 	Entitled bool `json:"entitled,omitempty"`
 }
 
-// ShutsOut reports whether the volume has had a later tenancy than the claim's.
-func (d Dispute) ShutsOut(claim types.UID) bool {
-	return claim != "" && d.StaleClaim == claim && !d.Entitled
+// Set is false for the zero Doubt.
+func (d Doubt) Set() bool { return d.Why != "" }
+
+// ShutsOut reports whether the claim must be kept from the volume.
+func (d Doubt) ShutsOut(claim types.UID) bool {
+	return claim != "" && d.Claim == claim && !d.Entitled
 }
 
-// DisputeReason is how a PV differs from what the ledger knows.
-type DisputeReason string
+// Why is for the status, and no rule depends on it. Earlier formats have other values.
+type Why string
 
-// The reasons.
+// The ways in which a doubt arises.
 const (
-	// Copied is a PV that was made from another's manifest.
-	Copied DisputeReason = "Copied"
-	// Superseded is a PV that the ledger has seen end.
-	Superseded DisputeReason = "Superseded"
-	// Rewound is the ledger's own PV, as it was on an earlier day.
-	Rewound DisputeReason = "Rewound"
-	// Unrecorded is a PV that has been through things that the ledger lacks.
-	Unrecorded DisputeReason = "Unrecorded"
-	// ClaimReplaced is a PV whose claimRef names a claim that was never seen to
-	// have it, over the data of another.
-	ClaimReplaced DisputeReason = "ClaimReplaced"
-	// ClaimedWhileTainted is a PV whose taint was replaced with a claimRef.
-	ClaimedWhileTainted DisputeReason = "ClaimedWhileTainted"
-	// PauseLost is a PV that waited for a pause which nobody ended.
-	PauseLost DisputeReason = "PauseLost"
+	OtherPV    Why = "OtherPV"
+	OtherStamp Why = "OtherStamp"
+	OtherClaim Why = "OtherClaim"
+	PauseLost  Why = "PauseLost"
 )
-
-// Explain completes "The PV ...".
-func (r DisputeReason) Explain() string {
-	switch r {
-	case Copied:
-		return "is a copy of another PV, as from a backup"
-	case Superseded:
-		return "had already ended and has come back, as after a restore of etcd"
-	case Rewound:
-		return "is older than what the node has recorded, as after a restore of etcd"
-	case ClaimReplaced:
-		return "names a claim that was never seen Bound to it, over data that was there before"
-	case ClaimedWhileTainted:
-		return "got its claimRef while it was tainted, and was never seen Bound"
-	case PauseLost:
-		return "waited for a pause that nobody ended, as its Node or StorageClass was deleted"
-	default:
-		return "has a history that the node's ledger lacks, as after the ledger was restored or lost"
-	}
-}

@@ -86,9 +86,19 @@ func TaintsOf(pv *corev1.PersistentVolume) Taints {
 		return nil
 	}
 	taints := Taints{Taint(strings.TrimPrefix(ref.Name, taintPrefix))}
-	for name := range strings.SplitSeq(pv.Annotations[AnnTaints], ",") {
-		if reason := Taint(name); slices.Contains(gravestFirst, reason) && !taints.Has(reason) {
+	for _, reason := range ListedTaints(pv) {
+		if !taints.Has(reason) {
 			taints = append(taints, reason)
+		}
+	}
+	return taints
+}
+
+// ListedTaints gives those of the annotation, which stays if someone clears the claimRef.
+func ListedTaints(pv *corev1.PersistentVolume) (taints Taints) {
+	for name := range strings.SplitSeq(pv.Annotations[AnnTaints], ",") {
+		if slices.Contains(gravestFirst, Taint(name)) {
+			taints = append(taints, Taint(name))
 		}
 	}
 	return taints

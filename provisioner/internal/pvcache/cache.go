@@ -45,7 +45,7 @@ type Cache struct {
 	byName map[string]Known
 	byPath map[marks.Path][]string
 	index  discovery.Index[string]
-	runs   map[types.UID]marks.Run
+	runs   map[types.UID]run
 	// gone keeps a lagging watch from bringing back a PV that has ended.
 	gone   map[types.UID]time.Time
 	pruned time.Time
@@ -57,7 +57,7 @@ type Cache struct {
 func New(o Options) *Cache {
 	return &Cache{
 		Options: o, byName: map[string]Known{}, byPath: map[marks.Path][]string{},
-		runs: map[types.UID]marks.Run{}, gone: map[types.UID]time.Time{},
+		runs: map[types.UID]run{}, gone: map[types.UID]time.Time{},
 	}
 }
 
@@ -128,7 +128,7 @@ func (c *Cache) Unwatched(pv *corev1.PersistentVolume) {
 // back the newest that is then known.
 func (c *Cache) Ask(name string, read func() (*corev1.PersistentVolume, error)) (Known, error) {
 	c.mu.Lock()
-	before, losses := c.byName[name], c.losses
+	earlier, losses := c.byName[name], c.losses
 	c.mu.Unlock()
 	pv, err := read()
 	if err != nil {
@@ -137,10 +137,10 @@ func (c *Cache) Ask(name string, read func() (*corev1.PersistentVolume, error)) 
 	var now Known
 	c.update(func() (changes []change) {
 		// What the watch brought during the request may be newer than the answer.
-		overtaken := c.byName[name].PV != before.PV
+		overtaken := c.byName[name].PV != earlier.PV
 		switch {
-		case pv == nil && before.PV != nil:
-			changes = c.drop(before.PV)
+		case pv == nil && earlier.PV != nil:
+			changes = c.drop(earlier.PV)
 		case pv == nil:
 		case overtaken:
 			changes = c.setIfNewer(pv)
@@ -159,38 +159,12 @@ func (c *Cache) Ask(name string, read func() (*corev1.PersistentVolume, error)) 
 	return now, nil
 }
 
-// WroteUnwatched tells that the agent's own write took a PV from one version,
-// which the watch could not see, straight to another.
-func (c *Cache) WroteUnwatched(uid types.UID, from, to string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch run := c.runs[uid]; {
-	case run.From == to: // the watch has brought the result already
-		c.runs[uid] = marks.Run{From: from, To: run.To}
-	case run.To == from:
-		c.runs[uid] = marks.Run{From: run.From, To: to}
-	default:
-		c.runs[uid] = marks.Run{From: from, To: to}
-	}
-}
-
 // Drop takes out a PV that has certainly ended.
 func (c *Cache) Drop(pv *corev1.PersistentVolume) { c.update(func() []change { return c.drop(pv) }) }
 
-func (c *Cache) extendRun(pv *corev1.PersistentVolume) {
-	if pv.Labels[marks.LabelNode] == "" {
-		return // the watch will not bring its next version
-	}
-	if run := c.runs[pv.UID].With(pv); run == (marks.Run{}) {
-		delete(c.runs, pv.UID)
-	} else {
-		c.runs[pv.UID] = run
-	}
-}
-
 func (c *Cache) setIfNewer(pv *corev1.PersistentVolume) []change {
 	old, had := c.byName[pv.Name]
-	if !had || pv.ResourceVersion != old.PV.ResourceVersion && !marks.Before(pv.ResourceVersion, old.PV.ResourceVersion) {
+	if !had || pv.ResourceVersion != old.PV.ResourceVersion && !before(pv.ResourceVersion, old.PV.ResourceVersion) {
 		return c.set(pv)
 	}
 	if old.PV.Status.LastPhaseTransitionTime == nil || old.PV.Status.Phase == corev1.VolumeAvailable {
@@ -245,13 +219,6 @@ func (c *Cache) unlist(pv *corev1.PersistentVolume) {
 	if c.byPath[path] = slices.DeleteFunc(c.byPath[path], func(name string) bool { return name == pv.Name }); len(c.byPath[path]) == 0 {
 		delete(c.byPath, path)
 	}
-}
-
-// Run is the last unbroken series of the PV's versions that had no claim.
-func (c *Cache) Run(uid types.UID) marks.Run {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.runs[uid]
 }
 
 // All lists the PVs by name.

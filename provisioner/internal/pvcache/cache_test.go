@@ -73,7 +73,7 @@ func TestRunIsBrokenByAClaimAndByANewList(t *testing.T) {
 	c := newCache()
 	want := func(from, to string) {
 		t.Helper()
-		if got := c.Run("uid"); got != (marks.Run{From: from, To: to}) {
+		if got := c.runs["uid"]; got != (run{from, to}) {
 			t.Errorf("the run is %+v, want from %q to %q", got, from, to)
 		}
 	}

@@ -19,8 +19,8 @@ type Inspection struct {
 	// Encrypted says that the volume is one that the agent encrypts.
 	Encrypted bool
 	schedule.Meter
-	// Earlier looks up the device's last wipe, if that ignored the layers below it.
-	Earlier func(discovery.Identity) cleaner.Report
+	// Earlier is the device's last wipe, if that ignored the layers below it.
+	Earlier cleaner.Report
 	// AnyPool accepts a thin volume whose pool does not zero new blocks.
 	AnyPool bool
 	// Layouts are those whose labels are looked for on a device that holds data.
@@ -42,7 +42,7 @@ type DoorOrder struct {
 // inspection reads, and no more.
 func (s *step) inspection(depth cleaner.Depth) Inspection {
 	return Inspection{
-		Depth: depth, Shared: true, Encrypted: s.seen.Prepared.Status.Encrypt, Earlier: s.Ledger.UncheckedWipe,
+		Depth: depth, Shared: true, Encrypted: s.seen.Prepared.Status.Encrypt, Earlier: s.seen.Record.UncheckedWipe,
 		AnyPool: s.seen.Class.UnzeroedPools == config.Offer, Layouts: s.view.layouts,
 	}
 }

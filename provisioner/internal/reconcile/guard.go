@@ -102,7 +102,7 @@ func (r *Reconciler) mustNotReach(pv pvcache.Known, there discovery.Identity) bo
 		return true
 	}
 	claim, link := pv.PV.Spec.ClaimRef.UID, r.Ledger.Lookup(there).PV
-	return link.Dispute.ShutsOut(claim) || link.UID != pv.PV.UID && marks.LineageOf(pv.PV).Dispute.ShutsOut(claim)
+	return link.Doubt.ShutsOut(claim) || link.UID != pv.PV.UID && marks.LineageOf(pv.PV).Doubt.ShutsOut(claim)
 }
 
 // lastingName is what a link through a kernel name is pointed at, or "". The links in /dev are udev's.

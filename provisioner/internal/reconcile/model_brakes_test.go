@@ -127,7 +127,7 @@ func (b *brakes) rescue(p *pv) {
 	case p.Annotations[marks.AnnPartlyWiped] != "":
 		b.tally.rescuesTooLate++
 		return
-	case b.damaged[d] == b.tenancy(p) && marks.LineageOf(p).Dispute.StaleClaim != claim.UID:
+	case b.damaged[d] == b.tenancy(p) && marks.LineageOf(p).Doubt.Claim != claim.UID:
 		b.t.Fatalf("the rescue of %s looks to be in time, but a wipe has destroyed data", p.Name)
 	}
 	accepted := d.accepted

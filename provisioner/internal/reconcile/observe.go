@@ -93,7 +93,7 @@ func (s *step) observe(ctx context.Context) error {
 	}
 	if o.PV != nil {
 		n := s.notes.get(o.PV.UID)
-		o.Run, o.Since, o.Sampled, o.Reverted = s.PVs.Run(o.PV.UID), n.phaseSince, n.sampled, n.reverts.current(o.Now)
+		o.Watch, o.Since, o.Sampled, o.Reverted = s.PVs.WatchedSince(o.Record.PV.Version, o.PV), n.phaseSince, n.sampled, n.reverts.current(o.Now)
 		o.ClassPolicy = s.Cluster.ClassPolicy(o.PV.Spec.StorageClassName)
 		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
@@ -196,15 +196,13 @@ func (r *Reconciler) predatesNode(pv *corev1.PersistentVolume) bool {
 	return pv.CreationTimestamp.Time.Before(n.Created)
 }
 
-// claimUnconfirmed holds for a Bound PV whose claim could settle a dispute.
+// claimUnconfirmed holds for a PV that has a claim which the ledger does not.
 func (s *step) claimUnconfirmed() bool {
 	pv, link := s.seen.PV, s.seen.Record.PV
-	if marks.BindingOf(pv) != marks.Bound || pv.Status.Phase != corev1.VolumeBound {
+	if marks.BindingOf(pv) == marks.Unbound || s.identity.IsZero() {
 		return false
 	}
-	claim := pv.Spec.ClaimRef.UID
-	disputed := link.Dispute.Reason != "" || marks.LineageOf(pv).Dispute.Reason != ""
-	return !s.identity.IsZero() && claim != link.Dispute.StaleClaim && (disputed || claim != link.Claim)
+	return pv.Spec.ClaimRef.UID != link.Claim
 }
 
 func (s *step) observeClaim(ctx context.Context) error {

@@ -141,9 +141,10 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	if s.claimUnconfirmed() || s.setsDelete(d) || s.pauseUnaccounted() {
 		return true
 	}
-	// These fields only say up to when the PV is known to have been unclaimed, and which
-	// pause it is under. A cached version is good enough for that.
+	// These fields only say up to when the PV is known to have been unclaimed, which stamp
+	// it has shown, and which pause it is under. A cached version is good enough for that.
 	concluded := d.Record
+	concluded.Shown = o.Record.Shown
 	concluded.PV.AvailableSince, concluded.PV.Version, concluded.PV.PausedBy = o.Record.PV.AvailableSince, o.Record.PV.Version, o.Record.PV.PausedBy
 	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || marks.BindingOf(o.PV) == marks.Released) && s.marked(d) != nil
 }

@@ -93,11 +93,7 @@ func (s *step) create(ctx context.Context, pv *corev1.PersistentVolume, record l
 	s.spendSearch(s.path)
 	s.spendDoor(s.path)
 	s.notes.edit(created.UID, func(n *notes) { n.sampled, n.reverts.wrote = true, marksOf(pv) })
-	record.PV.UID, record.PV.Stage, record.PV.Version = created.UID, ledger.Live, created.ResourceVersion
-	if len(marks.TaintsOf(created)) == 0 {
-		record = record.After(usage.Offered)
-	}
-	record.NewestPV = max(record.NewestPV, created.CreationTimestamp.Unix())
+	record = record.Published(created)
 	_, err = s.Ledger.Put(record)
 	return true, record, err
 }

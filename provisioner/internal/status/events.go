@@ -28,6 +28,8 @@ func (w wording) message(own, whole line) string {
 		return "approve-reuse: the disk's present counters are its new baseline; a fault that still holds keeps the taint."
 	case decide.TellsReused:
 		return "approve-reuse: the volume is offered with whatever it holds."
+	case decide.TellsAdmitted:
+		return "approve-reuse: the claim has the volume with whatever it holds, and its release counts as usual."
 	case decide.TellsRelinked:
 		return fmt.Sprintf("approve-relink: the PV stood for %s, and now stands for %s, which counts as used.", w.o.Record.Identity, w.d.Record.Identity)
 	case decide.TellsRetirementJoined:
@@ -46,7 +48,7 @@ func (w wording) refusals() string {
 	for _, refusal := range w.d.Refusals {
 		obstacle := w.clause(refusal.Obstacle)
 		facts.Obstacle, facts.NoRelink = obstacle, obstacle
-		sentences = append(sentences, fmt.Sprintf("%s was refused and removed: %s.", refusal.Approval, refusal.Ground.Explain(refusal.Approval, facts)))
+		sentences = append(sentences, fmt.Sprintf("%s was refused and removed: %s.", refusal.Approval, refusal.Ruling.Explain(refusal.Approval, facts)))
 	}
 	return strings.Join(sentences, " ")
 }

@@ -53,7 +53,7 @@ func (w wording) clause(obstacle decide.Obstacle) string {
 	case decide.PolicyChanged:
 		return "its reclaim policy changed to " + w.policy()
 	case decide.PVInDoubt:
-		return "the PV " + w.r.Doubt
+		return "the PV " + w.doubt()
 	case decide.PhaseChanged:
 		return "its phase changed"
 	case decide.PathLeadsElsewhere:
@@ -91,7 +91,7 @@ func (w wording) clause(obstacle decide.Obstacle) string {
 	case decide.NoTarget:
 		return o.Volume.Problem + "; make its path lead to the volume first"
 	case decide.ApprovalMayBeOld:
-		return "the PV " + w.r.Doubt + ", so the approval may be an old one; give it again"
+		return "the PV " + w.doubt() + ", so the approval may be an old one; give it again"
 	case decide.TargetOfOtherKind:
 		return "of its own volume and the one at its path, one is a device and the other a mounted directory"
 	case decide.OwnStillOnNode:

@@ -126,13 +126,26 @@ func (w wording) heldForData(why string) line {
 	return ask(marks.NeedsWipeApproval, "Held, as ", why, "; to erase it, run ", w.run.approveWipe(), ", or to offer it as it is, run ", w.run.approveReuse(), ".")
 }
 
-// laterWriter is a clause to follow the tenant's name. Even on a PV that went back in
-// time, the other claim may have come after the restore.
+// doubt completes "The PV ...".
+func (w wording) doubt() string {
+	switch w.r.Doubt {
+	case marks.OtherPV:
+		return "is not the one that the node's ledger has for its volume, as when it is from a backup"
+	case marks.OtherClaim:
+		return "names a claim that was never seen to get the volume, over data that was there before"
+	case marks.PauseLost:
+		return "waited for a pause that nobody ended, as its Node or StorageClass was deleted"
+	default:
+		return "tells another history than the node's ledger, as after a restore of either"
+	}
+}
+
+// laterWriter is a clause to follow the tenant's name.
 func (w wording) laterWriter() string {
 	if !w.r.Contested {
 		return ""
 	}
-	return ", and another claim may have written to it"
+	return ", and others may have written to it"
 }
 
 func (w wording) whoseData() string {
@@ -167,4 +180,12 @@ func (w wording) onceClean() string {
 	default:
 		return "offered"
 	}
+}
+
+// ifDataIsOwn is for a claim that is shut out. A door that is gone is not opened that way.
+func (w wording) ifDataIsOwn() string {
+	if !w.o.Volume.Closed {
+		return ""
+	}
+	return " If the data is this claim's after all, run " + w.run.approveReuse() + "."
 }

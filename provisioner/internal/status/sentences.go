@@ -80,11 +80,11 @@ func (w wording) sentence() line {
 	case decide.BoundClassMissing:
 		return ask(marks.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class ", w.class(), " again.")
 	case decide.BoundStale:
-		return say("Bound, but the PV ", w.r.Doubt,
-			", and the volume may have been wiped or given to another claim since; check its data before you trust it.")
+		return say("Bound, but the PV ", w.doubt(),
+			", and the volume may have been wiped or given to another claim since; if its data is this claim's, run ", w.run.approveReuse(), ", or else its release waits for an approval.")
 	case decide.BoundStaleAndShutOut:
-		return ask(marks.NeedsPath, "Bound, but the PV ", w.r.Doubt,
-			", and the volume may have been given to another claim since, so its path leads nowhere; delete the claim, and the volume is held.")
+		return ask(marks.NeedsPath, "Bound, but the PV ", w.doubt(),
+			", and the volume may have been given to another claim since, so its path leads nowhere; delete the claim, and the volume is held.", w.ifDataIsOwn())
 	case decide.BoundOutOfReach:
 		return ask(marks.NeedsNewDisk, "Bound, but its disk has failed and cannot be reached (", w.whyOutOfReach(),
 			"); mend that, or move the workload with ", w.run.replace(), ".")
@@ -161,8 +161,8 @@ func (w wording) sentence() line {
 		return ask(marks.NeedsWipeApproval, "Not wiped: it was released before diskwarden first saw its disk, and the disk may hold other data by now; to erase it, run ",
 			w.run.approveWipe(), ".")
 	case decide.ReleasedInDoubt:
-		return ask(marks.NeedsWipeApproval, "Not wiped: the PV ", w.r.Doubt, ", so its release does not start a wipe.", w.whoseData(),
-			" To give the data back, run ", w.run.rescueFor(w.r.Claim), ", or make spec.claimRef name that claim with no uid; to erase it, run ",
+		return ask(marks.NeedsWipeApproval, "Not wiped: the PV ", w.doubt(), ", so its release does not start a wipe.", w.whoseData(),
+			" To give the data back, run ", w.run.rescueFor(w.r.Claim), "; to erase it, run ",
 			w.run.approveWipe(), ".")
 	case decide.ReleasedBehindAnotherDoor:
 		return ask(marks.NeedsWipeApproval, "Not wiped: its volume has had a later tenancy, whose data is in ", string(w.o.Volume.Top.Door),
@@ -253,7 +253,7 @@ func (w wording) sentence() line {
 	case decide.HeldTenantData:
 		return w.heldForData("it was used by the claim " + w.r.Claim + " and has not been wiped since" + w.laterWriter())
 	case decide.HeldInDoubt:
-		return w.heldForData("it may hold data, and the PV " + w.r.Doubt)
+		return w.heldForData("it may hold data, and the PV " + w.doubt())
 	case decide.HeldDespiteExistingData:
 		return w.heldForData("it holds data, and existingData is not applied because " + w.obstacle())
 	case decide.HeldFoundData:

@@ -67,7 +67,7 @@ func TestEveryObstacleHasAClause(t *testing.T) {
 func TestEveryEventHasAMessage(t *testing.T) {
 	for text := range decide.NumEventTexts {
 		d := because(decide.Reason{Code: decide.BoundWell})
-		d.Event, d.Refusals = decide.Event{Reason: "Any", Text: text}, []decide.Refusal{{Ground: approval.Bound}}
+		d.Event, d.Refusals = decide.Event{Reason: "Any", Text: text}, []decide.Refusal{{Ruling: approval.Bound}}
 		if Word(quotable(), d, names).Event.Message == "" {
 			t.Errorf("the text %d has no message", text)
 		}
@@ -75,12 +75,12 @@ func TestEveryEventHasAMessage(t *testing.T) {
 }
 
 func TestEveryRefusalSaysWhy(t *testing.T) {
-	for ground := approval.Applies + 1; ground < approval.NumGrounds; ground++ {
+	for ruling := approval.Applies + 1; ruling < approval.NumRulings; ruling++ {
 		d := because(decide.Reason{Code: decide.AsBefore})
 		d.Event = decide.Event{Reason: decide.ApprovalRefused, Text: decide.TellsRefusals}
-		d.Refusals = []decide.Refusal{{Approval: marks.ApproveWipe, Ground: ground, Obstacle: decide.NoClass}}
+		d.Refusals = []decide.Refusal{{Approval: marks.ApproveWipe, Ruling: ruling, Obstacle: decide.NoClass}}
 		if message := Word(quotable(), d, names).Event.Message; strings.HasSuffix(message, ": .") {
-			t.Errorf("the ground %d gives %q", ground, message)
+			t.Errorf("the ruling %d gives %q", ruling, message)
 		}
 	}
 }

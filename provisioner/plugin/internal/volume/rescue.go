@@ -28,13 +28,14 @@ func (v Volume) HoldsDataOf(claim Claim) bool {
 	return v.Rescuable() && owner != nil && owner.String() == claim.String()
 }
 
-// claimInDoubt holds for a claimRef that does not tell whose the data is: it was
-// a taint, took a taint's place, or came back with a restore after the volume
-// had moved on.
+// claimInDoubt holds for a claimRef that does not tell whose the data is: it was a
+// taint, or the node knows of another's data on the volume.
 func claimInDoubt(pv *corev1.PersistentVolume) bool {
-	ref, dispute := pv.Spec.ClaimRef, marks.LineageOf(pv).Dispute
-	return marks.BindingOf(pv) == marks.Released &&
-		(marks.NamesTaint(ref.Name) || dispute.Reason == marks.ClaimedWhileTainted || dispute.StaleClaim == ref.UID)
+	if marks.BindingOf(pv) != marks.Released {
+		return false
+	}
+	ref := pv.Spec.ClaimRef
+	return marks.NamesTaint(ref.Name) || marks.LineageOf(pv).Doubt.ShutsOut(ref.UID)
 }
 
 // Rescuable reports whether the volume was released, or has been rescued since.

@@ -3,7 +3,6 @@ package marks
 import (
 	"path/filepath"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,37 +37,21 @@ func (s State) Claimed() bool { return s == StateBound || s == StateRetained || 
 // keeps a claim's data for it.
 func (s State) KeepsTenantData() bool { return s.Claimed() || s == StateReserved }
 
-// Unclaimed reports whether the agent gives this state only to an unbound PV.
-func (s State) Unclaimed() bool {
-	return s == StateOffered || s == StateUnverified || s == StateTainted || s == StateReserved
-}
-
-// ShowsData reports whether the PV alone, with no ledger, says that its volume
-// may hold data. The agent's marks count even if the claimRef was cleared since.
-func ShowsData(pv *corev1.PersistentVolume) bool {
-	_, wiping := pv.Annotations[AnnWiping]
-	taints := TaintsOf(pv)
-	for name := range strings.SplitSeq(pv.Annotations[AnnTaints], ",") {
-		taints = append(taints, Taint(name))
-	}
-	state := StateOf(pv)
-	return wiping || BindingOf(pv) != Unbound || state.KeepsTenantData() || state == StateWiping || taints.Has(HoldsData) || taints.Has(InUse)
-}
-
-// ReservedFor names, as namespace/name, the claim that an admin keeps an
-// untainted, unbound PV for. It is "" if there is none.
-func ReservedFor(pv *corev1.PersistentVolume) string {
-	if ref := ReservationOf(pv); ref != nil && len(TaintsOf(pv)) == 0 {
+// KeptFor names, as namespace/name, the claim that an admin keeps an unbound PV for,
+// also behind a taint. It is "" if there is none.
+func KeptFor(pv *corev1.PersistentVolume) string {
+	if ref := ReservationOf(pv); ref != nil {
 		return ref.Namespace + "/" + ref.Name
 	}
 	return ""
 }
 
-// ReopenedOnPurpose reports whether an unbound PV that a claim had before is
-// meant to pass on its data. With policy Delete, or after a rescue, that takes a reservation.
-func ReopenedOnPurpose(pv *corev1.PersistentVolume) bool {
-	toAnyClaim := pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete && StateOf(pv) != StateReserved
-	return BindingOf(pv) == Unbound && len(TaintsOf(pv)) == 0 && (toAnyClaim || ReservedFor(pv) != "")
+// ReservedFor is KeptFor, for a PV that this claim can bind now.
+func ReservedFor(pv *corev1.PersistentVolume) string {
+	if len(TaintsOf(pv)) > 0 {
+		return ""
+	}
+	return KeptFor(pv)
 }
 
 // FollowClass gives pv a reclaim policy that is nobody's choice for this very PV, unless that is "".

@@ -1,0 +1,92 @@
+// Package tenancy owns whose turn it is on a volume. A PV that the ledger follows goes
+// unclaimed, Bound to one claim, Released by that claim, wiped, gone. Any other step puts
+// it in doubt, and nothing here asks how that came about. The package reads no clock,
+// disk or API server, and proof_test.go checks its tables in every state.
+package tenancy
+
+import (
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+)
+
+// Row names a row of a table.
+type Row string
+
+type row struct {
+	name Row
+	when func(*step) bool
+	then func(*step)
+}
+
+// line compares a PV with its volume's record. The first row that applies decides. If
+// none does, the PV is unclaimed and has stayed so.
+var line = []row{
+	// A PV that the record does not name.
+	{"the PV that the record expects", (*step).expected, (*step).link},
+	{"another provisioner's new PV", (*step).adoptable, (*step).adopt},
+	{"our own PV, and no record", (*step).believable, (*step).believe},
+	{"another PV", (*step).otherPV, doubt(marks.OtherPV)},
+
+	// The record's PV.
+	{"another stamp", (*step).otherStamp, doubt(marks.OtherStamp)},
+	{"the same claim", (*step).sameClaim, (*step).carryOn},
+	{"a claim on a volume that held nobody's data", (*step).claimOnEmpty, (*step).begin},
+	{"a live claim that was let in", (*step).claimLetIn, (*step).begin},
+	{"any other claim", (*step).claimed, doubt(marks.OtherClaim)},
+	{"a claim has come and gone", (*step).reopened, (*step).end},
+	{"a claim may have come and gone", (*step).unwatched, (*step).loseSight},
+}
+
+// doors says who may have the data on a volume whose PV is unclaimed. The only other
+// doors are rows of package decide: approve-reuse, and a class's existingData.
+var doors = []row{
+	{"reserved for its owner", (*step).reservedForOwner, (*step).open},
+	{"an admin re-opened it", (*step).reopenedOnPurpose, (*step).open},
+	{"its reservation has changed", (*step).reservationChanged, (*step).shut},
+}
+
+// Outcome is a record that has taken in what its PV shows.
+type Outcome struct {
+	Record ledger.Record
+	Row    Row
+	// Doubted says that the PV has left the line just now.
+	Doubted bool
+	// Reopened says that the PV is bindable by an admin's hand, as the agent last wrote it.
+	Reopened bool
+}
+
+// Follow takes one step along the line.
+func Follow(record ledger.Record, pv Sighting) Outcome {
+	s := &step{Sighting: pv, Outcome: Outcome{Record: record}}
+	s.noteStamp()
+	if s.named() && pv.PV.DeletionTimestamp == nil {
+		s.Record.PV.Stage = ledger.Live
+	}
+	s.Row = s.first(line)
+	if s.linked {
+		s.Row = s.first(line) // the PV may have gone on since it was made
+	}
+	if s.Row == "" {
+		s.stay()
+	}
+	return s.Outcome
+}
+
+// HandOn follows Follow, for a volume that nothing else uses and no wipe is ordered for.
+func HandOn(followed Outcome, pv Sighting) ledger.Record {
+	s := &step{Sighting: pv, Outcome: followed}
+	if !s.claimed() {
+		s.first(doors)
+	}
+	return s.Record
+}
+
+func (s *step) first(table []row) Row {
+	for _, r := range table {
+		if r.when(s) {
+			r.then(s)
+			return r.name
+		}
+	}
+	return ""
+}
