@@ -41,10 +41,6 @@ linters:
   exclusions:
     presets:
       - std-error-handling
-    rules:
-      # These two are deprecated for other programs, not for this module.
-      - linters: [staticcheck]
-        text: 'SA1019: .*discovery/(testdisk|nvmeadmin)'
 
 issues:
   max-issues-per-linter: 0

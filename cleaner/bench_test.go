@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 var benchFiles = flag.Int("files", 100_000, "how many files BenchmarkManyFiles removes")

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 func filledFaulty(t testing.TB, size int64, faults testdisk.Faults) testdisk.Faulty {

@@ -6,7 +6,7 @@ import (
 	"github.com/diskwarden/diskwarden/cleaner/internal/nvme"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/nvmeadmin"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // formatter is a drive whose Format NVM runs a function.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 func script(text string) External { return Command([]string{"sh", "-ec", text}) }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 func TestInspectNamesWhatItFinds(t *testing.T) {

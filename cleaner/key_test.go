@@ -9,7 +9,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // pretendLock stands a plain loop device in for a mapping. A new key is as if the

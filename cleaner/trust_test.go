@@ -8,7 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // idleCleaner reports success and writes nothing.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 func TestMain(m *testing.M) { testdisk.Main(m) }

@@ -12,7 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fs"
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // slowDir is a mounted directory of one name, whose listing can be made to hang.

@@ -9,10 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // The released agent puts a volume into each state, and is stopped in the

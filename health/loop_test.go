@@ -11,7 +11,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 )
 

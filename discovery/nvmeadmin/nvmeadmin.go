@@ -3,9 +3,6 @@
 // Package nvmeadmin carries NVMe admin commands through the kernel, for the
 // health probes and the cleaner. It does not choose or vet them: the kernel
 // confines no admin command to the namespace that is open.
-//
-// Deprecated: This package is exported only so that health and the cleaner can
-// share it. It keeps working, but other programs should use those two.
 package nvmeadmin
 
 import (

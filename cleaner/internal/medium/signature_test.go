@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // A tenant chooses these bytes. A signature is named only if its magic number is there.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 var must = testdisk.Must

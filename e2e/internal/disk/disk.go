@@ -19,9 +19,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/e2e/internal/sandbox"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // Sizes, in bytes.

@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 )

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/discovery/testdisk"
+	"github.com/diskwarden/diskwarden/e2e/testdisk"
 )
 
 // sysfs is a node with the disk sda under an array, and that under two maps. It is its own Driver.

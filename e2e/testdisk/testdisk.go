@@ -1,8 +1,5 @@
 // Package testdisk makes the loop devices and mounts of this module's tests. It
 // writes to no device that it did not make.
-//
-// Deprecated: This package is exported only so that those tests can share it. It
-// keeps working, but other programs should not build on it.
 package testdisk
 
 import (
