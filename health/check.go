@@ -155,7 +155,7 @@ func (rs Results) WriteTable(w io.Writer) error {
 		for _, reason := range r.Reasons {
 			texts = append(texts, reason.Text)
 		}
-		if r.NoSMART && !slices.ContainsFunc(r.Reasons, func(reason Reason) bool { return reason.Code == ReasonNoSMART }) {
+		if r.NoSMART && !slices.ContainsFunc(r.Reasons, func(reason Reason) bool { return reason.Code == policy.ReasonNoSMART }) {
 			texts = append(texts, "no SMART: judged by reads and the kernel alone")
 		}
 		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\n", r.Device, cmp.Or(r.Model, "-"), cmp.Or(r.Serial, "-"), decimalSize(r.Size),

@@ -43,15 +43,6 @@ func CheckSmartctlReports(name string, output io.Reader, cfg Config) (Results, e
 	return results, nil
 }
 
-// CheckSmartctl gives the gravest result of CheckSmartctlReports.
-func CheckSmartctl(name string, output io.Reader, cfg Config) (Result, error) {
-	results, err := CheckSmartctlReports(name, output, cfg)
-	if err != nil {
-		return Result{}, err
-	}
-	return results.gravest(), nil
-}
-
 func checkReport(device string, text []byte, cfg Config) (Result, error) {
 	report, err := drive.DecodeSmartctl(text)
 	if report == nil {
@@ -64,7 +55,7 @@ func checkReport(device string, text []byte, cfg Config) (Result, error) {
 	said := &policy.SMART{Members: []policy.Member{{Report: report, Err: err}}}
 	past, notes := policy.Judge(policy.Facts{SMART: said}, policy.Past{}, cfg.limits(), time.Now())
 	if said.Unsupported() {
-		notes = append(notes, Fault{Reason: Reason{Code: ReasonNoSMART, State: Unknown, Text: "the report holds no health data"}})
+		notes = append(notes, Fault{Reason: Reason{Code: policy.ReasonNoSMART, State: Unknown, Text: "the report holds no health data"}})
 	}
 	verdict := policy.VerdictOf(append(past.Faults, notes...))
 	verdict.NoSMART = said.Unsupported()

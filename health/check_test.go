@@ -26,9 +26,11 @@ func TestReportsOfRealDrivesGetAnAcceptedVerdict(t *testing.T) {
 		fields := strings.Split(row, "\t")
 		text, err := os.ReadFile(filepath.Join(dir, fields[0]))
 		must(t, err)
-		result, err := CheckSmartctl(fields[0], strings.NewReader(string(text)), DefaultConfig())
-		if err != nil || !slices.Contains(strings.Split(fields[1], "|"), string(result.Health)) {
-			t.Errorf("%s is %s, want %s: %v, error %v", fields[0], result.Health, fields[1], result.Reasons, err)
+		results, err := CheckSmartctlReports(fields[0], strings.NewReader(string(text)), DefaultConfig())
+		must(t, err)
+		result := results.gravest()
+		if !slices.Contains(strings.Split(fields[1], "|"), string(result.Health)) {
+			t.Errorf("%s is %s, want %s: %v", fields[0], result.Health, fields[1], result.Reasons)
 		}
 		if tally[result.Health]++; result.Health != Healthy {
 			t.Logf("%s: %v", fields[0], result.Reasons)

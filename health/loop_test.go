@@ -13,6 +13,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/e2e/testdisk"
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func need(t testing.TB, what string, err error) {
@@ -67,7 +68,7 @@ func TestRealDeviceIsProbedBesideAnExclusiveUserAndCanLeave(t *testing.T) {
 	}
 	wantVerdict(t, m.Verdict("it"), Healthy)
 	must(t, errors.Join(mkfs.Close(), disk.Close()))
-	wantVerdict(t, await(t, m, "it", Missing), Missing, ReasonGone)
+	wantVerdict(t, await(t, m, "it", Missing), Missing, policy.ReasonGone)
 }
 
 func sectorsRead(t *testing.T, v discovery.Volume) (sectors int64) {

@@ -76,7 +76,7 @@ func (m *Monitor) Collect(out chan<- prometheus.Metric) {
 
 // verdict is that of the disk's best path.
 func (r *record) verdict() (best Verdict, standby bool) {
-	best = Verdict{State: Missing, Reasons: []Reason{{Code: ReasonGone}}}
+	best = Verdict{State: Missing, Reasons: []Reason{{Code: policy.ReasonGone}}}
 	for _, t := range r.targets {
 		if !t.isDisk() || len(t.users) == 0 {
 			continue

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func TestMetricsStayWhenTheDiskDies(t *testing.T) {
@@ -65,7 +66,7 @@ func TestLostDiskDoesNotHideTheOneThatHasItsIdentifier(t *testing.T) {
 		old := n.volumeOn("sda").Identity
 		old.Disk.Serial = "OLD"
 		n.LostAs("old", old)
-		n.want("old", Missing, ReasonGone)
+		n.want("old", Missing, policy.ReasonGone)
 		wantMetrics(t, n.Monitor, `
 # HELP diskwarden_disk_info Always 1. The device is the disk's latest kernel name.
 # TYPE diskwarden_disk_info gauge

@@ -9,6 +9,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 const (
@@ -46,7 +47,7 @@ func TestIdleNodeTellsAndSavesNothing(t *testing.T) {
 		n.start(Idle, "sda", "sdb")
 		n.logKernel("I/O error, dev sdb, sector 0 op 0x0:(READ)", "I/O error, dev sdb, sector 0 op 0x0:(READ)", "I/O error, dev sdb, sector 0 op 0x0:(READ)")
 		n.pass(interval)
-		n.want("sda", Degraded, ReasonMediaCount, ReasonTemperature)
+		n.want("sda", Degraded, policy.ReasonMediaCount, policy.ReasonTemperature)
 		n.want("sdb", Failed, ReasonReadFailed, ReasonIOErrors)
 		told, writes := n.timesTold(), n.ledger.count()
 		for i := range 12 {

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func TestMediumErrorStaysUntilAccepted(t *testing.T) {
@@ -81,7 +82,7 @@ func TestReplacedDiskIsMissingAndItsSuccessorStartsClean(t *testing.T) {
 		n.logKernel("sd 0:0:0:0: [sda] 131072 512-byte logical blocks: (67.1 MB/64.0 MiB)")
 		probes := n.seen("sda").probes
 		n.pass(interval)
-		n.want("sda", Missing, ReasonGone)
+		n.want("sda", Missing, policy.ReasonGone)
 		if n.seen("sda").probes != probes {
 			t.Error("another disk was read")
 		}
@@ -98,7 +99,7 @@ func TestDiskKeepsItsPastUnderANewName(t *testing.T) {
 		n.start(Idle, "sda")
 		n.pull("sda")
 		n.Lost("sda")
-		n.want("sda", Missing, ReasonGone)
+		n.want("sda", Missing, policy.ReasonGone)
 		n.disk("sdd", "A")
 		n.Track("sda", n.volumeOn("sdd"), Idle)
 		n.pass(time.Second)
@@ -114,7 +115,7 @@ func TestErrorsOfAnUnplugAreForgiven(t *testing.T) {
 		n.pass(interval)
 		n.pull("sda")
 		n.pass(interval)
-		n.want("sda", Missing, ReasonGone)
+		n.want("sda", Missing, policy.ReasonGone)
 		n.fails("sda", 0)
 		n.disk("sda", "A")
 		n.Track("sda", n.volumeOn("sda"), Idle)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/health/internal/blockdev"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func TestBusyDiskIsNotAskedWhetherItSleeps(t *testing.T) {
@@ -52,9 +53,9 @@ func TestSleepingDiskIsLeftAloneAndKeepsItsVerdict(t *testing.T) {
 		n.cfg.Patrol.Enabled = true
 		n.Configure(n.cfg)
 		n.pass(2 * time.Hour)
-		n.want("dm-0", Degraded, ReasonMediaCount)
+		n.want("dm-0", Degraded, policy.ReasonMediaCount)
 		n.start(Idle, "dm-0")
-		n.want("dm-0", Degraded, ReasonMediaCount, ReasonStandby)
+		n.want("dm-0", Degraded, policy.ReasonMediaCount, policy.ReasonStandby)
 		if n.seen("sda").reports != before.reports || n.seen("dm-0").probes != layer.probes {
 			t.Error("the disk was woken")
 		}
@@ -66,7 +67,7 @@ func TestSMARTErrorIsNeitherHealthyNorFailed(t *testing.T) {
 		n.disk("sda", "A")
 		n.with("sda", func(s *script) { s.report, s.reportErr = hardDisk(nil), unix.EPERM })
 		n.start(Idle, "sda")
-		n.want("sda", Unknown, ReasonSMARTError)
+		n.want("sda", Unknown, policy.ReasonSMARTError)
 		n.with("sda", func(s *script) { s.reportErr = nil })
 		n.pass(time.Minute)
 		if n.want("sda", Healthy).NoSMART {
@@ -75,10 +76,10 @@ func TestSMARTErrorIsNeitherHealthyNorFailed(t *testing.T) {
 		gate, _ := n.gate()
 		n.with("sda", func(s *script) { s.hangSMART = gate })
 		n.pass(poll + n.cfg.Timeout)
-		n.want("sda", Unknown, ReasonSMARTError)
+		n.want("sda", Unknown, policy.ReasonSMARTError)
 		n.fails("sda", unix.EIO)
 		n.pass(interval)
-		n.want("sda", Failed, ReasonReadFailed, ReasonSMARTError)
+		n.want("sda", Failed, ReasonReadFailed, policy.ReasonSMARTError)
 	})
 }
 
@@ -129,10 +130,10 @@ func TestDriveThatStopsReportingKeepsItsWarnings(t *testing.T) {
 		n.disk("sda", "A")
 		n.reports("sda", hardDisk(map[fact.Counter]int64{fact.Reallocated: 2}))
 		n.start(Idle, "sda")
-		n.want("sda", Degraded, ReasonMediaCount)
+		n.want("sda", Degraded, policy.ReasonMediaCount)
 		n.reports("sda", nil)
 		n.start(Idle, "sda")
 		n.pass(time.Hour)
-		n.want("sda", Degraded, ReasonMediaCount)
+		n.want("sda", Degraded, policy.ReasonMediaCount)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/health/internal/fact"
+	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
 func TestArrayFailsOnlyBeyondItsRedundancy(t *testing.T) {
@@ -90,7 +91,7 @@ func TestPulledMemberCountsBeforeItsLayerNotices(t *testing.T) {
 		n.pull("sdb")
 		n.start(Idle, "dm-0", "md0")
 		n.want("dm-0", Failed, ReasonMemberGone)
-		n.want("md0", Degraded, ReasonArrayDegraded)
+		n.want("md0", Degraded, policy.ReasonArrayDegraded)
 	})
 }
 

@@ -34,24 +34,10 @@ const (
 	Missing = policy.Missing
 )
 
-// What the drive says of itself.
+// The findings that callers tell apart. Package policy has them all.
 const (
 	ReasonDriveVerdict       = policy.ReasonDriveVerdict
-	ReasonCriticalWarning    = policy.ReasonCriticalWarning
-	ReasonAttributeThreshold = policy.ReasonAttributeThreshold
-	ReasonSelfTest           = policy.ReasonSelfTest
-	ReasonMediaCount         = policy.ReasonMediaCount
 	ReasonMediaGrowth        = policy.ReasonMediaGrowth
-	ReasonMediaDamage        = policy.ReasonMediaDamage
-	ReasonWear               = policy.ReasonWear
-	ReasonSpareLow           = policy.ReasonSpareLow
-	ReasonTemperature        = policy.ReasonTemperature
-	ReasonLinkErrors         = policy.ReasonLinkErrors
-	ReasonDriveWarning       = policy.ReasonDriveWarning
-)
-
-// What reads and the kernel show.
-const (
 	ReasonReadFailed         = policy.ReasonReadFailed
 	ReasonHung               = policy.ReasonHung
 	ReasonMediumError        = policy.ReasonMediumError
@@ -61,19 +47,9 @@ const (
 	ReasonSlow               = policy.ReasonSlow
 	ReasonOffline            = policy.ReasonOffline
 	ReasonPathLost           = policy.ReasonPathLost
-	ReasonArrayDegraded      = policy.ReasonArrayDegraded
 	ReasonArrayFailed        = policy.ReasonArrayFailed
 	ReasonMemberGone         = policy.ReasonMemberGone
 	ReasonFilesystemErrors   = policy.ReasonFilesystemErrors
 	ReasonFilesystemShutdown = policy.ReasonFilesystemShutdown
 	ReasonFilesystemReadOnly = policy.ReasonFilesystemReadOnly
-)
-
-// Why there is nothing to judge.
-const (
-	ReasonGone       = policy.ReasonGone
-	ReasonProbeError = policy.ReasonProbeError
-	ReasonSMARTError = policy.ReasonSMARTError
-	ReasonNoSMART    = policy.ReasonNoSMART
-	ReasonStandby    = policy.ReasonStandby
 )

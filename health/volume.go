@@ -116,7 +116,7 @@ func (m *Monitor) Verdict(key string) Verdict {
 
 func (v *volume) judge() Verdict {
 	if v.lost {
-		verdict := policy.VerdictOf([]Fault{{Reason: Reason{Code: ReasonGone, State: Missing, Text: "the volume cannot be reached"}}})
+		verdict := policy.VerdictOf([]Fault{{Reason: Reason{Code: policy.ReasonGone, State: Missing, Text: "the volume cannot be reached"}}})
 		verdict.NoSMART = v.verdict.NoSMART
 		return verdict
 	}

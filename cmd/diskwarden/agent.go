@@ -3,17 +3,20 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 func newAgentCommand() *cobra.Command {
-	var o provisioner.Options
+	var o agent.Options
 	cmd := &cobra.Command{
 		Use:   "diskwarden",
 		Short: "Publish local disks as PersistentVolumes, watch their health, and wipe them with proof",
@@ -40,19 +43,36 @@ KUBECONFIG outside a pod. Cleanup Jobs use MY_NAMESPACE and JOB_CONTAINER_IMAGE.
 		if err := readEnvironment(&o); err != nil {
 			return err
 		}
-		return provisioner.Run(cmd.Context(), o)
+		return agent.Run(cmd.Context(), o)
 	}
 	return cmd
 }
 
-func readEnvironment(o *provisioner.Options) (err error) {
+func readEnvironment(o *agent.Options) (err error) {
 	if o.NodeName = os.Getenv("MY_NODE_NAME"); o.NodeName == "" {
 		return errors.New("MY_NODE_NAME is not set; set it to the name of this Node, in a pod from spec.nodeName")
 	}
 	o.Namespace, o.Version = cmp.Or(os.Getenv("MY_NAMESPACE"), "default"), buildVersion()
 	o.JobImage, o.JobPullSecrets = os.Getenv("JOB_CONTAINER_IMAGE"), os.Getenv("JOB_IMAGE_PULL_SECRETS")
-	o.API, err = provisioner.API(os.Getenv("KUBECONFIG"))
+	o.API, err = findAPI(os.Getenv("KUBECONFIG"))
 	return err
+}
+
+// findAPI finds the API server: through a kubeconfig file if one is named, and
+// otherwise as a pod does.
+func findAPI(kubeconfig string) (*rest.Config, error) {
+	if kubeconfig != "" {
+		api, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use the kubeconfig %s: %w", kubeconfig, err)
+		}
+		return api, nil
+	}
+	api, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the API server; outside a pod, set KUBECONFIG: %w", err)
+	}
+	return api, nil
 }
 
 func addConfigDirFlag(cmd *cobra.Command, dir *string) {

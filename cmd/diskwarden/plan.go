@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 func newPlanCommand() *cobra.Command {
-	o := provisioner.Options{Log: slog.New(slog.DiscardHandler)}
+	o := agent.Options{Log: slog.New(slog.DiscardHandler)}
 	var output string
 	cmd := &cobra.Command{
 		Use: "plan", Short: "Show what the agent would do now with each volume and PV, and why; changes nothing", Args: cobra.NoArgs,
@@ -31,7 +31,7 @@ KUBECONFIG and --config-dir.`,
 			if err := readEnvironment(&o); err != nil {
 				return err
 			}
-			plan, err := provisioner.MakePlan(cmd.Context(), o)
+			plan, err := agent.MakePlan(cmd.Context(), o)
 			if err != nil {
 				return err
 			}
@@ -49,7 +49,7 @@ KUBECONFIG and --config-dir.`,
 	return cmd
 }
 
-func printPlan(w io.Writer, plan provisioner.Plan) error {
+func printPlan(w io.Writer, plan agent.Plan) error {
 	var volumes, wipes strings.Builder
 	row := func(table *strings.Builder, cells ...string) {
 		for i := range cells {

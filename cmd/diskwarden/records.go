@@ -3,11 +3,10 @@ package main
 import (
 	"encoding/json"
 	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 func newRecordsCommand() *cobra.Command {
@@ -15,17 +14,10 @@ func newRecordsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "records", Short: "Print this node's wipe records as JSON, oldest first", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			records, err := provisioner.WipeRecords(stateDir)
+			records, err := agent.WipeRecords(stateDir, pv, serial)
 			if records == nil {
 				return err
 			}
-			records = slices.DeleteFunc(records, func(r provisioner.WipeRecord) bool {
-				onDisk := serial == ""
-				for _, disk := range r.Disks {
-					onDisk = onDisk || disk.Serial == serial
-				}
-				return !onDisk || pv != "" && pv != r.PV && pv != string(r.PVUID)
-			})
 			out := json.NewEncoder(cmd.OutOrStdout())
 			out.SetIndent("", "  ")
 			return errors.Join(out.Encode(records), err)

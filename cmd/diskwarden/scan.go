@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 func newScanCommand() *cobra.Command {
@@ -23,7 +23,7 @@ func newScanCommand() *cobra.Command {
 			if output != "table" && output != "json" {
 				return fmt.Errorf("--output %q is not known; use table or json", output)
 			}
-			survey, err := provisioner.TakeSurvey(configDir, stateDir)
+			survey, err := agent.TakeSurvey(configDir, stateDir)
 			if err != nil {
 				return err
 			}
@@ -41,9 +41,9 @@ func newScanCommand() *cobra.Command {
 	return cmd
 }
 
-func printSurvey(w io.Writer, survey provisioner.Survey) error {
+func printSurvey(w io.Writer, survey agent.Survey) error {
 	var text strings.Builder
-	section := func(title string, findings []provisioner.Finding) {
+	section := func(title string, findings []agent.Finding) {
 		text.WriteString(title + "\tMODEL\tSERIAL\tSIZE\tCLASS\tWHY NOT\n")
 		for _, f := range findings {
 			class := f.Class

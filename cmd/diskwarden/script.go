@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/diskwarden/diskwarden/cleaner"
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 const filesystemScript = "/scripts/fsclean.sh"
@@ -24,9 +24,9 @@ func isScript(program string) bool {
 
 func runScript(ctx context.Context, argv []string) error {
 	settings, ok := cleaner.Native(append([]string{scriptPath(argv[0])}, argv[1:]...))
-	input, usage := provisioner.ScriptDevice, "=DEVICE "+argv[0]+" [PASSES]\nErases the device and reads it back."
+	input, usage := agent.ScriptDevice, "=DEVICE "+argv[0]+" [PASSES]\nErases the device and reads it back."
 	if scriptPath(argv[0]) == filesystemScript {
-		input, usage, ok = provisioner.ScriptFilesystem, "=MOUNTPOINT "+argv[0]+"\nEmpties the mounted directory.", len(argv) == 1
+		input, usage, ok = agent.ScriptFilesystem, "=MOUNTPOINT "+argv[0]+"\nEmpties the mounted directory.", len(argv) == 1
 	}
 	usage = "usage: " + string(input) + usage
 	if slices.Contains(argv, "-h") {
@@ -36,7 +36,7 @@ func runScript(ctx context.Context, argv []string) error {
 	if !ok {
 		return fmt.Errorf("cannot use the arguments %q\n%s", argv[1:], usage)
 	}
-	report, err := provisioner.WipeAsScript(ctx, input, settings)
+	report, err := agent.WipeAsScript(ctx, input, settings)
 	if err != nil {
 		return err
 	}

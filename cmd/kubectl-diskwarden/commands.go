@@ -104,7 +104,7 @@ func (c *cli) newApproval(approval plugin.Approval, name, short string) *cobra.C
 		ValidArgsFunction: c.volumes(func(v plugin.Volume) bool { return v.Retired == nil && v.Refusal(approval) == "" }),
 		RunE: c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
 			chosen.Volumes = args
-			return p.ApproveEach(ctx, chosen, r)
+			return p.Approve(ctx, chosen, r)
 		}),
 	}
 	c.addFilter(cmd, &chosen.Filter)

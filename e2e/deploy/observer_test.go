@@ -19,7 +19,7 @@ import (
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/proc"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 // plan runs the command as it would run in the agent's pod.
@@ -34,7 +34,7 @@ func plan(t *testing.T, n *lab.Node, flags ...string) string {
 
 func wantPlan(t *testing.T, n *lab.Node, steps map[string]string) {
 	t.Helper()
-	var p provisioner.Plan
+	var p agent.Plan
 	scope.Must(t, json.Unmarshal([]byte(plan(t, n, "-o", "json")), &p))
 	want(t, "volumes in the plan", len(p.Volumes), len(steps))
 	for _, v := range p.Volumes {

@@ -25,10 +25,9 @@ const (
 	Relink  = marks.ApproveRelink
 )
 
-// Request is one approval for one volume.
+// Request is an approval, for each volume that is chosen.
 type Request struct {
 	Approval Approval
-	Volume   string
 	// UID, if set, must be the PV's. It ties a script to the PV that it looked at.
 	UID types.UID
 	Consent
@@ -36,15 +35,10 @@ type Request struct {
 	Wait bool
 }
 
-// Approve is ApproveEach for the one volume that r names.
-func (p *Plugin) Approve(ctx context.Context, r Request) error {
-	return p.ApproveEach(ctx, Selection{Volumes: []string{r.Volume}}, r)
-}
-
-// ApproveEach shows what is at stake, asks once, and writes the approval on each
+// Approve shows what is at stake, asks once, and writes the approval on each
 // PV that is still as it was shown. What is already under way is not asked for
 // again, so an interrupted wait can be taken up with the same request.
-func (p *Plugin) ApproveEach(ctx context.Context, s Selection, r Request) error {
+func (p *Plugin) Approve(ctx context.Context, s Selection, r Request) error {
 	b, err := p.choose(ctx, s, func(v Volume) bool { return v.Concerns(r.Approval) })
 	if err != nil {
 		return err
