@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
@@ -46,7 +46,7 @@ func wipeDevice(ctx context.Context, j *job) (Report, error) {
 		return Report{}, err
 	}
 	w.dropPartitions(ctx)
-	w.report.Method = strings.Join(w.used, "+")
+	w.report.Method = methodlist.Join(w.used...)
 	return w.report, nil
 }
 

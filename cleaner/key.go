@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
@@ -125,7 +126,7 @@ func (w *keyWipe) overwrite(ctx context.Context, v *discovery.Opened) error {
 	plan.Settings, plan.External = Settings{}, nil
 	proof, err := Wipe(ctx, v, plan)
 	if err == nil {
-		w.Remains, w.report.BytesWiped, w.report.Method = proof.remains, proof.report.BytesWiped, proof.report.Method+"+"+methodDestroyKey
+		w.Remains, w.report.BytesWiped, w.report.Method = proof.remains, proof.report.BytesWiped, methodlist.Join(proof.report.Method, methodDestroyKey)
 	} else if ctx.Err() != nil || errors.As(err, new(*saveError)) || errors.Is(err, discovery.ErrInUse) {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
+	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
@@ -45,7 +46,7 @@ func (p primitive) distrust(t stack.Trust) string {
 // media, given the layers that are below it now. It is empty if that wipe would
 // be accepted today.
 func distrust(v discovery.Volume, earlier Report) string {
-	last := earlier.Method[strings.LastIndex(earlier.Method, "+")+1:]
+	last := methodlist.Last(earlier.Method)
 	switch p := primitive(last); {
 	case v.Mount != nil, earlier.Level != LevelClear, p == write, slices.Contains(methods, Method(last)) && p != discard:
 		return ""

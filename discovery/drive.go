@@ -32,7 +32,7 @@ func (inv *Inventory) OtherNamespaces(disk DiskID) int {
 func (inv *Inventory) sameDrive(disk DiskID) (devices []*BlockDevice) {
 	for _, key := range disk.lookupKeys() {
 		for _, d := range inv.byKey[key] {
-			if d.Kind == KindDisk && (d.Disk.Matches(disk) || d.besides(disk)) && !slices.Contains(devices, d) {
+			if d.onDriveOf(disk) && !slices.Contains(devices, d) {
 				devices = append(devices, d)
 			}
 		}
@@ -40,12 +40,23 @@ func (inv *Inventory) sameDrive(disk DiskID) (devices []*BlockDevice) {
 	return devices
 }
 
-// besides holds for two namespaces of one drive. In a cloud or over a network, the
-// namespaces of one controller are disks of their own.
-func (d *BlockDevice) besides(o DiskID) bool {
-	if d.Network != "" || isInstanceStore(d.Disk) {
+// onDriveOf holds for that disk, and for the other namespaces of its drive. In a cloud or
+// over a network, the namespaces of one controller are disks of their own.
+func (d *BlockDevice) onDriveOf(disk DiskID) bool {
+	switch {
+	case d.Kind != KindDisk:
 		return false
+	case d.Disk.Matches(disk):
+		return true
+	case d.Network != "", isInstanceStore(d.Disk):
+		return false
+	default:
+		return d.Disk.OtherNamespaceOf(disk)
 	}
-	sameDrive := o.Serial != "" && d.Disk.Serial == o.Serial && d.Disk.Model == o.Model
-	return sameDrive && d.Disk.Namespace != o.Namespace
+}
+
+// OtherNamespaceOf holds for two namespaces of one NVMe controller.
+func (id DiskID) OtherNamespaceOf(o DiskID) bool {
+	sameController := id.Serial != "" && id.Serial == o.Serial && id.Model == o.Model
+	return sameController && id.Namespace != o.Namespace
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
@@ -161,9 +160,8 @@ func (rs Results) WriteTable(w io.Writer) error {
 		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\n", r.Device, cmp.Or(r.Model, "-"), cmp.Or(r.Serial, "-"), decimalSize(r.Size),
 			r.Health, cmp.Or(strings.Join(texts, "\n\t\t\t\t\t"), "-"))
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	_, err := io.WriteString(table, rows.String())
-	return errors.Join(err, table.Flush())
+	_, err := io.WriteString(w, discovery.Columns(rows.String(), 2))
+	return err
 }
 
 // decimalSize uses the units that are printed on drives.

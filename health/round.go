@@ -66,11 +66,7 @@ func (s *scheduler) frozenByNeighbour(t *target) bool {
 		if !other.erasing(s.reg.cfg.Timeout) {
 			continue
 		}
-		wiped := other.device.Disk
-		if slices.ContainsFunc(below, func(b *target) bool {
-			own := b.device.Disk
-			return own.Serial != "" && own.Serial == wiped.Serial && own.Model == wiped.Model && own.Namespace != wiped.Namespace
-		}) {
+		if slices.ContainsFunc(below, func(b *target) bool { return b.device.Disk.OtherNamespaceOf(other.device.Disk) }) {
 			return true
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -86,9 +85,6 @@ func printPlan(w io.Writer, plan agent.Plan) error {
 	for _, warning := range plan.Warnings {
 		text += "warning: " + discovery.Printable(warning) + "\n"
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, text); err != nil {
-		return err
-	}
-	return table.Flush()
+	_, err := io.WriteString(w, discovery.Columns(text, 2))
+	return err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -60,9 +59,6 @@ func printSurvey(w io.Writer, survey agent.Survey) error {
 	for _, warning := range survey.Warnings {
 		text.WriteString("warning: " + discovery.Printable(warning) + "\n")
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, text.String()); err != nil {
-		return err
-	}
-	return table.Flush()
+	_, err := io.WriteString(w, discovery.Columns(text.String(), 2))
+	return err
 }

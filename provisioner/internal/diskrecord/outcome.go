@@ -2,7 +2,8 @@ package diskrecord
 
 import (
 	"fmt"
-	"strings"
+
+	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 )
 
 // Outcome is what became of the data.
@@ -53,7 +54,7 @@ func (c Contents) Outcome() Outcome {
 // Sanitized reports whether the wipe is enough for a disk that leaves the building. It
 // wrote every block of a device, had the drive purge itself, or destroyed the only key.
 func (w Wipe) Sanitized() bool {
-	last := w.Method[strings.LastIndex(w.Method, "+")+1:]
+	last := methodlist.Last(w.Method)
 	switch {
 	case w.Remains != "":
 		return false

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/fleet"
@@ -15,15 +14,11 @@ func section[T fleet.Capacity | fleet.Model | fleet.WearingDisk | fleet.SlowDisk
 	if len(items) == 0 {
 		return title + ": none.\n"
 	}
-	var text strings.Builder
-	text.WriteString(title + ":\n")
-	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, header)
+	rows := []string{header}
 	for _, item := range items {
-		fmt.Fprintln(table, row(item))
+		rows = append(rows, row(item))
 	}
-	_ = table.Flush() // a strings.Builder never fails
-	return text.String()
+	return title + ":\n" + aligned(rows)
 }
 
 func amounts(c fleet.Capacity) string {

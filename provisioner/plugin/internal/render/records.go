@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -74,7 +73,8 @@ func stamp(t time.Time) string {
 
 // RecordTable writes one row for each record.
 func RecordTable(w io.Writer, records []diskrecord.DiskRecord, headers bool) error {
-	table, columns := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0), recordColumns()
+	var rows []string
+	columns := recordColumns()
 	row := func(cell func(recordColumn) string) {
 		var cells []string
 		for _, c := range columns {
@@ -82,7 +82,7 @@ func RecordTable(w io.Writer, records []diskrecord.DiskRecord, headers bool) err
 				cells = append(cells, cmp.Or(discovery.Printable(cell(c)), none))
 			}
 		}
-		_, _ = io.WriteString(table, strings.Join(cells, "\t")+"\n") // Flush has the error
+		rows = append(rows, strings.Join(cells, "\t"))
 	}
 	if headers {
 		row(func(c recordColumn) string { return c.title })
@@ -90,7 +90,8 @@ func RecordTable(w io.Writer, records []diskrecord.DiskRecord, headers bool) err
 	for _, record := range records {
 		row(func(c recordColumn) string { return c.cell(record.Spec) })
 	}
-	return table.Flush()
+	_, err := io.WriteString(w, aligned(rows))
+	return err
 }
 
 // notText matches what a spreadsheet would run as a formula, or turn into a

@@ -1,13 +1,12 @@
 package render
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -54,9 +53,7 @@ func ofDisks(field func(volume.Disk) string) func(volume.Volume) string {
 
 // Table writes one row for each volume.
 func Table(w io.Writer, volumes []volume.Volume, wide, headers bool) error {
-	// A tabwriter writes cell by cell. Both keep their first error for Flush.
-	buffer := bufio.NewWriter(w)
-	table := tabwriter.NewWriter(buffer, 0, 0, 3, ' ', 0)
+	var rows []string
 	row := func(cell func(column) string) {
 		cells := make([]string, 0, len(columns))
 		for _, c := range columns {
@@ -64,7 +61,7 @@ func Table(w io.Writer, volumes []volume.Volume, wide, headers bool) error {
 				cells = append(cells, cmp.Or(cell(c), none))
 			}
 		}
-		_, _ = io.WriteString(table, strings.Join(cells, "\t")+"\n")
+		rows = append(rows, strings.Join(cells, "\t"))
 	}
 	if headers {
 		row(func(c column) string { return c.title })
@@ -72,5 +69,14 @@ func Table(w io.Writer, volumes []volume.Volume, wide, headers bool) error {
 	for _, v := range volumes {
 		row(func(c column) string { return c.cell(v) })
 	}
-	return cmp.Or(table.Flush(), buffer.Flush())
+	_, err := io.WriteString(w, aligned(rows))
+	return err
+}
+
+// aligned sets rows of tab-separated cells as far apart as kubectl does.
+func aligned(rows []string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	return discovery.Columns(strings.Join(rows, "\n")+"\n", 3)
 }
