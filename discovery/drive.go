@@ -56,7 +56,7 @@ func (d *BlockDevice) onDriveOf(disk DiskID) bool {
 }
 
 // OtherNamespaceOf holds for two namespaces of one NVMe controller.
-func (id DiskID) OtherNamespaceOf(o DiskID) bool {
-	sameController := id.Serial != "" && id.Serial == o.Serial && id.Model == o.Model
-	return sameController && id.Namespace != o.Namespace
+func (d DiskID) OtherNamespaceOf(o DiskID) bool {
+	sameController := d.Serial != "" && d.Serial == o.Serial && d.Model == o.Model
+	return sameController && d.Namespace != o.Namespace
 }

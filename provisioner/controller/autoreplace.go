@@ -115,21 +115,21 @@ func (r *replacer) recall(ctx context.Context, c *replaceCase) error {
 		return unlessOutdated(err)
 	}
 	if live.UID == c.pv.UID && movedByUs(live) {
-		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *marks.MoveOf(live)}
+		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *move.MarkOf(live)}
 	}
 	return nil
 }
 
 func movedByUs(pv *corev1.PersistentVolume) bool {
-	mark := marks.MoveOf(pv)
-	return mark != nil && mark.By == marks.MoverController
+	mark := move.MarkOf(pv)
+	return mark != nil && mark.By == move.ByController
 }
 
 // personAtWork holds while a person's replace may be about to delete the claim. A mark
 // that it has left lying is taken over.
 func personAtWork(pv *corev1.PersistentVolume) bool {
-	mark := marks.MoveOf(pv)
-	return mark != nil && mark.By != marks.MoverController && move.AtWork(*mark)
+	mark := move.MarkOf(pv)
+	return mark != nil && mark.By != move.ByController && move.AtWork(*mark)
 }
 
 func (r *replacer) awake(pv *corev1.PersistentVolume) bool {
@@ -227,7 +227,7 @@ func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume)
 }
 
 func (r *replacer) begin(ctx context.Context, pvs []*corev1.PersistentVolume) error {
-	plan, err := r.mover.Begin(ctx, move.Order{PVs: pvs, By: marks.MoverController, Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) }})
+	plan, err := r.mover.Begin(ctx, move.Order{PVs: pvs, By: move.ByController, Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) }})
 	if refusal, refused := errors.AsType[*move.Refusal](err); refused {
 		for _, pv := range pvs {
 			r.cases[pv.UID].move = nil

@@ -60,10 +60,10 @@ func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
 			}
 		}, false, "failed together"},
 		"a person's move": {func(d *dueMove) {
-			marks.SetJSON(d.PV, marks.AnnMoving, &marks.Move{By: marks.MoverPlugin, ClaimUID: "claim", At: time.Now()})
+			marks.SetAnnotation(d.PV, marks.AnnMoving, move.Mark{By: move.ByPlugin, ClaimUID: "claim", At: time.Now()}.JSON())
 		}, false, "a person is moving it"},
 		"a person's move that is left lying": {func(d *dueMove) {
-			marks.SetJSON(d.PV, marks.AnnMoving, &marks.Move{By: marks.MoverPlugin, ClaimUID: "claim", At: time.Now().Add(-time.Minute)})
+			marks.SetAnnotation(d.PV, marks.AnnMoving, move.Mark{By: move.ByPlugin, ClaimUID: "claim", At: time.Now().Add(-time.Minute)}.JSON())
 		}, true, ""},
 		"now only a prediction": {func(d *dueMove) { d.PV.Annotations[marks.AnnFailure] = string(marks.FailurePredicted) }, true, "no longer seen to have failed"},
 		"a lost path":           {func(d *dueMove) { d.PV.Labels[marks.LabelAttention] = string(marks.NeedsPath) }, true, "other than a new disk"},

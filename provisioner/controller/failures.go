@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
 
 // failureWindow is how close in time failures are if they are "together".
@@ -96,7 +97,7 @@ func (f *failures) note(pv *corev1.PersistentVolume) {
 	}
 	own, known := f.broken[pv.UID]
 	if !known {
-		own = failure{since: f.now(), disks: marks.DiskKeys(pv)}
+		own = failure{since: f.now(), disks: move.DiskKeys(pv)}
 	}
 	own.tenants = marks.FailureOf(pv) == marks.FailureOfTenant
 	f.broken[pv.UID] = own

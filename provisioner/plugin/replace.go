@@ -158,7 +158,7 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 		return nil, err
 	}
 	for _, pvs := range groups {
-		orders = append(orders, move.Order{PVs: pvs, By: marks.MoverPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
+		orders = append(orders, move.Order{PVs: pvs, By: move.ByPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
 	}
 	moves, err := r.mover.Check(ctx, orders...)
 	erasures, erasuresErr := r.checkErasure(ctx, nil)

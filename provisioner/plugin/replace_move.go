@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
@@ -22,7 +21,7 @@ const (
 func unfinished(volumes []target) (moves []move.Move) {
 	for _, t := range volumes {
 		if t.Move != nil {
-			moves = append(moves, move.Move{PV: t.Name, Mark: *marks.MoveOf(t.pv)})
+			moves = append(moves, move.Move{PV: t.Name, Mark: *move.MarkOf(t.pv)})
 		}
 	}
 	return moves

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Group sorts claimed PVs by the replica that has them, and leaves out any other. The volumes
@@ -115,7 +114,7 @@ func (c *cluster) findVolumes(p *Plan) {
 // needsChecks holds for a claim that no mover has just passed for deletion. It may have been someone
 // else who deleted the replica's other claim, or this one.
 func needsChecks(v Volume) bool {
-	switch mark := marks.MoveOf(v.PV); {
+	switch mark := MarkOf(v.PV); {
 	case v.Claim == nil:
 		return false
 	case mark == nil:

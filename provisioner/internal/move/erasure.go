@@ -24,7 +24,7 @@ type Vacated struct {
 // refused unless that pod is Ready now, and its application sound. It goes by the cluster alone,
 // and not by how a move ended. Unless shown is nil, only the objections in those plans are waived.
 func (m Mover) CheckErasure(ctx context.Context, volumes []Vacated, allow []Check, shown []*Plan) (plans []*Plan, err error) {
-	c, order := m.look(ctx), Order{By: marks.MoverPlugin, ThenErase: true, Allow: allow}
+	c, order := m.look(ctx), Order{By: ByPlugin, ThenErase: true, Allow: allow}
 	if shown != nil {
 		order.agreed = &Plan{}
 		for _, p := range shown {
@@ -58,7 +58,7 @@ func (c *cluster) runsElsewhere(old *corev1.PersistentVolume, w workload, claimN
 		return false
 	}
 	pv := c.pv(claim.Spec.VolumeName)
-	if pv == nil || lost(pv) || marks.ShareDisk(pv, old) {
+	if pv == nil || lost(pv) || ShareDisk(pv, old) {
 		return false
 	}
 	return slices.ContainsFunc(c.holders(namespace, claimName), func(pod *corev1.Pod) bool { return pod.Name == w.Pod && agentstatus.Ready(pod) })

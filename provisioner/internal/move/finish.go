@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // overdue is how long a pod may outlast its grace period before the status says so.
@@ -75,7 +74,7 @@ func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 	switch {
 	case c.err != nil:
 		return Progress{}, c.err
-	case tenancy && marks.MoveOf(pv) == nil && !progress.Final():
+	case tenancy && MarkOf(pv) == nil && !progress.Final():
 		return Progress{Stage: GivenUp, Status: "The move off " + move.PV + " has been given up."}, nil
 	}
 	// The volume is about to be released, so this is the last chance to mend its policy.
@@ -133,7 +132,7 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 }
 
 // stranded holds for a pod that was made for the old claim, and may never get the new one, which may be nil.
-func stranded(pod *corev1.Pod, mark marks.Move, claim *corev1.PersistentVolumeClaim) bool {
+func stranded(pod *corev1.Pod, mark Mark, claim *corev1.PersistentVolumeClaim) bool {
 	if mark.Replica.Kind == "" || pod.Name != mark.Replica.Pod {
 		return false
 	}
@@ -147,7 +146,7 @@ func stranded(pod *corev1.Pod, mark marks.Move, claim *corev1.PersistentVolumeCl
 }
 
 // unwanted reports whether the replica's owner is gone, or has all the pods that it wants without it.
-func (c *cluster) unwanted(mark marks.Move) bool {
+func (c *cluster) unwanted(mark Mark) bool {
 	r := mark.Replica
 	switch {
 	case r.Kind == "", c.ownerGone(mark.Namespace, r):
@@ -162,7 +161,7 @@ func (c *cluster) unwanted(mark marks.Move) bool {
 
 // newcomers are the pods that may have taken the replica's place. One with another name could also
 // be a peer that was away, so there are none such until the owner has all of its pods again.
-func (c *cluster) newcomers(mark marks.Move) []*corev1.Pod {
+func (c *cluster) newcomers(mark Mark) []*corev1.Pod {
 	r := mark.Replica
 	pods := c.podsOf(mark.Namespace, r.UID)
 	if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == r.Pod }); i >= 0 {
@@ -207,7 +206,7 @@ func (c *cluster) successor(move Move) Progress {
 
 // newClaims gives the pod's claim that has the old one's name, or else all of its claims. It gives
 // none if one of those is not bound.
-func (c *cluster) newClaims(pod *corev1.Pod, mark marks.Move) (claims []*corev1.PersistentVolumeClaim) {
+func (c *cluster) newClaims(pod *corev1.Pod, mark Mark) (claims []*corev1.PersistentVolumeClaim) {
 	names := ClaimsOf(pod)
 	if slices.Contains(names, mark.Claim) {
 		names = []string{mark.Claim}

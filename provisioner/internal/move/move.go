@@ -58,7 +58,7 @@ type Order struct {
 	// PVs are Bound to claims of one replica, as Group finds them. The order
 	// holds for these very PVs and claims, and no successor of either.
 	PVs []*corev1.PersistentVolume
-	By  marks.Mover
+	By  Actor
 	// WholeNode says that no volume of their node is a spare.
 	WholeNode bool
 	// ThenErase says that the caller will erase the volumes once the new pod is Ready.
@@ -73,7 +73,7 @@ type Order struct {
 }
 
 // AtWork reports whether the mover of a move whose claim is not deleted may be about to delete it.
-func AtWork(move marks.Move) bool { return time.Since(move.At).Abs() < markLease }
+func AtWork(move Mark) bool { return time.Since(move.At).Abs() < markLease }
 
 // Begin takes a move through step 5. The plan that it returns has the Moves to pass to
 // Finish. If it is refused with every claim in place, it leaves no mark, but Retain stays.
@@ -149,7 +149,7 @@ func (p *Plan) departsFrom(marked *Plan) string {
 		case v.Claim == nil:
 		case !retained(v.PV):
 			return unretained(v.PV)
-		case marks.MoveOf(v.PV) == nil:
+		case MarkOf(v.PV) == nil:
 			return "something has taken the annotation " + marks.AnnMoving + " off " + v.PV.Name
 		}
 	}

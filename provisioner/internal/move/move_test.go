@@ -114,7 +114,7 @@ func TestEveryStepOfAMoveAgainstEveryMishap(t *testing.T) {
 					if deleted := w.deleted(); len(deleted) > 1 || len(deleted) == 1 && deleted[0] != "data-db-0" {
 						t.Fatalf("before request %d, it deletes %v", at, deleted)
 					}
-					if pv := w.pv(0); end != pending && pv != nil && marks.MoveOf(pv) != nil {
+					if pv := w.pv(0); end != pending && pv != nil && MarkOf(pv) != nil {
 						t.Fatalf("before request %d, it ends as %s and leaves its mark", at, end)
 					}
 				}
@@ -148,9 +148,9 @@ func TestOfTwoMoversInOneWorkloadExactlyOneGoesAhead(t *testing.T) {
 
 func (w *world) ageMark(i int) {
 	w.editPV(i, func(pv *corev1.PersistentVolume) {
-		mark := marks.MoveOf(pv)
+		mark := MarkOf(pv)
 		mark.At = mark.At.Add(-markLease)
-		marks.SetJSON(pv, marks.AnnMoving, mark)
+		marks.SetAnnotation(pv, marks.AnnMoving, mark.JSON())
 	})
 }
 
@@ -164,7 +164,7 @@ func TestAHalfDeletedReplicaIsCheckedAgainAndThenGoesOn(t *testing.T) {
 	w.deleteClaim("log-db-0")
 	w.setHealth(1, marks.Failed)
 	w.wantRefusal(both, "db-1 is on a disk that is Failed", Siblings)
-	if marks.MoveOf(w.pv(3)) == nil {
+	if MarkOf(w.pv(3)) == nil {
 		t.Error("the unfinished move no longer shows")
 	}
 	w.setHealth(1, marks.Healthy)

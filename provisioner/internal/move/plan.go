@@ -7,8 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 // Check is one that a person can waive. Its value is what --allow takes.
@@ -27,7 +25,7 @@ func Checks() []Check { return []Check{NoSpare, Siblings, Owner} }
 // Plan is what live reads say of an Order.
 type Plan struct {
 	Namespace   string
-	Replica     marks.Replica
+	Replica     Replica
 	Application Application
 	Volumes     []Volume
 	// Kept are the replica's other local volumes. They keep their data, and tie
@@ -71,7 +69,7 @@ func (v Volume) deleted() bool { return deleted(v.Claim) }
 // Move is a move off one PV.
 type Move struct {
 	PV   string
-	Mark marks.Move
+	Mark Mark
 }
 
 // Objection is one failed check.
@@ -131,11 +129,11 @@ func (p *Plan) Agreed() Order {
 
 // Move is the move off one of the plan's volumes.
 func (p *Plan) Move(v Volume) Move {
-	mark := marks.Move{Namespace: p.Namespace, Claim: v.ClaimName, ClaimUID: claimOn(v.PV), Replica: p.Replica, HandOff: p.HandOff != nil, WholeNode: p.order.WholeNode}
+	mark := Mark{Namespace: p.Namespace, Claim: v.ClaimName, ClaimUID: claimOn(v.PV), Replica: p.Replica, HandOff: p.HandOff != nil, WholeNode: p.order.WholeNode}
 	if v.Spare != nil {
 		mark.Spare = v.Spare.Name
 	}
-	if earlier := marks.MoveOf(v.PV); earlier != nil && p.Begun {
+	if earlier := MarkOf(v.PV); earlier != nil && p.Begun {
 		mark = *earlier
 	}
 	mark.By, mark.At = p.order.By, p.at
@@ -184,4 +182,4 @@ func (p *Plan) agreedHandOff() *HandOff {
 	return p.order.agreed.HandOff
 }
 
-func (p *Plan) unattended() bool { return p.order.By == marks.MoverController }
+func (p *Plan) unattended() bool { return p.order.By == ByController }

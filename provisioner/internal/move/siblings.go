@@ -90,7 +90,7 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 		if pv == nil || marks.NodeOf(pv) == "" {
 			continue
 		}
-		silence, move := c.silence(pv), marks.MoveOf(pv)
+		silence, move := c.silence(pv), MarkOf(pv)
 		s.PVs, s.Stale, s.Moving = append(s.PVs, pv), s.Stale || silence != "", s.Moving || move != nil
 		if moved := p.movedTo(pv, claim); moved.After(s.Moved) {
 			s.Moved = moved
@@ -117,7 +117,7 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 
 // yieldsTo reports whether a sibling's move holds this one up, though its claim is not
 // deleted. One that a person has left lying never holds up self-healing.
-func (p *Plan) yieldsTo(other marks.Move) bool {
+func (p *Plan) yieldsTo(other Mark) bool {
 	return AtWork(other) || other.HandOff && !p.unattended()
 }
 

@@ -124,11 +124,11 @@ func (q *search) serves(pv *corev1.PersistentVolume) bool {
 	switch {
 	case pv.Spec.ClaimRef != nil, cordoned, slices.Contains(q.taken, pv.Name), !slices.ContainsFunc(q.claims, fits):
 		return false
-	case slices.ContainsFunc(q.leaving, func(left *corev1.PersistentVolume) bool { return marks.ShareDisk(left, pv) }):
+	case slices.ContainsFunc(q.leaving, func(left *corev1.PersistentVolume) bool { return ShareDisk(left, pv) }):
 		return false
 	}
 	for _, old := range q.pvsLabelled(marks.LabelMoving) {
-		if move := marks.MoveOf(old); move != nil && move.Spare == pv.Name && q.yieldsSpare(old, *move) {
+		if move := MarkOf(old); move != nil && move.Spare == pv.Name && q.yieldsSpare(old, *move) {
 			q.reasons = append(q.reasons, fmt.Sprintf("%s is kept for the move off %s", pv.Name, old.Name))
 			return false
 		}
@@ -137,7 +137,7 @@ func (q *search) serves(pv *corev1.PersistentVolume) bool {
 }
 
 // yieldsSpare reports whether the move off another PV is still going to need its spare.
-func (q *search) yieldsSpare(old *corev1.PersistentVolume, move marks.Move) bool {
+func (q *search) yieldsSpare(old *corev1.PersistentVolume, move Mark) bool {
 	if among(q.leaving, old) {
 		return false
 	}

@@ -12,15 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
-
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
 const statefulSet = "StatefulSet"
 
 // workload is what stands behind one claim.
 type workload struct {
-	marks.Replica
+	Replica
 	lineage
 	// unwanted is why no owner would make another pod. If it is set, Kind is empty.
 	unwanted string
@@ -71,7 +69,7 @@ func (c *cluster) workloadOf(namespace, claim string) workload {
 		return w
 	}
 	pod := holders[max(0, slices.IndexFunc(holders, isReplica))]
-	w := workload{Replica: marks.Replica{Pod: pod.Name}, lineage: lineage{ownerOf(pod), pod.Labels}, claims: ClaimsOf(pod), nextPod: pod.Spec}
+	w := workload{Replica: Replica{Pod: pod.Name}, lineage: lineage{ownerOf(pod), pod.Labels}, claims: ClaimsOf(pod), nextPod: pod.Spec}
 	if source := ephemeralSource(pod, claim); source != nil {
 		w.templated, w.nextClaim = true, &source.VolumeClaimTemplate.Spec
 	}
@@ -84,7 +82,7 @@ func (c *cluster) workloadOf(namespace, claim string) workload {
 	}
 	w.APIVersion, w.Kind, w.Workload, w.UID = w.owner.APIVersion, w.owner.Kind, w.owner.Name, w.owner.UID
 	if c.ownerGone(namespace, w.Replica) {
-		w.unwanted, w.Replica = fmt.Sprintf("the %s %s is deleted", w.Kind, w.Workload), marks.Replica{Pod: pod.Name}
+		w.unwanted, w.Replica = fmt.Sprintf("the %s %s is deleted", w.Kind, w.Workload), Replica{Pod: pod.Name}
 		return w
 	}
 	for _, peer := range c.podsOf(namespace, w.UID) {
@@ -116,7 +114,7 @@ func lineageOfSet(set *appsv1.StatefulSet) lineage {
 
 // ofStatefulSet takes the claim's template, or nil if the set has none for it.
 func (c *cluster) ofStatefulSet(set *appsv1.StatefulSet, pod string, template *corev1.PersistentVolumeClaimSpec) workload {
-	w := workload{Replica: marks.Replica{Pod: pod}, lineage: lineageOfSet(set), templated: template != nil, nextPod: set.Spec.Template.Spec, nextClaim: template}
+	w := workload{Replica: Replica{Pod: pod}, lineage: lineageOfSet(set), templated: template != nil, nextPod: set.Spec.Template.Spec, nextClaim: template}
 	for _, t := range set.Spec.VolumeClaimTemplates {
 		w.claims = append(w.claims, t.Name+"-"+pod)
 	}
@@ -137,16 +135,16 @@ func (c *cluster) ofStatefulSet(set *appsv1.StatefulSet, pod string, template *c
 }
 
 // ownerOfReplica is what a mark says of the replica's owner. A mark with no API version is for one of Kubernetes' own.
-func ownerOfReplica(r marks.Replica) metav1.OwnerReference {
+func ownerOfReplica(r Replica) metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: cmp.Or(r.APIVersion, appsv1.SchemeGroupVersion.String()), Kind: r.Kind, Name: r.Workload, UID: r.UID}
 }
 
-func inStatefulSet(r marks.Replica) bool {
+func inStatefulSet(r Replica) bool {
 	return r.Kind == statefulSet && !isCustom(ownerOfReplica(r))
 }
 
 // ownerGone reports whether a replica's owner is known to be deleted.
-func (c *cluster) ownerGone(namespace string, r marks.Replica) bool {
+func (c *cluster) ownerGone(namespace string, r Replica) bool {
 	if inStatefulSet(r) {
 		set := c.statefulSet(namespace, r.UID)
 		return set == nil || set.DeletionTimestamp != nil

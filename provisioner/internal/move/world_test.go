@@ -288,12 +288,12 @@ func (w *world) bind(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 func (w *world) order(i int, allow ...Check) Order {
-	return Order{PVs: []*corev1.PersistentVolume{w.pv(i)}, By: marks.MoverPlugin, Allow: allow}
+	return Order{PVs: []*corev1.PersistentVolume{w.pv(i)}, By: ByPlugin, Allow: allow}
 }
 
 func (w *world) unattended(i int) Order {
 	o := w.order(i)
-	o.By = marks.MoverController
+	o.By = ByController
 	return o
 }
 
@@ -307,8 +307,8 @@ func (w *world) check(orders ...Order) []*Plan {
 // run carries out an order as a caller does that knows only what the objects show.
 func (w *world) run(o Order) (progress Progress, err error) {
 	var move Move
-	if pv := get[*corev1.PersistentVolume](w, pvs, "", o.PVs[0].Name); pv != nil && marks.MoveOf(pv) != nil {
-		move = Move{pv.Name, *marks.MoveOf(pv)}
+	if pv := get[*corev1.PersistentVolume](w, pvs, "", o.PVs[0].Name); pv != nil && MarkOf(pv) != nil {
+		move = Move{pv.Name, *MarkOf(pv)}
 		if progress, err = w.Finish(w.t.Context(), move); err != nil {
 			return progress, err
 		}

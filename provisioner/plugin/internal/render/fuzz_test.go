@@ -11,6 +11,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/fleet"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -55,10 +56,10 @@ func FuzzAnnotations(f *testing.F) {
 		}
 		pv.Annotations[key] = value
 
-		if move := marks.MoveOf(pv); move != nil && (tainted || move.ClaimUID != "claim") {
+		if move := move.MarkOf(pv); move != nil && (tainted || move.ClaimUID != "claim") {
 			t.Errorf("it has the move of another claim: %+v", move)
 		}
-		if !marks.ShowsData(pv) || len(marks.DiskKeys(pv)) == 0 {
+		if !marks.ShowsData(pv) || len(move.DiskKeys(pv)) == 0 {
 			t.Error("an annotation hides the volume's data or its disks")
 		}
 		_ = marks.JSON[discovery.Identity](pv, marks.AnnIdentity)

@@ -21,15 +21,15 @@ const BeingReplaced = "its disk is being replaced"
 
 // Move is a replica's move off the volume.
 type Move struct {
-	By        marks.Mover `json:"by"`
-	Pod       string      `json:"pod,omitempty"`
-	At        time.Time   `json:"at,omitzero"`
-	HandOff   bool        `json:"handOff,omitempty"`
-	WholeNode bool        `json:"wholeNode,omitempty"`
+	By        move.Actor `json:"by"`
+	Pod       string     `json:"pod,omitempty"`
+	At        time.Time  `json:"at,omitzero"`
+	HandOff   bool       `json:"handOff,omitempty"`
+	WholeNode bool       `json:"wholeNode,omitempty"`
 }
 
 func moveOf(pv *corev1.PersistentVolume) *Move {
-	mark := marks.MoveOf(pv)
+	mark := move.MarkOf(pv)
 	if mark == nil {
 		return nil
 	}

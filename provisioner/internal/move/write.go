@@ -29,7 +29,7 @@ type edit struct {
 }
 
 // marking sets a move's mark, or with nil takes it off.
-func marking(move *marks.Move) *edit {
+func marking(move *Mark) *edit {
 	var text, by *string
 	if move != nil {
 		encoded, _ := json.Marshal(move) // a Move can always be encoded
@@ -117,9 +117,9 @@ func (m Mover) retain(ctx context.Context, pv *corev1.PersistentVolume, dryRun [
 }
 
 // withdraw takes back the mark of a move that was refused, unless it is another mover's.
-func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by marks.Mover) error {
+func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by Actor) error {
 	return m.write(ctx, pv.Name, nil, func(now *corev1.PersistentVolume) *edit {
-		if move := marks.MoveOf(now); move == nil || move.By != by || !sameTenancy(pv, now) {
+		if move := MarkOf(now); move == nil || move.By != by || !sameTenancy(pv, now) {
 			return nil
 		}
 		return marking(nil)
@@ -143,8 +143,7 @@ func (m Mover) End(ctx context.Context, move Move, progress Progress) error {
 		}
 	}
 	return m.write(ctx, move.PV, nil, func(now *corev1.PersistentVolume) *edit {
-		// The mark may have outlasted the claimRef, so MoveOf would not find it.
-		if mark := marks.JSON[*marks.Move](now, marks.AnnMoving); mark == nil || mark.ClaimUID != move.Mark.ClaimUID {
+		if mark := markOn(now); mark == nil || mark.ClaimUID != move.Mark.ClaimUID {
 			return nil
 		}
 		return marking(nil)
