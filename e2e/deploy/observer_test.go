@@ -147,8 +147,7 @@ func TestAgentTurnsIntoAnObserverWhenReconfigured(t *testing.T) {
 	want(t, "the release is observed", observed, true)
 }
 
-// Someone who changes only the image has the first release's role.
-func TestPauseWorksWithNoWatchOnClasses(t *testing.T) {
+func TestAgentThatMayNotWatchClassesSaysSoAndWaits(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
 	r := install(t, n, "")
@@ -168,24 +167,10 @@ func TestPauseWorksWithNoWatchOnClasses(t *testing.T) {
 		return err != nil
 	})
 
-	n.Configure("wiping", "bandwidth: 2Mi\n")
-	d := n.FaultyDisk("a", disk.Size(256*disk.MiB))
+	n.Disk("a")
 	n.Start()
-	n.WaitLog("may not list and watch storageclasses")
-	n.WaitReady()
-	pv := n.WaitOffered("a")
-	claim := pv.Bind()
-	d.Fill()
-	claim.Release()
-	n.Until("the wipe has begun", func() bool { return d.Canaries() < d.Size() })
-	n.Cluster.Kubectl(t, "annotate", "storageclass", n.Name, "diskwarden.io/pause=incident")
-	pv.Wait("is paused", func(pv *corev1.PersistentVolume) bool { return pv.Annotations["diskwarden.io/paused"] != "" })
-	paused, _ := n.Metric("diskwarden_paused", `kind="StorageClass"`)
-	want(t, "the metric", paused, 1)
-	want(t, "some data is left", d.Canaries() > 0, true)
-	n.Configure("wiping", "bandwidth: 0\n")
-	n.Cluster.Kubectl(t, "annotate", "storageclass", n.Name, "diskwarden.io/pause-")
-	pv.WaitRecycled()
+	n.WaitLog("may not: list storageclasses, watch storageclasses;")
+	n.Holds(lab.Settle, "nothing is published", func() bool { return len(n.PVs()) == 0 })
 }
 
 func TestPlanListsAWipeBeforeItsStorageClassExists(t *testing.T) {

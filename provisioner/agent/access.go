@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	authv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // accessPause is the least time between two checks of a running agent.
@@ -24,7 +26,7 @@ func (a *agent) needs() []authv1.ResourceAttributes {
 	}
 	need(authv1.ResourceAttributes{Resource: "persistentvolumes"}, "get", "list", "watch", "create", "update", "delete")
 	need(authv1.ResourceAttributes{Resource: "persistentvolumeclaims"}, "get")
-	need(authv1.ResourceAttributes{Resource: "storageclasses", Group: "storage.k8s.io"}, "get")
+	need(authv1.ResourceAttributes{Resource: "storageclasses", Group: "storage.k8s.io"}, "get", "list", "watch")
 	need(authv1.ResourceAttributes{Resource: "nodes", Name: a.NodeName}, "get", "list", "watch", "patch")
 	need(authv1.ResourceAttributes{Resource: "events"}, "create", "patch")
 	// A Job from before useJobForCleaning was turned off may still be writing.
@@ -43,17 +45,12 @@ func (a *agent) checkAccess(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	needs := a.needs()
-	// The two permissions that are added below are optional.
-	required := len(needs)
-	for _, verb := range []string{"list", "watch"} {
-		needs = append(needs, authv1.ResourceAttributes{Resource: "storageclasses", Group: "storage.k8s.io", Verb: verb})
-	}
 	allowed := make([]bool, len(needs))
 	var reviews errgroup.Group
 	for i := range needs {
 		reviews.Go(func() error {
 			question := &authv1.SelfSubjectAccessReview{Spec: authv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &needs[i]}}
-			return insist(ctx, func() error {
+			return kube.Insist(ctx, func() error {
 				answer, err := a.cluster.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
 				allowed[i] = err == nil && answer.Status.Allowed
 				return err
@@ -63,10 +60,8 @@ func (a *agent) checkAccess(ctx context.Context) error {
 	if err := reviews.Wait(); err != nil {
 		return fmt.Errorf("cannot ask the API server for the agent's permissions: %w", err)
 	}
-	a.mayWatchClasses.Store(allowed[required] && allowed[required+1])
-	a.accessChecked.raise()
 	var missing []string
-	for i, need := range needs[:required] {
+	for i, need := range needs {
 		if !allowed[i] {
 			missing = append(missing, need.Verb+" "+need.Resource)
 		}
@@ -80,7 +75,7 @@ func (a *agent) checkAccess(ctx context.Context) error {
 // followAccess checks again after a request was refused. The refusal alone says
 // little: a quota or an admission policy gives the same answer.
 func (a *agent) followAccess(ctx context.Context) {
-	for ; ; sleep(ctx, accessPause) {
+	for ; ; kube.Sleep(ctx, accessPause) {
 		select {
 		case <-ctx.Done():
 		case <-a.recheckAccess:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -18,7 +19,7 @@ func (a *agent) adopt(ctx context.Context) error {
 		if place.Class == nil || len(a.reconciler.PVs.At(path)) > 0 {
 			continue
 		}
-		if err := insist(ctx, func() error {
+		if err := kube.Insist(ctx, func() error {
 			_, err := a.reconciler.Read(ctx, marks.Name(place.Name, a.NodeName, place.Class.Name))
 			return err
 		}); err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/jobs"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
@@ -64,11 +65,10 @@ type agent struct {
 	node     atomic.Pointer[corev1.Node]
 	queue    workqueue.TypedRateLimitingInterface[reconcile.Path]
 	// These hold at most one request each.
-	rescan, resyncNode, recheckAccess, accessChecked, recordsDue signal
-	faults                                                       faults
-	lamps                                                        lamps
-	running                                                      sync.WaitGroup
-	mayWatchClasses                                              atomic.Bool
+	rescan, resyncNode, recheckAccess, recordsDue signal
+	faults                                        faults
+	lamps                                         lamps
+	running                                       sync.WaitGroup
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
@@ -96,7 +96,7 @@ func Run(ctx context.Context, o Options) error {
 func newAgent(o Options) *agent {
 	a := &agent{
 		Options: o, host: localHost(o.StateDir), registry: prometheus.NewRegistry(), hostDirs: map[string]string{},
-		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), accessChecked: newSignal(), recordsDue: newSignal(),
+		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
 		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Path](20*time.Millisecond, 10*time.Second)),
 	}
 	a.faults.log, a.metrics = o.Log, metrics.New(a.registry)
@@ -200,7 +200,7 @@ func (a *agent) await(ctx context.Context, steps ...func(context.Context) error)
 			}
 		}
 		steps = failed
-		sleep(ctx, pause)
+		kube.Sleep(ctx, pause)
 	}
 }
 
@@ -273,13 +273,6 @@ func (a *agent) unlockIfUninstalled() {
 	_ = a.readNode(ctx) // the watch's copy is nearly as good
 	if a.node.Load().Annotations[marks.AnnUninstalling] != "" {
 		a.reconciler.UnlockAll()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }
 

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"maps"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -53,29 +52,7 @@ func (a *agent) notePolicies(change func(classPolicies)) {
 	}
 }
 
-// followClasses watches the StorageClasses for as long as the role allows it.
-// The role of the first release does not, and Read alone then finds a pause.
 func (a *agent) followClasses(ctx context.Context) {
 	source := cache.NewListWatchFromClient(a.cluster.client.StorageV1().RESTClient(), "storageclasses", "", fields.Everything())
-	for ctx.Err() == nil {
-		watching, stop := context.WithCancel(ctx)
-		var watcher sync.WaitGroup
-		allowed := a.mayWatchClasses.Load()
-		if allowed {
-			watcher.Go(func() {
-				follower[*storagev1.StorageClass]{source: source, listed: a.seeClasses, changed: a.seeClass}.run(watching)
-			})
-		} else {
-			a.seeClasses(nil)
-			a.Log.Warn("the agent may not list and watch storageclasses, so it asks about a class's pause only while a volume waits; add both to its role")
-		}
-		for ctx.Err() == nil && a.mayWatchClasses.Load() == allowed {
-			select {
-			case <-ctx.Done():
-			case <-a.accessChecked:
-			}
-		}
-		stop()
-		watcher.Wait()
-	}
+	follower[*storagev1.StorageClass]{source: source, listed: a.seeClasses, changed: a.seeClass}.run(ctx)
 }

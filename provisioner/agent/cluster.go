@@ -18,13 +18,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 )
@@ -119,26 +118,16 @@ func (c *cluster) GetPV(ctx context.Context, name string) (*corev1.PersistentVol
 }
 
 func (c *cluster) EachUnlabelledPV(ctx context.Context, visit func(*corev1.PersistentVolume)) error {
-	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (page runtime.Object, err error) {
-		err = insist(ctx, func() error {
+	list := func(ctx context.Context, o metav1.ListOptions) (page *corev1.PersistentVolumeList, err error) {
+		err = kube.Insist(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
 			page, err = c.pvs().List(ctx, o)
 			return err
 		})
 		return page, err
-	})
-	pages.PageSize, pages.PageBufferSize = searchPage, 0
-	return pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: "!" + marks.LabelNode}, func(object runtime.Object) error {
-		visit(object.(*corev1.PersistentVolume))
-		return nil
-	})
-}
-
-// insist repeats a request that fails. A step that takes many requests would
-// otherwise never get through a server that fails one in ten.
-func insist(ctx context.Context, request func() error) error {
-	return retry.OnError(retry.DefaultBackoff, func(error) bool { return ctx.Err() == nil }, request)
+	}
+	return kube.Each(ctx, list, metav1.ListOptions{LabelSelector: "!" + marks.LabelNode, Limit: searchPage}, visit)
 }
 
 func (c *cluster) GetClaim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {

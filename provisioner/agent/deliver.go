@@ -8,6 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 const (
@@ -45,7 +46,7 @@ func (a *agent) deliver(ctx context.Context) {
 				a.nodeEvent(recordsKept, message)
 			}
 		}
-		sleep(ctx, min(pause, longest))
+		kube.Sleep(ctx, min(pause, longest))
 		pause = min(2*pause, longest)
 	}
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
@@ -84,7 +84,7 @@ func (a *agent) recallRetired(context.Context) error {
 func (a *agent) awaitDiscovery(ctx context.Context) {
 	deadline := time.Now().Add(a.config.Load().Health.Timeout + discoveryMargin)
 	for ctx.Err() == nil && time.Now().Before(deadline) && (!a.scanner.linker.settled.Load() || !a.reconciler.Discovered() || !a.allAdopted()) {
-		sleep(ctx, 100*time.Millisecond)
+		kube.Sleep(ctx, 100*time.Millisecond)
 	}
 	a.discovered.Store(true)
 	a.resyncNode.raise()
@@ -180,38 +180,23 @@ func (a *agent) listRetired(node *corev1.Node) error {
 	return nil
 }
 
-// nodePatch is a merge patch; a null annotation removes it.
-type nodePatch struct {
-	Metadata struct {
-		ResourceVersion string             `json:"resourceVersion"`
-		Annotations     map[string]*string `json:"annotations,omitempty"`
-	} `json:"metadata"`
-	Spec struct {
-		Taints *[]corev1.Taint `json:"taints,omitempty"`
-	} `json:"spec"`
-}
-
 func (a *agent) patchNode(ctx context.Context, old, want *corev1.Node) error {
 	if maps.Equal(old.Annotations, want.Annotations) && len(old.Spec.Taints) == len(want.Spec.Taints) {
 		return nil
 	}
-	var patch nodePatch
-	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = old.ResourceVersion, map[string]*string{}
+	patch := kube.Patch{Version: old.ResourceVersion, Annotations: kube.Values{}}
 	for _, key := range []string{marks.AnnSearched, marks.AnnRetired, marks.AnnUnretire, marks.AnnErase} {
-		if patch.Metadata.Annotations[key] = nil; want.Annotations[key] != "" {
-			patch.Metadata.Annotations[key] = new(want.Annotations[key])
+		patch.Annotations[key] = nil
+		if value := want.Annotations[key]; value != "" {
+			patch.Annotations[key] = &value
 		}
 	}
 	if len(old.Spec.Taints) != len(want.Spec.Taints) {
-		patch.Spec.Taints = &want.Spec.Taints
-	}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
+		patch.Taints = &want.Spec.Taints
 	}
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
-	patched, err := a.cluster.client.CoreV1().Nodes().Patch(ctx, a.NodeName, types.MergePatchType, body, metav1.PatchOptions{})
+	patched, err := kube.Apply(ctx, a.cluster.client.CoreV1().Nodes(), a.NodeName, patch, metav1.PatchOptions{})
 	if err == nil {
 		a.node.CompareAndSwap(old, patched)
 	}

@@ -1,24 +1,18 @@
 package agent
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 )
 
@@ -27,65 +21,43 @@ const (
 	pauseReadLife = time.Second
 	// pauseReadLimit is how long a read may take before the pause counts as set.
 	pauseReadLimit = 5 * time.Second
-	// pauseShownFor is how long a read stands in for a watch in the metrics.
-	pauseShownFor = 30 * time.Second
-	// maxPauseReason bounds what is quoted on each PV.
-	maxPauseReason = 200
-
-	nodeKind, classKind = "Node", "StorageClass"
+	// failureShownFor is how long the metrics show a failed read as a pause.
+	failureShownFor = 30 * time.Second
 )
 
 // pauses is reconcile.Pauses on a real API server.
 type pauses struct {
 	client kubernetes.Interface
-	node   metrics.Pausable
+	node   kube.Pausable
 	// changed is told when a watch shows a pause come or go.
 	changed func()
 
 	mu sync.Mutex
 	// watched holds each pause that a watch shows.
-	watched map[metrics.Pausable]pause
-	reads   map[metrics.Pausable]pauseRead
-}
-
-// pause is what one object says. It is zero for an object that does not exist.
-type pause struct {
-	uid types.UID
-	// why is "" if the object has no pause.
-	why string
+	watched map[kube.Pausable]kube.Pause
+	reads   map[kube.Pausable]pauseRead
 }
 
 type pauseRead struct {
-	pause
-	err error
-	at  time.Time
+	kube.Pause
+	at time.Time
 }
 
 func newPauses(client kubernetes.Interface, node string, changed func()) *pauses {
 	return &pauses{
-		client: client, node: metrics.Pausable{Kind: nodeKind, Name: node}, changed: changed,
-		watched: map[metrics.Pausable]pause{}, reads: map[metrics.Pausable]pauseRead{},
+		client: client, node: kube.Node(node), changed: changed,
+		watched: map[kube.Pausable]kube.Pause{}, reads: map[kube.Pausable]pauseRead{},
 	}
-}
-
-func classNamed(name string) metrics.Pausable { return metrics.Pausable{Kind: classKind, Name: name} }
-
-func pauseOf(kind string, object metav1.Object) pause {
-	p := pause{uid: object.GetUID()}
-	if reason, paused := object.GetAnnotations()[marks.AnnPause]; paused {
-		p.why = fmt.Sprintf("the %s %s is paused (%s=%.*s)", kind, object.GetName(), marks.AnnPause, maxPauseReason, discovery.Printable(reason))
-	}
-	return p
 }
 
 // joined is the pause of a Node and a StorageClass together.
-func joined(node, class pause) decide.Pause {
-	both := decide.Pause{Why: cmp.Or(node.why, class.why)}
-	if node.why != "" {
-		both.Holders.Node = node.uid
+func joined(node, class kube.Pause) decide.Pause {
+	var both decide.Pause
+	if class.Set {
+		both.Why, both.Holders.Class = class.Why(), class.UID
 	}
-	if class.why != "" {
-		both.Holders.Class = class.uid
+	if node.Set {
+		both.Why, both.Holders.Node = node.Why(), node.UID
 	}
 	return both
 }
@@ -93,7 +65,7 @@ func joined(node, class pause) decide.Pause {
 func (p *pauses) Known(class string) decide.Pause {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	known := joined(p.watched[p.node], p.watched[classNamed(class)])
+	known := joined(p.watched[p.node], p.watched[kube.Class(class)])
 	known.Watched = known.Set()
 	return known
 }
@@ -101,73 +73,51 @@ func (p *pauses) Known(class string) decide.Pause {
 func (p *pauses) Read(ctx context.Context, class string, fresh bool) decide.Pause {
 	ctx, cancel := context.WithTimeout(ctx, pauseReadLimit)
 	defer cancel()
-	objects := []metrics.Pausable{p.node, classNamed(class)}
-	reads := make([]pauseRead, len(objects))
-	var both errgroup.Group
-	for i, object := range objects {
-		both.Go(func() error { reads[i] = p.read(ctx, object, fresh); return reads[i].err })
+	var ofNode, ofClass kube.Pause
+	var both sync.WaitGroup
+	both.Go(func() { ofNode = p.read(ctx, p.node, fresh) })
+	both.Go(func() { ofClass = p.read(ctx, kube.Class(class), fresh) })
+	both.Wait()
+	switch {
+	case ofNode.Err != nil:
+		return decide.Pause{Why: ofNode.Why()}
+	case ofClass.Err != nil && !ofNode.Set:
+		return decide.Pause{Why: ofClass.Why()}
 	}
-	_ = both.Wait() // the loop below reports each error with its object
-	for i, read := range reads {
-		if read.err != nil {
-			// The error's text is left out. It may differ from try to try, and each change of the
-			// status would be a write to the PV.
-			return decide.Pause{Why: fmt.Sprintf("the %s %s cannot be read%s, so it counts as paused", objects[i].Kind, objects[i].Name, statusReason(read.err))}
-		}
-		if read.why != "" {
-			break
-		}
-	}
-	found := joined(reads[0].pause, reads[1].pause)
-	if found.Read = true; !found.Set() {
-		found.Unpaused = []types.UID{reads[0].uid, reads[1].uid}
+	found := joined(ofNode, ofClass)
+	found.Read = true
+	if !found.Set() {
+		found.Unpaused = []types.UID{ofNode.UID, ofClass.UID}
 	}
 	return found
 }
 
-func statusReason(err error) string {
-	if reason := apierrors.ReasonForError(err); reason != metav1.StatusReasonUnknown {
-		return " (" + string(reason) + ")"
-	}
-	return ""
-}
-
-func (p *pauses) read(ctx context.Context, object metrics.Pausable, fresh bool) pauseRead {
+func (p *pauses) read(ctx context.Context, object kube.Pausable, fresh bool) kube.Pause {
 	p.mu.Lock()
 	last := p.reads[object]
 	p.mu.Unlock()
-	if !fresh && time.Since(last.at) < pauseReadLife || object.Name == "" {
-		return last
+	if !fresh && time.Since(last.at) < pauseReadLife {
+		return last.Pause
 	}
 	read := pauseRead{at: time.Now()}
-	read.err = insist(ctx, func() (err error) {
-		var found metav1.Object
-		if object.Kind == nodeKind {
-			found, err = p.client.CoreV1().Nodes().Get(ctx, object.Name, metav1.GetOptions{})
-		} else {
-			found, err = p.client.StorageV1().StorageClasses().Get(ctx, object.Name, metav1.GetOptions{})
-		}
-		if err == nil {
-			read.pause = pauseOf(object.Kind, found)
-		} else if apierrors.IsNotFound(err) {
-			return nil
-		}
-		return err
+	_ = kube.Insist(ctx, func() error { // read has the last error
+		read.Pause = kube.ReadPause(ctx, p.client, object)
+		return read.Err
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if read.at.After(p.reads[object].at) {
 		p.reads[object] = read
 	}
-	return read
+	return read.Pause
 }
 
 // edit changes what the watches show, and tells if that matters.
-func (p *pauses) edit(change func(watched map[metrics.Pausable]pause)) {
+func (p *pauses) edit(change func(watched map[kube.Pausable]kube.Pause)) {
 	p.mu.Lock()
 	before := maps.Clone(p.watched)
 	change(p.watched)
-	maps.DeleteFunc(p.watched, func(_ metrics.Pausable, p pause) bool { return p.why == "" })
+	maps.DeleteFunc(p.watched, func(_ kube.Pausable, p kube.Pause) bool { return !p.Set })
 	same := maps.Equal(before, p.watched)
 	if !same {
 		clear(p.reads)
@@ -180,38 +130,40 @@ func (p *pauses) edit(change func(watched map[metrics.Pausable]pause)) {
 
 // seeNode is also given a deleted Node, whose pause lasts until it registers again.
 func (p *pauses) seeNode(node *corev1.Node) {
-	p.edit(func(watched map[metrics.Pausable]pause) { watched[p.node] = pauseOf(nodeKind, node) })
+	p.edit(func(watched map[kube.Pausable]kube.Pause) { watched[p.node] = kube.PauseOf(kube.NodeKind, node) })
 }
 
 func (p *pauses) seeClasses(classes []*storagev1.StorageClass) {
-	p.edit(func(watched map[metrics.Pausable]pause) {
-		maps.DeleteFunc(watched, func(object metrics.Pausable, _ pause) bool { return object.Kind == classKind })
+	p.edit(func(watched map[kube.Pausable]kube.Pause) {
+		maps.DeleteFunc(watched, func(object kube.Pausable, _ kube.Pause) bool { return object.Kind == kube.ClassKind })
 		for _, class := range classes {
-			watched[classNamed(class.Name)] = pauseOf(classKind, class)
+			watched[kube.Class(class.Name)] = kube.PauseOf(kube.ClassKind, class)
 		}
 	})
 }
 
 func (p *pauses) seeClass(class *storagev1.StorageClass, deleted bool) {
-	p.edit(func(watched map[metrics.Pausable]pause) {
-		if watched[classNamed(class.Name)] = pauseOf(classKind, class); deleted {
-			delete(watched, classNamed(class.Name))
+	p.edit(func(watched map[kube.Pausable]kube.Pause) {
+		watched[kube.Class(class.Name)] = kube.PauseOf(kube.ClassKind, class)
+		if deleted {
+			delete(watched, kube.Class(class.Name))
 		}
 	})
 }
 
 // shown says of the Node, and of each of the classes, whether it is paused.
 func (p *pauses) shown(classes []string) map[metrics.Pausable]bool {
-	objects := []metrics.Pausable{p.node}
+	objects := []kube.Pausable{p.node}
 	for _, class := range classes {
-		objects = append(objects, classNamed(class))
+		objects = append(objects, kube.Class(class))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	paused := map[metrics.Pausable]bool{}
 	for _, object := range objects {
 		read := p.reads[object]
-		paused[object] = p.watched[object].why != "" || (read.why != "" || read.err != nil) && time.Since(read.at) < pauseShownFor
+		unreadable := read.Err != nil && time.Since(read.at) < failureShownFor
+		paused[metrics.Pausable{Kind: string(object.Kind), Name: object.Name}] = p.watched[object].Set || unreadable
 	}
 	return paused
 }

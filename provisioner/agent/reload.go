@@ -9,6 +9,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 const configInvalid decide.EventReason = "ConfigInvalid"
@@ -44,7 +45,7 @@ func (a *agent) configure(files []config.File) error {
 // followConfig reloads the configuration when its files change. It ends with
 // ctx, or when an agent that acts is to become an observer.
 func (a *agent) followConfig(ctx context.Context, current []config.File) error {
-	for sleep(ctx, a.ConfigSyncPeriod); ctx.Err() == nil; sleep(ctx, a.ConfigSyncPeriod) {
+	for kube.Sleep(ctx, a.ConfigSyncPeriod); ctx.Err() == nil; kube.Sleep(ctx, a.ConfigSyncPeriod) {
 		files, err := config.Read(a.ConfigDir)
 		if err == nil && slices.Equal(files, current) {
 			continue

@@ -6,6 +6,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
@@ -106,7 +107,7 @@ func (s *scanner) run(ctx context.Context) {
 			due = period
 		}
 		// However many events come, scans take a third of one core at most.
-		sleep(ctx, min(2*time.Since(began), time.Second))
+		kube.Sleep(ctx, min(2*time.Since(began), time.Second))
 		select {
 		case <-ctx.Done():
 		case <-s.rescan:

@@ -4,57 +4,26 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/http"
 	"slices"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 )
 
 // serve answers from memory, so that no disk can stall a scrape or a probe.
 func (a *agent) serve() (stop func(), err error) {
-	routes := map[string]http.Handler{
-		"/healthz":                     check(func() error { return nil }),
-		"/ready":                       check(func() error { return errors.Join(a.working(), a.entriesUsable()) }),
-		"/ready/agent":                 check(a.working),
-		"/ready/DiscovererReadyzCheck": check(a.entriesUsable),
-	}
-	if _, taken := routes[a.MetricsPath]; taken || a.MetricsPath == "" || a.MetricsPath[0] != '/' {
-		return nil, fmt.Errorf("--metrics-path %q must start with / and differ from the health routes", a.MetricsPath)
-	}
-	routes[a.MetricsPath] = promhttp.HandlerFor(a.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
-	listener, err := net.Listen("tcp", a.ListenAddress)
-	if err != nil {
-		return nil, fmt.Errorf("cannot serve metrics; set another --listen-address: %w", err)
-	}
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if route, ok := routes[r.URL.Path]; ok {
-			route.ServeHTTP(w, r)
-		} else {
-			http.NotFound(w, r)
-		}
-	})}
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			a.Log.Error("the HTTP server has ended", "error", err)
-		}
-	}()
-	return func() { _ = server.Close() }, nil // no reply is worth waiting for
-}
-
-// check is a route that says ok, or why not.
-type check func() error
-
-func (c check) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	if err := c(); err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	_, _ = fmt.Fprintln(w, "ok") // the client may have left
+	return kube.Endpoints{
+		Probes: map[string]kube.Probe{
+			"/healthz":                     kube.Alive,
+			"/ready":                       func() error { return errors.Join(a.working(), a.entriesUsable()) },
+			"/ready/agent":                 a.working,
+			"/ready/DiscovererReadyzCheck": a.entriesUsable,
+		},
+		MetricsPath: a.MetricsPath, Metrics: promhttp.HandlerFor(a.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}),
+	}.Serve(a.ListenAddress, a.Log)
 }
 
 var errStarting = errors.New("the agent is starting")

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -61,7 +62,7 @@ func (f follower[T]) run(ctx context.Context) {
 		if time.Since(began) > 2*last {
 			pause = first
 		}
-		sleep(ctx, wait.Jitter(pause, 1))
+		kube.Sleep(ctx, wait.Jitter(pause, 1))
 	}
 }
 
@@ -142,7 +143,7 @@ func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
 
 func (a *agent) resync(ctx context.Context) {
 	for {
-		if sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1)); ctx.Err() != nil {
+		if kube.Sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1)); ctx.Err() != nil {
 			return
 		}
 		a.reconciler.Resync()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -36,12 +37,14 @@ func (c *controller) act(ctx context.Context, name string, uid types.UID) error 
 	if next == leave {
 		return nil
 	}
-	// The role of a release from before pauses may not read classes.
-	if paused, err := c.classPaused(ctx, pv.Spec.StorageClassName); paused || err != nil && !apierrors.IsForbidden(err) {
-		return err
+	switch pause := kube.ReadPause(ctx, c.client, kube.Class(pv.Spec.StorageClassName)); {
+	case pause.Set:
+		return nil
+	case pause.Holds():
+		return pause.Objection()
 	}
 	node := cmp.Or(pv.Annotations[marks.AnnNodeName], nodes[0])
-	remove := func() error { return pvs.Delete(ctx, name, exactly(pv)) }
+	remove := func() error { return pvs.Delete(ctx, name, kube.Exactly(pv)) }
 	switch {
 	case next == deleteClaim:
 		return c.deleteClaim(ctx, pv)
@@ -57,20 +60,6 @@ func (c *controller) act(ctx context.Context, name string, uid types.UID) error 
 		err = c.end(ctx, pv, node, remove)
 	}
 	return c.note(err, "volume deleted", pv, c.metrics.volumes, string(pv.Status.Phase))
-}
-
-func (c *controller) classPaused(ctx context.Context, name string) (bool, error) {
-	if name == "" {
-		return false, nil
-	}
-	class, err := c.client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
-		return false, fmt.Errorf("cannot tell whether the StorageClass %s is paused: %w", name, err)
-	}
-	_, paused := class.Annotations[marks.AnnPause]
-	return paused, nil
 }
 
 func (c *controller) exists(ctx context.Context, node string, next action) (bool, error) {
@@ -92,11 +81,7 @@ func (c *controller) deleteClaim(ctx context.Context, pv *corev1.PersistentVolum
 	if err != nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name || claim.DeletionTimestamp != nil {
 		return unlessOutdated(err)
 	}
-	return c.note(claims.Delete(ctx, claim.Name, exactly(claim)), "claim deleted", pv, c.metrics.claims)
-}
-
-func exactly(object metav1.Object) metav1.DeleteOptions {
-	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}}
+	return c.note(claims.Delete(ctx, claim.Name, kube.Exactly(claim)), "claim deleted", pv, c.metrics.claims)
 }
 
 // unlessOutdated ignores an object that is gone or has changed. The next sweep looks again.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
@@ -284,20 +285,16 @@ func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
 	return nil
 }
 
-// unpaused fails if the class or the Node is paused, or cannot be read.
-func (r *replacer) unpaused(ctx context.Context, class, name string) error {
-	node, err := r.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return fmt.Errorf("cannot read the Node %s: %w", name, err)
+// unpaused fails for a Node that is gone too, since its pause would have gone with it.
+func (r *replacer) unpaused(ctx context.Context, class, node string) error {
+	switch pause := kube.ReadPause(ctx, r.client, kube.Node(node)); {
+	case pause.Missing:
+		return fmt.Errorf("the Node %s is gone", node)
+	case pause.Holds():
+		return pause.Objection()
+	default:
+		return kube.ReadPause(ctx, r.client, kube.Class(class)).Objection()
 	}
-	if _, paused := node.Annotations[marks.AnnPause]; paused {
-		return fmt.Errorf("the Node %s is paused", name)
-	}
-	paused, err := r.classPaused(ctx, class)
-	if paused {
-		return fmt.Errorf("the StorageClass %s is paused", class)
-	}
-	return err
 }
 
 func (r *replacer) postpone(pv *corev1.PersistentVolume, state replaceState, reason, format string, args ...any) {

@@ -1,13 +1,9 @@
 package controller
 
 import (
-	"fmt"
-	"net"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -15,13 +11,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 const (
 	// upstreamPrefix keeps the names of sig-storage-local-static-provisioner.
 	upstreamPrefix = "local_volume_node_cleanup_"
 	ownPrefix      = "diskwarden_node_cleanup_"
-	healthPath     = "/healthz"
 )
 
 // outcomes counts one kind of write.
@@ -96,25 +92,9 @@ func (c requestCounter) RoundTrip(request *http.Request) (*http.Response, error)
 	return reply, err
 }
 
-func (m *metrics) serve(address, path string) (stop func(), err error) {
-	if !strings.HasPrefix(path, "/") || path == healthPath {
-		return nil, fmt.Errorf("--metrics-path %q must start with / and differ from %s", path, healthPath)
+func (m *metrics) endpoints(path string) kube.Endpoints {
+	return kube.Endpoints{
+		Probes:      map[string]kube.Probe{"/healthz": kube.Alive},
+		MetricsPath: path, Metrics: promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}),
 	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("cannot serve metrics; set another --listen-address, or an empty one: %w", err)
-	}
-	scrape := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch r.URL.Path {
-		case path:
-			scrape.ServeHTTP(w, r)
-		case healthPath:
-			w.WriteHeader(http.StatusOK)
-		default:
-			http.NotFound(w, r)
-		}
-	})}
-	go func() { _ = server.Serve(listener) }() // if it ends, the liveness probe tells
-	return func() { _ = server.Close() }, nil
 }

@@ -87,7 +87,7 @@ func Run(ctx context.Context, o Options) error {
 		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
 	if o.ListenAddress != "" {
-		stop, err := metrics.serve(o.ListenAddress, o.MetricsPath)
+		stop, err := metrics.endpoints(o.MetricsPath).Serve(o.ListenAddress, o.Log)
 		if err != nil {
 			return err
 		}

@@ -7,15 +7,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 )
 
 // approver is the name by which the API server knows the user. It is "" where
 // the server does not tell, as before Kubernetes 1.28.
 func (p *Plugin) approver(ctx context.Context) string {
 	p.askName.Do(func() {
-		if review, err := p.cluster.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}); err == nil {
+		if review, err := p.api.Typed.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}); err == nil {
 			p.name = review.Status.UserInfo.Username
 		}
 	})
@@ -24,8 +25,8 @@ func (p *Plugin) approver(ctx context.Context) string {
 
 // signed is the write that gives an approval, or retire-on-release, in the
 // user's name. With no name it takes off that of an earlier approver.
-func (p *Plugin) signed(ctx context.Context, key string, uid types.UID, dryRun bool) kube.Edit {
-	edit := kube.Edit{Key: key, Value: new(string(uid)), DryRun: dryRun, With: map[string]*string{marks.AnnApprovedBy: nil}}
+func (p *Plugin) signed(ctx context.Context, key string, uid types.UID, dryRun bool) cluster.Edit {
+	edit := cluster.Edit{Key: key, Value: new(string(uid)), DryRun: dryRun, With: kube.Values{marks.AnnApprovedBy: nil}}
 	if name := p.approver(ctx); name != "" {
 		edit.With[marks.AnnApprovedBy] = &name
 	}

@@ -8,8 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -38,7 +39,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	if err != nil {
 		return err
 	}
-	edit, verb := kube.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: map[string]*string{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
+	edit, verb := cluster.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: kube.Values{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
 	if c.Lift {
 		edit.Value, verb = nil, " uncordoned"
 	} else if chosen.wholeNode() || c.nodeWide {

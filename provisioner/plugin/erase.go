@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -36,7 +36,7 @@ func (p *Plugin) Erase(ctx context.Context, s Selection, consent Consent, wait b
 			return nil
 		}
 		asked[disks] = true
-		return p.listOnNode(ctx, e.Volume, kube.Edit{Key: marks.AnnErase, DryRun: consent.DryRun}, true)
+		return p.listOnNode(ctx, e.Volume, cluster.Edit{Key: marks.AnnErase, DryRun: consent.DryRun}, true)
 	})
 	wholes := &batch{Plugin: p}
 	b.each(func(e *entry) error {

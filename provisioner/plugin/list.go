@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
 
@@ -45,7 +45,7 @@ func (p *Plugin) switchLED(ctx context.Context, t target, on bool) (answer strin
 }
 
 func (p *Plugin) lightPV(ctx context.Context, t target, on bool) (answer string, err error) {
-	edit := kube.Edit{Key: marks.AnnLocate}
+	edit := cluster.Edit{Key: marks.AnnLocate}
 	if on {
 		edit.Value = new("true")
 	}
@@ -69,7 +69,7 @@ func (p *Plugin) lightPV(ctx context.Context, t target, on bool) (answer string,
 }
 
 func (p *Plugin) lightRetired(ctx context.Context, t target, on bool) (answer string, err error) {
-	if err := p.listOnNode(ctx, t.Volume, kube.Edit{Key: marks.AnnLocateRetired}, on); err != nil {
+	if err := p.listOnNode(ctx, t.Volume, cluster.Edit{Key: marks.AnnLocateRetired}, on); err != nil {
 		return "", err
 	}
 	err = p.poll(ctx, p.noAnswer(t.Node), func() (bool, error) {

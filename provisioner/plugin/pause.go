@@ -8,11 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
 
@@ -23,30 +21,20 @@ type Scope struct {
 	All bool
 }
 
-// pausable is one Node or StorageClass.
-type pausable struct {
-	kind kube.Kind
-	name string
+func covers(objects []kube.Pausable, v Volume) bool {
+	return slices.Contains(objects, kube.Node(v.Node)) || slices.Contains(objects, kube.Class(v.Class))
 }
 
-func (o pausable) String() string { return fmt.Sprintf("%s %s", o.kind, o.name) }
-
-func (o pausable) covers(v Volume) bool {
-	return o == pausable{kube.NodeKind, v.Node} || o == pausable{kube.ClassKind, v.Class}
+func covered(volumes []Volume, by []kube.Pausable, also func(Volume) bool) []Volume {
+	return slices.DeleteFunc(slices.Clone(volumes), func(v Volume) bool { return !also(v) || !covers(by, v) })
 }
 
-func covered(volumes []Volume, by []pausable, also func(Volume) bool) []Volume {
-	return slices.DeleteFunc(slices.Clone(volumes), func(v Volume) bool {
-		return !also(v) || !slices.ContainsFunc(by, func(o pausable) bool { return o.covers(v) })
-	})
-}
-
-func (s Scope) named() (objects []pausable, err error) {
+func (s Scope) named() (objects []kube.Pausable, err error) {
 	for _, name := range s.Nodes {
-		objects = append(objects, pausable{kube.NodeKind, name})
+		objects = append(objects, kube.Node(name))
 	}
 	for _, name := range s.Classes {
-		objects = append(objects, pausable{kube.ClassKind, name})
+		objects = append(objects, kube.Class(name))
 	}
 	if s.All == (len(objects) > 0) {
 		return nil, errors.New("say where: give --node or --class, or else --all")
@@ -64,13 +52,13 @@ func (p *Plugin) Pause(ctx context.Context, s Scope, reason string, dryRun, wait
 	if err != nil {
 		return err
 	}
-	var paused []pausable
+	var paused []kube.Pausable
 	var errs []error
 	for _, o := range objects {
-		annotations, err := p.api.Annotations(ctx, o.kind, o.name)
+		earlier := p.api.Pause(ctx, o)
+		err := earlier.Err
 		if err == nil {
-			value := cmp.Or(reason, annotations[marks.AnnPause], "no reason given")
-			err = p.api.Annotate(ctx, o.kind, o.name, kube.Edit{Key: marks.AnnPause, Value: &value, DryRun: dryRun})
+			err = p.api.SetPause(ctx, o, new(cmp.Or(reason, earlier.Reason, "no reason given")), dryRun)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("the %s is NOT paused: %w", o, err))
@@ -85,10 +73,10 @@ func (p *Plugin) Pause(ctx context.Context, s Scope, reason string, dryRun, wait
 	return errors.Join(errs...)
 }
 
-func (p *Plugin) classesInUse(ctx context.Context) (classes []pausable, err error) {
+func (p *Plugin) classesInUse(ctx context.Context) (classes []kube.Pausable, err error) {
 	volumes, err := p.Volumes(ctx, Filter{})
 	for _, v := range volumes {
-		if class := (pausable{kube.ClassKind, v.Class}); v.Retired == nil && !slices.Contains(classes, class) {
+		if class := kube.Class(v.Class); v.Retired == nil && !slices.Contains(classes, class) {
 			classes = append(classes, class)
 		}
 	}
@@ -98,7 +86,7 @@ func (p *Plugin) classesInUse(ctx context.Context) (classes []pausable, err erro
 	return classes, err
 }
 
-func (p *Plugin) awaitStandstill(ctx context.Context, paused []pausable) error {
+func (p *Plugin) awaitStandstill(ctx context.Context, paused []kube.Pausable) error {
 	var running []Volume
 	err := p.poll(ctx, errNoAnswer, func() (bool, error) {
 		volumes, err := p.Volumes(ctx, Filter{Selector: marks.LabelState + "=" + string(marks.StateWiping)})
@@ -134,15 +122,18 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 		if slices.Contains(pauses, o) {
 			continue
 		}
-		if _, err := p.api.Annotations(ctx, o.kind, o.name); err != nil {
-			errs = append(errs, fmt.Errorf("cannot read the %s: %w", o, err))
-		} else {
+		switch pause := p.api.Pause(ctx, o); {
+		case pause.Err != nil:
+			errs = append(errs, fmt.Errorf("cannot read the %s: %w", o, pause.Err))
+		case pause.Missing:
+			errs = append(errs, fmt.Errorf("the %s was not found", o))
+		default:
 			p.console.say(fmt.Sprintf("%s is not paused.", o))
 		}
 	}
-	chosen := func(o pausable) bool { return s.All || slices.Contains(named, o) }
+	chosen := func(o kube.Pausable) bool { return s.All || slices.Contains(named, o) }
 	staying := slices.DeleteFunc(slices.Clone(pauses), chosen)
-	ending := slices.DeleteFunc(pauses, func(o pausable) bool { return !chosen(o) })
+	ending := slices.DeleteFunc(pauses, func(o kube.Pausable) bool { return !chosen(o) })
 	if s.All && len(ending) == 0 {
 		p.console.say("Nothing is paused.")
 	}
@@ -150,7 +141,7 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 		return err
 	}
 	for _, o := range ending {
-		if err := p.api.Annotate(ctx, o.kind, o.name, kube.Edit{Key: marks.AnnPause, DryRun: consent.DryRun}); err != nil {
+		if err := p.api.SetPause(ctx, o, nil, consent.DryRun); err != nil {
 			errs = append(errs, fmt.Errorf("the %s is still paused: %w", o, err))
 		} else {
 			p.console.say(fmt.Sprintf("%s resumed%s.", o, consent.suffix()))
@@ -163,11 +154,11 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 }
 
 // pauses lists every Node and StorageClass that is paused.
-func (p *Plugin) pauses(ctx context.Context) (paused []pausable, err error) {
+func (p *Plugin) pauses(ctx context.Context) (paused []kube.Pausable, err error) {
 	for _, kind := range []kube.Kind{kube.NodeKind, kube.ClassKind} {
-		err := p.api.EachOf(ctx, kind, func(object *metav1.PartialObjectMetadata) {
-			if _, set := object.Annotations[marks.AnnPause]; set {
-				paused = append(paused, pausable{kind, object.Name})
+		err := p.api.EachPause(ctx, kind, func(pause kube.Pause) {
+			if pause.Set {
+				paused = append(paused, pause.Of)
 			}
 		})
 		if err != nil {
@@ -177,13 +168,13 @@ func (p *Plugin) pauses(ctx context.Context) (paused []pausable, err error) {
 	return paused, nil
 }
 
-func (p *Plugin) confirmResume(ctx context.Context, consent Consent, ending, staying []pausable) error {
+func (p *Plugin) confirmResume(ctx context.Context, consent Consent, ending, staying []kube.Pausable) error {
 	volumes, err := p.Volumes(ctx, Filter{})
 	if err != nil {
 		return err
 	}
 	waiting := covered(volumes, ending, func(v Volume) bool {
-		return v.Paused != "" && !slices.ContainsFunc(staying, func(o pausable) bool { return o.covers(v) })
+		return v.Paused != "" && !covers(staying, v)
 	})
 	if len(waiting) == 0 {
 		return nil

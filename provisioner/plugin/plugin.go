@@ -11,13 +11,12 @@ import (
 	"time"
 
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -46,11 +45,10 @@ type Options struct {
 
 // Plugin runs commands against one cluster.
 type Plugin struct {
-	api      *kube.Client
+	api      *cluster.Client
 	console  console
 	shell    volume.Shell
 	patience time.Duration
-	cluster  kubernetes.Interface
 	records  *diskrecord.Client
 	mover    move.Mover
 
@@ -67,13 +65,13 @@ func New(o Options) (*Plugin, error) {
 	// Calls follow one another, so a client-side limit would only slow the pages down.
 	config := rest.CopyConfig(o.API)
 	config.QPS = -1
-	api, err := kube.New(config, o.ChunkSize)
+	api, err := cluster.New(config, o.ChunkSize)
 	records, recordsErr := diskrecord.NewClient(config)
 	if err = cmp.Or(err, recordsErr); err != nil {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
-	mover, err := move.NewMover(api.Cluster, config)
-	return &Plugin{api: api, cluster: api.Cluster, records: records, mover: mover, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, err
+	mover, err := move.NewMover(api.Typed, config)
+	return &Plugin{api: api, records: records, mover: mover, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, err
 }
 
 // Format is a value of --output.

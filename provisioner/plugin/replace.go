@@ -11,9 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -214,25 +213,18 @@ func (r *replacement) objections(ctx context.Context, plans []*move.Plan) string
 	return "\n  - " + strings.Join(reasons, "\n  - ") + advice
 }
 
-// unpaused names a pause over the volumes. One that cannot be read is left to the
-// agent, which holds any wipe.
+// unpaused names a pause over the volumes. One that cannot be read counts, since a move deletes a claim.
 func (r *replacement) unpaused(ctx context.Context) error {
-	type holder struct {
-		kind kube.Kind
-		name string
-	}
-	var holders []holder
+	var read []kube.Pausable
 	for _, t := range r.volumes {
-		for _, h := range []holder{{kube.NodeKind, t.Node}, {kube.ClassKind, t.Class}} {
-			if t.pv != nil && !slices.Contains(holders, h) {
-				holders = append(holders, h)
+		for _, holder := range []kube.Pausable{kube.Node(t.Node), kube.Class(t.Class)} {
+			if t.pv == nil || slices.Contains(read, holder) {
+				continue
 			}
-		}
-	}
-	for _, h := range holders {
-		annotations, _ := r.api.Annotations(ctx, h.kind, h.name)
-		if reason, paused := annotations[marks.AnnPause]; paused {
-			return fmt.Errorf("the %s %s is paused (%s)", h.kind, h.name, reason)
+			read = append(read, holder)
+			if err := r.api.Pause(ctx, holder).Objection(); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
@@ -86,7 +87,7 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 		plan, err = r.mover.Begin(ctx, order)
 		if refusal = nil; errors.As(err, new(*move.Refusal)) {
 			refusal, err = err, nil
-			time.Sleep(tick)
+			kube.Sleep(ctx, tick)
 		}
 		return refusal == nil, err
 	})
@@ -133,11 +134,8 @@ func (r *replacement) finish(ctx context.Context, moves ...move.Move) error {
 			told, pause = progress.Status, firstTick
 			r.console.note(discovery.Printable(told))
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-			pause = min(pause+pause/4, moveTick)
-		}
+		kube.Sleep(ctx, pause)
+		pause = min(pause+pause/4, moveTick)
 	}
 	return nil
 }

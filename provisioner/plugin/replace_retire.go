@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
@@ -17,12 +18,12 @@ import (
 // give up, or gives "". The policy Retain, the release, the cordon and the wipe are all expected.
 func otherTenant(shown, now *corev1.PersistentVolume) string {
 	was, is := volume.FromPV(shown), volume.FromPV(now)
-	switch {
-	case shown.UID != now.UID || shown.Annotations[marks.AnnIdentity] != now.Annotations[marks.AnnIdentity]:
+	switch change := kube.Compare(shown, now); {
+	case change.Replaced, change.Disk:
 		return volume.Change(shown, now)
-	case (was.Claim == nil) != (is.Claim == nil), was.Claim != nil && shown.Spec.ClaimRef.UID != now.Spec.ClaimRef.UID:
+	case change.Tenant:
 		return "its claim has changed since it was shown"
-	case was.Claim == nil && !shown.Status.LastPhaseTransitionTime.Equal(now.Status.LastPhaseTransitionTime):
+	case was.Claim == nil && change.PhaseTime:
 		return "a claim may have had it since it was shown"
 	case was.ReservedFor == nil && is.ReservedFor != nil:
 		return "it has been reserved for a claim since it was shown"

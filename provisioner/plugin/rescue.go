@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -175,12 +176,12 @@ func (r rescuer) reserve(ctx context.Context, shown *corev1.PersistentVolume) (*
 	for range maxConflicts {
 		now := volume.FromPV(pv)
 		var err error
+		change := kube.Compare(shown, pv)
 		switch why := r.shell.RescueRefusal(now); {
-		case pv.UID != shown.UID:
+		case change.Replaced:
 			return nil, errTooLate(shown.Name)
 		// An Available PV whose phase has a new time has had another claim meanwhile.
-		case pv.Spec.ClaimRef.String() != shown.Spec.ClaimRef.String(),
-			shown.Status.Phase == corev1.VolumeAvailable && !shown.Status.LastPhaseTransitionTime.Equal(pv.Status.LastPhaseTransitionTime):
+		case change.ClaimRef, shown.Status.Phase == corev1.VolumeAvailable && change.PhaseTime:
 			return nil, fmt.Errorf("%s is no longer as it was shown: its claim changed. Look again with: %s", pv.Name, r.shell.Plugin("describe", pv.Name))
 		case why != "":
 			return nil, fmt.Errorf("%s cannot be rescued: %s", pv.Name, why)

@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
 
@@ -28,7 +28,7 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 	if err := p.console.confirm(ctx, consent, render.Summary(t.Volume)+"\n"+consequence); err != nil {
 		return err
 	}
-	if err := p.listOnNode(ctx, t.Volume, kube.Edit{Key: marks.AnnUnretire, DryRun: consent.DryRun}, true); err != nil {
+	if err := p.listOnNode(ctx, t.Volume, cluster.Edit{Key: marks.AnnUnretire, DryRun: consent.DryRun}, true); err != nil {
 		return err
 	}
 	p.console.say(t.Name + " unretired" + consent.suffix() + ".")
@@ -55,7 +55,7 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 
 // listOnNode adds a retired volume's ID to a list on its Node, or takes it off.
 // IDs of disks that have left are dropped on the way.
-func (p *Plugin) listOnNode(ctx context.Context, v Volume, edit kube.Edit, add bool) error {
+func (p *Plugin) listOnNode(ctx context.Context, v Volume, edit cluster.Edit, add bool) error {
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := p.api.Node(ctx, v.Node)
 		if err != nil {

@@ -18,7 +18,7 @@ import (
 // callRoll looks for the agents' pods. If the user may not see them, it finds none,
 // and only the other signs of a silent agent apply.
 func (p *Plugin) callRoll(ctx context.Context, node string) agentstatus.Roll {
-	roll, _ := agentstatus.Call(ctx, p.cluster.CoreV1(), node)
+	roll, _ := agentstatus.Call(ctx, p.api.Typed.CoreV1(), node)
 	return roll
 }
 

@@ -11,8 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -115,7 +116,7 @@ const maxConflicts = 10
 
 // annotate writes to the PV that was read, or to a later version of it in
 // which change finds nothing that matters.
-func (p *Plugin) annotate(ctx context.Context, read *corev1.PersistentVolume, edit kube.Edit, change func(was, now *corev1.PersistentVolume) string) (*corev1.PersistentVolume, error) {
+func (p *Plugin) annotate(ctx context.Context, read *corev1.PersistentVolume, edit cluster.Edit, change func(was, now *corev1.PersistentVolume) string) (*corev1.PersistentVolume, error) {
 	for pv, attempt := read, 0; ; attempt++ {
 		written, err := p.api.AnnotatePV(ctx, pv, edit)
 		if err == nil {

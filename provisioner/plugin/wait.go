@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -42,7 +42,7 @@ type sight struct {
 func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look func(sight) (done bool, err error)) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	versions := p.api.Follow(watching, pv)
+	follower := p.api.Follow(watching, pv)
 	now, changed := sight{Volume: volume.FromPV(pv)}, time.Now()
 	var outage error
 	for {
@@ -58,11 +58,16 @@ func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look f
 		case <-ctx.Done():
 			return stoppedWaiting(ctx)
 		case <-time.After(tick):
-		case v := <-versions:
-			if v.Err == nil || outage == nil {
+		case err := <-follower.Outages:
+			if (err == nil) != (outage == nil) {
 				changed = time.Now()
 			}
-			now, outage = sight{Volume: volume.FromPV(v.PV), gone: v.Gone}, v.Err
+			outage = err
+		case v := <-follower.Versions:
+			now.gone, changed = v.Gone, time.Now()
+			if v.PV != nil {
+				now.Volume = volume.FromPV(v.PV)
+			}
 		}
 	}
 }
@@ -83,9 +88,6 @@ func (p *Plugin) poll(ctx context.Context, silence error, answered func() (bool,
 		case late:
 			return silence
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(tick):
-		}
+		kube.Sleep(ctx, tick)
 	}
 }

@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -21,7 +21,7 @@ var lapsed = []string{marks.AnnSearched, marks.AnnUnretire, marks.AnnErase, mark
 
 func (u *uninstaller) eachNode(ctx context.Context, do func(context.Context, *corev1.Node) error) error {
 	var errs []error
-	err := each(ctx, u.client.CoreV1().Nodes().List, func(node *corev1.Node) {
+	err := kube.Each(ctx, u.client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) {
 		if err := do(ctx, node); err != nil {
 			errs = append(errs, fmt.Errorf("node %s: %w", node.Name, err))
 		}
@@ -48,7 +48,7 @@ func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error
 		if _, set := node.Annotations[key]; !set {
 			continue
 		}
-		err := u.annotate(ctx, node, key, "null")
+		err := u.annotate(ctx, node, key, nil)
 		if errs = append(errs, err); err == nil && key != marks.AnnUninstalling {
 			u.say("node %s: %s removed", node.Name, key)
 		}
@@ -61,12 +61,12 @@ func (u *uninstaller) tellAgent(ctx context.Context, node *corev1.Node) error {
 	if _, hasAgent := node.Annotations[marks.AnnSearched]; !hasAgent {
 		return nil
 	}
-	return u.annotate(ctx, node, marks.AnnUninstalling, `"true"`)
+	return u.annotate(ctx, node, marks.AnnUninstalling, new("true"))
 }
 
-func (u *uninstaller) annotate(ctx context.Context, node *corev1.Node, key, json string) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, key, json)
-	_, err := u.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRun})
+func (u *uninstaller) annotate(ctx context.Context, node *corev1.Node, key string, value *string) error {
+	patch := kube.Patch{Annotations: kube.Values{key: value}}
+	_, err := kube.Apply(ctx, u.client.CoreV1().Nodes(), node.Name, patch, metav1.PatchOptions{DryRun: u.dryRun})
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
@@ -26,7 +27,7 @@ type (
 // volumes names the PVs that match. The label is not asked for, since a PV
 // that has lost it still has the finalizer.
 func (u *uninstaller) volumes(ctx context.Context, match filter) (names []string, err error) {
-	err = each(ctx, u.client.CoreV1().PersistentVolumes().List, func(pv *corev1.PersistentVolume) {
+	err = kube.Each(ctx, u.client.CoreV1().PersistentVolumes().List, metav1.ListOptions{}, func(pv *corev1.PersistentVolume) {
 		if match(pv) {
 			names = append(names, pv.Name)
 		}
@@ -136,10 +137,7 @@ func (u *uninstaller) update(ctx context.Context, pv *corev1.PersistentVolume) e
 // confirm catches an agent that the chart did not start, which puts the
 // finalizer back as soon as its watch tells it.
 func (u *uninstaller) confirm(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Second):
-	}
+	kube.Sleep(ctx, time.Second)
 	names, err := u.volumes(ctx, func(pv *corev1.PersistentVolume) bool { return held(pv) })
 	if err != nil || len(names) == 0 {
 		return err

@@ -11,12 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -56,19 +55,19 @@ func (c *Client) List(ctx context.Context, node string) ([]DiskRecord, error) {
 		only.LabelSelector = marks.LabelNode + "=" + marks.LabelValue(marks.NodeLabel(node))
 	}
 	var records []DiskRecord
-	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return c.records.List(ctx, o) })
-	err := pages.EachListItem(ctx, only, func(object runtime.Object) error {
+	var unreadable error
+	err := kube.Each(ctx, c.records.List, only, func(object *unstructured.Unstructured) {
 		var record DiskRecord
 		text, err := json.Marshal(object)
 		if err = cmp.Or(err, json.Unmarshal(text, &record)); err != nil {
-			return fmt.Errorf("cannot read the DiskRecord %s: %w", record.Name, err)
+			unreadable = cmp.Or(unreadable, fmt.Errorf("cannot read the DiskRecord %s: %w", object.GetName(), err))
+			return
 		}
 		record.ManagedFields = nil
 		records = append(records, record)
-		return nil
 	})
 	slices.SortStableFunc(records, func(a, b DiskRecord) int { return a.Spec.LeftAt.Compare(b.Spec.LeftAt) })
-	return records, explain(err)
+	return records, cmp.Or(explain(err), unreadable)
 }
 
 // Delete removes this very record, and succeeds if it is gone already.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -90,7 +91,7 @@ func (c jobCleaner) await(ctx context.Context, path string) error {
 		case ended(job):
 			return nil
 		}
-		pause(ctx)
+		kube.Sleep(ctx, pollPeriod)
 	}
 	return context.Cause(ctx)
 }
@@ -98,7 +99,7 @@ func (c jobCleaner) await(ctx context.Context, path string) error {
 // takeAway deletes the Job and waits for its pods. Until settled, a Job that is not found
 // may still be on its way.
 func (c jobCleaner) takeAway(ctx context.Context, settled time.Time) error {
-	for ; ctx.Err() == nil; pause(ctx) {
+	for ; ctx.Err() == nil; kube.Sleep(ctx, pollPeriod) {
 		job, err := c.client.Get(ctx, prefix+c.pv.Name, metav1.GetOptions{})
 		switch {
 		case apierrors.IsNotFound(err) && !time.Now().Before(settled):
@@ -115,13 +116,6 @@ func (c jobCleaner) takeAway(ctx context.Context, settled time.Time) error {
 	}
 	c.remember(c.pv.Name, "")
 	return fmt.Errorf("the Job %s has not stopped", prefix+c.pv.Name)
-}
-
-func pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pollPeriod):
-	}
 }
 
 // manifest follows upstream's, but pins the pod by the node's name: the

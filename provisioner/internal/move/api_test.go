@@ -22,6 +22,8 @@ import (
 	"k8s.io/client-go/rest"
 	restfake "k8s.io/client-go/rest/fake"
 	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // This file is the world's API server.
@@ -122,7 +124,7 @@ func (w *world) serveDeletion(a clienttesting.DeleteActionImpl) error {
 	case claim.UID != *only.UID:
 		return apierrors.NewConflict(claims.GroupResource(), a.Name, errors.New("another UID"))
 	case len(a.DeleteOptions.DryRun) == 0:
-		if pv := get[*corev1.PersistentVolume](w, pvs, "", claim.Spec.VolumeName); claimOn(pv) == claim.UID && !retained(pv) {
+		if pv := get[*corev1.PersistentVolume](w, pvs, "", claim.Spec.VolumeName); kube.TenantOf(pv) == claim.UID && !retained(pv) {
 			w.t.Fatalf("the claim %s is deleted under the policy Delete", a.Name)
 		}
 		w.writes = append(w.writes, "delete "+a.Name)

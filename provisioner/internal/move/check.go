@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // Group sorts claimed PVs by the replica that has them, and leaves out any other. The volumes
@@ -16,7 +17,7 @@ import (
 func (m Mover) Group(ctx context.Context, pvs []*corev1.PersistentVolume) (groups [][]*corev1.PersistentVolume, err error) {
 	c, byReplica := m.look(ctx), map[string][]*corev1.PersistentVolume{}
 	for _, pv := range pvs {
-		if claimOn(pv) == "" {
+		if kube.TenantOf(pv) == "" {
 			continue
 		}
 		ref, replica := pv.Spec.ClaimRef, pv.Name
@@ -82,7 +83,7 @@ func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 // findVolumes reads the order's PVs, their claims and the pods that use them.
 func (c *cluster) findVolumes(p *Plan) {
 	for _, shown := range p.order.PVs {
-		if claimOn(shown) == "" {
+		if kube.TenantOf(shown) == "" {
 			p.veto("%s is no longer Bound", shown.Name)
 			return
 		}
@@ -143,7 +144,7 @@ func (c *cluster) findOtherVolumes(p *Plan, w workload) {
 			continue
 		}
 		switch pv := c.pv(claim.Spec.VolumeName); {
-		case claimOn(pv) == "" || pv.Spec.Local == nil:
+		case kube.TenantOf(pv) == "" || pv.Spec.Local == nil:
 		case slices.ContainsFunc(p.holders, func(pod *corev1.Pod) bool { return ephemeralSource(pod, name) != nil }):
 			p.Ephemeral = append(p.Ephemeral, pv)
 		default:

@@ -10,10 +10,9 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/pager"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -70,39 +69,21 @@ func readOnce[V any](c *cluster, known *map[string]V, key, what string, get func
 	return (*known)[key]
 }
 
-type lister[List runtime.Object] func(context.Context, metav1.ListOptions) (List, error)
-
-func eachItem[Item, List runtime.Object](ctx context.Context, list lister[List], visit func(Item)) error {
-	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return list(ctx, o) })
-	pages.PageBufferSize = 0
-	return pages.EachListItem(ctx, metav1.ListOptions{}, func(object runtime.Object) error {
-		if item, ok := object.(Item); ok {
-			visit(item)
-		}
-		return nil
-	})
-}
-
-func listAll[Item, List runtime.Object](ctx context.Context, list lister[List]) (items []Item, err error) {
-	err = eachItem(ctx, list, func(item Item) { items = append(items, item) })
-	return items, err
-}
-
 func (c *cluster) podsIn(namespace string) []*corev1.Pod {
 	return readOnce(c, &c.pods, namespace, "the pods of "+namespace, func() ([]*corev1.Pod, error) {
-		return listAll[*corev1.Pod](c.ctx, c.client.CoreV1().Pods(namespace).List)
+		return kube.All[*corev1.Pod](c.ctx, c.client.CoreV1().Pods(namespace).List, metav1.ListOptions{})
 	})
 }
 
 func (c *cluster) statefulSetsIn(namespace string) []*appsv1.StatefulSet {
 	return readOnce(c, &c.sets, namespace, "the StatefulSets of "+namespace, func() ([]*appsv1.StatefulSet, error) {
-		return listAll[*appsv1.StatefulSet](c.ctx, c.client.AppsV1().StatefulSets(namespace).List)
+		return kube.All[*appsv1.StatefulSet](c.ctx, c.client.AppsV1().StatefulSets(namespace).List, metav1.ListOptions{})
 	})
 }
 
 func (c *cluster) budgetsIn(namespace string) []budget {
 	return readOnce(c, &c.budgets, namespace, "the disruption budgets of "+namespace, func() (budgets []budget, err error) {
-		err = eachItem(c.ctx, c.client.PolicyV1().PodDisruptionBudgets(namespace).List, func(b *policyv1.PodDisruptionBudget) {
+		err = kube.Each(c.ctx, c.client.PolicyV1().PodDisruptionBudgets(namespace).List, metav1.ListOptions{}, func(b *policyv1.PodDisruptionBudget) {
 			// Kubernetes too takes a broken selector to match nothing.
 			if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil {
 				budgets = append(budgets, budget{b, selector})
@@ -145,7 +126,7 @@ func (c *cluster) node(name string) *corev1.Node {
 	}
 	return readOnce(c, &c.allNodes, everyNode, "the Nodes", func() (map[string]*corev1.Node, error) {
 		nodes := map[string]*corev1.Node{}
-		return nodes, eachItem(c.ctx, c.client.CoreV1().Nodes().List, func(n *corev1.Node) {
+		return nodes, kube.Each(c.ctx, c.client.CoreV1().Nodes().List, metav1.ListOptions{}, func(n *corev1.Node) {
 			nodes[n.Name] = &corev1.Node{
 				ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions},
 			}

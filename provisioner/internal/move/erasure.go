@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -32,7 +33,7 @@ func (m Mover) CheckErasure(ctx context.Context, volumes []Vacated, allow []Chec
 		}
 	}
 	for _, v := range volumes {
-		if claimOn(v.PV) == "" {
+		if kube.TenantOf(v.PV) == "" {
 			continue
 		}
 		ref := v.PV.Spec.ClaimRef

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // overdue is how long a pod may outlast its grace period before the status says so.
@@ -69,7 +70,7 @@ func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 	c := m.look(ctx)
 	// The PV is read first, so that a mark which another mover has just ended is not taken for given up.
 	pv := c.pv(move.PV)
-	tenancy := claimOn(pv) == move.Mark.ClaimUID
+	tenancy := kube.TenantOf(pv) == move.Mark.ClaimUID
 	progress, pod := c.progress(move)
 	switch {
 	case c.err != nil:

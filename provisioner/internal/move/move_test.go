@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -251,7 +252,7 @@ func TestNoClaimGoesIfRetainDoesNotStay(t *testing.T) {
 // Format 2 marked a move under the policy Delete, to have the volume wiped at its release.
 func TestAMoveOfFormat2IsFinishedAndKeepsItsData(t *testing.T) {
 	w := newWorld(t, 1)
-	w.annotate(0, marks.AnnMoving, `{"by":"replace","namespace":"team","claim":"data-db-0","claimUID":"`+string(claimOn(w.pv(0)))+`",
+	w.annotate(0, marks.AnnMoving, `{"by":"replace","namespace":"team","claim":"data-db-0","claimUID":"`+string(kube.TenantOf(w.pv(0)))+`",
 		"replica":{"pod":"db-0","kind":"StatefulSet","workload":"db","uid":"`+string(w.db.UID)+`"},"from":{"name":"pv-0","uid":"x"},"spare":"pv-3","retires":true,"signs":true}`)
 	w.deleteClaim("data-db-0")
 	w.wantMoved(w.order(0))

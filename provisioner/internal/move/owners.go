@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // lineage is what ties a pod, or a workload, to an application.
@@ -84,7 +86,7 @@ func (m Mover) listOwners(ctx context.Context, namespace string, ref metav1.Owne
 	}
 	resource := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupVersion().WithResource(served.APIResources[i].Name)
 	list := ownerList{byUID: map[types.UID]ownerObject{}, read: true}
-	err = eachItem(ctx, m.anyKind.Resource(resource).Namespace(namespace).List, func(o *unstructured.Unstructured) {
+	err = kube.Each(ctx, m.anyKind.Resource(resource).Namespace(namespace).List, metav1.ListOptions{}, func(o *unstructured.Unstructured) {
 		list.byUID[o.GetUID()] = ownerObject{
 			self:  metav1.OwnerReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Name: o.GetName(), UID: o.GetUID()},
 			owner: ownerOf(o), labels: o.GetLabels(), replicas: replicasOf(o, replicaFields[kindOf(ref)]), deleted: o.GetDeletionTimestamp() != nil,

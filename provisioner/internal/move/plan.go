@@ -7,6 +7,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // Check is one that a person can waive. Its value is what --allow takes.
@@ -129,7 +131,7 @@ func (p *Plan) Agreed() Order {
 
 // Move is the move off one of the plan's volumes.
 func (p *Plan) Move(v Volume) Move {
-	mark := Mark{Namespace: p.Namespace, Claim: v.ClaimName, ClaimUID: claimOn(v.PV), Replica: p.Replica, HandOff: p.HandOff != nil, WholeNode: p.order.WholeNode}
+	mark := Mark{Namespace: p.Namespace, Claim: v.ClaimName, ClaimUID: kube.TenantOf(v.PV), Replica: p.Replica, HandOff: p.HandOff != nil, WholeNode: p.order.WholeNode}
 	if v.Spare != nil {
 		mark.Spare = v.Spare.Name
 	}

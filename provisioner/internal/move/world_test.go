@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -267,7 +268,7 @@ func (w *world) step() {
 func (w *world) release(claim *corev1.PersistentVolumeClaim) {
 	w.remove(claims, namespace, claim.Name)
 	editObject(w, pvs, "", claim.Spec.VolumeName, func(pv *corev1.PersistentVolume) {
-		if claimOn(pv) == claim.UID {
+		if kube.TenantOf(pv) == claim.UID {
 			pv.Status.Phase = corev1.VolumeReleased
 		}
 	})

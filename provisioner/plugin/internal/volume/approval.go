@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/approval"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -108,17 +109,16 @@ func (v Volume) Consequence(a marks.Approval) string {
 // wording of the status do not count.
 func Change(shown, now *corev1.PersistentVolume) string {
 	was, is := FromPV(shown), FromPV(now)
-	switch {
-	case shown.UID != now.UID:
+	switch change := kube.Compare(shown, now); {
+	case change.Replaced:
 		return "it is another PV of the same name"
-	case shown.Annotations[marks.AnnIdentity] != now.Annotations[marks.AnnIdentity]:
+	case change.Disk:
 		return "its disk's identity changed"
 	case !slices.Equal(was.Taints, is.Taints):
 		return fmt.Sprintf("its taints went from [%s] to [%s]", was.Taints, is.Taints)
-	case shown.Spec.ClaimRef.String() != now.Spec.ClaimRef.String():
+	case change.ClaimRef:
 		return "its claim changed"
-	// The time shows a tenancy that has come and gone meanwhile.
-	case was.Phase != is.Phase || !shown.Status.LastPhaseTransitionTime.Equal(now.Status.LastPhaseTransitionTime):
+	case was.Phase != is.Phase, change.PhaseTime:
 		return "its phase changed"
 	case was.ReclaimPolicy != is.ReclaimPolicy:
 		return "its reclaim policy changed"

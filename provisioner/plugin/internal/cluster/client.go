@@ -1,11 +1,11 @@
-// Package kube owns the plugin's calls to the API server. Every list is paged,
+// Package cluster owns the plugin's calls to the API server. Every list is paged,
 // and every write to a PV is conditional on a resourceVersion.
-package kube
+package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -21,13 +21,14 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // Client reaches one cluster.
 type Client struct {
-	// Cluster is for the packages that the plugin shares with the controller.
-	Cluster kubernetes.Interface
+	// Typed is for the packages that the plugin shares with the controller.
+	Typed kubernetes.Interface
 
 	core     coreclient.CoreV1Interface
 	nodes    metadata.ResourceInterface
@@ -43,7 +44,7 @@ func New(api *rest.Config, pageSize int64) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := kubernetes.NewForConfigAndClient(api, connection)
+	typed, err := kubernetes.NewForConfigAndClient(api, connection)
 	if err != nil {
 		return nil, err
 	}
@@ -52,47 +53,38 @@ func New(api *rest.Config, pageSize int64) (*Client, error) {
 		return nil, err
 	}
 	return &Client{
-		Cluster: cluster, core: cluster.CoreV1(), pageSize: pageSize,
+		Typed: typed, core: typed.CoreV1(), pageSize: pageSize,
 		nodes:   meta.Resource(corev1.SchemeGroupVersion.WithResource("nodes")),
 		classes: meta.Resource(storagev1.SchemeGroupVersion.WithResource("storageclasses")),
 	}, nil
 }
 
-// each visits the items of one page while the next is being fetched.
-func each[Item, List runtime.Object](ctx context.Context, c *Client, list func(context.Context, metav1.ListOptions) (List, error), only metav1.ListOptions, visit func(Item)) error {
-	pages := pager.New(func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return list(ctx, o) })
-	pages.PageSize = c.pageSize
-	return pages.EachListItem(ctx, only, func(object runtime.Object) error {
-		item, ok := object.(Item)
-		if !ok {
-			return fmt.Errorf("the API server listed a %T", object)
-		}
-		visit(item)
-		return nil
-	})
+// paged gives options that keep to --chunk-size.
+func (c *Client) paged(only metav1.ListOptions) metav1.ListOptions {
+	only.Limit = cmp.Or(c.pageSize, kube.Unpaged)
+	return only
 }
 
 // EachPV visits the PVs that selector matches.
 func (c *Client) EachPV(ctx context.Context, selector labels.Selector, visit func(*corev1.PersistentVolume)) error {
-	return each(ctx, c, c.core.PersistentVolumes().List, metav1.ListOptions{LabelSelector: selector.String()}, visit)
+	return kube.Each(ctx, c.core.PersistentVolumes().List, c.paged(metav1.ListOptions{LabelSelector: selector.String()}), visit)
 }
 
 // EachNode visits every Node.
 func (c *Client) EachNode(ctx context.Context, visit func(*corev1.Node)) error {
-	return each(ctx, c, c.core.Nodes().List, metav1.ListOptions{}, visit)
+	return kube.Each(ctx, c.core.Nodes().List, c.paged(metav1.ListOptions{}), visit)
 }
 
 // EachPod visits the pods of a namespace.
 func (c *Client) EachPod(ctx context.Context, namespace string, visit func(*corev1.Pod)) error {
-	return each(ctx, c, c.core.Pods(namespace).List, metav1.ListOptions{}, visit)
+	return kube.Each(ctx, c.core.Pods(namespace).List, c.paged(metav1.ListOptions{}), visit)
 }
 
 // Events gives the events about one incarnation of a PV, oldest first.
 func (c *Client) Events(ctx context.Context, pv types.UID) ([]*corev1.Event, error) {
-	var events []*corev1.Event
 	about := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("involvedObject.uid", string(pv)).String()}
 	// Events about an object with no namespace are kept in the default one.
-	err := each(ctx, c, c.core.Events(metav1.NamespaceDefault).List, about, func(e *corev1.Event) { events = append(events, e) })
+	events, err := kube.All[*corev1.Event](ctx, c.core.Events(metav1.NamespaceDefault).List, c.paged(about))
 	slices.SortStableFunc(events, func(a, b *corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	return events, err
 }
@@ -118,22 +110,15 @@ type Edit struct {
 	// Value is nil to remove it.
 	Value *string
 	// With holds the annotations that change along with it.
-	With map[string]*string
+	With kube.Values
 	// DryRun has the API server authorise and admit the write, and not store it.
 	DryRun bool
 }
 
-func (e Edit) patch(version string) ([]byte, metav1.PatchOptions) {
-	var patch struct {
-		Metadata struct {
-			ResourceVersion string             `json:"resourceVersion,omitempty"`
-			Annotations     map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = version, map[string]*string{e.Key: e.Value}
-	maps.Copy(patch.Metadata.Annotations, e.With)
-	body, _ := json.Marshal(patch) // strings can always be encoded
-	return body, patchOptions(e.DryRun)
+func (e Edit) patch(version string) kube.Patch {
+	patch := kube.Patch{Version: version, Annotations: kube.Values{e.Key: e.Value}}
+	maps.Copy(patch.Annotations, e.With)
+	return patch
 }
 
 func patchOptions(dryRun bool) metav1.PatchOptions {
@@ -160,13 +145,11 @@ func (c *Client) PatchPV(ctx context.Context, pv, want *corev1.PersistentVolume,
 
 // AnnotatePV fails with a conflict unless pv is the current version.
 func (c *Client) AnnotatePV(ctx context.Context, pv *corev1.PersistentVolume, e Edit) (*corev1.PersistentVolume, error) {
-	body, options := e.patch(pv.ResourceVersion)
-	return c.core.PersistentVolumes().Patch(ctx, pv.Name, types.MergePatchType, body, options)
+	return kube.Apply(ctx, c.core.PersistentVolumes(), pv.Name, e.patch(pv.ResourceVersion), patchOptions(e.DryRun))
 }
 
 // AnnotateNode fails with a conflict unless node is the current version.
 func (c *Client) AnnotateNode(ctx context.Context, node *corev1.Node, e Edit) error {
-	body, options := e.patch(node.ResourceVersion)
-	_, err := c.nodes.Patch(ctx, node.Name, types.MergePatchType, body, options)
+	_, err := kube.Apply(ctx, c.nodes, node.Name, e.patch(node.ResourceVersion), patchOptions(e.DryRun))
 	return err
 }
