@@ -528,7 +528,7 @@ spec:
         - name: node-cleanup
           image: "ghcr.io/diskwarden/diskwarden:v0.1.0"
           args:
-            - node-cleanup
+            - controller
             - --leader-election-namespace=diskwarden
             - --leader-election-name=diskwarden-node-cleanup
             - --pvc-deletion-delay=60s

@@ -1,35 +1,68 @@
+// Package controller is diskwarden's controller, its one cluster-wide part. It
+// looks after the local PVs of deleted Nodes, where no agent is left, and moves
+// replicas that have opted in off broken disks. It works on API objects alone:
+// it never sees a disk, and never orders a wipe.
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
+	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
 
-const (
-	byAlias = "alias"
-	// actTimeout bounds the few requests that one PV takes.
-	actTimeout = time.Minute
-)
+// actTimeout bounds the few requests that one PV takes.
+const actTimeout = time.Minute
+
+// Options is what the command line says.
+type Options struct {
+	// Classes are the StorageClasses whose claims and PVs may be deleted. The
+	// finalizer is released in every class.
+	Classes []string
+	// Delay is how long a Node must stay gone before anything is done.
+	Delay time.Duration
+	// Interval is the time between looks at the PVs.
+	Interval time.Duration
+	Resync   time.Duration
+	Workers  int
+	// An empty ListenAddress serves nothing.
+	ListenAddress, MetricsPath string
+	// LeaderElect makes replicas take turns, by the Lease named here.
+	LeaderElect               bool
+	LeaseNamespace, LeaseName string
+	API                       *rest.Config
+	Log                       *slog.Logger
+	AutoReplace               AutoReplace
+	// Version goes into each DiskRecord.
+	Version string
+}
+
+// AutoReplace says when a replica whose claim has opted in is moved unasked.
+type AutoReplace struct {
+	// Classes are the StorageClasses in which that may happen. With none it never does.
+	Classes []string
+	// After is how long its disk must have been Failed or Missing without a break.
+	After time.Duration
+	// MaxFailures is how many disks may fail together before the controller stands back.
+	MaxFailures int
+}
 
 // controller finds candidates in its caches. It acts on one only after live reads
 // confirm it.
@@ -46,10 +79,40 @@ type controller struct {
 	orphans map[types.UID]orphan
 }
 
-// orphan is a PV whose Nodes have been gone without a break.
-type orphan struct {
-	nodes []string
-	since time.Time
+// Run returns nil once ctx ends, and an error if it loses its Lease.
+func Run(ctx context.Context, o Options) error {
+	if o.Delay < 0 || o.Interval <= 0 || o.Workers <= 0 {
+		return errors.New("--stale-pv-discovery-interval and --worker-threads must be above zero, and --pvc-deletion-delay not below")
+	}
+	if a := o.AutoReplace; len(a.Classes) > 0 && (a.After < 0 || a.MaxFailures <= 0) {
+		return errors.New("--auto-replace-max-failures must be above zero, and --auto-replace-after not below")
+	}
+	metrics := newMetrics()
+	api := rest.CopyConfig(o.API)
+	api.QPS, api.Burst = 50, 100
+	api.Timeout = 75 * time.Second // a watch that never answers is then replaced
+	api.Wrap(metrics.countRequests)
+	client, err := kubernetes.NewForConfig(api)
+	if err != nil {
+		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
+	}
+	records, err := diskrecord.NewClient(api)
+	mover, moverErr := move.NewMover(client, api)
+	if err = cmp.Or(err, moverErr); err != nil {
+		return fmt.Errorf("cannot make a Kubernetes client: %w", err)
+	}
+	if o.ListenAddress != "" {
+		stop, err := metrics.endpoints(o.MetricsPath).Serve(o.ListenAddress, o.Log)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	c := &controller{Options: o, client: client, records: records, mover: mover, metrics: metrics}
+	if !o.LeaderElect {
+		return c.run(ctx)
+	}
+	return c.runAsLeader(ctx)
 }
 
 func (c *controller) run(ctx context.Context) error {
@@ -65,11 +128,7 @@ func (c *controller) run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	if len(c.AutoReplace.Classes) > 0 {
-		r := &replacer{
-			controller: c, tick: min(c.Interval, replaceTick),
-			failures: &failures{classes: c.AutoReplace.Classes, now: time.Now, broken: map[types.UID]failure{}},
-			cases:    map[types.UID]*replaceCase{},
-		}
+		r := newReplacer(c)
 		listener, err := c.pvs.AddEventHandler(r.failures)
 		if err != nil || !cache.WaitForCacheSync(ctx.Done(), listener.HasSynced) {
 			return err
@@ -81,125 +140,15 @@ func (c *controller) run(ctx context.Context) error {
 	return nil
 }
 
-func (c *controller) cachedPVs() (pvs []*corev1.PersistentVolume) {
-	for _, object := range c.pvs.GetStore().List() {
-		if pv, ok := object.(*corev1.PersistentVolume); ok {
-			pvs = append(pvs, pv)
-		}
-	}
-	return pvs
-}
-
-func (c *controller) watch(ctx context.Context) error {
-	c.nodes = coreinformers.NewNodeInformer(c.client, c.Resync, cache.Indexers{
-		byAlias: func(node any) ([]string, error) { return aliases(node), nil },
-	})
-	c.pvs = coreinformers.NewFilteredPersistentVolumeInformer(c.client, c.Resync, nil, func(o *metav1.ListOptions) {
-		if len(c.Classes) == 0 {
-			o.LabelSelector = marks.LabelNode
-		}
-	})
-	_, err := c.nodes.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(node any) { c.returned(aliases(node)) }})
-	if err = errors.Join(err, c.nodes.SetTransform(slim), c.pvs.SetTransform(slim)); err != nil {
-		return err
-	}
-	go c.nodes.RunWithContext(ctx)
-	go c.pvs.RunWithContext(ctx)
-	return nil
-}
-
-// slim keeps only what is read here, as the caches hold a whole cluster.
-func slim(object any) (any, error) {
-	switch o := object.(type) {
-	case *corev1.Node:
-		labels := map[string]string{corev1.LabelHostname: o.Labels[corev1.LabelHostname]}
-		return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: o.Name, ResourceVersion: o.ResourceVersion, Labels: labels}}, nil
-	case *corev1.PersistentVolume:
-		o.ManagedFields = nil
-		maps.DeleteFunc(o.Labels, func(key, _ string) bool {
-			return key != marks.LabelNode && key != marks.LabelHealth && key != marks.LabelAttention
-		})
-		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
-			return key != marks.AnnNodeName && key != marks.AnnMoving && key != marks.AnnFailure && (key != marks.AnnDisks || !marks.Broken(o))
-		})
-	}
-	return object, nil
-}
-
-// aliases are the two names of a Node, which often differ.
-func aliases(object any) []string {
-	node, ok := object.(*corev1.Node)
-	if !ok {
-		return nil
-	}
-	return []string{node.Name, node.Labels[corev1.LabelHostname]}
-}
-
-// returned starts the delay afresh, even for a Node that is gone again by the
-// next sweep.
-func (c *controller) returned(names []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for uid, o := range c.orphans {
-		if slices.ContainsFunc(o.nodes, func(node string) bool { return slices.Contains(names, node) }) {
-			delete(c.orphans, uid)
-		}
-	}
-}
-
-func (c *controller) cached(node string, next action) bool {
-	names, err := c.nodes.GetIndexer().IndexKeys(byAlias, node)
-	return err != nil || slices.Contains(names, node) || next.byLabel() && len(names) > 0
-}
-
-func (c *controller) sweep(ctx context.Context) {
-	var workers errgroup.Group
-	workers.SetLimit(c.Workers)
-	for _, pv := range c.overdue() {
-		workers.Go(func() error {
-			limited, cancel := context.WithTimeout(ctx, actTimeout)
-			defer cancel()
-			if err := c.act(limited, pv.Name, pv.UID); err != nil && ctx.Err() == nil {
-				c.Log.Error("cannot clean up; it is tried again", "pv", pv.Name, "error", err)
-			}
-			return nil
-		})
-	}
-	_ = workers.Wait() // each has logged its own error
-}
-
-// overdue lists the PVs that have been orphans for the whole delay.
-func (c *controller) overdue() (due []*corev1.PersistentVolume) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	orphans := map[types.UID]orphan{}
-	for _, pv := range c.cachedPVs() {
-		next, nodes := plan(pv, c.Classes)
-		if next == leave || slices.ContainsFunc(nodes, func(node string) bool { return c.cached(node, next) }) {
-			continue
-		}
-		o, known := c.orphans[pv.UID]
-		if o.nodes = nodes; !known {
-			o.since = time.Now()
-			c.announce(pv, next, nodes)
-		}
-		if orphans[pv.UID] = o; time.Since(o.since) >= c.Delay {
-			due = append(due, pv)
-		}
-	}
-	c.orphans = orphans
-	return due
-}
-
-func (c *controller) announce(pv *corev1.PersistentVolume, next action, nodes []string) {
-	c.Log.Info("the node of a volume is gone", "pv", pv.Name, "nodes", nodes)
-	if next == deleteClaim {
-		c.recorder.Eventf(claimOf(pv), corev1.EventTypeWarning, "ReferencedNodeDeleted",
-			"The Node %s of the volume %s is gone. Unless it returns within %s, this claim is deleted.", nodes[0], pv.Name, c.Delay)
-	}
-}
-
 func claimOf(pv *corev1.PersistentVolume) *corev1.ObjectReference {
 	ref := pv.Spec.ClaimRef
 	return &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
+}
+
+// unlessOutdated ignores an object that is gone or has changed. The next sweep looks again.
+func unlessOutdated(err error) error {
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
 }

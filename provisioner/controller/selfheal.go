@@ -61,6 +61,14 @@ type replaceCase struct {
 	move *move.Move
 }
 
+func newReplacer(c *controller) *replacer {
+	return &replacer{
+		controller: c, tick: min(c.Interval, replaceTick),
+		failures: &failures{classes: c.AutoReplace.Classes, now: time.Now, broken: map[types.UID]failure{}},
+		cases:    map[types.UID]*replaceCase{},
+	}
+}
+
 // openCases are those of the broken volumes, and of our own moves.
 func (r *replacer) openCases() map[types.UID]*replaceCase {
 	cases := map[types.UID]*replaceCase{}

@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +17,76 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
+
+// orphan is a PV whose Nodes have been gone without a break.
+type orphan struct {
+	nodes []string
+	since time.Time
+}
+
+// returned starts the delay afresh, even for a Node that is gone again by the
+// next sweep.
+func (c *controller) returned(names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for uid, o := range c.orphans {
+		if slices.ContainsFunc(o.nodes, func(node string) bool { return slices.Contains(names, node) }) {
+			delete(c.orphans, uid)
+		}
+	}
+}
+
+func (c *controller) cached(node string, next action) bool {
+	names, err := c.nodes.GetIndexer().IndexKeys(byAlias, node)
+	return err != nil || slices.Contains(names, node) || next.byLabel() && len(names) > 0
+}
+
+func (c *controller) sweep(ctx context.Context) {
+	var workers errgroup.Group
+	workers.SetLimit(c.Workers)
+	for _, pv := range c.overdue() {
+		workers.Go(func() error {
+			limited, cancel := context.WithTimeout(ctx, actTimeout)
+			defer cancel()
+			if err := c.act(limited, pv.Name, pv.UID); err != nil && ctx.Err() == nil {
+				c.Log.Error("cannot clean up; it is tried again", "pv", pv.Name, "error", err)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait() // each has logged its own error
+}
+
+// overdue lists the PVs that have been orphans for the whole delay.
+func (c *controller) overdue() (due []*corev1.PersistentVolume) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	orphans := map[types.UID]orphan{}
+	for _, pv := range c.cachedPVs() {
+		next, nodes := plan(pv, c.Classes)
+		if next == leave || slices.ContainsFunc(nodes, func(node string) bool { return c.cached(node, next) }) {
+			continue
+		}
+		o, known := c.orphans[pv.UID]
+		if o.nodes = nodes; !known {
+			o.since = time.Now()
+			c.announce(pv, next, nodes)
+		}
+		if orphans[pv.UID] = o; time.Since(o.since) >= c.Delay {
+			due = append(due, pv)
+		}
+	}
+	c.orphans = orphans
+	return due
+}
+
+func (c *controller) announce(pv *corev1.PersistentVolume, next action, nodes []string) {
+	c.Log.Info("the node of a volume is gone", "pv", pv.Name, "nodes", nodes)
+	if next == deleteClaim {
+		c.recorder.Eventf(claimOf(pv), corev1.EventTypeWarning, "ReferencedNodeDeleted",
+			"The Node %s of the volume %s is gone. Unless it returns within %s, this claim is deleted.", nodes[0], pv.Name, c.Delay)
+	}
+}
 
 // act decides again from live reads, and writes only the version that it read.
 func (c *controller) act(ctx context.Context, name string, uid types.UID) error {
@@ -82,14 +154,6 @@ func (c *controller) deleteClaim(ctx context.Context, pv *corev1.PersistentVolum
 		return unlessOutdated(err)
 	}
 	return c.note(claims.Delete(ctx, claim.Name, kube.Exactly(claim)), "claim deleted", pv, c.metrics.claims)
-}
-
-// unlessOutdated ignores an object that is gone or has changed. The next sweep looks again.
-func unlessOutdated(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return nil
-	}
-	return err
 }
 
 // note counts and logs the outcome of a write.

@@ -49,7 +49,7 @@ spec:
           imagePullPolicy: {{ . }}
           {{- end }}
           args:
-            - node-cleanup
+            - controller
             - --leader-election-namespace={{ .Release.Namespace }}
             - --leader-election-name={{ $name }}
             - --pvc-deletion-delay={{ $values.delay }}
