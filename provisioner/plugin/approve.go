@@ -62,7 +62,7 @@ func (p *Plugin) Approve(ctx context.Context, s Selection, r Request) error {
 	b.approve(ctx, r, wholeNode)
 	var unsafe error
 	if wholeNode && r.Wait && !r.DryRun {
-		unsafe = p.reportDisks(ctx, s.Filter.Node)
+		unsafe = p.ReportDisks(ctx, s.Filter.Node)
 	}
 	done := "approved"
 	if r.Wait {
@@ -84,35 +84,35 @@ func (b *batch) approve(ctx context.Context, r Request, wholeNode bool) {
 	})
 	b.together(func(e *entry) error {
 		switch {
-		case e.pv == nil:
+		case e.PV == nil:
 			b.sayRetired(e.Volume)
 		case r.DryRun:
 		case r.Wait:
-			return waits[e].run(ctx, e.pv)
+			return waits[e].run(ctx, e.PV)
 		case !group.several:
-			b.console.say("To see how it goes: " + b.shell.Plugin("describe", e.Name))
+			b.Console.Say("To see how it goes: " + b.Shell.Plugin("describe", e.Name))
 		}
 		return nil
 	})
 }
 
 func (p *Plugin) planApproval(e *entry, r Request) error {
-	if err := e.hasUID(r.UID); err != nil {
+	if err := e.HasUID(r.UID); err != nil {
 		return err
 	}
 	switch why := e.Refusal(r.Approval); {
-	case e.pv == nil && r.Approval == Retire:
-	case e.pv == nil:
+	case e.PV == nil && r.Approval == Retire:
+	case e.PV == nil:
 		return p.errRetired(e.Volume)
 	case e.NodeGone && !e.Bound():
-		return fmt.Errorf("no agent can act on %s, as the Node %s is gone. If it will not return, this removes the PV with no wipe: %s", e.Name, e.Node, p.shell.DeletePVs(e.Name))
+		return fmt.Errorf("no agent can act on %s, as the Node %s is gone. If it will not return, this removes the PV with no wipe: %s", e.Name, e.Node, p.Shell.DeletePVs(e.Name))
 	case why != "":
 		return fmt.Errorf("%s cannot apply to %s: %s", path.Base(string(r.Approval)), e.Name, why)
 	case e.Underway(r.Approval):
-		p.console.say(e.Name + ": that is under way already, so nothing was written.")
+		p.Console.Say(e.Name + ": that is under way already, so nothing was written.")
 	default:
 		if e.stake = e.Consequence(r.Approval); e.Stale != "" {
-			p.console.warn(fmt.Sprintf("what %s shows may be stale, and the approval will wait, as %s.", e.Name, e.Stale))
+			p.Console.Warn(fmt.Sprintf("what %s shows may be stale, and the approval will wait, as %s.", e.Name, e.Stale))
 		}
 	}
 	return nil
@@ -127,10 +127,10 @@ func (w *approvalWait) give(ctx context.Context, e *entry, r Request) (err error
 		w.noteEarlierEvents(ctx)
 	}
 	edit := w.signed(ctx, string(r.Approval), e.UID, r.DryRun)
-	if e.pv, err = w.annotate(ctx, e.pv, edit, volume.Change); err != nil {
+	if e.PV, err = w.annotate(ctx, e.PV, edit, volume.Change); err != nil {
 		return err
 	}
-	w.console.say(fmt.Sprintf("%s: %s given%s.", e.Name, path.Base(edit.Key), r.suffix()))
+	w.Console.Say(fmt.Sprintf("%s: %s given%s.", e.Name, path.Base(edit.Key), r.Suffix()))
 	return nil
 }
 
@@ -142,7 +142,8 @@ func (c Consent) done(word string) string {
 	return word
 }
 
-func (c Consent) suffix() string {
+// Suffix ends a sentence about a write, and is empty unless this is a dry run.
+func (c Consent) Suffix() string {
 	if c.DryRun {
 		return " (dry run: the API server would accept it, and nothing was stored)"
 	}
@@ -155,7 +156,7 @@ func (p *Plugin) sayRetired(v Volume) {
 	if len(v.Retired.ToErase) > 0 {
 		text = v.Name + " is retired.\n"
 	} else if v.Attention == volume.NeedsPulling {
-		text += "To light its bay: " + p.shell.Plugin("locate", v.Ref()) + "\n"
+		text += "To light its bay: " + p.Shell.Plugin("locate", v.Ref()) + "\n"
 	}
-	p.console.say(text + render.Verdict(v, p.shell))
+	p.Console.Say(text + render.Verdict(v, p.Shell))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -16,7 +17,7 @@ import (
 // the server does not tell, as before Kubernetes 1.28.
 func (p *Plugin) approver(ctx context.Context) string {
 	p.askName.Do(func() {
-		if review, err := p.api.Typed.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}); err == nil {
+		if review, err := p.API.Typed.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{}); err == nil {
 			p.name = review.Status.UserInfo.Username
 		}
 	})
@@ -31,4 +32,10 @@ func (p *Plugin) signed(ctx context.Context, key string, uid types.UID, dryRun b
 		edit.With[marks.AnnApprovedBy] = &name
 	}
 	return edit
+}
+
+// Sign gives an approval in the user's name, without asking. It fails if change finds
+// something that matters in a later version of the PV.
+func (p *Plugin) Sign(ctx context.Context, pv *corev1.PersistentVolume, approval Approval, change func(was, now *corev1.PersistentVolume) string) (*corev1.PersistentVolume, error) {
+	return p.annotate(ctx, pv, p.signed(ctx, string(approval), pv.UID, false), change)
 }

@@ -32,7 +32,7 @@ func (s Selection) wholeNode() bool {
 
 // entry is one volume on its way through a command.
 type entry struct {
-	target
+	Target
 	// stake says what the write will do. It is empty if nothing is to be written.
 	stake string
 	// err is why the command has failed for this volume.
@@ -60,32 +60,32 @@ func (p *Plugin) choose(ctx context.Context, s Selection, fits func(Volume) bool
 	}
 	b := &batch{Plugin: p}
 	for _, ref := range s.Volumes {
-		t, err := p.find(ctx, ref)
+		t, err := p.Find(ctx, ref)
 		if err != nil || !slices.ContainsFunc(b.entries, func(e *entry) bool { return e.UID == t.UID }) {
-			b.entries = append(b.entries, &entry{target: t, err: err})
+			b.entries = append(b.entries, &entry{Target: t, err: err})
 		}
 	}
 	return b, nil
 }
 
 func (p *Plugin) chooseMatching(ctx context.Context, f Filter, fits func(Volume) bool) (*batch, error) {
-	targets, err := p.matching(ctx, f)
+	targets, err := p.Matching(ctx, f)
 	if err != nil {
 		return nil, err
 	}
 	b := &batch{Plugin: p}
 	for _, t := range targets {
 		if fits(t.Volume) {
-			b.entries = append(b.entries, &entry{target: t})
+			b.entries = append(b.entries, &entry{Target: t})
 		} else {
 			b.leftOut++
 		}
 	}
 	switch {
 	case len(targets) == 0:
-		return nil, errors.New("no PV matches; try the same filters with: " + p.shell.Plugin("list"))
+		return nil, errors.New("no PV matches; try the same filters with: " + p.Shell.Plugin("list"))
 	case len(b.entries) == 0:
-		return nil, fmt.Errorf("this command is for none of the %d volumes that match; try the same filters with: %s", len(targets), p.shell.Plugin("list"))
+		return nil, fmt.Errorf("this command is for none of the %d volumes that match; try the same filters with: %s", len(targets), p.Shell.Plugin("list"))
 	}
 	return b, nil
 }
@@ -131,7 +131,7 @@ func (b *batch) confirm(ctx context.Context, consent Consent) error {
 	case len(volumes) == 0:
 		return nil
 	case len(b.entries) == 1:
-		return b.console.confirm(ctx, consent, render.Summary(volumes[0])+"\n"+stakes[0])
+		return b.Console.Confirm(ctx, consent, render.Summary(volumes[0])+"\n"+stakes[0])
 	}
 	var preview strings.Builder
 	if err := render.Table(&preview, volumes, false, true); err != nil {
@@ -140,7 +140,7 @@ func (b *batch) confirm(ctx context.Context, consent Consent) error {
 	for i, stake := range stakes {
 		stakes[i] = strings.Join(names[stake], ", ") + ": " + stake
 	}
-	return b.console.confirm(ctx, consent, preview.String()+"\n"+strings.Join(append(stakes, refusals...), "\n"))
+	return b.Console.Confirm(ctx, consent, preview.String()+"\n"+strings.Join(append(stakes, refusals...), "\n"))
 }
 
 // finish sums up a command on more than one volume, and gives every failure.
@@ -157,7 +157,7 @@ func (b *batch) finish(done string) error {
 		if b.leftOut > 0 {
 			summary += fmt.Sprintf(" The filters match %d more, which this command is not for.", b.leftOut)
 		}
-		b.console.say(summary)
+		b.Console.Say(summary)
 	}
 	return errors.Join(errs...)
 }

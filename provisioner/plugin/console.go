@@ -16,8 +16,8 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
-// console puts results on Out, and questions, progress and warnings on ErrOut.
-type console struct {
+// Console puts results on Out, and questions, progress and warnings on ErrOut.
+type Console struct {
 	genericiooptions.IOStreams
 	mu sync.Mutex
 	// bar is the last progress shown; open says that the cursor is still on it.
@@ -25,7 +25,7 @@ type console struct {
 	open bool
 }
 
-func (c *console) write(w io.Writer, text string) error {
+func (c *Console) write(w io.Writer, text string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.open {
@@ -36,22 +36,25 @@ func (c *console) write(w io.Writer, text string) error {
 	return err
 }
 
-// say and note report on work that goes on even if nobody is listening.
-func (c *console) say(line string)  { _ = c.write(c.Out, strings.TrimSuffix(line, "\n")+"\n") }
-func (c *console) note(line string) { _ = c.write(c.ErrOut, line+"\n") }
+// Say gives a result. Like Note, it reports on work that goes on even if nobody is listening.
+func (c *Console) Say(line string) { _ = c.write(c.Out, strings.TrimSuffix(line, "\n")+"\n") }
 
-func (c *console) warn(text string) { c.note("Warning: " + discovery.Printable(text)) }
+// Note tells of progress.
+func (c *Console) Note(line string) { _ = c.write(c.ErrOut, line+"\n") }
+
+// Warn takes text that a disk or a tenant may have chosen.
+func (c *Console) Warn(text string) { c.Note("Warning: " + discovery.Printable(text)) }
 
 // progress redraws one line on a terminal, and adds a line to a log. It is for
 // one volume at a time.
-func (c *console) progress(bar string) {
+func (c *Console) progress(bar string) {
 	switch file, _ := c.ErrOut.(*os.File); {
 	case bar == c.bar:
 	case isTerminal(file):
 		_, _ = fmt.Fprintf(c.ErrOut, "\r%-*s", len(c.bar), bar)
 		c.open = true
 	default:
-		c.note(bar)
+		c.Note(bar)
 	}
 	c.bar = bar
 }
@@ -59,7 +62,7 @@ func (c *console) progress(bar string) {
 func isTerminal(file *os.File) bool { return file != nil && term.IsTerminal(int(file.Fd())) }
 
 // interactive reports whether a person can be asked.
-func (c *console) interactive() bool {
+func (c *Console) interactive() bool {
 	in, _ := c.In.(*os.File)
 	out, _ := c.ErrOut.(*os.File)
 	return isTerminal(in) && isTerminal(out)
@@ -78,13 +81,13 @@ var (
 	errDeclined   = errors.New(`the answer was not "yes"; nothing was changed`)
 )
 
-// confirm shows what is at stake where the question appears, so that a
+// Confirm shows what is at stake where the question appears, so that a
 // redirection cannot separate the two.
-func (c *console) confirm(ctx context.Context, consent Consent, stake string) error {
+func (c *Console) Confirm(ctx context.Context, consent Consent, stake string) error {
 	if consent.Yes || consent.DryRun {
 		return c.write(c.Out, stake+"\n")
 	}
-	c.note(stake)
+	c.Note(stake)
 	if !c.interactive() {
 		return errNoTerminal
 	}
@@ -98,7 +101,7 @@ func (c *console) confirm(ctx context.Context, consent Consent, stake string) er
 	}()
 	select {
 	case <-ctx.Done():
-		c.note("")
+		c.Note("")
 		return fmt.Errorf("%w; nothing was changed", context.Cause(ctx))
 	case line := <-answer:
 		if !strings.EqualFold(strings.TrimSpace(line), "yes") {

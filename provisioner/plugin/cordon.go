@@ -27,9 +27,8 @@ type Cordon struct {
 	DryRun bool
 	// Wait lasts until the agent has set or lifted the taint.
 	Wait bool
-
-	// nodeWide says that the named volumes are cordoned for their node's sake.
-	nodeWide bool
+	// NodeWide says that the named volumes are cordoned for their node's sake.
+	NodeWide bool
 }
 
 // Cordon writes to every PV before it waits for any, and goes on past a failure.
@@ -42,48 +41,48 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	edit, verb := cluster.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: kube.Values{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
 	if c.Lift {
 		edit.Value, verb = nil, " uncordoned"
-	} else if chosen.wholeNode() || c.nodeWide {
+	} else if chosen.wholeNode() || c.NodeWide {
 		edit.With[marks.AnnCordonScope] = new(marks.NodeWide)
 	}
 	var written []*corev1.PersistentVolume
 	var errs []error
 	for _, e := range b.entries {
-		t, err := e.target, e.err
+		t, err := e.Target, e.err
 		switch {
 		case err != nil:
-		case t.pv == nil:
+		case t.PV == nil:
 			err = p.errRetired(t.Volume)
-		case t.Cordoned && chosen.wholeNode() && t.pv.Annotations[marks.AnnCordonScope] != marks.NodeWide && !c.All:
+		case t.Cordoned && chosen.wholeNode() && t.PV.Annotations[marks.AnnCordonScope] != marks.NodeWide && !c.All:
 			if c.Lift {
-				p.console.say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
+				p.Console.Say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
 				continue
 			}
 		default:
 			own := edit
 			if t.Cordoned && !c.Lift && c.Reason == "" {
-				own.Value = new(t.pv.Annotations[marks.AnnCordon]) // the earlier reason stays
+				own.Value = new(t.PV.Annotations[marks.AnnCordon]) // the earlier reason stays
 			}
-			t.pv, err = p.annotate(ctx, t.pv, own, cordonChange)
+			t.PV, err = p.annotate(ctx, t.PV, own, cordonChange)
 		}
 		if errs = append(errs, err); err == nil {
-			written = append(written, t.pv)
+			written = append(written, t.PV)
 		}
 	}
 	mute := map[string]bool{} // nodes whose agent is not waited for a second time
 	for _, pv := range written {
 		node := marks.NodeOf(pv)
 		if c.DryRun || !c.Wait || mute[node] {
-			p.console.say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.suffix(), ", as soon as its agent acts") + ".")
+			p.Console.Say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.Suffix(), ", as soon as its agent acts") + ".")
 			continue
 		}
 		err := p.follow(ctx, pv, func(s sight) (bool, error) {
 			effect, err := p.cordonEffect(s, c.Lift)
 			if effect != "" {
-				p.console.say(pv.Name + verb + effect)
+				p.Console.Say(pv.Name + verb + effect)
 			}
 			return effect != "", err
 		})
-		errs, mute[node] = append(errs, err), errors.Is(err, errNoAnswer)
+		errs, mute[node] = append(errs, err), errors.Is(err, ErrNoAnswer)
 	}
 	return errors.Join(errs...)
 }
@@ -106,7 +105,7 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 	case !lift && s.Taints.Has(marks.Cordoned):
 		return ". No claim can bind it.", nil
 	case s.silent:
-		return "", fmt.Errorf("%s: %w", s.Name, p.noAnswer(s.Node))
+		return "", fmt.Errorf("%s: %w", s.Name, p.NoAnswer(s.Node))
 	default:
 		return "", nil
 	}

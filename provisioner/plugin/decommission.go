@@ -21,20 +21,21 @@ const stakeOnRelease = "It stays with its claim. The wipe that follows its relea
 // volume is not retired yet.
 func (p *Plugin) retireOnRelease(ctx context.Context, e *entry, consent Consent) (err error) {
 	if e.stake != "" {
-		if e.pv, err = p.annotate(ctx, e.pv, p.signed(ctx, marks.AnnRetireOnRelease, e.UID, consent.DryRun), volume.Change); err != nil {
+		if e.PV, err = p.annotate(ctx, e.PV, p.signed(ctx, marks.AnnRetireOnRelease, e.UID, consent.DryRun), volume.Change); err != nil {
 			return err
 		}
 	}
 	return fmt.Errorf("%s is Bound to %s, and is marked to retire after its release%s; to move its replica now: %s",
-		e.Name, e.Claim, consent.suffix(), p.shell.Plugin("replace", e.Name))
+		e.Name, e.Claim, consent.Suffix(), p.Shell.Plugin("replace", e.Name))
 }
 
-var errNotSafeToPull = errors.New("a disk is not safe to pull")
+// ErrNotSafeToPull fails a command that was to leave a disk ready to be pulled.
+var ErrNotSafeToPull = errors.New("a disk is not safe to pull")
 
 const wipedAndSafe = "wiped, and safe to pull"
 
-// reportDisks says of each physical disk of a node whether it may leave, and fails unless all may.
-func (p *Plugin) reportDisks(ctx context.Context, node string) error {
+// ReportDisks says of each physical disk of a node whether it may leave, and fails unless all may.
+func (p *Plugin) ReportDisks(ctx context.Context, node string) error {
 	volumes, err := p.Volumes(ctx, Filter{Node: node})
 	if err != nil {
 		return fmt.Errorf("there is no report on the disks: %w", err)
@@ -47,7 +48,7 @@ func (p *Plugin) reportDisks(ctx context.Context, node string) error {
 			}
 			verdict := diskVerdict(disk.ID, volumes)
 			if seen, lines = append(seen, disk.ID), append(lines, "  "+render.Disk(disk)+": "+verdict); verdict != wipedAndSafe {
-				err = errNotSafeToPull
+				err = ErrNotSafeToPull
 			}
 			if v.Attention == volume.NeedsErasing && !slices.Contains(toErase, v.Ref()) {
 				toErase = append(toErase, v.Ref())
@@ -55,10 +56,10 @@ func (p *Plugin) reportDisks(ctx context.Context, node string) error {
 		}
 	}
 	if len(lines) > 0 {
-		p.console.say("The disks of " + node + ":\n" + strings.Join(lines, "\n"))
+		p.Console.Say("The disks of " + node + ":\n" + strings.Join(lines, "\n"))
 	}
 	if len(toErase) > 0 {
-		p.console.say("Once nothing on the node uses them, erase what is left: " + p.shell.Plugin(append([]string{"erase"}, toErase...)...))
+		p.Console.Say("Once nothing on the node uses them, erase what is left: " + p.Shell.Plugin(append([]string{"erase"}, toErase...)...))
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func (p *Plugin) Describe(ctx context.Context, ref string, format Format) error 
 	if format != Text && format != JSON && format != YAML {
 		return fmt.Errorf("--output %q is not known; use json or yaml", format)
 	}
-	t, err := p.find(ctx, ref)
+	t, err := p.Find(ctx, ref)
 	if err != nil {
 		return err
 	}
@@ -44,14 +44,14 @@ func (p *Plugin) Describe(ctx context.Context, ref string, format Format) error 
 	}
 	d.Neighbours = slices.DeleteFunc(onNode, func(v Volume) bool { return v.UID == t.UID || !v.SharesDisk(t.Volume) })
 	if t.Bound() {
-		claim := t.pv.Spec.ClaimRef
-		lacks("the claim's pods", p.api.EachPod(ctx, claim.Namespace, func(pod *corev1.Pod) {
+		claim := t.PV.Spec.ClaimRef
+		lacks("the claim's pods", p.API.EachPod(ctx, claim.Namespace, func(pod *corev1.Pod) {
 			if user, ok := volume.PodUsing(pod, claim.Name); ok {
 				d.Pods = append(d.Pods, user)
 			}
 		}))
 	}
-	events, err := p.api.Events(ctx, t.UID)
+	events, err := p.API.Events(ctx, t.UID)
 	lacks("the events", err)
 	for _, event := range events[max(0, len(events)-eventsShown):] {
 		d.Events = append(d.Events, volume.FromEvent(event))
@@ -59,7 +59,7 @@ func (p *Plugin) Describe(ctx context.Context, ref string, format Format) error 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	d.Next = p.shell.Next(subject)
+	d.Next = p.Shell.Next(subject)
 
 	text := render.Description(d, time.Now())
 	if format != Text {
@@ -67,5 +67,5 @@ func (p *Plugin) Describe(ctx context.Context, ref string, format Format) error 
 			return err
 		}
 	}
-	return p.console.write(p.console.Out, text)
+	return p.Console.write(p.Console.Out, text)
 }

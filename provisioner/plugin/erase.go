@@ -57,24 +57,24 @@ const eraseSettle = 15 * time.Second
 
 func (p *Plugin) planErasure(ctx context.Context, e *entry) error {
 	if e.Retired == nil {
-		return fmt.Errorf("%s is not retired; to wipe and retire it: %s", e.Name, p.shell.Plugin("retire", e.Name))
+		return fmt.Errorf("%s is not retired; to wipe and retire it: %s", e.Name, p.Shell.Plugin("retire", e.Name))
 	}
 	// The agent may not have scanned the node since the disk was unmounted.
 	settling, stop := context.WithTimeout(ctx, eraseSettle)
 	defer stop()
-	_ = p.poll(settling, nil, func() (bool, error) { // what was read last then decides
+	_ = p.Poll(settling, nil, func() (bool, error) { // what was read last then decides
 		if !e.Retired.InUse {
 			return true, nil
 		}
-		t, err := p.find(ctx, e.Ref())
+		t, err := p.Find(ctx, e.Ref())
 		if err == nil {
-			e.target = t
+			e.Target = t
 		}
 		return false, err
 	})
 	switch {
 	case e.Retired.SafeToPull || len(e.Disks) == 0:
-		p.console.say(e.Name + " needs no erasing. " + render.Verdict(e.Volume, p.shell))
+		p.Console.Say(e.Name + " needs no erasing. " + render.Verdict(e.Volume, p.Shell))
 	case len(e.Retired.ToErase) == 0 || e.Retired.InUse:
 		return errNotErasable(e.Volume)
 	default:
@@ -85,20 +85,20 @@ func (p *Plugin) planErasure(ctx context.Context, e *entry) error {
 
 // addWholeDisks waits for the PVs that the agent makes for the disks that were shown.
 func (b *batch) addWholeDisks(ctx context.Context, retired Volume) error {
-	silence := fmt.Errorf("the agent on %s has made no PV for the disk of %s; its log says why, or else: %s", retired.Node, retired.Name, b.shell.Kubectl("describe", "node", retired.Node))
+	silence := fmt.Errorf("the agent on %s has made no PV for the disk of %s; its log says why, or else: %s", retired.Node, retired.Name, b.Shell.Kubectl("describe", "node", retired.Node))
 	var blocked error
-	err := b.poll(ctx, silence, func() (bool, error) {
-		onNode, err := b.matching(ctx, Filter{Node: retired.Node})
+	err := b.Poll(ctx, silence, func() (bool, error) {
+		onNode, err := b.Matching(ctx, Filter{Node: retired.Node})
 		if blocked = whyBlocked(onNode, retired); blocked != nil {
 			return true, nil
 		}
 		for _, id := range retired.Retired.ToErase {
-			i := slices.IndexFunc(onNode, func(t target) bool { return t.standsFor(id) })
+			i := slices.IndexFunc(onNode, func(t Target) bool { return t.standsFor(id) })
 			if i < 0 {
 				return false, err
 			}
-			if t := onNode[i]; t.pv != nil && !slices.ContainsFunc(b.entries, func(e *entry) bool { return e.UID == t.UID }) {
-				b.entries = append(b.entries, &entry{target: t})
+			if t := onNode[i]; t.PV != nil && !slices.ContainsFunc(b.entries, func(e *entry) bool { return e.UID == t.UID }) {
+				b.entries = append(b.entries, &entry{Target: t})
 			}
 		}
 		return true, nil
@@ -107,7 +107,7 @@ func (b *batch) addWholeDisks(ctx context.Context, retired Volume) error {
 }
 
 // whyBlocked tells of what the agent has found on the disk only since it was asked.
-func whyBlocked(onNode []target, asked Volume) error {
+func whyBlocked(onNode []Target, asked Volume) error {
 	for _, t := range onNode {
 		if t.Ref() == asked.Ref() && !t.Retired.SafeToPull && len(t.Retired.ToErase) == 0 {
 			return errNotErasable(t.Volume)
@@ -121,7 +121,7 @@ func errNotErasable(v Volume) error {
 }
 
 // standsFor holds for the PV of a whole disk, and for what is left of that once it is erased.
-func (t target) standsFor(disk string) bool {
+func (t Target) standsFor(disk string) bool {
 	if !slices.ContainsFunc(t.Disks, func(d volume.Disk) bool { return d.ID == disk }) {
 		return false
 	}

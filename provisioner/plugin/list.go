@@ -73,23 +73,24 @@ func (f Filter) takesClass(class string) bool { return f.Class == "" || f.Class 
 
 // Volumes gives the volumes that match, retired ones too, by node and path.
 func (p *Plugin) Volumes(ctx context.Context, f Filter) (volumes []Volume, err error) {
-	targets, err := p.matching(ctx, f)
+	targets, err := p.Matching(ctx, f)
 	for _, t := range targets {
 		volumes = append(volumes, t.Volume)
 	}
 	return volumes, err
 }
 
-func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
+// Matching is Volumes, with the PV of each.
+func (p *Plugin) Matching(ctx context.Context, f Filter) ([]Target, error) {
 	selector, err := f.selector()
 	if err != nil {
 		return nil, err
 	}
-	var volumes []target
+	var volumes []Target
 	var roll agentstatus.Roll
 	var reads errgroup.Group
 	reads.Go(func() error {
-		return p.api.EachPV(ctx, selector, func(pv *corev1.PersistentVolume) {
+		return p.API.EachPV(ctx, selector, func(pv *corev1.PersistentVolume) {
 			if f.takesClass(pv.Spec.StorageClassName) && marks.NodeOf(pv) != "" {
 				volumes = append(volumes, newTarget(pv))
 			}
@@ -99,19 +100,19 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		roll = p.callRoll(ctx, f.Node)
 		return nil
 	})
-	var retired []target
+	var retired []Target
 	nodes := map[string]agentstatus.NodeState{}
 	nodesErr := p.eachNode(ctx, f.Node, func(node *corev1.Node) {
 		nodes[node.Name] = agentstatus.StateOf(node)
 		for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
-			retired = append(retired, target{Volume: volume.FromRetired(node.Name, entry)})
+			retired = append(retired, Target{Volume: volume.FromRetired(node.Name, entry)})
 		}
 	})
 	if err := reads.Wait(); err != nil {
 		return nil, fmt.Errorf("cannot list the PVs: %w", err)
 	}
 	if kube.Denied(nodesErr) {
-		p.console.warn("retired volumes are left out: " + nodesErr.Error())
+		p.Console.Warn("retired volumes are left out: " + nodesErr.Error())
 	} else if nodesErr != nil {
 		return nil, fmt.Errorf("cannot read the retired volumes from the Nodes: %w", nodesErr)
 	}
@@ -128,8 +129,8 @@ func (p *Plugin) matching(ctx context.Context, f Filter) ([]target, error) {
 		}
 	}
 	// No label could say that a node is down.
-	volumes = slices.DeleteFunc(volumes, func(t target) bool { return f.Attention && t.Attention == "" })
-	slices.SortStableFunc(volumes, func(a, b target) int {
+	volumes = slices.DeleteFunc(volumes, func(t Target) bool { return f.Attention && t.Attention == "" })
+	slices.SortStableFunc(volumes, func(a, b Target) int {
 		return cmp.Or(strings.Compare(a.Node, b.Node), strings.Compare(a.Path, b.Path))
 	})
 	return volumes, nil
@@ -144,9 +145,9 @@ func (p *Plugin) retiredOn(ctx context.Context, name string) (retired []Volume, 
 // eachNode visits one Node, or with "" all.
 func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*corev1.Node)) error {
 	if name == "" {
-		return p.api.EachNode(ctx, visit)
+		return p.API.EachNode(ctx, visit)
 	}
-	node, err := p.api.Node(ctx, name)
+	node, err := p.API.Node(ctx, name)
 	if err == nil {
 		visit(node)
 	} else if !apierrors.IsNotFound(err) { // its PVs may outlive it
@@ -177,9 +178,9 @@ func (p *Plugin) List(ctx context.Context, f Filter, format Format, headers bool
 	case format == JSON || format == YAML:
 		text, err = encode(volume.NewList(volumes), format)
 	case len(volumes) == 0 && f.Attention:
-		p.console.note("Nothing waits for a person.")
+		p.Console.Note("Nothing waits for a person.")
 	case len(volumes) == 0:
-		p.console.note("No volumes found.")
+		p.Console.Note("No volumes found.")
 	case format == Name:
 		refs := make([]string, len(volumes))
 		for i, v := range volumes {
@@ -187,14 +188,14 @@ func (p *Plugin) List(ctx context.Context, f Filter, format Format, headers bool
 		}
 		text = strings.Join(refs, "\n") + "\n"
 	default:
-		err = render.Table(p.console.Out, volumes, format == Wide, headers)
+		err = render.Table(p.Console.Out, volumes, format == Wide, headers)
 		p.warnOfSilence(volumes)
 		if headers && slices.ContainsFunc(volumes, Volume.AwaitsWipe) {
-			p.console.note("To undo a release before its wipe: " + p.shell.Plugin("rescue", "PV"))
+			p.Console.Note("To undo a release before its wipe: " + p.Shell.Plugin("rescue", "PV"))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return p.console.write(p.console.Out, text)
+	return p.Console.write(p.Console.Out, text)
 }

@@ -14,42 +14,43 @@ import (
 // Locate has the agent switch the LEDs of a volume's bays, and prints where
 // the disks are. That much is printed even if the agent is down.
 func (p *Plugin) Locate(ctx context.Context, ref string, on bool) error {
-	t, err := p.find(ctx, ref)
+	t, err := p.Find(ctx, ref)
 	if err != nil {
 		return err
 	}
 	for _, disk := range t.Disks {
-		p.console.say(fmt.Sprintf("On %s: %s", t.Node, render.Disk(disk)))
+		p.Console.Say(fmt.Sprintf("On %s: %s", t.Node, render.Disk(disk)))
 	}
-	answer, err := p.switchLED(ctx, t, on)
+	answer, err := p.SwitchLED(ctx, t, on)
 	switch {
 	case err != nil:
 		return err
 	case !on:
-		p.console.say("Its LED, if it has one, is off.")
-	case t.pv == nil && t.Retired.SafeToPull:
-		p.console.say(answer)
-	case t.pv == nil:
-		p.console.say(answer + "\n" + render.Verdict(t.Volume, p.shell))
+		p.Console.Say("Its LED, if it has one, is off.")
+	case t.PV == nil && t.Retired.SafeToPull:
+		p.Console.Say(answer)
+	case t.PV == nil:
+		p.Console.Say(answer + "\n" + render.Verdict(t.Volume, p.Shell))
 	default:
-		p.console.say(answer + "\nIt is not retired: " + t.Status)
+		p.Console.Say(answer + "\nIt is not retired: " + t.Status)
 	}
 	return nil
 }
 
-func (p *Plugin) switchLED(ctx context.Context, t target, on bool) (answer string, err error) {
-	if t.pv == nil {
+// SwitchLED asks for the light of a volume's bay, and gives the agent's answer.
+func (p *Plugin) SwitchLED(ctx context.Context, t Target, on bool) (answer string, err error) {
+	if t.PV == nil {
 		return p.lightRetired(ctx, t, on)
 	}
 	return p.lightPV(ctx, t, on)
 }
 
-func (p *Plugin) lightPV(ctx context.Context, t target, on bool) (answer string, err error) {
+func (p *Plugin) lightPV(ctx context.Context, t Target, on bool) (answer string, err error) {
 	edit := cluster.Edit{Key: marks.AnnLocate}
 	if on {
 		edit.Value = new("true")
 	}
-	pv, err := p.annotate(ctx, t.pv, edit, replaced)
+	pv, err := p.annotate(ctx, t.PV, edit, replaced)
 	if err != nil {
 		return "", err
 	}
@@ -60,7 +61,7 @@ func (p *Plugin) lightPV(ctx context.Context, t target, on bool) (answer string,
 		case s.gone:
 			return false, errors.New("the PV was removed meanwhile")
 		case s.silent:
-			return false, p.noAnswer(s.Node)
+			return false, p.NoAnswer(s.Node)
 		default:
 			return false, nil
 		}
@@ -68,11 +69,11 @@ func (p *Plugin) lightPV(ctx context.Context, t target, on bool) (answer string,
 	return answer, err
 }
 
-func (p *Plugin) lightRetired(ctx context.Context, t target, on bool) (answer string, err error) {
+func (p *Plugin) lightRetired(ctx context.Context, t Target, on bool) (answer string, err error) {
 	if err := p.listOnNode(ctx, t.Volume, cluster.Edit{Key: marks.AnnLocateRetired}, on); err != nil {
 		return "", err
 	}
-	err = p.poll(ctx, p.noAnswer(t.Node), func() (bool, error) {
+	err = p.Poll(ctx, p.NoAnswer(t.Node), func() (bool, error) {
 		retired, err := p.retiredOn(ctx, t.Node)
 		if i := slices.IndexFunc(retired, func(v Volume) bool { return v.Ref() == t.Ref() }); i >= 0 {
 			answer = retired[i].Located

@@ -56,7 +56,7 @@ type approvalWait struct {
 }
 
 func (w *approvalWait) noteEarlierEvents(ctx context.Context) {
-	events, _ := w.api.Events(ctx, w.asked.UID) // then the later reads fail too
+	events, _ := w.API.Events(ctx, w.asked.UID) // then the later reads fail too
 	w.earlier = map[types.UID]int32{}
 	for _, event := range events {
 		w.earlier[event.UID] = event.Count
@@ -65,21 +65,21 @@ func (w *approvalWait) noteEarlierEvents(ctx context.Context) {
 
 func (w *approvalWait) run(ctx context.Context, pv *corev1.PersistentVolume) error {
 	w.status = w.asked.Status
-	defer func() { _ = w.console.write(w.console.ErrOut, "") }() // ends the bar's line
+	defer func() { _ = w.Console.write(w.Console.ErrOut, "") }() // ends the bar's line
 	var last sight
 	err := w.follow(ctx, pv, func(s sight) (bool, error) {
 		last = s
 		return w.look(ctx, s)
 	})
 	switch {
-	case errors.Is(err, errNoAnswer):
-		return fmt.Errorf("%w; to withdraw it: %s", err, w.shell.Kubectl("annotate", "pv", pv.Name, string(w.approval)+"-"))
+	case errors.Is(err, ErrNoAnswer):
+		return fmt.Errorf("%w; to withdraw it: %s", err, w.Shell.Kubectl("annotate", "pv", pv.Name, string(w.approval)+"-"))
 	case err != nil:
 		return err
 	case w.approval == Removal:
-		w.console.say(pv.Name + " is removed.")
+		w.Console.Say(pv.Name + " is removed.")
 	case w.approval == Reuse, w.approval == Relink:
-		w.console.say(pv.Name + ": " + last.Status)
+		w.Console.Say(pv.Name + ": " + last.Status)
 	default:
 		return w.reportWipe(ctx, last)
 	}
@@ -127,7 +127,7 @@ func (w *approvalWait) lookAtPending(s sight) error {
 	if w.approval == Removal && s.Attention == "" {
 		w.tell(s.Status)
 	} else if s.silent {
-		return w.noAnswer(s.Node)
+		return w.NoAnswer(s.Node)
 	}
 	return nil
 }
@@ -144,11 +144,11 @@ func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
 	case s.Wipe.Step == "":
 		w.tell(s.Status)
 	case !w.group.several:
-		w.console.progress(render.Progress(s.Wipe.Progress))
+		w.Console.progress(render.Progress(s.Wipe.Progress))
 	default:
 		if tenths := 1 + 10*s.Wipe.DoneBytes/max(s.Wipe.TotalBytes, 1); tenths != w.tenths {
 			w.tenths = tenths
-			w.console.note(s.Name + ": " + render.Progress(s.Wipe.Progress))
+			w.Console.Note(s.Name + ": " + render.Progress(s.Wipe.Progress))
 		}
 	}
 	return false, nil
@@ -156,7 +156,7 @@ func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
 
 // explainSpent deals with an approval that has left the PV with no effect so far.
 func (w *approvalWait) explainSpent(ctx context.Context, s sight) error {
-	events, _ := w.api.Events(ctx, s.UID) // without them, the status has to do
+	events, _ := w.API.Events(ctx, s.UID) // without them, the status has to do
 	for _, event := range slices.Backward(events) {
 		if event.Reason == reasonRefused && event.Count > w.earlier[event.UID] && strings.Contains(event.Message, string(w.approval)) {
 			return fmt.Errorf("the agent on %s says: %s", s.Node, volume.FromEvent(event).Message)
@@ -180,7 +180,7 @@ func (w *approvalWait) reportWipe(ctx context.Context, last sight) error {
 	var record string
 	var retired *Volume
 	recorded := func() (bool, error) {
-		events, err := w.api.Events(ctx, last.UID)
+		events, err := w.API.Events(ctx, last.UID)
 		for _, event := range events {
 			if event.Reason == reasonWiped && strings.Contains(event.Message, string(w.wipe.ID)) {
 				record = volume.FromEvent(event).Message
@@ -199,9 +199,9 @@ func (w *approvalWait) reportWipe(ctx context.Context, last sight) error {
 	var err error
 	switch {
 	case last.gone && w.wipe.Retire:
-		err = w.poll(ctx, unproven, listed)
+		err = w.Poll(ctx, unproven, listed)
 	case last.gone:
-		err = w.poll(ctx, unproven, recorded)
+		err = w.Poll(ctx, unproven, recorded)
 	case w.approval == Retire:
 		err = w.stuck("is not retired", last)
 	}
@@ -211,18 +211,18 @@ func (w *approvalWait) reportWipe(ctx context.Context, last sight) error {
 	// Beside the Node's list or the PV's own state, the record only adds detail.
 	brief, stop := context.WithTimeout(ctx, eventLag)
 	defer stop()
-	_ = w.poll(brief, nil, recorded)
+	_ = w.Poll(brief, nil, recorded)
 	if record != "" {
-		w.console.say(record)
+		w.Console.Say(record)
 	}
 	switch {
 	case retired != nil && w.group.quiet:
 	case retired != nil:
 		w.sayRetired(*retired)
 	case last.gone:
-		w.console.say(last.Name + " is wiped and removed. To see what follows it: " + w.shell.Plugin("list", "--node", last.Node))
+		w.Console.Say(last.Name + " is wiped and removed. To see what follows it: " + w.Shell.Plugin("list", "--node", last.Node))
 	default:
-		w.console.say(last.Name + " is wiped. " + last.Status)
+		w.Console.Say(last.Name + " is wiped. " + last.Status)
 	}
 	return nil
 }
@@ -231,13 +231,13 @@ func (w *approvalWait) tell(status string) {
 	switch {
 	case status == w.status:
 	case w.group.several:
-		w.console.note(w.asked.Name + ": " + status)
+		w.Console.Note(w.asked.Name + ": " + status)
 	default:
-		w.console.note(status)
+		w.Console.Note(status)
 	}
 	w.status = status
 }
 
 func (w *approvalWait) stuck(how string, s sight) error {
-	return fmt.Errorf("%s %s. %s\nFor the next step: %s", s.Name, how, s.Status, w.shell.Plugin("describe", s.Name))
+	return fmt.Errorf("%s %s. %s\nFor the next step: %s", s.Name, how, s.Status, w.Shell.Plugin("describe", s.Name))
 }

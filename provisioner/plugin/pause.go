@@ -55,17 +55,17 @@ func (p *Plugin) Pause(ctx context.Context, s Scope, reason string, dryRun, wait
 	var paused []kube.Pausable
 	var errs []error
 	for _, o := range objects {
-		earlier := p.api.Pause(ctx, o)
+		earlier := p.API.Pause(ctx, o)
 		err := earlier.Err
 		if err == nil {
-			err = p.api.SetPause(ctx, o, new(cmp.Or(reason, earlier.Reason, "no reason given")), dryRun)
+			err = p.API.SetPause(ctx, o, new(cmp.Or(reason, earlier.Reason, "no reason given")), dryRun)
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("the %s is NOT paused: %w", o, err))
 			continue
 		}
 		paused = append(paused, o)
-		p.console.say(fmt.Sprintf("%s paused%s.", o, Consent{DryRun: dryRun}.suffix()))
+		p.Console.Say(fmt.Sprintf("%s paused%s.", o, Consent{DryRun: dryRun}.Suffix()))
 	}
 	if wait && !dryRun && len(paused) > 0 {
 		errs = append(errs, p.awaitStandstill(ctx, paused))
@@ -88,20 +88,20 @@ func (p *Plugin) classesInUse(ctx context.Context) (classes []kube.Pausable, err
 
 func (p *Plugin) awaitStandstill(ctx context.Context, paused []kube.Pausable) error {
 	var running []Volume
-	err := p.poll(ctx, errNoAnswer, func() (bool, error) {
+	err := p.Poll(ctx, ErrNoAnswer, func() (bool, error) {
 		volumes, err := p.Volumes(ctx, Filter{Selector: marks.LabelState + "=" + string(marks.StateWiping)})
 		running = covered(volumes, paused, func(v Volume) bool { return v.Paused == "" })
 		return len(running) == 0, err
 	})
-	if errors.Is(err, errNoAnswer) {
+	if errors.Is(err, ErrNoAnswer) {
 		var errs []error
 		for _, v := range running {
-			errs = append(errs, fmt.Errorf("%s may still be being wiped: %w", v.Name, p.noAnswer(v.Node)))
+			errs = append(errs, fmt.Errorf("%s may still be being wiped: %w", v.Name, p.NoAnswer(v.Node)))
 		}
 		return errors.Join(errs...)
 	}
 	if err == nil {
-		p.console.say("No wipe is running there.")
+		p.Console.Say("No wipe is running there.")
 	}
 	return err
 }
@@ -122,33 +122,33 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 		if slices.Contains(pauses, o) {
 			continue
 		}
-		switch pause := p.api.Pause(ctx, o); {
+		switch pause := p.API.Pause(ctx, o); {
 		case pause.Err != nil:
 			errs = append(errs, fmt.Errorf("cannot read the %s: %w", o, pause.Err))
 		case pause.Missing:
 			errs = append(errs, fmt.Errorf("the %s was not found", o))
 		default:
-			p.console.say(fmt.Sprintf("%s is not paused.", o))
+			p.Console.Say(fmt.Sprintf("%s is not paused.", o))
 		}
 	}
 	chosen := func(o kube.Pausable) bool { return s.All || slices.Contains(named, o) }
 	staying := slices.DeleteFunc(slices.Clone(pauses), chosen)
 	ending := slices.DeleteFunc(pauses, func(o kube.Pausable) bool { return !chosen(o) })
 	if s.All && len(ending) == 0 {
-		p.console.say("Nothing is paused.")
+		p.Console.Say("Nothing is paused.")
 	}
 	if err := p.confirmResume(ctx, consent, ending, staying); err != nil {
 		return err
 	}
 	for _, o := range ending {
-		if err := p.api.SetPause(ctx, o, nil, consent.DryRun); err != nil {
+		if err := p.API.SetPause(ctx, o, nil, consent.DryRun); err != nil {
 			errs = append(errs, fmt.Errorf("the %s is still paused: %w", o, err))
 		} else {
-			p.console.say(fmt.Sprintf("%s resumed%s.", o, consent.suffix()))
+			p.Console.Say(fmt.Sprintf("%s resumed%s.", o, consent.Suffix()))
 		}
 	}
 	for _, o := range staying {
-		p.console.note(discovery.Printable(fmt.Sprintf("The %s is still paused.", o)))
+		p.Console.Note(discovery.Printable(fmt.Sprintf("The %s is still paused.", o)))
 	}
 	return errors.Join(errs...)
 }
@@ -156,7 +156,7 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 // pauses lists every Node and StorageClass that is paused.
 func (p *Plugin) pauses(ctx context.Context) (paused []kube.Pausable, err error) {
 	for _, kind := range []kube.Kind{kube.NodeKind, kube.ClassKind} {
-		err := p.api.EachPause(ctx, kind, func(pause kube.Pause) {
+		err := p.API.EachPause(ctx, kind, func(pause kube.Pause) {
 			if pause.Set {
 				paused = append(paused, pause.Of)
 			}
@@ -183,6 +183,6 @@ func (p *Plugin) confirmResume(ctx context.Context, consent Consent, ending, sta
 	if err := render.Table(&preview, waiting, false, true); err != nil {
 		return err
 	}
-	consent.Yes = consent.Yes || !p.console.interactive()
-	return p.console.confirm(ctx, consent, preview.String()+"\nThese volumes have waited for the pause to end, and will be wiped or removed once any delay has passed. Rescue any that you need first.")
+	consent.Yes = consent.Yes || !p.Console.interactive()
+	return p.Console.Confirm(ctx, consent, preview.String()+"\nThese volumes have waited for the pause to end, and will be wiped or removed once any delay has passed. Rescue any that you need first.")
 }

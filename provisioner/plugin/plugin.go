@@ -43,15 +43,15 @@ type Options struct {
 	Patience time.Duration
 }
 
-// Plugin runs commands against one cluster.
+// Plugin runs commands against one cluster. Package replace builds on the same parts.
 type Plugin struct {
-	api      *cluster.Client
-	console  console
-	shell    volume.Shell
+	API     *cluster.Client
+	Console Console
+	Shell   volume.Shell
+	Mover   move.Mover
+
 	patience time.Duration
 	records  *diskrecord.Client
-	mover    move.Mover
-
 	// name is the user's, once approver has asked for it.
 	askName sync.Once
 	name    string
@@ -71,7 +71,7 @@ func New(o Options) (*Plugin, error) {
 		return nil, fmt.Errorf("cannot make a Kubernetes client: %w", err)
 	}
 	mover, err := move.NewMover(api.Typed, config)
-	return &Plugin{api: api, records: records, mover: mover, console: console{IOStreams: o.IOStreams}, shell: o.ClusterFlags, patience: o.Patience}, err
+	return &Plugin{API: api, records: records, Mover: mover, Console: Console{IOStreams: o.IOStreams}, Shell: o.ClusterFlags, patience: o.Patience}, err
 }
 
 // Format is a value of --output.

@@ -35,7 +35,7 @@ type RecordFilter struct {
 	PV string
 	// Claim is NAMESPACE/NAME, or a name in any namespace.
 	Claim string
-	// Outcome is Wiped, Unwiped or Unused, in any letter case.
+	// Outcome is Wiped, VolumeWiped, Unwiped or Unused, in any letter case.
 	Outcome string
 	// OlderThan goes by the time at which the volume left.
 	OlderThan time.Duration
@@ -73,18 +73,18 @@ func (p *Plugin) Records(ctx context.Context, f RecordFilter, format Format, hea
 	case err != nil:
 		return err
 	case format == CSV:
-		return render.RecordCSV(p.console.Out, records, headers)
+		return render.RecordCSV(p.Console.Out, records, headers)
 	case format == Certificate:
 		return p.certify(records)
 	case format != Text:
 		list := RecordList{metav1.TypeMeta{APIVersion: diskrecord.APIVersion, Kind: diskrecord.Kind + "List"}, append([]diskrecord.DiskRecord{}, records...)}
 		text, err := encode(list, format)
-		return errors.Join(err, p.console.write(p.console.Out, text))
+		return errors.Join(err, p.Console.write(p.Console.Out, text))
 	case len(records) == 0:
-		p.console.note("No records found.")
+		p.Console.Note("No records found.")
 		return nil
 	default:
-		return render.RecordTable(p.console.Out, records, headers)
+		return render.RecordTable(p.Console.Out, records, headers)
 	}
 }
 
@@ -107,7 +107,7 @@ func (p *Plugin) certify(records []diskrecord.DiskRecord) error {
 	if len(records) == 0 {
 		return errors.New("no record matches, so there is no certificate")
 	}
-	return errors.Join(append(errs, p.console.write(p.console.Out, strings.Join(pages, "\f")))...)
+	return errors.Join(append(errs, p.Console.write(p.Console.Out, strings.Join(pages, "\f")))...)
 }
 
 // PruneRecords shows the records that match, asks, and deletes them.
@@ -124,7 +124,7 @@ func (p *Plugin) PruneRecords(ctx context.Context, f RecordFilter, consent Conse
 		if err := render.RecordTable(&stake, records, true); err != nil {
 			return err
 		}
-		if err := p.console.confirm(ctx, consent, stake.String()+"\nThese records will be deleted, beyond recovery."); err != nil {
+		if err := p.Console.Confirm(ctx, consent, stake.String()+"\nThese records will be deleted, beyond recovery."); err != nil {
 			return err
 		}
 	}
@@ -133,13 +133,13 @@ func (p *Plugin) PruneRecords(ctx context.Context, f RecordFilter, consent Conse
 			return fmt.Errorf("cannot delete the record %s, after %d others: %w", record.Name, i, err)
 		}
 	}
-	p.console.say(fmt.Sprintf("%d records %s.", len(records), consent.done("pruned")))
+	p.Console.Say(fmt.Sprintf("%d records %s.", len(records), consent.done("pruned")))
 	return nil
 }
 
-// lastRecordOf gives the DiskRecord of the last volume of that name, or nil. If the records
+// LastRecordOf gives the DiskRecord of the last volume of that name, or nil. If the records
 // cannot be read there is none, and the caller reports an error of its own.
-func (p *Plugin) lastRecordOf(ctx context.Context, name string, uid types.UID) *diskrecord.DiskRecord {
+func (p *Plugin) LastRecordOf(ctx context.Context, name string, uid types.UID) *diskrecord.DiskRecord {
 	records, _ := p.matchingRecords(ctx, RecordFilter{PV: name})
 	for _, record := range slices.Backward(records) {
 		if uid == "" || record.Spec.Volume.UID == uid {

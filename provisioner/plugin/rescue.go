@@ -85,10 +85,10 @@ func parseClaim(text string) (volume.Claim, bool) {
 
 // planRescue settles whom the volume is for, and what is at stake.
 func (p *Plugin) planRescue(e *entry, r Rescue) (claim volume.Claim, err error) {
-	if err := e.hasUID(r.UID); err != nil {
+	if err := e.HasUID(r.UID); err != nil {
 		return claim, err
 	}
-	if why := p.shell.RescueRefusal(e.Volume); why != "" {
+	if why := p.Shell.RescueRefusal(e.Volume); why != "" {
 		return claim, fmt.Errorf("%s cannot be rescued: %s", e.Name, why)
 	}
 	wanted := r.Claim
@@ -100,7 +100,7 @@ func (p *Plugin) planRescue(e *entry, r Rescue) (claim volume.Claim, err error) 
 	case !valid && r.Claim != "":
 		return claim, fmt.Errorf("--claim %q is not a claim's NAMESPACE/NAME", r.Claim)
 	case !valid:
-		return claim, fmt.Errorf("%s does not show whose data it holds; name the claim that is to get it: %s", e.Name, p.shell.Plugin("rescue", e.Name, "--claim", "NAMESPACE/NAME"))
+		return claim, fmt.Errorf("%s does not show whose data it holds; name the claim that is to get it: %s", e.Name, p.Shell.Plugin("rescue", e.Name, "--claim", "NAMESPACE/NAME"))
 	case !e.RescuedFor(claim):
 		e.stake = e.RescueConsequence(claim)
 	}
@@ -145,16 +145,16 @@ type rescuer struct {
 }
 
 func (r rescuer) run(ctx context.Context, e *entry, wait bool) (err error) {
-	pv := e.pv
+	pv := e.PV
 	if e.stake != "" {
-		if pv, err = r.reserve(ctx, e.pv); err != nil {
+		if pv, err = r.reserve(ctx, e.PV); err != nil {
 			return err
 		}
 	}
 	if pv.DeletionTimestamp != nil && !r.DryRun {
 		if pv, err = r.awaitSuccessor(ctx, pv); err != nil {
 			return fmt.Errorf("%s is not wiped, but it was deleted and its successor is not reserved yet: %w. To carry on: %s",
-				e.Name, err, r.shell.Plugin("rescue", e.Name, "--claim", r.claim.String()))
+				e.Name, err, r.Shell.Plugin("rescue", e.Name, "--claim", r.claim.String()))
 		}
 		if pv, err = r.reserve(ctx, pv); err != nil {
 			return err
@@ -165,7 +165,7 @@ func (r rescuer) run(ctx context.Context, e *entry, wait bool) (err error) {
 			return err
 		}
 	}
-	r.console.say(fmt.Sprintf("%s keeps its data for %s%s. %s", pv.Name, r.claim, r.suffix(), r.advice(ctx, pv)))
+	r.Console.Say(fmt.Sprintf("%s keeps its data for %s%s. %s", pv.Name, r.claim, r.Suffix(), r.advice(ctx, pv)))
 	return nil
 }
 
@@ -177,12 +177,12 @@ func (r rescuer) reserve(ctx context.Context, shown *corev1.PersistentVolume) (*
 		now := volume.FromPV(pv)
 		var err error
 		change := kube.Compare(shown, pv)
-		switch why := r.shell.RescueRefusal(now); {
+		switch why := r.Shell.RescueRefusal(now); {
 		case change.Replaced:
 			return nil, errTooLate(shown.Name)
 		// An Available PV whose phase has a new time has had another claim meanwhile.
 		case change.ClaimRef, shown.Status.Phase == corev1.VolumeAvailable && change.PhaseTime:
-			return nil, fmt.Errorf("%s is no longer as it was shown: its claim changed. Look again with: %s", pv.Name, r.shell.Plugin("describe", pv.Name))
+			return nil, fmt.Errorf("%s is no longer as it was shown: its claim changed. Look again with: %s", pv.Name, r.Shell.Plugin("describe", pv.Name))
 		case why != "":
 			return nil, fmt.Errorf("%s cannot be rescued: %s", pv.Name, why)
 		case now.Wipe != nil && !r.DryRun:
@@ -197,12 +197,12 @@ func (r rescuer) reserve(ctx context.Context, shown *corev1.PersistentVolume) (*
 			} else if stopped && r.own {
 				want.Spec.PersistentVolumeReclaimPolicy = shown.Spec.PersistentVolumeReclaimPolicy
 			}
-			if pv, err = r.api.PatchPV(ctx, pv, want, r.DryRun); err == nil {
+			if pv, err = r.API.PatchPV(ctx, pv, want, r.DryRun); err == nil {
 				return pv, nil
 			}
 		}
 		if apierrors.IsConflict(err) {
-			pv, err = r.api.PV(ctx, shown.Name)
+			pv, err = r.API.PV(ctx, shown.Name)
 		}
 		if apierrors.IsNotFound(err) || errors.Is(err, errGone) {
 			return nil, errTooLate(shown.Name)
@@ -255,17 +255,17 @@ func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *cor
 // stopWipe voids the order to wipe, and waits until the agent has taken it off
 // the PV. Only the agent knows whether the first byte was written.
 func (r rescuer) stopWipe(ctx context.Context, pv *corev1.PersistentVolume) (*corev1.PersistentVolume, error) {
-	pv, err := r.api.PatchPV(ctx, pv, retained(pv), false)
+	pv, err := r.API.PatchPV(ctx, pv, retained(pv), false)
 	if err != nil {
 		return nil, err
 	}
-	r.console.note(pv.Name + ": its wipe is ordered already; setting its policy to Retain, which stops it.")
+	r.Console.Note(pv.Name + ": its wipe is ordered already; setting its policy to Retain, which stops it.")
 	err = r.follow(ctx, pv, func(s sight) (bool, error) {
 		switch {
 		case s.gone:
 			return false, errGone
 		case s.Wipe != nil && s.silent:
-			return false, r.noAnswer(s.Node)
+			return false, r.NoAnswer(s.Node)
 		default:
 			return s.Wipe == nil, nil
 		}
@@ -273,14 +273,14 @@ func (r rescuer) stopWipe(ctx context.Context, pv *corev1.PersistentVolume) (*co
 	if err != nil {
 		return nil, err
 	}
-	return r.api.PV(ctx, pv.Name)
+	return r.API.PV(ctx, pv.Name)
 }
 
 // awaitSuccessor is for a PV that was deleted, which no claim can bind again.
 // The agent lets it go, and publishes its volume anew with the taint HoldsData.
 func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentVolume) (next *corev1.PersistentVolume, err error) {
-	err = r.poll(ctx, r.noAnswer(marks.NodeOf(deleted)), func() (bool, error) {
-		if next, err = r.api.PV(ctx, deleted.Name); apierrors.IsNotFound(err) {
+	err = r.Poll(ctx, r.NoAnswer(marks.NodeOf(deleted)), func() (bool, error) {
+		if next, err = r.API.PV(ctx, deleted.Name); apierrors.IsNotFound(err) {
 			return false, nil
 		}
 		return err == nil && next.UID != deleted.UID && next.Status.Phase != corev1.VolumePending, err
@@ -308,9 +308,9 @@ func (r rescuer) awaitAgent(ctx context.Context, pv *corev1.PersistentVolume) er
 			return true, nil
 		case len(s.Taints) > 0 && !lifting:
 			return false, fmt.Errorf("%s is reserved for %s and is not wiped, but the claim cannot bind it yet. %s\nFor the next step: %s",
-				s.Name, r.claim, s.Status, r.shell.Plugin("describe", s.Name))
+				s.Name, r.claim, s.Status, r.Shell.Plugin("describe", s.Name))
 		case s.silent:
-			r.console.warn(fmt.Sprintf("the agent on %s has not confirmed the rescue of %s. The reservation holds without it.", s.Node, s.Name))
+			r.Console.Warn(fmt.Sprintf("the agent on %s has not confirmed the rescue of %s. The reservation holds without it.", s.Node, s.Name))
 		}
 		return s.silent, nil
 	})
@@ -318,7 +318,7 @@ func (r rescuer) awaitAgent(ctx context.Context, pv *corev1.PersistentVolume) er
 
 // advice says what the claim's owner has to do.
 func (r rescuer) advice(ctx context.Context, pv *corev1.PersistentVolume) string {
-	claim, err := r.api.Claim(ctx, r.claim.Namespace, r.claim.Name)
+	claim, err := r.API.Claim(ctx, r.claim.Namespace, r.claim.Name)
 	switch {
 	case apierrors.IsNotFound(err):
 		return "Create that claim again, or let its StatefulSet do so."
@@ -328,6 +328,6 @@ func (r rescuer) advice(ctx context.Context, pv *corev1.PersistentVolume) string
 		return "That claim exists, and binds it."
 	default:
 		return fmt.Sprintf("A new claim of that name has taken %s meanwhile. Stop its pods and delete it, so that it is made again: %s",
-			claim.Spec.VolumeName, r.shell.Kubectl("delete", "pvc", claim.Name, "--namespace="+claim.Namespace))
+			claim.Spec.VolumeName, r.Shell.Kubectl("delete", "pvc", claim.Name, "--namespace="+claim.Namespace))
 	}
 }

@@ -17,7 +17,7 @@ import (
 // Unretire takes a retired volume back into use, and with wait lasts until it
 // has a PV again.
 func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait bool) error {
-	t, err := p.find(ctx, ref)
+	t, err := p.Find(ctx, ref)
 	if err != nil {
 		return err
 	}
@@ -25,29 +25,29 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 		return fmt.Errorf("%s is not retired. %s", t.Name, t.Status)
 	}
 	const consequence = "The disk's past faults will be forgotten, and a claim may then bind it. It is then no longer safe to pull."
-	if err := p.console.confirm(ctx, consent, render.Summary(t.Volume)+"\n"+consequence); err != nil {
+	if err := p.Console.Confirm(ctx, consent, render.Summary(t.Volume)+"\n"+consequence); err != nil {
 		return err
 	}
 	if err := p.listOnNode(ctx, t.Volume, cluster.Edit{Key: marks.AnnUnretire, DryRun: consent.DryRun}, true); err != nil {
 		return err
 	}
-	p.console.say(t.Name + " unretired" + consent.suffix() + ".")
+	p.Console.Say(t.Name + " unretired" + consent.Suffix() + ".")
 	if consent.DryRun || !wait {
 		return nil
 	}
 	var published bool
-	err = p.poll(ctx, p.noAnswer(t.Node), func() (bool, error) {
+	err = p.Poll(ctx, p.NoAnswer(t.Node), func() (bool, error) {
 		onNode, err := p.Volumes(ctx, Filter{Node: t.Node})
 		if published = err == nil && !slices.ContainsFunc(onNode, func(v Volume) bool { return v.Ref() == t.Ref() }); !published {
 			return false, err
 		}
 		i := slices.IndexFunc(onNode, func(v Volume) bool { return v.Retired == nil && v.Entry == t.Entry && v.Phase != "Pending" })
 		if i >= 0 {
-			p.console.say(onNode[i].Name + ": " + onNode[i].Status)
+			p.Console.Say(onNode[i].Name + ": " + onNode[i].Status)
 		}
 		return i >= 0, nil
 	})
-	if published && errors.Is(err, errNoAnswer) {
+	if published && errors.Is(err, ErrNoAnswer) {
 		return fmt.Errorf("it is no longer retired, but has no PV yet; check that %s on %s still leads to its disk", t.Path, t.Node)
 	}
 	return err
@@ -57,7 +57,7 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 // IDs of disks that have left are dropped on the way.
 func (p *Plugin) listOnNode(ctx context.Context, v Volume, edit cluster.Edit, add bool) error {
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := p.api.Node(ctx, v.Node)
+		node, err := p.API.Node(ctx, v.Node)
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (p *Plugin) listOnNode(ctx context.Context, v Volume, edit cluster.Edit, ad
 		if edit.Value = nil; len(ids) > 0 {
 			edit.Value = new(strings.Join(ids, ","))
 		}
-		return p.api.AnnotateNode(ctx, node, edit)
+		return p.API.AnnotateNode(ctx, node, edit)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot write %s on the Node %s: %w", edit.Key, v.Node, err)

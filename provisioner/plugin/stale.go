@@ -18,18 +18,18 @@ import (
 // callRoll looks for the agents' pods. If the user may not see them, it finds none,
 // and only the other signs of a silent agent apply.
 func (p *Plugin) callRoll(ctx context.Context, node string) agentstatus.Roll {
-	roll, _ := agentstatus.Call(ctx, p.api.Typed.CoreV1(), node)
+	roll, _ := agentstatus.Call(ctx, p.API.Typed.CoreV1(), node)
 	return roll
 }
 
-func newTarget(pv *corev1.PersistentVolume) target {
-	return target{Volume: volume.FromPV(pv), pv: pv}
+func newTarget(pv *corev1.PersistentVolume) Target {
+	return Target{Volume: volume.FromPV(pv), PV: pv}
 }
 
-// targetOf is newTarget, with a look at whether the PV's agent is at work.
-func (p *Plugin) targetOf(ctx context.Context, pv *corev1.PersistentVolume) target {
+// TargetOf is newTarget, with a look at whether the PV's agent is at work.
+func (p *Plugin) TargetOf(ctx context.Context, pv *corev1.PersistentVolume) Target {
 	t, state := newTarget(pv), agentstatus.NodeUp
-	if node, err := p.api.Node(ctx, t.Node); err == nil {
+	if node, err := p.API.Node(ctx, t.Node); err == nil {
 		state = agentstatus.StateOf(node)
 	} else if apierrors.IsNotFound(err) {
 		state = agentstatus.NodeGone
@@ -39,9 +39,9 @@ func (p *Plugin) targetOf(ctx context.Context, pv *corev1.PersistentVolume) targ
 }
 
 // weigh notes why the marks on the target's PV may be stale, and what its agent cannot ask for.
-func (t *target) weigh(roll agentstatus.Roll, node agentstatus.NodeState) {
+func (t *Target) weigh(roll agentstatus.Roll, node agentstatus.NodeState) {
 	t.NodeGone, t.NodeDown = node == agentstatus.NodeGone, node == agentstatus.NodeDown
-	t.Stale = cmp.Or(node.Silence(t.Node), discovery.Printable(roll.Silence(t.pv, t.Node, time.Now())))
+	t.Stale = cmp.Or(node.Silence(t.Node), discovery.Printable(roll.Silence(t.PV, t.Node, time.Now())))
 	t.Attention = t.Needs()
 }
 
@@ -51,7 +51,7 @@ func (p *Plugin) warnOfSilence(volumes []Volume) {
 	for _, v := range volumes {
 		if v.Stale != "" && !slices.Contains(told, v.Stale) {
 			told = append(told, v.Stale)
-			p.console.warn(fmt.Sprintf("health and state may be stale where %s. For the next step: %s", v.Stale, p.shell.Plugin("describe", v.Name)))
+			p.Console.Warn(fmt.Sprintf("health and state may be stale where %s. For the next step: %s", v.Stale, p.Shell.Plugin("describe", v.Name)))
 		}
 	}
 }

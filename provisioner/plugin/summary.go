@@ -35,7 +35,7 @@ func (p *Plugin) Summary(ctx context.Context, node, class string, format Format)
 	case err != nil:
 		return err
 	case errors.Is(recordsErr, diskrecord.ErrUnavailable):
-		p.console.warn("disks that have left their node are not counted: " + recordsErr.Error())
+		p.Console.Warn("disks that have left their node are not counted: " + recordsErr.Error())
 	case recordsErr != nil:
 		return fmt.Errorf("cannot list the DiskRecords: %w", recordsErr)
 	}
@@ -44,23 +44,23 @@ func (p *Plugin) Summary(ctx context.Context, node, class string, format Format)
 	now := time.Now()
 	summary := fleet.Summarise(volumes, records, now)
 	if format == Text {
-		return p.console.write(p.console.Out, render.Fleet(summary, now))
+		return p.Console.write(p.Console.Out, render.Fleet(summary, now))
 	}
 	text, err := encode(summary, format)
 	if err != nil {
 		return err
 	}
-	return p.console.write(p.console.Out, text)
+	return p.Console.write(p.Console.Out, text)
 }
 
 // DescribeForReturn prints what a vendor asks for before it takes a volume's disks back.
 func (p *Plugin) DescribeForReturn(ctx context.Context, ref string) error {
-	t, err := p.find(ctx, ref)
+	t, err := p.Find(ctx, ref)
 	if err != nil {
 		return err
 	}
 	if len(t.Disks) == 0 {
 		return fmt.Errorf("no disk is known below %s, so there is none to return", t.Name)
 	}
-	return p.console.write(p.console.Out, render.ForReturn(t.Volume))
+	return p.Console.write(p.Console.Out, render.ForReturn(t.Volume))
 }

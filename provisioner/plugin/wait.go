@@ -18,10 +18,12 @@ const (
 	stallLimit = 30 * time.Minute
 )
 
-var errNoAnswer = errors.New("has not answered")
+// ErrNoAnswer means that an agent has outlasted the plugin's patience.
+var ErrNoAnswer = errors.New("has not answered")
 
-func (p *Plugin) noAnswer(node string) error {
-	return fmt.Errorf("the agent on %s %w in %s; check that it runs. The request stands until it does", node, errNoAnswer, p.patience)
+// NoAnswer is ErrNoAnswer for the agent of one node.
+func (p *Plugin) NoAnswer(node string) error {
+	return fmt.Errorf("the agent on %s %w in %s; check that it runs. The request stands until it does", node, ErrNoAnswer, p.patience)
 }
 
 func stoppedWaiting(ctx context.Context) error {
@@ -42,7 +44,7 @@ type sight struct {
 func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look func(sight) (done bool, err error)) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	follower := p.api.Follow(watching, pv)
+	follower := p.API.Follow(watching, pv)
 	now, changed := sight{Volume: volume.FromPV(pv)}, time.Now()
 	var outage error
 	for {
@@ -72,10 +74,10 @@ func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look f
 	}
 }
 
-// poll waits for an answer that is due at once. If none comes within the plugin's
+// Poll waits for an answer that is due at once. If none comes within the plugin's
 // patience, it returns silence, which may be nil.
 // Errors other than a denial count as no answer yet.
-func (p *Plugin) poll(ctx context.Context, silence error, answered func() (bool, error)) error {
+func (p *Plugin) Poll(ctx context.Context, silence error, answered func() (bool, error)) error {
 	for deadline := time.Now().Add(p.patience); ; {
 		done, err := answered()
 		switch late := time.Now().After(deadline); {

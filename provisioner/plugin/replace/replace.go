@@ -1,4 +1,6 @@
-package plugin
+// Package replace is the command kubectl diskwarden replace. It asks, waits and
+// reports; package move checks and makes each move, and only an agent erases.
+package replace
 
 import (
 	"cmp"
@@ -13,12 +15,13 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/plugin"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
-// Replace is a request to move every replica off the disk below one volume, or off a node.
-type Replace struct {
+// Request is to move every replica off the disk below one volume, or off a node.
+type Request struct {
 	Volume, Node string
 	// UID, if set, must be the PV's.
 	UID types.UID
@@ -29,10 +32,10 @@ type Replace struct {
 	Erase bool
 	// GiveUp ends the unfinished moves, and makes none.
 	GiveUp bool
-	Consent
+	plugin.Consent
 }
 
-// Checks lists the values of Replace.Allow.
+// Checks lists the values of Request.Allow.
 func Checks() (names []string) {
 	for _, check := range move.Checks() {
 		names = append(names, string(check))
@@ -40,13 +43,13 @@ func Checks() (names []string) {
 	return names
 }
 
-// replacement is one run of Replace.
+// replacement is one call of Run.
 type replacement struct {
-	*Plugin
-	request Replace
+	*plugin.Plugin
+	request Request
 	allow   []move.Check
 	// volumes are all on the disk or the node, as they were shown. One that was named is first.
-	volumes []target
+	volumes []plugin.Target
 	// resumed says that this run has acted on the move of an earlier one.
 	resumed bool
 	// shown are the plans that were agreed to. Once set, it is not nil, which would waive what nobody has seen.
@@ -55,9 +58,9 @@ type replacement struct {
 	successors map[string]string
 }
 
-// Replace shows what is at stake and asks once. It then moves each replica, one at a
+// Run shows what is at stake and asks once. It then moves each replica, one at a
 // time. What it has done shows on the PVs, so the same request carries on after an interruption.
-func (p *Plugin) Replace(ctx context.Context, request Replace) error {
+func Run(ctx context.Context, p *plugin.Plugin, request Request) error {
 	r := &replacement{Plugin: p, request: request, successors: map[string]string{}}
 	for _, name := range request.Allow {
 		if !slices.Contains(Checks(), name) {
@@ -65,7 +68,7 @@ func (p *Plugin) Replace(ctx context.Context, request Replace) error {
 		}
 		r.allow = append(r.allow, move.Check(name))
 	}
-	if err := r.choose(ctx); errors.Is(err, errNoVolume) {
+	if err := r.choose(ctx); errors.Is(err, plugin.ErrNoVolume) {
 		return r.afterRemoval(ctx, err)
 	} else if err != nil {
 		return err
@@ -102,27 +105,27 @@ func (r *replacement) choose(ctx context.Context) (err error) {
 	case r.wholeNode() == (r.request.Volume != ""):
 		return errors.New("name one PV, or give --node, but not both")
 	case r.wholeNode():
-		if r.volumes, err = r.matching(ctx, Filter{Node: r.request.Node}); err == nil && len(r.volumes) == 0 {
-			err = fmt.Errorf("the node %s has no volume of diskwarden's; see what there is with: %s", r.request.Node, r.shell.Plugin("list"))
+		if r.volumes, err = r.Matching(ctx, plugin.Filter{Node: r.request.Node}); err == nil && len(r.volumes) == 0 {
+			err = fmt.Errorf("the node %s has no volume of diskwarden's; see what there is with: %s", r.request.Node, r.Shell.Plugin("list"))
 		}
 		return err
 	}
-	named, err := r.find(ctx, r.request.Volume)
+	named, err := r.Find(ctx, r.request.Volume)
 	if err != nil {
 		return err
 	}
-	if err := named.hasUID(r.request.UID); err != nil {
+	if err := named.HasUID(r.request.UID); err != nil {
 		return err
 	}
-	r.volumes = []target{named}
+	r.volumes = []plugin.Target{named}
 	return r.survey(ctx)
 }
 
 // present reads the volumes that are on the disks of the first, or on its node.
-func (r *replacement) present(ctx context.Context) ([]target, error) {
+func (r *replacement) present(ctx context.Context) ([]plugin.Target, error) {
 	first := r.volumes[0]
-	onNode, err := r.matching(ctx, Filter{Node: first.Node})
-	return slices.DeleteFunc(onNode, func(t target) bool { return !r.wholeNode() && t.UID != first.UID && !t.SharesDisk(first.Volume) }), err
+	onNode, err := r.Matching(ctx, plugin.Filter{Node: first.Node})
+	return slices.DeleteFunc(onNode, func(t plugin.Target) bool { return !r.wholeNode() && t.UID != first.UID && !t.SharesDisk(first.Volume) }), err
 }
 
 // survey brings the volumes up to date. The first stays even if its PV is on its way out,
@@ -147,19 +150,19 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 	var atStake bool
 	for _, t := range r.volumes {
 		if preview.Volumes = append(preview.Volumes, t.Volume); t.Bound() {
-			bound = append(bound, t.pv)
+			bound = append(bound, t.PV)
 		}
-		unwiped := t.pv != nil && !t.Underway(Retire)
+		unwiped := t.PV != nil && !t.Underway(plugin.Retire)
 		atStake = atStake || t.Bound() || unwiped && r.request.Erase
 	}
-	groups, err := r.mover.Group(ctx, bound)
+	groups, err := r.Mover.Group(ctx, bound)
 	if err != nil {
 		return nil, err
 	}
 	for _, pvs := range groups {
 		orders = append(orders, move.Order{PVs: pvs, By: move.ByPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
 	}
-	moves, err := r.mover.Check(ctx, orders...)
+	moves, err := r.Mover.Check(ctx, orders...)
 	erasures, erasuresErr := r.checkErasure(ctx, nil)
 	if err = cmp.Or(err, erasuresErr); err != nil {
 		return nil, fmt.Errorf("%w; %s", err, r.unchanged())
@@ -167,21 +170,21 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 	r.shown = append(append([]*move.Plan{}, moves...), erasures...)
 	preview.Plans = r.shown
 	if why := r.objections(ctx, r.shown); why != "" {
-		r.console.note(preview.String())
+		r.Console.Note(preview.String())
 		return nil, fmt.Errorf("it is refused, and %s:%s", r.unchanged(), why)
 	}
 	if atStake {
-		if err = r.console.confirm(ctx, r.request.Consent, preview.String()); err != nil && r.resumed {
+		if err = r.Console.Confirm(ctx, r.request.Consent, preview.String()); err != nil && r.resumed {
 			err = fmt.Errorf("%w (what was done to finish the earlier run stays)", err)
 		}
 	}
 	for i, plan := range moves {
 		if orders[i] = plan.Agreed(); r.request.DryRun && plan.HandOff != nil && len(plan.HandOff.Procedure) > 0 {
-			r.console.say(render.Procedure(plan.Replica.Pod, r.shell.Procedure(plan.HandOff.Procedure)))
+			r.Console.Say(render.Procedure(plan.Replica.Pod, r.Shell.Procedure(plan.HandOff.Procedure)))
 		}
 	}
 	if err == nil && r.request.DryRun {
-		r.console.say("The replacement would go ahead" + r.request.suffix() + ".")
+		r.Console.Say("The replacement would go ahead" + r.request.Suffix() + ".")
 	}
 	return orders, err
 }
@@ -196,7 +199,7 @@ func (r *replacement) objections(ctx context.Context, plans []*move.Plan) string
 			reasons, allow, waivable = append(reasons, refusal.Reasons...), append(allow, refusal.Allow...), waivable && len(refusal.Allow) > 0
 		}
 		if plan.DownNode != "" {
-			step := r.shell.OutOfService(plan.DownNode)
+			step := r.Shell.OutOfService(plan.DownNode)
 			advice = fmt.Sprintf("\nBring the Node back if you can. %s, and run this again:\n  %s", step.Why, step.Command)
 		}
 	}
@@ -218,11 +221,11 @@ func (r *replacement) unpaused(ctx context.Context) error {
 	var read []kube.Pausable
 	for _, t := range r.volumes {
 		for _, holder := range []kube.Pausable{kube.Node(t.Node), kube.Class(t.Class)} {
-			if t.pv == nil || slices.Contains(read, holder) {
+			if t.PV == nil || slices.Contains(read, holder) {
 				continue
 			}
 			read = append(read, holder)
-			if err := r.api.Pause(ctx, holder).Objection(); err != nil {
+			if err := r.API.Pause(ctx, holder).Objection(); err != nil {
 				return err
 			}
 		}
@@ -243,21 +246,21 @@ func (r *replacement) withhold(ctx context.Context) error {
 	var free, taken []string
 	for _, t := range r.volumes {
 		if t.Bound() {
-			if err := r.mover.Retain(ctx, t.pv); err != nil {
+			if err := r.Mover.Retain(ctx, t.PV); err != nil {
 				return err
 			}
 		}
 		switch {
-		case t.pv == nil || t.Underway(Retire):
-		case t.pv.Spec.ClaimRef == nil && !t.Unreachable():
+		case t.PV == nil || t.Underway(plugin.Retire):
+		case t.PV.Spec.ClaimRef == nil && !t.Unreachable():
 			free = append(free, "pv/"+t.Name)
 		case !t.Cordoned:
 			taken = append(taken, "pv/"+t.Name)
 		}
 	}
 	// Only a volume that a claim could bind now is worth the wait for its agent.
-	for _, c := range []Cordon{{Volumes: taken}, {Volumes: free, Wait: true}} {
-		if c.Reason, c.nodeWide = volume.BeingReplaced, r.wholeNode(); len(c.Volumes) > 0 {
+	for _, c := range []plugin.Cordon{{Volumes: taken}, {Volumes: free, Wait: true}} {
+		if c.Reason, c.NodeWide = volume.BeingReplaced, r.wholeNode(); len(c.Volumes) > 0 {
 			if err := r.Cordon(ctx, c); err != nil {
 				return err
 			}

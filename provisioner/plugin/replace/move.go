@@ -1,4 +1,4 @@
-package plugin
+package replace
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/plugin"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
 
@@ -17,12 +18,14 @@ const (
 	// The time between looks at a replica that is moving grows from firstTick to moveTick.
 	firstTick = 100 * time.Millisecond
 	moveTick  = 2 * time.Second
+	// refusalPause spaces the tries of a move that is refused, as each takes many requests.
+	refusalPause = 250 * time.Millisecond
 )
 
-func unfinished(volumes []target) (moves []move.Move) {
+func unfinished(volumes []plugin.Target) (moves []move.Move) {
 	for _, t := range volumes {
 		if t.Move != nil {
-			moves = append(moves, move.Move{PV: t.Name, Mark: *move.MarkOf(t.pv)})
+			moves = append(moves, move.Move{PV: t.Name, Mark: *move.MarkOf(t.PV)})
 		}
 	}
 	return moves
@@ -36,7 +39,7 @@ func (r *replacement) resume(ctx context.Context) error {
 	}
 	var begun, unbegun []move.Move
 	for _, m := range unfinished(r.volumes) {
-		switch progress, err := r.mover.Finish(ctx, m); {
+		switch progress, err := r.Mover.Finish(ctx, m); {
 		case err != nil:
 			return err
 		case progress.Stage == move.Marked:
@@ -53,7 +56,7 @@ func (r *replacement) resume(ctx context.Context) error {
 		if slices.ContainsFunc(unbegun, samePod) {
 			continue
 		}
-		r.console.note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", m.Mark.Namespace, m.Mark.Claim)))
+		r.Console.Note(discovery.Printable(fmt.Sprintf("Carrying on with the move of %s/%s.", m.Mark.Namespace, m.Mark.Claim)))
 		if err := r.finish(ctx, m); err != nil {
 			return err
 		}
@@ -73,7 +76,7 @@ func (r *replacement) finishReleased(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.finish(ctx, unfinished(slices.DeleteFunc(present, target.Bound))...)
+	return r.finish(ctx, unfinished(slices.DeleteFunc(present, plugin.Target.Bound))...)
 }
 
 func (r *replacement) move(ctx context.Context, order move.Order) error {
@@ -83,11 +86,11 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 	// that the last replica is Ready, and a write to the claim can make its deletion conflict.
 	var plan *move.Plan
 	var refusal error
-	err := r.poll(ctx, nil, func() (begun bool, err error) {
-		plan, err = r.mover.Begin(ctx, order)
+	err := r.Poll(ctx, nil, func() (begun bool, err error) {
+		plan, err = r.Mover.Begin(ctx, order)
 		if refusal = nil; errors.As(err, new(*move.Refusal)) {
 			refusal, err = err, nil
-			kube.Sleep(ctx, tick)
+			kube.Sleep(ctx, refusalPause)
 		}
 		return refusal == nil, err
 	})
@@ -99,11 +102,11 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 	var moves []move.Move
 	for _, v := range plan.Volumes {
 		if moves = append(moves, plan.Move(v)); plan.HandOff == nil {
-			r.console.say(discovery.Printable(fmt.Sprintf("The claim %s/%s is deleted.", plan.Namespace, v.ClaimName)))
+			r.Console.Say(discovery.Printable(fmt.Sprintf("The claim %s/%s is deleted.", plan.Namespace, v.ClaimName)))
 		}
 	}
 	if plan.HandOff != nil && !plan.Begun {
-		r.console.say(render.HandOff(plan.Replica.Pod, r.shell.Procedure(plan.HandOff.Procedure)))
+		r.Console.Say(render.HandOff(plan.Replica.Pod, r.Shell.Procedure(plan.HandOff.Procedure)))
 	}
 	return r.finish(ctx, moves...)
 }
@@ -115,8 +118,8 @@ func (r *replacement) finish(ctx context.Context, moves ...move.Move) error {
 	for pause := firstTick; len(moves) > 0; {
 		m := moves[0]
 		var progress move.Progress
-		err := r.poll(ctx, nil, func() (answered bool, err error) {
-			progress, err = r.mover.Finish(ctx, m)
+		err := r.Poll(ctx, nil, func() (answered bool, err error) {
+			progress, err = r.Mover.Finish(ctx, m)
 			return true, err
 		})
 		switch {
@@ -132,7 +135,7 @@ func (r *replacement) finish(ctx context.Context, moves ...move.Move) error {
 			continue
 		case progress.Status != told:
 			told, pause = progress.Status, firstTick
-			r.console.note(discovery.Printable(told))
+			r.Console.Note(discovery.Printable(told))
 		}
 		kube.Sleep(ctx, pause)
 		pause = min(pause+pause/4, moveTick)
@@ -147,30 +150,30 @@ func (r *replacement) endMove(ctx context.Context, m move.Move, progress move.Pr
 	} else if !progress.Final() {
 		status = fmt.Sprintf("The claim %s/%s is gone. It is for its owner to rebuild %s.", m.Mark.Namespace, m.Mark.Claim, replica.Pod)
 	}
-	r.console.say(discovery.Printable(status))
+	r.Console.Say(discovery.Printable(status))
 	r.successors[m.PV] = progress.Successor()
-	return r.poll(ctx, nil, func() (bool, error) { return true, r.mover.End(ctx, m, progress) })
+	return r.Poll(ctx, nil, func() (bool, error) { return true, r.Mover.End(ctx, m, progress) })
 }
 
 // giveUp takes the marks off. All else stays, since the replica may be half gone.
 func (r *replacement) giveUp(ctx context.Context) error {
 	moves := unfinished(r.volumes)
 	if len(moves) == 0 {
-		r.console.say("There is no unfinished move to give up.")
+		r.Console.Say("There is no unfinished move to give up.")
 	}
 	for _, m := range moves {
 		if r.request.DryRun {
-			r.console.say("The move off " + m.PV + " would be given up.")
+			r.Console.Say("The move off " + m.PV + " would be given up.")
 			continue
 		}
-		if err := r.mover.End(ctx, m, move.Progress{}); err != nil {
+		if err := r.Mover.End(ctx, m, move.Progress{}); err != nil {
 			return err
 		}
-		next := "To have it offered again after its release: " + r.shell.Plugin("uncordon", m.PV)
-		if claim, err := r.api.Claim(ctx, m.Mark.Namespace, m.Mark.Claim); err != nil || claim.UID != m.Mark.ClaimUID || claim.DeletionTimestamp != nil {
-			next = "If its claim is deleted, this gives the data back once the volume is released: " + r.shell.Plugin("rescue", m.PV)
+		next := "To have it offered again after its release: " + r.Shell.Plugin("uncordon", m.PV)
+		if claim, err := r.API.Claim(ctx, m.Mark.Namespace, m.Mark.Claim); err != nil || claim.UID != m.Mark.ClaimUID || claim.DeletionTimestamp != nil {
+			next = "If its claim is deleted, this gives the data back once the volume is released: " + r.Shell.Plugin("rescue", m.PV)
 		}
-		r.console.say(fmt.Sprintf("The move off %s is given up. The volume keeps its data, its policy and any cordon. %s", m.PV, next))
+		r.Console.Say(fmt.Sprintf("The move off %s is given up. The volume keeps its data, its policy and any cordon. %s", m.PV, next))
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package plugin
+package replace
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/plugin"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -15,25 +16,25 @@ import (
 // is left of its disk. With no record of it, it gives notFound.
 func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
 	name := strings.TrimPrefix(r.request.Volume, "pv/")
-	record := r.lastRecordOf(ctx, name, r.request.UID)
+	record := r.LastRecordOf(ctx, name, r.request.UID)
 	if record == nil {
 		return notFound
 	}
-	r.console.say(name + " has left service, and its disk is no longer on its node:")
-	if err := render.RecordTable(r.console.Out, []diskrecord.DiskRecord{*record}, true); err != nil {
+	r.Console.Say(name + " has left service, and its disk is no longer on its node:")
+	if err := render.RecordTable(r.Console.Out, []diskrecord.DiskRecord{*record}, true); err != nil {
 		return err
 	}
-	lost, err := r.Volumes(ctx, Filter{Node: record.Spec.Node, Health: []string{string(volume.Missing)}})
+	lost, err := r.Volumes(ctx, plugin.Filter{Node: record.Spec.Node, Health: []string{string(volume.Missing)}})
 	for _, v := range lost {
 		sameDisk := slices.ContainsFunc(v.Disks, func(d volume.Disk) bool {
 			return slices.ContainsFunc(record.Spec.Disks, func(left diskrecord.Disk) bool { return left.ID == d.ID })
 		})
 		if sameDisk && (v.Bound() || v.Move != nil || keepsKey(v)) {
-			return fmt.Errorf("%s was on the same disk, and is not dealt with yet; carry on with: %s", v.Name, r.shell.Plugin("replace", v.Name))
+			return fmt.Errorf("%s was on the same disk, and is not dealt with yet; carry on with: %s", v.Name, r.Shell.Plugin("replace", v.Name))
 		}
 	}
 	return err
 }
 
 // keepsKey holds for an encrypted volume whose key is still to be destroyed, even if its disk is gone.
-func keepsKey(v Volume) bool { return v.Prepared.Encrypt && v.Claim != nil }
+func keepsKey(v plugin.Volume) bool { return v.Prepared.Encrypt && v.Claim != nil }
