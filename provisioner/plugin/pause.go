@@ -126,7 +126,7 @@ func (p *Plugin) Resume(ctx context.Context, s Scope, consent Consent) error {
 		case pause.Err != nil:
 			errs = append(errs, fmt.Errorf("cannot read the %s: %w", o, pause.Err))
 		case pause.Missing:
-			errs = append(errs, fmt.Errorf("the %s was not found", o))
+			errs = append(errs, fmt.Errorf("cannot read the %s: it is not found", o))
 		default:
 			p.Console.Say(fmt.Sprintf("%s is not paused.", o))
 		}
