@@ -17,8 +17,10 @@ func TestNeedsNoPackageThatOnlyLinuxHas(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v\n%s", system, err, out)
 		}
-		if found := regexp.MustCompile(`diskwarden/(health|cleaner)\b`).Find(out); found != nil {
-			t.Errorf("on %s it imports %s", system, found)
+		for _, found := range regexp.MustCompile(`diskwarden/(health|cleaner)\b.*`).FindAllString(string(out), -1) {
+			if found != "diskwarden/cleaner/methodlist" { // it only joins and cuts strings
+				t.Errorf("on %s it imports %s", system, found)
+			}
 		}
 	}
 }
