@@ -33,7 +33,8 @@ func wipeDevice(ctx context.Context, j *job) (Report, error) {
 	if err := w.measure(); err != nil {
 		return Report{}, err
 	}
-	if w.state.Recipe = w.recipe(); w.saved.Recipe == w.state.Recipe {
+	w.state.Recipe = w.recipe()
+	if w.saved.Recipe == w.state.Recipe {
 		w.state = w.saved
 	}
 	// What the tenant left in the page cache must not land after the wipe. If

@@ -52,7 +52,8 @@ func (w *deviceWipe) eraseByDrive(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.Method, err)
 	}
-	if w.report.Level = LevelClear; erase.Purges {
+	w.report.Level = LevelClear
+	if erase.Purges {
 		w.report.Level = LevelPurge
 	}
 	return nil

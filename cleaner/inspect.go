@@ -113,7 +113,8 @@ func (i Inspection) device(ctx context.Context, fd int) (string, error) {
 func (i Inspection) metered(m medium.Medium) medium.Medium {
 	var mu sync.Mutex
 	progress := Progress{Step: StepVerifying, Total: m.Size}
-	if m.Admit, m.Bulk = i.Limiter.wait, true; i.Progress != nil {
+	m.Admit, m.Bulk = i.Limiter.wait, true
+	if i.Progress != nil {
 		m.Done = func(bytes int64) {
 			mu.Lock()
 			defer mu.Unlock()

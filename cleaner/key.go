@@ -107,7 +107,8 @@ func (w *keyWipe) useOldKey(ctx context.Context) (unplanted, err error) {
 	}
 	w.begin(StepErasing, 0, 0)
 	m, unplanted := medium.OfDevice(v.Fd())
-	if w.seed = rand.Text(); unplanted == nil {
+	w.seed = rand.Text()
+	if unplanted == nil {
 		// What the tenant left in the page cache must not land on a marker. Its labels go
 		// too, or udev would activate its RAID at the close, and that would keep the key in use.
 		unplanted = errors.Join(m.Flush(), m.Write(ctx, m.Labels().All(), medium.Pattern{}), newMarkers(m, w.seed).plant(ctx))

@@ -115,7 +115,8 @@ func (s Settings) Proves() bool { return s.Method != MethodSignatures && s.Verif
 // Sanitizes reports whether such a wipe is sure to write every block of a device, or
 // to have the drive purge it, and counts as verified.
 func (s Settings) Sanitizes() bool {
-	return s.Proves() && (s.Leaving || s.Method == MethodOverwrite || s.Method == MethodNVMeSanitize)
+	reachesEveryBlock := s.Leaving || s.Method == MethodOverwrite || s.Method == MethodNVMeSanitize
+	return s.Proves() && reachesEveryBlock
 }
 
 // timeLimit leaves room for several passes over a slow disk.
@@ -148,7 +149,8 @@ func Native(argv []string) (Settings, bool) {
 		if err != nil || passes > maxPasses {
 			return Settings{}, false
 		}
-		if s.Passes = int(passes); passes == 0 {
+		s.Passes = int(passes)
+		if passes == 0 {
 			s.Method = MethodZero
 		}
 	}

@@ -51,7 +51,9 @@ func unsupported(err error) bool {
 
 func (w *deviceWipe) resumable() bool {
 	c := w.state
-	return c.Pass >= 0 && c.Pass < w.plan.Settings.totalPasses() && c.Offset >= 0 && c.Offset <= w.medium.Size && c.Offset%w.medium.Block == 0
+	knownPass := c.Pass >= 0 && c.Pass < w.plan.Settings.totalPasses()
+	onDevice := c.Offset >= 0 && c.Offset <= w.medium.Size
+	return knownPass && onDevice && c.Offset%w.medium.Block == 0
 }
 
 // attempt erases with one primitive from where w.state stands, and verifies.
@@ -135,7 +137,8 @@ func (w *deviceWipe) pass(ctx context.Context, p primitive, pattern medium.Patte
 		rest := medium.Spans{{Offset: w.state.Offset, Length: w.medium.Size - w.state.Offset}}
 		untilDue := func(yield func(medium.Span) bool) {
 			for s := range medium.Split(rest.All(), p.stride()) {
-				if w.state.Offset = s.End(); !yield(s) || time.Now().After(due) {
+				w.state.Offset = s.End()
+				if !yield(s) || time.Now().After(due) {
 					return
 				}
 			}

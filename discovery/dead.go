@@ -28,7 +28,8 @@ func (inv *Inventory) deadDisk(id DiskID) (how string) {
 			if !d.Disk.Matches(id) {
 				continue
 			}
-			if how = d.dead(); how == "" {
+			how = d.dead()
+			if how == "" {
 				return ""
 			}
 		}

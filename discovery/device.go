@@ -140,11 +140,13 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 	id := readIdentifiers(name, dir, func() string { return d.ownSerial(serial) })
 	switch {
 	case strings.HasPrefix(name, "loop"):
-		if d.Transport = TransportLoop; id.BackingFile == "" {
+		d.Transport = TransportLoop
+		if id.BackingFile == "" {
 			return nil // detached while it was read
 		}
 	case strings.HasPrefix(name, "dm-"):
-		if d.Kind = KindMapper; strings.HasPrefix(id.DMUUID, "mpath-") {
+		d.Kind = KindMapper
+		if strings.HasPrefix(id.DMUUID, "mpath-") {
 			d.Kind = KindMultipath
 		}
 		id.Slot = "dm/" + Printable(kernel.Attribute(dir, "dm/name"))
@@ -166,7 +168,8 @@ func (h Host) readDevice(name, boot string, serial *question[string]) []*BlockDe
 func (h Host) newDevice(name, dir string) *BlockDevice {
 	d := &BlockDevice{Name: name, SysDir: dir, Node: h.Dev + "/" + strings.ReplaceAll(name, "!", "/")}
 	var ok bool
-	if d.Num, ok = parseDevNum(kernel.Attribute(dir, "dev")); !ok || d.Num == (DevNum{}) {
+	d.Num, ok = parseDevNum(kernel.Attribute(dir, "dev"))
+	if !ok || d.Num == (DevNum{}) {
 		return nil
 	}
 	d.Size = kernel.Number(dir, "size") * sectorSize

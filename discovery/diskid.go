@@ -52,7 +52,8 @@ func (d DiskID) identifiers() [7]string {
 	if d.Serial != "" {
 		serial = fmt.Sprintf("%s/%s/%d", d.Model, d.Serial, d.Namespace)
 	}
-	if file = d.BackingFile; d.BackingOffset != 0 {
+	file = d.BackingFile
+	if d.BackingOffset != 0 {
 		file = fmt.Sprintf("%s@%d", file, d.BackingOffset)
 	}
 	return [...]string{
@@ -150,12 +151,15 @@ func (d DiskID) compare(o DiskID) evidence {
 			return evidenceOf(pair[0] == pair[1])
 		}
 	}
+	bothWWIDs, bothSerials := d.WWID != "" && o.WWID != "", d.Serial != "" && o.Serial != ""
+	sameScheme := bothWWIDs && scheme(d.WWID) == scheme(o.WWID)
+	realWWIDs := bothWWIDs && !madeUp(d.WWID) && !madeUp(o.WWID)
 	switch {
 	case d.WWID != "" && d.WWID == o.WWID:
 		return same
-	case d.WWID != "" && o.WWID != "" && scheme(d.WWID) == scheme(o.WWID) && (!madeUp(d.WWID) || d.Serial == "" || o.Serial == ""):
+	case sameScheme && (!madeUp(d.WWID) || !bothSerials):
 		return different
-	case d.Serial == "" || o.Serial == "", d.WWID != "" && o.WWID != "" && !madeUp(d.WWID) && !madeUp(o.WWID):
+	case !bothSerials, realWWIDs:
 		// A RAID controller may give all of its volumes one serial number.
 		return inconclusive
 	default:
@@ -194,11 +198,13 @@ func sameModel(a, b string) bool {
 func (d DiskID) Matches(o DiskID) bool {
 	found := d.compare(o)
 	labelled := d.label() != "" && o.label() != "" && d.Label+o.Label != ""
-	if !d.Weak && !o.Weak || labelled || found == different {
+	bothStrong := !d.Weak && !o.Weak
+	if bothStrong || labelled || found == different {
 		return found == same || d == DiskID{} && o == DiskID{}
 	}
 	sameDisk := d.Size == o.Size
-	if d.Boot == o.Boot && d.Boot != "" && (d.DiskSeq != 0 || o.DiskSeq != 0) {
+	sameBoot := d.Boot == o.Boot && d.Boot != ""
+	if sameBoot && (d.DiskSeq != 0 || o.DiskSeq != 0) {
 		sameDisk = d.DiskSeq == o.DiskSeq // a virtual disk can grow in place
 	}
 	return d.Slot == o.Slot && sameDisk && d.identifiers() == o.identifiers()
@@ -214,7 +220,9 @@ func (d DiskID) resembles(o DiskID) bool {
 	if d == (DiskID{}) || o == (DiskID{}) {
 		return false
 	}
-	return d.Matches(o) || (d.Weak || o.Weak) && d.Slot == o.Slot && !conflict(d.label(), o.label()) && !conflict(d.Machine, o.Machine)
+	weakInOneSlot := (d.Weak || o.Weak) && d.Slot == o.Slot
+	toldApart := conflict(d.label(), o.label()) || conflict(d.Machine, o.Machine)
+	return d.Matches(o) || weakInOneSlot && !toldApart
 }
 
 // mayBe holds for two disks of one size that do not match, but that may be one
@@ -227,5 +235,6 @@ func (d DiskID) mayBe(o DiskID) bool {
 	// Behind a SCSI controller, an NVMe drive has no namespace.
 	sameNamespace := d.Namespace == o.Namespace || d.Namespace == 0 || o.Namespace == 0
 	sameUnit := d.Serial != "" && d.Serial == o.Serial && sameNamespace
-	return (sameUnit || d.Slot != "" && d.Slot == o.Slot && d.compare(o) == inconclusive) && !d.Matches(o)
+	onlySlotTells := d.Slot != "" && d.Slot == o.Slot && d.compare(o) == inconclusive
+	return (sameUnit || onlySlotTells) && !d.Matches(o)
 }

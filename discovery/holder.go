@@ -47,7 +47,8 @@ func (inv *Inventory) deviceHolders(d *BlockDevice) []Holder {
 	}
 	// A loop device on the same bytes of the same file is the same disk.
 	for _, b := range inv.loops {
-		if d.Transport == TransportLoop && b.loop.Disk.BackingFile == d.Disk.BackingFile && !slices.Contains(related, b.loop) && b.loop.intersects(d.Region) {
+		sameFile := d.Transport == TransportLoop && b.loop.Disk.BackingFile == d.Disk.BackingFile
+		if sameFile && !slices.Contains(related, b.loop) && b.loop.intersects(d.Region) {
 			for _, r := range b.loop.andAbove() {
 				holders = append(holders, inv.directHolders(r, User)...)
 			}

@@ -15,7 +15,10 @@ type Extent struct {
 
 // intersects treats the zero Extent as the whole disk.
 func (e Extent) intersects(o Extent) bool {
-	return e == Extent{} || o == Extent{} || e.Start < o.Start+o.Size && o.Start < e.Start+e.Size
+	if e == (Extent{}) || o == (Extent{}) {
+		return true
+	}
+	return e.Start < o.Start+o.Size && o.Start < e.Start+e.Size
 }
 
 // FilesystemID identifies a mounted directory.
@@ -29,7 +32,7 @@ type FilesystemID struct {
 }
 
 func (f FilesystemID) same(o FilesystemID) bool {
-	return f.Type == o.Type && f.Source == o.Source && (f.UUID == o.UUID || f.UUID == "" || o.UUID == "")
+	return f.Type == o.Type && f.Source == o.Source && !conflict(f.UUID, o.UUID)
 }
 
 // Region is a whole block device, or one partition of it.
@@ -88,8 +91,16 @@ func (id Identity) Equal(o Identity) bool {
 
 // Matches reports whether both describe the same volume.
 func (id Identity) Matches(o Identity) bool {
-	return !id.IsZero() && id.matches(o.Region) && id.Filesystem.same(o.Filesystem) && id.Filesystem.Root == o.Filesystem.Root &&
-		(!id.unnamedArrays(o) || id.sharesMember(o))
+	switch {
+	case id.IsZero(), !id.matches(o.Region):
+		return false
+	case !id.Filesystem.same(o.Filesystem), id.Filesystem.Root != o.Filesystem.Root:
+		return false
+	case id.unnamedArrays(o):
+		return id.sharesMember(o)
+	default:
+		return true
+	}
 }
 
 // unnamedArrays holds for two md or bcache devices that nothing but their members
@@ -98,7 +109,8 @@ func (id Identity) unnamedArrays(o Identity) bool {
 	array := func(v Identity) bool {
 		return len(v.Below) > 0 && v.Disk.stacked() && !strings.HasPrefix(v.Disk.Slot, "dm/")
 	}
-	return array(id) && array(o) && (id.Disk.label() == "" || o.Disk.label() == "")
+	unnamed := id.Disk.label() == "" || o.Disk.label() == ""
+	return array(id) && array(o) && unnamed
 }
 
 func (id Identity) sharesMember(o Identity) bool {
@@ -111,14 +123,17 @@ func (id Identity) sharesMember(o Identity) bool {
 func (id Identity) MayOverlap(o Identity) bool {
 	if a, b := id.Filesystem, o.Filesystem; id.IsFilesystem() && o.IsFilesystem() {
 		// Two mounted directories can overlap only within one filesystem, whatever its disk.
-		if conflict(a.UUID, b.UUID) || a.Type != b.Type || !within(a.Root, b.Root) && !within(b.Root, a.Root) {
+		nested := within(a.Root, b.Root) || within(b.Root, a.Root)
+		if conflict(a.UUID, b.UUID) || a.Type != b.Type || !nested {
 			return false
 		} else if a.UUID != "" && a.UUID == b.UUID {
 			return !id.matches(o.Region)
 		}
 	}
-	return id.mayIntersect(o.Region) || slices.ContainsFunc(o.Below, id.mayIntersect) || slices.ContainsFunc(id.Below, o.mayIntersect) ||
-		id.unnamedArrays(o) && id.sharesMember(o) && !id.Disk.Matches(o.Disk)
+	if id.mayIntersect(o.Region) || slices.ContainsFunc(o.Below, id.mayIntersect) || slices.ContainsFunc(id.Below, o.mayIntersect) {
+		return true
+	}
+	return id.unnamedArrays(o) && id.sharesMember(o) && !id.Disk.Matches(o.Disk)
 }
 
 // Overlaps reports whether writing to one volume can change the other. Two
@@ -174,7 +189,8 @@ func (id Identity) String() string {
 	if id.Partition != (Extent{}) {
 		text += fmt.Sprintf("partition at byte %d of ", id.Partition.Start)
 	}
-	if text += cmp.Or(id.Disk.Label, id.Disk.Key()); id.Disk.Machine != "" {
+	text += cmp.Or(id.Disk.Label, id.Disk.Key())
+	if id.Disk.Machine != "" {
 		text += " of machine " + id.Disk.Machine
 	}
 	return text

@@ -98,7 +98,8 @@ func (x *Index[Name]) Set(name Name, id Identity) {
 func (x *Index[Name]) Delete(name Name) {
 	filed, _ := buckets(x.identities[name])
 	for _, b := range filed {
-		if delete(x.buckets[b], name); len(x.buckets[b]) == 0 {
+		delete(x.buckets[b], name)
+		if len(x.buckets[b]) == 0 {
 			delete(x.buckets, b)
 		}
 	}

@@ -88,8 +88,13 @@ func (h Host) scopeCloudDisks(devices []*BlockDevice) {
 		switch id := &d.Disk; {
 		case gceLocalSSD.MatchString(id.Model + "/" + id.Serial):
 			id.Machine = machine()
-		case id.Serial == "nvme_card-pd" && id.NGUID == "" && id.EUI == "" && scheme(id.WWID) != "uuid":
+		case id.Serial == "nvme_card-pd" && !id.namespaceIsNamed():
 			id.Weak = true
 		}
 	}
+}
+
+// namespaceIsNamed holds where an NVMe namespace has an identifier apart from its controller's.
+func (d DiskID) namespaceIsNamed() bool {
+	return d.NGUID != "" || d.EUI != "" || scheme(d.WWID) == "uuid"
 }

@@ -88,7 +88,10 @@ func (h Host) handedOutAtBoot(name string, d *BlockDevice) bool {
 // udev has given it none. A disk that has no identifier of its own is known by its slot.
 func (inv *Inventory) LastingName(candidates map[string]Candidate, d *BlockDevice) string {
 	c := candidates[d.Name]
-	if names := c.Names; len(names) > 0 && linkRank(names[0]) != unusableRank && (!d.Disk.Weak || d.Disk.Label != "") {
+	names := c.Names
+	linked := len(names) > 0 && linkRank(names[0]) != unusableRank
+	identified := !d.Disk.Weak || d.Disk.Label != ""
+	if linked && identified {
 		if disk := candidates[d.whole().Name].Names; d.Kind == KindPartition && len(disk) > 0 {
 			i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, disk[0]+"-part") })
 			names = names[max(i, 0):]

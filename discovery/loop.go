@@ -33,7 +33,8 @@ func loopBackings(devices []*BlockDevice, memory *questions[loopBacking]) (backi
 	}
 	for i, q := range memory.ask(topics, askLoop) {
 		b, _ := q.await()
-		if b.loop = loops[i]; b.answered() || !b.detached && kernel.Attribute(b.loop.SysDir, "loop/backing_file") != "" {
+		b.loop = loops[i]
+		if b.answered() || !b.detached && kernel.Attribute(b.loop.SysDir, "loop/backing_file") != "" {
 			backings = append(backings, b)
 		}
 	}

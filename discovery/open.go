@@ -55,7 +55,9 @@ func (h Host) Open(path string, want Identity, access Access) (*Opened, error) {
 // plainly is what that scan saw it takes no new inventory, which on a node of
 // many volumes is most of the cost of Open.
 func (h Host) Reopen(v Volume, access Access) (*Opened, error) {
-	if access == Erase || len(v.Holders) > 0 || v.silentLoop != nil || v.Mount == nil && (v.Device == nil || v.Device.attachment == 0) {
+	mayBeHeld := len(v.Holders) > 0 || v.silentLoop != nil
+	recognisable := v.Mount != nil || v.Device != nil && v.Device.attachment != 0
+	if access == Erase || mayBeHeld || !recognisable {
 		return h.Open(v.Path, v.Identity, access)
 	}
 	o := &Opened{host: h, access: access, volume: v}

@@ -30,7 +30,8 @@ func (d *BlockDevice) Overlay() Overlay {
 				continue
 			}
 			seen[above] = true
-			if climb(above); above.Kind == KindMapper || above.Kind == KindRAID {
+			climb(above)
+			if above.Kind == KindMapper || above.Kind == KindRAID {
 				layers = append(layers, above)
 			}
 		}
@@ -48,7 +49,8 @@ func (o Overlay) Footing(isVolume func(*BlockDevice) bool) (feet []*BlockDevice)
 		if seen[d] {
 			return
 		}
-		if seen[d] = true; isVolume(d) || len(d.Below) == 0 {
+		seen[d] = true
+		if isVolume(d) || len(d.Below) == 0 {
 			feet = append(feet, d)
 			return
 		}

@@ -51,7 +51,8 @@ func (inv *Inventory) Find(id Identity) Presence {
 		if found != Absent {
 			break
 		}
-		if found = inv.findRegion(r); found == Present && id.Disk != (DiskID{}) {
+		found = inv.findRegion(r)
+		if found == Present && id.Disk != (DiskID{}) {
 			found = Reshaped
 		}
 	}
@@ -82,7 +83,8 @@ func (inv *Inventory) findRegion(r Region) Presence {
 		return Present
 	}
 	silent := func(d *BlockDevice) bool { return !d.silentSince.IsZero() }
-	if (found == Absent || found == Doubtful) && strings.Contains(r.Disk.Slot, "/virtio") && slices.ContainsFunc(inv.Devices, silent) {
+	unseen := found == Absent || found == Doubtful
+	if unseen && strings.Contains(r.Disk.Slot, "/virtio") && slices.ContainsFunc(inv.Devices, silent) {
 		return Undecidable // it may be the disk that has not said who it is
 	}
 	return found

@@ -57,7 +57,7 @@ func (qs *questions[A]) ask(topics []topic, call func(topic) (answer A, lasting 
 	asked, list := make(map[topic]*question[A], len(topics)), make([]*question[A], len(topics))
 	for i, t := range topics {
 		q := qs.asked[t]
-		if q == nil || q.Done() && (!q.Wait().lasting || t.diskseq == 0) {
+		if q == nil || q.spent(t) {
 			last := q
 			q = &question[A]{about: t, Call: kernel.Start(func() (r reply[A]) {
 				r.answer, r.lasting = call(t)
@@ -67,10 +67,16 @@ func (qs *questions[A]) ask(topics []topic, call func(topic) (answer A, lasting 
 				q.standIn, last.standIn = last, nil
 			}
 		}
-		if asked[t], list[i] = q, q; q.standIn != nil && !q.Done() {
+		asked[t], list[i] = q, q
+		if q.standIn != nil && !q.Done() {
 			list[i] = q.standIn
 		}
 	}
 	qs.asked = asked
 	return list
+}
+
+// spent reports whether an answer has come that need not hold for t any more.
+func (q *question[A]) spent(t topic) bool {
+	return q.Done() && (!q.Wait().lasting || t.diskseq == 0)
 }

@@ -31,7 +31,8 @@ func (t *Transport) UnmarshalText(text []byte) error {
 		TransportNVMe, TransportSATA, TransportSAS, TransportSCSI, TransportUSB, TransportVirtio, TransportLoop, TransportOther,
 		TransportISCSI, TransportFibreChannel, TransportSRP, TransportNVMeOF, TransportCloud, TransportNetwork,
 	}
-	if *t = Transport(strings.ToLower(string(text))); !slices.Contains(known, *t) {
+	*t = Transport(strings.ToLower(string(text)))
+	if !slices.Contains(known, *t) {
 		return fmt.Errorf("%q is not a transport; use one of %v", text, known)
 	}
 	return nil
@@ -44,8 +45,9 @@ func (s Selector) Validate() error {
 			return fmt.Errorf("%q is not a valid glob; close its brackets or escape them", glob)
 		}
 	}
+	byName, bySize := len(s.ByID)+len(s.Model)+len(s.Transport) > 0, s.MinSize != 0 || s.MaxSize != 0
 	switch {
-	case len(s.ByID)+len(s.Model)+len(s.Transport) == 0 && s.Rotational == nil && s.MinSize == 0 && s.MaxSize == 0:
+	case !byName && !bySize && s.Rotational == nil:
 		return errors.New(`this selector would take every disk; if that is meant, write byID: ["*"]`)
 	case s.MaxSize != 0 && s.MaxSize < s.MinSize:
 		return errors.New("maxSize is below minSize, so no disk could match; swap them")

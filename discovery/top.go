@@ -31,7 +31,8 @@ func readTop(volume int) (top Top) {
 	if len(doors) != 1 {
 		return Top{Loose: top.Loose || len(doors) > 1, Unclear: len(doors) > 1}
 	}
-	if top.Door = doors[0]; top.Loose {
+	top.Door = doors[0]
+	if top.Loose {
 		inside, err := firstEntries(volume, string(top.Door), 1)
 		top.DoorEmpty = err == nil && len(inside) == 0
 	}

@@ -112,7 +112,8 @@ func (inv *Inventory) volume(path string, seen sighting) (Volume, error) {
 		}
 		v := inv.DeviceVolume(d)
 		v.Path, v.seen, v.silentLoop = path, seen, inv.silentLoop()
-		if v.ByKernelName = inv.host.handedOutAtBoot(seen.devName, d); seen.link.Closed {
+		v.ByKernelName = inv.host.handedOutAtBoot(seen.devName, d)
+		if seen.link.Closed {
 			v.Path = seen.link.Destination(path)
 		}
 		v.SectorsWritten, _ = inv.host.sectorsWritten(d)
@@ -130,13 +131,15 @@ func (inv *Inventory) mountVolume(path string, m Mount, seen sighting) (Volume, 
 		return Volume{}, fmt.Errorf("the directory that is bind-mounted at %s was deleted; mount it again", Printable(path))
 	}
 	v := Volume{Path: path, Size: seen.size, Mount: &m, Changed: seen.changed, Holders: inv.mountHolders(m), System: inv.system[m.Num], seen: seen}
-	if v.Top, v.Free = seen.top, seen.free; slices.Contains(m.Options, "prjquota") {
+	v.Top, v.Free = seen.top, seen.free
+	if slices.Contains(m.Options, "prjquota") {
 		v.Project = seen.project
 	}
 	fs := FilesystemID{Type: m.Type, UUID: seen.uuid, Root: Printable(m.Root)}
 	switch {
 	case m.Num.Major != 0:
-		if v.Device = inv.byNum[m.Num]; v.Device == nil {
+		v.Device = inv.byNum[m.Num]
+		if v.Device == nil {
 			return Volume{}, fmt.Errorf("%s is still mounted, but its device %s is gone; unmount it", Printable(path), Printable(m.Source))
 		}
 		v.Identity, v.Stack = v.Device.Identity(), v.Device.andBelow()

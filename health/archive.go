@@ -63,7 +63,8 @@ func (a *archive) keepSaving(ctx context.Context) {
 		if err != nil && retry == nil {
 			a.log.Warn("Cannot save disk health; probing goes on, and saving will be tried again", "error", err)
 		}
-		if retry = nil; err != nil {
+		retry = nil
+		if err != nil {
 			retry = time.After(a.reg.config().Interval)
 		}
 	}

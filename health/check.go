@@ -122,8 +122,9 @@ func volumesAt(host discovery.Host, paths []string) (volumes []discovery.Volume,
 // isStorage leaves out memory, optical drives and empty slots. A dead disk
 // has no size either, but still has its serial number.
 func isStorage(d *discovery.BlockDevice) bool {
-	return d.Kind == discovery.KindDisk && (d.Size > 0 || !d.Removable && d.Disk.Serial != "") &&
-		!slices.ContainsFunc([]string{"ram", "zram", "sr", "fd"}, func(prefix string) bool { return strings.HasPrefix(d.Name, prefix) })
+	hasMedium := d.Size > 0 || !d.Removable && d.Disk.Serial != ""
+	otherKind := slices.ContainsFunc([]string{"ram", "zram", "sr", "fd"}, func(prefix string) bool { return strings.HasPrefix(d.Name, prefix) })
+	return d.Kind == discovery.KindDisk && hasMedium && !otherKind
 }
 
 // Worst is the gravest state among the results, and Unknown if there are none.

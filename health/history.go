@@ -107,10 +107,16 @@ func (h History) differsMaterially(o History) bool {
 		a.Seq = b.Seq
 		return a == b
 	}
-	return !slices.EqualFunc(h.Faults, o.Faults, sameFault) || !slices.EqualFunc(h.Kernel, o.Kernel, sameAttachment) ||
-		!maps.Equal(h.Baselines, o.Baselines) || !slices.Equal(h.Wear, o.Wear) || !slices.Equal(h.Ended, o.Ended) ||
-		!h.PredictedSince.Equal(o.PredictedSince) || h.Suspect != o.Suspect ||
-		!h.Patrol.Finished.Equal(o.Patrol.Finished) || h.Patrol.Offset/patrolSaveStep != o.Patrol.Offset/patrolSaveStep
+	switch {
+	case !slices.EqualFunc(h.Faults, o.Faults, sameFault), !slices.Equal(h.Ended, o.Ended), !h.PredictedSince.Equal(o.PredictedSince):
+		return true
+	case !maps.Equal(h.Baselines, o.Baselines), !slices.Equal(h.Wear, o.Wear):
+		return true
+	case !slices.EqualFunc(h.Kernel, o.Kernel, sameAttachment), h.Suspect != o.Suspect:
+		return true
+	default:
+		return !h.Patrol.Finished.Equal(o.Patrol.Finished) || h.Patrol.Offset/patrolSaveStep != o.Patrol.Offset/patrolSaveStep
+	}
 }
 
 // maxKernelPositions is more than a disk has paths.

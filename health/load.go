@@ -44,11 +44,14 @@ func (m *meter) endPeriod() (policy.Load, bool) {
 // measure takes in a round's traffic. It must come before the target's facts change.
 func (t *target) measure(p plan, seen sighting, now time.Time) {
 	m, read := &t.record.meter, seen.read && seen.readErr == nil
-	if m.add(seen.traffic, now); read {
+	m.add(seen.traffic, now)
+	if read {
 		m.probe = seen.took
 	}
 	// The read after a standby waits for the platters.
-	m.excused = m.excused || p.wiping || t.patrolling || t.facts.Standby || !read && !seen.status.Passive
+	mayHaveSlept := t.facts.Standby || !read && !seen.status.Passive
+	loadedByUs := p.wiping || t.patrolling
+	m.excused = m.excused || loadedByUs || mayHaveSlept
 }
 
 // comparePaces compares each disk's latest period with those of similar disks.
@@ -67,7 +70,8 @@ func comparePaces(reg *registry) {
 	defer reg.mu.Unlock()
 	for i, r := range records {
 		was := r.pace.Slow()
-		if r.pace = r.pace.After(comparisons[i], reg.cfg.Thresholds.SlowFor); r.pace.Slow() != was {
+		r.pace = r.pace.After(comparisons[i], reg.cfg.Thresholds.SlowFor)
+		if r.pace.Slow() != was {
 			reg.settleDisk(r)
 		}
 	}

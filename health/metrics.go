@@ -134,7 +134,8 @@ func (r *record) metrics(now time.Time) []prometheus.Metric {
 	s.gauge(probeAgeDesc, now.Sub(cmp.Or(r.goodRead, r.born)).Seconds(), "read")
 	if len(r.smart.Members) > 0 {
 		s.flag(standbyDesc, standby)
-		if s.flag(smartDesc, !r.smart.Unsupported()); !r.smart.Unsupported() {
+		s.flag(smartDesc, !r.smart.Unsupported())
+		if !r.smart.Unsupported() {
 			s.gauge(probeAgeDesc, now.Sub(cmp.Or(r.goodSMART, r.born)).Seconds(), "smart")
 		}
 	}

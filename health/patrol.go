@@ -30,10 +30,17 @@ type patrol struct {
 // that it has recovered.
 func (p *patrol) may(t *target) bool {
 	cfg, f := p.reg.cfg.Patrol, t.facts
-	return cfg.Enabled && t.isDisk() && t.view.probed && t.uses[Idle] > 0 && t.uses[Idle] == len(t.users) &&
-		time.Since(t.idleSince) >= cfg.StartDelay && time.Since(t.record.history.Patrol.Finished) >= cfg.Period &&
-		!f.Standby && !t.record.pace.Slow() && !f.Status.Passive && f.ReadErr == nil && t.suspect == (discovery.Extent{}) &&
-		!slices.ContainsFunc(t.view.faults, policy.Disables)
+	if !cfg.Enabled || !t.isDisk() || !t.view.probed {
+		return false
+	}
+	idle := t.uses[Idle] > 0 && t.uses[Idle] == len(t.users)
+	due := time.Since(t.idleSince) >= cfg.StartDelay && time.Since(t.record.history.Patrol.Finished) >= cfg.Period
+	if !idle || !due {
+		return false
+	}
+	ready := !f.Standby && !f.Status.Passive && !t.record.pace.Slow()
+	sound := f.ReadErr == nil && t.suspect == (discovery.Extent{}) && !slices.ContainsFunc(t.view.faults, policy.Disables)
+	return ready && sound
 }
 
 func (p *patrol) start(ctx context.Context) {
@@ -97,8 +104,11 @@ func (p *patrol) read(ctx context.Context, t *target, a discovery.Attachment, ex
 				p.suspect(t, chunk)
 			})
 		}
-		if !p.passChunk(t, chunk, call.Wait()) || !inTime ||
-			!pause(ctx, time.Duration(chunk.Size*int64(time.Second)/cfg.Patrol.Rate)-call.Elapsed()) || ctx.Err() != nil {
+		if !p.passChunk(t, chunk, call.Wait()) || !inTime {
+			break
+		}
+		rest := time.Duration(chunk.Size*int64(time.Second)/cfg.Patrol.Rate) - call.Elapsed()
+		if !pause(ctx, rest) || ctx.Err() != nil {
 			break
 		}
 	}

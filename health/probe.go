@@ -97,18 +97,21 @@ func (pr *prober) device(ctx context.Context, p plan, state *probeState) sightin
 		seen.stalled = lasts(&state.stalled, frozen, p.cfg.Timeout)
 	}
 	offline := len(seen.status.Links) > 0 && !slices.ContainsFunc(seen.status.Links, func(l fact.Link) bool { return !l.Dead() })
-	if p.read && !offline && !seen.standby && !seen.status.Passive && !seen.status.Suspended {
+	resting := seen.standby || seen.status.Passive || seen.status.Suspended
+	if p.read && !offline && !resting {
 		pr.read(ctx, &seen, state)
 	}
 	if d.Kind == discovery.KindDisk {
 		last := state.traffic
-		if state.traffic = pr.sysfs.Traffic(d); last != (fact.Traffic{}) {
+		state.traffic = pr.sysfs.Traffic(d)
+		if last != (fact.Traffic{}) {
 			seen.traffic = state.traffic.Since(last)
 		}
 		pr.kernelLog(p, &seen, state)
 	}
 	// An error counts only if the kernel name belonged to this disk throughout the round.
-	if (seen.readErr != nil || seen.kernel != policy.KernelNews{}) && !a.Holds() || errors.Is(seen.readErr, discovery.ErrOtherVolume) {
+	troubled := seen.readErr != nil || seen.kernel != policy.KernelNews{}
+	if troubled && !a.Holds() || errors.Is(seen.readErr, discovery.ErrOtherVolume) {
 		*state = probeState{}
 		return sighting{gone: true}
 	}
@@ -141,11 +144,13 @@ func (pr *prober) read(ctx context.Context, seen *sighting, state *probeState) {
 	var failed *fact.ReadError
 	for attempt := 1; ; attempt++ {
 		seen.took, seen.readErr = pr.readAwake(seen.attachment, at, &buffer, &state.power)
-		if !errors.As(seen.readErr, &failed) || failed.Medium || state.failing || attempt == policy.ReadAttempts || !pause(ctx, readPause) {
+		mayPass := errors.As(seen.readErr, &failed) && !failed.Medium && !state.failing
+		if !mayPass || attempt == policy.ReadAttempts || !pause(ctx, readPause) {
 			break
 		}
 	}
-	if seen.standby = errors.Is(seen.readErr, fact.ErrStandby); seen.standby {
+	seen.standby = errors.Is(seen.readErr, fact.ErrStandby)
+	if seen.standby {
 		seen.readErr = nil
 	}
 	state.failing = errors.As(seen.readErr, &failed)
@@ -168,7 +173,8 @@ func (pr *prober) readAwake(a discovery.Attachment, at discovery.Extent, into *b
 	power.refused = power.refused || result.powerRefused
 	// Linux gives the same errno for an NVMe drive's refusal as for its bad medium.
 	if failed, ok := errors.AsType[*fact.ReadError](err); ok && failed.Medium {
-		if pr.log.Poll(); pr.log.Denies(a.Device.Name) {
+		pr.log.Poll()
+		if pr.log.Denies(a.Device.Name) {
 			failed.Medium, failed.Cause = false, errDenied
 		}
 	}

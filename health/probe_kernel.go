@@ -68,7 +68,8 @@ func (pr *prober) kernelLog(p plan, seen *sighting, state *probeState) {
 		state.ioErrors = state.ioErrors[max(0, len(state.ioErrors)-maxIOErrors):]
 		news.Recent = len(state.ioErrors)
 	}
-	news.Timeout = news.Timeout || state.timeouts >= 0 && seen.status.Timeouts > state.timeouts && !p.wiping
+	moreTimeouts := state.timeouts >= 0 && seen.status.Timeouts > state.timeouts
+	news.Timeout = news.Timeout || moreTimeouts && !p.wiping
 	state.timeouts, state.caughtUp = seen.status.Timeouts, true
 }
 

@@ -114,7 +114,8 @@ func (reg *registry) target(key targetKey, d *discovery.BlockDevice) *target {
 			r.asked = time.Time{} // it may have moved to a controller that passes the commands on
 		}
 	}
-	if r.targets = append(r.targets, t); r.physical && len(r.targets) == 1 {
+	r.targets = append(r.targets, t)
+	if r.physical && len(r.targets) == 1 {
 		reg.cap.addDisk()
 	}
 	reg.targets[key] = t
@@ -139,7 +140,8 @@ func (reg *registry) retire(targets []*target) {
 			delete(reg.targets, t.key)
 		}
 		r := t.record
-		if r.targets = slices.DeleteFunc(r.targets, func(o *target) bool { return o == t }); r.physical && len(r.targets) == 0 {
+		r.targets = slices.DeleteFunc(r.targets, func(o *target) bool { return o == t })
+		if r.physical && len(r.targets) == 0 {
 			reg.cap.dropDisk(r)
 		}
 		reg.discard(r)
@@ -170,7 +172,9 @@ func (reg *registry) hold(v *volume, records []*record) {
 // discard drops a record that nothing uses. It keeps one that is not saved yet, as the
 // store's copy would be stale.
 func (reg *registry) discard(r *record) {
-	if _, dirty := reg.dirty[r]; !dirty && r.holders == 0 && len(r.targets) == 0 && reg.records[r.id.Key()] == r {
+	_, dirty := reg.dirty[r]
+	unused := r.holders == 0 && len(r.targets) == 0
+	if !dirty && unused && reg.records[r.id.Key()] == r {
 		delete(reg.records, r.id.Key())
 	}
 }

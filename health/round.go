@@ -22,12 +22,15 @@ func (s *scheduler) reserve(t *target) bool {
 	case !t.began.IsZero():
 		s.checkDeadline(t)
 		return false
-	case t.isDisk() && t.answered && r.asking && !r.overdue:
+	case t.isDisk() && t.answered && r.awaitsSMART():
 		return false
 	}
 	t.began = time.Now()
 	return true
 }
+
+// awaitsSMART holds while a question to the drive is in flight, and not late.
+func (r *record) awaitsSMART() bool { return r.asking && !r.overdue }
 
 // wipePatience is how many timeouts a probe may take behind a wipe's requests.
 const wipePatience = 30
@@ -152,7 +155,8 @@ func (s *scheduler) readDue(t *target, user *volume) bool {
 	sharers := 1
 	for _, below := range user.targets {
 		if below.isDisk() {
-			if below.facts.Standby || !below.answered && below.device.Rotational && blockdev.SpeaksSCSI(below.device) {
+			mayBeAsleep := !below.answered && below.device.Rotational && blockdev.SpeaksSCSI(below.device)
+			if below.facts.Standby || mayBeAsleep {
 				return false
 			}
 			sharers = max(sharers, len(below.users))
@@ -182,7 +186,8 @@ func (s *scheduler) report(t *target, p plan, seen sighting) bool {
 		f.ReadErr = nil
 	}
 	if seen.read {
-		if t.read, f.ReadErr = now, seen.readErr; seen.readErr == nil && t.isDisk() {
+		t.read, f.ReadErr = now, seen.readErr
+		if seen.readErr == nil && t.isDisk() {
 			r.goodRead = now
 		}
 	}

@@ -127,7 +127,8 @@ func (p *smartPoller) take(t *target, members []policy.Member) {
 			next.Report = r.smart.Members[last].Report
 		}
 	}
-	if r.smart.Members = members; r.smart.Unsupported() {
+	r.smart.Members = members
+	if r.smart.Unsupported() {
 		r.backoff = min(max(2*r.backoff, p.reg.cfg.SMARTInterval), unsupportedRetry)
 	} else {
 		r.backoff = 0

@@ -98,7 +98,10 @@ func (t *target) leave(v *volume, now time.Time) {
 // which the drive holds or refuses reads. Only a whole namespace gets those.
 func (t *target) erases(v *volume) bool {
 	d := v.seen.Device
-	return v.use == Wiping && v.seen.Mount == nil && d != nil && d.Num == t.device.Num && t.isDisk() && d.Transport == discovery.TransportNVMe
+	if v.use != Wiping || v.seen.Mount != nil || d == nil {
+		return false
+	}
+	return d.Num == t.device.Num && t.isDisk() && d.Transport == discovery.TransportNVMe
 }
 
 // erasing holds during such a wipe, and for a time after it.
@@ -131,7 +134,8 @@ func (t *target) look() view {
 	r, f := t.record, t.facts
 	v := view{probed: t.answered, margin: f.Status.Array.Tolerance() - f.Status.Array.Lacking, inactive: f.Status.Array.Inactive}
 	if t.isDisk() {
-		v.probed = t.answered && (len(r.smart.Members) > 0 || f.Gone || f.Hung || errors.Is(f.ReadErr, errBehindWipe))
+		cannotBeAsked := f.Gone || f.Hung || errors.Is(f.ReadErr, errBehindWipe)
+		v.probed = t.answered && (len(r.smart.Members) > 0 || cannotBeAsked)
 		v.noSMART = r.smart.Unsupported()
 	}
 	v.faults = append(policy.Shown(f, r.history.Faults, r.history.PredictedSince), t.notes...)

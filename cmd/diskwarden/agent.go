@@ -49,7 +49,8 @@ KUBECONFIG outside a pod. Cleanup Jobs use MY_NAMESPACE and JOB_CONTAINER_IMAGE.
 }
 
 func readEnvironment(o *agent.Options) (err error) {
-	if o.NodeName = os.Getenv("MY_NODE_NAME"); o.NodeName == "" {
+	o.NodeName = os.Getenv("MY_NODE_NAME")
+	if o.NodeName == "" {
 		return errors.New("MY_NODE_NAME is not set; set it to the name of this Node, in a pod from spec.nodeName")
 	}
 	o.Namespace, o.Version = cmp.Or(os.Getenv("MY_NAMESPACE"), "default"), buildVersion()

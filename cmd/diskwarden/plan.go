@@ -66,7 +66,8 @@ func printPlan(w io.Writer, plan agent.Plan) error {
 		}
 		if wipe := v.Wipe; wipe != nil {
 			estimate := "unknown"
-			if count++; wipe.EstimatedSeconds > 0 {
+			count++
+			if wipe.EstimatedSeconds > 0 {
 				estimate = (time.Duration(wipe.EstimatedSeconds) * time.Second).String()
 			}
 			size := resource.NewQuantity(v.SizeBytes&^(1<<20-1), resource.BinarySI)

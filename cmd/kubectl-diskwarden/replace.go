@@ -40,7 +40,8 @@ After an interruption, the same command carries on.`,
 		cmd.MarkFlagsMutuallyExclusive("give-up", flag)
 	}
 	cmd.RunE = c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
-		if r.Volume, r.Erase = strings.Join(args, ""), !*keep; *force {
+		r.Volume, r.Erase = strings.Join(args, ""), !*keep
+		if *force {
 			r.Allow = append(r.Allow, replace.Checks()...)
 		}
 		return replace.Run(ctx, p, r)

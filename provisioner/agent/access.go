@@ -84,7 +84,8 @@ func (a *agent) followAccess(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if a.faults.set(accessFault, err); err != nil {
+		a.faults.set(accessFault, err)
+		if err != nil {
 			a.recheckAccess.raise()
 		}
 	}

@@ -190,7 +190,8 @@ func (a *agent) await(ctx context.Context, steps ...func(context.Context) error)
 		if ctx.Err() != nil || errors.Is(err, ledger.ErrNewerFormat) {
 			return errors.Join(ctx.Err(), err)
 		}
-		if a.faults.set(startFault, err); err == nil {
+		a.faults.set(startFault, err)
+		if err == nil {
 			return nil
 		}
 		var failed []func(context.Context) error

@@ -33,7 +33,8 @@ func (a *agent) seeClasses(classes []*storagev1.StorageClass) {
 func (a *agent) seeClass(class *storagev1.StorageClass, deleted bool) {
 	a.pauses.seeClass(class, deleted)
 	a.notePolicies(func(policies classPolicies) {
-		if policies[class.Name] = reconcile.PolicyOf(class); deleted {
+		policies[class.Name] = reconcile.PolicyOf(class)
+		if deleted {
 			delete(policies, class.Name)
 		}
 	})

@@ -42,7 +42,8 @@ func (a *agent) deliver(ctx context.Context) {
 		if err.Error() != told {
 			told = err.Error()
 			message := fmt.Sprintf("DiskRecords are kept in %s until they can be stored: %v.", a.StateDir, err)
-			if a.Log.Warn(message); unavailable {
+			a.Log.Warn(message)
+			if unavailable {
 				a.nodeEvent(recordsKept, message)
 			}
 		}

@@ -162,7 +162,8 @@ func openWorkshop(host discovery.Host, o prepare.Options) (*prepare.Workshop, er
 
 func (h hardware) Deselected(entry discovery.Entry, class *config.Class) bool {
 	d := entry.Volume.Device
-	return d != nil && entry.Volume.Mount == nil && discovery.IsSelectorLink(entry.Name) && !class.Selects(h.candidates()[d.Name])
+	isDevice := d != nil && entry.Volume.Mount == nil
+	return isDevice && discovery.IsSelectorLink(entry.Name) && !class.Selects(h.candidates()[d.Name])
 }
 
 func (h hardware) Lookalikes(id discovery.Identity) (found []discovery.Identity) {

@@ -39,7 +39,7 @@ func (f *faults) set(kind fault, err error) {
 	f.current[kind] = err
 	f.mu.Unlock()
 	switch {
-	case err != nil && (old == nil || kind != apiFault && old.Error() != err.Error()):
+	case err != nil && kind.isNews(old, err):
 		f.log.Error(faultMessages[kind].began, "error", err)
 	case err == nil && old != nil:
 		f.log.Info(faultMessages[kind].ended)
@@ -53,4 +53,9 @@ func (f *faults) get(kinds ...fault) (err error) {
 		err = errors.Join(err, f.current[kind])
 	}
 	return err
+}
+
+// isNews takes an outage for one fault, though each of its requests fails in other words.
+func (kind fault) isNews(old, err error) bool {
+	return old == nil || kind != apiFault && old.Error() != err.Error()
 }

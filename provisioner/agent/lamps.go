@@ -26,7 +26,8 @@ func (l *lamps) set(bay discovery.Bay, disk discovery.Identity, on bool) error {
 	if l.lit == nil {
 		l.lit = map[discovery.Bay]discovery.Identity{}
 	}
-	if l.lit[bay] = disk; !on {
+	l.lit[bay] = disk
+	if !on {
 		delete(l.lit, bay)
 	}
 	return err

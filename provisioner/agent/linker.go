@@ -56,7 +56,11 @@ func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) 
 	freeSince := map[string]time.Time{}
 	for _, c := range inventory.Candidates() {
 		class := selectingClass(view.Config, c)
-		if _, reached := view.EntryFor(c.Device.Identity()); l.restore(view, classes, c) || reached || class == nil || len(c.Unfit) > 0 || view.LayoutOn(c.Device.Identity()) != nil {
+		_, reached := view.EntryFor(c.Device.Identity())
+		if l.restore(view, classes, c) || reached {
+			continue
+		}
+		if class == nil || len(c.Unfit) > 0 || view.LayoutOn(c.Device.Identity()) != nil {
 			continue
 		}
 		since, seen := l.freeSince[c.LinkName()]
@@ -118,7 +122,8 @@ func (l *linker) link(c discovery.Candidate, class *config.Class) {
 // removeDeadLinks keeps the link of a PV, so that its disk may return.
 func (l *linker) removeDeadLinks(view *reconcile.View) {
 	for path, place := range view.Places {
-		if place.Class == nil || len(place.Class.Devices) == 0 || !place.Prepared.IsZero() || place.Usable() || len(l.reconciler.PVs.At(path)) > 0 {
+		bySelector := place.Class != nil && len(place.Class.Devices) > 0 && place.Prepared.IsZero()
+		if !bySelector || place.Usable() || len(l.reconciler.PVs.At(path)) > 0 {
 			continue
 		}
 		if err := discovery.RemoveDeadLink(filepath.Join(place.Class.MountDir, place.Name)); err != nil {

@@ -83,7 +83,8 @@ func (a *agent) recallRetired(context.Context) error {
 // awaitDiscovery notes when every entry has its PV, or a reason for none.
 func (a *agent) awaitDiscovery(ctx context.Context) {
 	deadline := time.Now().Add(a.config.Load().Health.Timeout + discoveryMargin)
-	for ctx.Err() == nil && time.Now().Before(deadline) && (!a.scanner.linker.settled.Load() || !a.reconciler.Discovered() || !a.allAdopted()) {
+	done := func() bool { return a.scanner.linker.settled.Load() && a.reconciler.Discovered() && a.allAdopted() }
+	for ctx.Err() == nil && time.Now().Before(deadline) && !done() {
 		kube.Sleep(ctx, 100*time.Millisecond)
 	}
 	a.discovered.Store(true)
@@ -104,7 +105,8 @@ func (a *agent) followNode(ctx context.Context) {
 		}
 		node, cfg := a.node.Load(), a.config.Load()
 		want := node.DeepCopy()
-		lift := cfg.RemoveStartTaint && cfg.StartTaintKey != "" && a.discovered.Load() && untainted != node.UID
+		hasStartTaint := cfg.RemoveStartTaint && cfg.StartTaintKey != ""
+		lift := hasStartTaint && a.discovered.Load() && untainted != node.UID
 		if lift {
 			want.Spec.Taints = slices.DeleteFunc(want.Spec.Taints, func(t corev1.Taint) bool { return t.Key == cfg.StartTaintKey })
 		}
@@ -170,8 +172,10 @@ func (a *agent) listRetired(node *corev1.Node) error {
 	for i := range list {
 		entry := &list[i]
 		asked := slices.Contains(ids(node.Annotations[marks.AnnLocateRetired]), entry.ID)
-		if entry.Located = located[entry.ID]; asked != (entry.Located != "") {
-			if entry.Located = a.reconciler.LightRetired(*entry, asked); !asked {
+		entry.Located = located[entry.ID]
+		if asked != (entry.Located != "") {
+			entry.Located = a.reconciler.LightRetired(*entry, asked)
+			if !asked {
 				entry.Located = ""
 			}
 		}

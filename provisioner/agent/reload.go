@@ -55,7 +55,8 @@ func (a *agent) followConfig(ctx context.Context, current []config.File) error {
 			continue
 		}
 		changed := !slices.Equal(files, current)
-		if current = files; err == nil {
+		current = files
+		if err == nil {
 			err = a.configure(files)
 		}
 		if last := *a.config.Load(); err != nil && !last.Outdated {

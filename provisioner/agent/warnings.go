@@ -59,7 +59,8 @@ func (w *warner) news(view *reconcile.View, inventory *discovery.Inventory) []st
 		warnings = append(warnings, "the agent cannot see kubelet's pod mounts, so a mounted directory that a pod still has may be wiped; "+
 			"mount kubelet's pods directory into the agent's pod, read-only and with HostToContainer propagation, as the chart does")
 	}
-	if w.last = view; w.told == nil {
+	w.last = view
+	if w.told == nil {
 		w.told = map[string]bool{}
 	}
 	return slices.DeleteFunc(warnings, func(text string) bool {
@@ -79,7 +80,8 @@ func directoryWarnings(view *reconcile.View, inventory *discovery.Inventory) (wa
 	}
 	for _, class := range view.Config.SortedClasses() {
 		m := inventory.MountHolding(class.MountDir)
-		if m.Point == class.MountDir && m.Root == "/" && strings.HasPrefix(m.Source, "/dev/") && !hasVolumes[class.HostDir] && len(class.Devices) == 0 {
+		isDiskMount := m.Point == class.MountDir && m.Root == "/" && strings.HasPrefix(m.Source, "/dev/")
+		if isDiskMount && !hasVolumes[class.HostDir] && len(class.Devices) == 0 {
 			warnings = append(warnings, fmt.Sprintf("class %s: hostDir %s is itself the mount point of %s, and only what is below it becomes a PV; "+
 				"mount the disk at a directory in it, or make hostDir its parent", class.Name, class.HostDir, discovery.Printable(m.Source)))
 		}

@@ -105,7 +105,8 @@ func (f follower[T]) watch(ctx context.Context, version string) string {
 		if !ok {
 			return "" // an error, such as a version that has expired
 		}
-		if version = object.GetResourceVersion(); event.Type != watch.Bookmark {
+		version = object.GetResourceVersion()
+		if event.Type != watch.Bookmark {
 			f.changed(object, event.Type == watch.Deleted)
 		}
 	}
@@ -143,7 +144,8 @@ func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
 
 func (a *agent) resync(ctx context.Context) {
 	for {
-		if kube.Sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1)); ctx.Err() != nil {
+		kube.Sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1))
+		if ctx.Err() != nil {
 			return
 		}
 		a.reconciler.Resync()

@@ -43,7 +43,9 @@ func (a *agent) pass(ctx context.Context, path reconcile.Path) {
 		return
 	}
 	// The first three tries and then every 64th, about ten minutes apart, are logged.
-	if ctx.Err() == nil && !reconcile.Outdated(err) && (a.queue.NumRequeues(path) < 3 || a.queue.NumRequeues(path)%64 == 0) {
+	tries := a.queue.NumRequeues(path)
+	worthLogging := tries < 3 || tries%64 == 0
+	if ctx.Err() == nil && !reconcile.Outdated(err) && worthLogging {
 		a.Log.Error("volume has to wait", "path", path, "error", err)
 	}
 	a.queue.AddRateLimited(path)

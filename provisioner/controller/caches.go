@@ -54,7 +54,14 @@ func slim(object any) (any, error) {
 			return key != marks.LabelNode && key != marks.LabelHealth && key != marks.LabelAttention
 		})
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
-			return key != marks.AnnNodeName && key != marks.AnnMoving && key != marks.AnnFailure && (key != marks.AnnDisks || !marks.Broken(o))
+			switch key {
+			case marks.AnnNodeName, marks.AnnMoving, marks.AnnFailure:
+				return false
+			case marks.AnnDisks:
+				return !marks.Broken(o)
+			default:
+				return true
+			}
 		})
 	}
 	return object, nil

@@ -38,7 +38,8 @@ func (c *controller) returned(names []string) {
 
 func (c *controller) cached(node string, next action) bool {
 	names, err := c.nodes.GetIndexer().IndexKeys(byAlias, node)
-	return err != nil || slices.Contains(names, node) || next.byLabel() && len(names) > 0
+	labelled := next.byLabel() && len(names) > 0
+	return err != nil || slices.Contains(names, node) || labelled
 }
 
 func (c *controller) sweep(ctx context.Context) {
@@ -68,11 +69,13 @@ func (c *controller) overdue() (due []*corev1.PersistentVolume) {
 			continue
 		}
 		o, known := c.orphans[pv.UID]
-		if o.nodes = nodes; !known {
+		o.nodes = nodes
+		if !known {
 			o.since = time.Now()
 			c.announce(pv, next, nodes)
 		}
-		if orphans[pv.UID] = o; time.Since(o.since) >= c.Delay {
+		orphans[pv.UID] = o
+		if time.Since(o.since) >= c.Delay {
 			due = append(due, pv)
 		}
 	}
@@ -150,8 +153,12 @@ func (c *controller) deleteClaim(ctx context.Context, pv *corev1.PersistentVolum
 	ref := pv.Spec.ClaimRef
 	claims := c.client.CoreV1().PersistentVolumeClaims(ref.Namespace)
 	claim, err := claims.Get(ctx, ref.Name, metav1.GetOptions{})
-	if err != nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name || claim.DeletionTimestamp != nil {
+	if err != nil {
 		return unlessOutdated(err)
+	}
+	ownsPV := claim.UID == ref.UID && claim.Spec.VolumeName == pv.Name
+	if !ownsPV || claim.DeletionTimestamp != nil {
+		return nil
 	}
 	return c.note(claims.Delete(ctx, claim.Name, kube.Exactly(claim)), "claim deleted", pv, c.metrics.claims)
 }

@@ -57,7 +57,8 @@ func (c *controller) runAsLeader(ctx context.Context) error {
 		term, stop := context.WithCancel(term)
 		defer stop()
 		defer context.AfterFunc(ctx, stop)()
-		if err = c.run(term); ctx.Err() != nil {
+		err = c.run(term)
+		if ctx.Err() != nil {
 			return nil
 		}
 		return cmp.Or(err, fmt.Errorf("lost the Lease %s/%s; another replica carries on", c.LeaseNamespace, c.LeaseName))

@@ -32,7 +32,8 @@ func plan(pv *corev1.PersistentVolume, classes []string) (action, []string) {
 	binding, owner := marks.BindingOf(pv), pv.Annotations[marks.AnnNodeName]
 	deleted := pv.DeletionTimestamp != nil
 	// A Bound PV keeps the finalizer: it could not be put back if the Node returned.
-	if deleted && binding != marks.Bound && owner != "" && slices.Contains(pv.Finalizers, marks.Finalizer) {
+	heldForAgent := deleted && owner != "" && slices.Contains(pv.Finalizers, marks.Finalizer)
+	if heldForAgent && binding != marks.Bound {
 		return releaseFinalizer, []string{owner}
 	}
 	nodes := hostnames(pv)

@@ -95,7 +95,8 @@ func (r *replacer) sweep(ctx context.Context) {
 	var due []*corev1.PersistentVolume
 	for _, c := range r.cases {
 		r.attempt(ctx, c.pv, func(ctx context.Context) (err error) {
-			if err = r.recall(ctx, c); err == nil && c.move != nil {
+			err = r.recall(ctx, c)
+			if err == nil && c.move != nil {
 				c.due, err = r.finish(ctx, c)
 			} else if err == nil {
 				c.due, err = r.consider(ctx, c.pv)
@@ -196,7 +197,8 @@ func (r *replacer) finish(ctx context.Context, c *replaceCase) (begin bool, err 
 	case progress.Stage == move.Marked:
 		return true, nil
 	case !progress.Ends(*c.move):
-		if c.state = stateMoving; c.told != progress.Status {
+		c.state = stateMoving
+		if c.told != progress.Status {
 			c.told = progress.Status
 			r.Log.Info("moving a replica", "pv", c.pv.Name, "status", progress.Status)
 		}
@@ -313,7 +315,8 @@ func (r *replacer) postpone(pv *corev1.PersistentVolume, state replaceState, rea
 // tell puts what is new into the log, and into events on the PV and its claim.
 func (r *replacer) tell(pv *corev1.PersistentVolume, state replaceState, kind, reason, format string, args ...any) {
 	c, message := r.cases[pv.UID], fmt.Sprintf(format, args...)
-	if c.state = state; c.told == message {
+	c.state = state
+	if c.told == message {
 		return
 	}
 	c.told = message

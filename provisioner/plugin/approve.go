@@ -111,7 +111,8 @@ func (p *Plugin) planApproval(e *entry, r Request) error {
 	case e.Underway(r.Approval):
 		p.Console.Say(e.Name + ": that is under way already, so nothing was written.")
 	default:
-		if e.stake = e.Consequence(r.Approval); e.Stale != "" {
+		e.stake = e.Consequence(r.Approval)
+		if e.Stale != "" {
 			p.Console.Warn(fmt.Sprintf("what %s shows may be stale, and the approval will wait, as %s.", e.Name, e.Stale))
 		}
 	}

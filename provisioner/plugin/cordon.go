@@ -52,7 +52,7 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 		case err != nil:
 		case t.PV == nil:
 			err = p.errRetired(t.Volume)
-		case t.Cordoned && chosen.wholeNode() && t.PV.Annotations[marks.AnnCordonScope] != marks.NodeWide && !c.All:
+		case chosen.wholeNode() && !c.All && t.hasOwnCordon():
 			if c.Lift {
 				p.Console.Say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
 				continue
@@ -64,7 +64,8 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 			}
 			t.PV, err = p.annotate(ctx, t.PV, own, cordonChange)
 		}
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			written = append(written, t.PV)
 		}
 	}
@@ -85,6 +86,11 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 		errs, mute[node] = append(errs, err), errors.Is(err, ErrNoAnswer)
 	}
 	return errors.Join(errs...)
+}
+
+// hasOwnCordon holds for a cordon that was not put on the volume's whole node.
+func (t Target) hasOwnCordon() bool {
+	return t.Cordoned && t.PV.Annotations[marks.AnnCordonScope] != marks.NodeWide
 }
 
 // cordonEffect ends the sentence about a PV, or is "" while the agent has yet to act.
@@ -114,7 +120,8 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 // cordonChange keeps a write from undoing a cordon that it has not seen.
 func cordonChange(was, now *corev1.PersistentVolume) string {
 	before, after := volume.FromPV(was), volume.FromPV(now)
-	if was.UID == now.UID && after.Cordoned && (!before.Cordoned || before.CordonReason != after.CordonReason) {
+	sameCordon := before.Cordoned && before.CordonReason == after.CordonReason
+	if was.UID == now.UID && after.Cordoned && !sameCordon {
 		return "someone else has cordoned it"
 	}
 	return replaced(was, now)

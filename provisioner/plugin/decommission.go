@@ -47,7 +47,8 @@ func (p *Plugin) ReportDisks(ctx context.Context, node string) error {
 				continue
 			}
 			verdict := diskVerdict(disk.ID, volumes)
-			if seen, lines = append(seen, disk.ID), append(lines, "  "+render.Disk(disk)+": "+verdict); verdict != wipedAndSafe {
+			seen, lines = append(seen, disk.ID), append(lines, "  "+render.Disk(disk)+": "+verdict)
+			if verdict != wipedAndSafe {
 				err = ErrNotSafeToPull
 			}
 			if v.Attention == volume.NeedsErasing && !slices.Contains(toErase, v.Ref()) {
@@ -83,7 +84,8 @@ func diskVerdict(id string, volumes []Volume) string {
 			held, described = append(held, fmt.Sprintf("the PV %s (%s)", v.Name, state)), append(described, "the PV "+v.Name)
 		}
 	}
-	if held = slices.DeleteFunc(held, func(text string) bool { return slices.Contains(described, text) }); len(held) == 0 {
+	held = slices.DeleteFunc(held, func(text string) bool { return slices.Contains(described, text) })
+	if len(held) == 0 {
 		return wipedAndSafe
 	}
 	slices.Sort(held)

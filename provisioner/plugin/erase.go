@@ -89,7 +89,8 @@ func (b *batch) addWholeDisks(ctx context.Context, retired Volume) error {
 	var blocked error
 	err := b.Poll(ctx, silence, func() (bool, error) {
 		onNode, err := b.Matching(ctx, Filter{Node: retired.Node})
-		if blocked = whyBlocked(onNode, retired); blocked != nil {
+		blocked = whyBlocked(onNode, retired)
+		if blocked != nil {
 			return true, nil
 		}
 		for _, id := range retired.Retired.ToErase {
@@ -125,5 +126,6 @@ func (t Target) standsFor(disk string) bool {
 	if !slices.ContainsFunc(t.Disks, func(d volume.Disk) bool { return d.ID == disk }) {
 		return false
 	}
-	return t.WholeDisk && t.Phase == corev1.VolumeAvailable || t.Retired != nil && t.Retired.SafeToPull
+	erased := t.Retired != nil && t.Retired.SafeToPull
+	return erased || t.WholeDisk && t.Phase == corev1.VolumeAvailable
 }

@@ -75,10 +75,13 @@ func (p *Plugin) lightRetired(ctx context.Context, t Target, on bool) (answer st
 	}
 	err = p.Poll(ctx, p.NoAnswer(t.Node), func() (bool, error) {
 		retired, err := p.retiredOn(ctx, t.Node)
-		if i := slices.IndexFunc(retired, func(v Volume) bool { return v.Ref() == t.Ref() }); i >= 0 {
+		switch i := slices.IndexFunc(retired, func(v Volume) bool { return v.Ref() == t.Ref() }); {
+		case i >= 0:
 			answer = retired[i].Located
-		} else if answer = ""; on {
+		case on:
 			answer = "The disk has just left the node."
+		default:
+			answer = ""
 		}
 		return on == (answer != ""), err
 	})

@@ -97,6 +97,7 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		}
 		w.wipe = s.Wipe
 	}
+	reached := s.Health != volume.Missing && s.Health != volume.Unknown
 	switch {
 	case s.gone && (w.approval == Removal || w.wipe != nil):
 		return true, nil
@@ -104,7 +105,7 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		return false, fmt.Errorf("the PV %s was deleted before the approval had its effect", s.Name)
 	case s.State == marks.StateRemoving && s.silent:
 		return false, w.stuck("is not removed yet", s)
-	case w.approval == Relink && !pending && s.Health != volume.Missing && s.Health != volume.Unknown:
+	case w.approval == Relink && !pending && reached:
 		return true, nil
 	case s.Paused != "" && w.approval != Relink:
 		return false, w.stuck("waits for a pause to end; the request stands", s)
@@ -133,10 +134,12 @@ func (w *approvalWait) lookAtPending(s sight) error {
 }
 
 func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
+	clean := s.Claim == nil && s.State != marks.StateWiping && !s.Taints.Has(marks.HoldsData)
+	standsStill := s.Claim != nil || s.Attention != "" || s.silent
 	switch {
-	case s.Wipe == nil && s.Claim == nil && s.State != marks.StateWiping && !s.Taints.Has(marks.HoldsData):
+	case s.Wipe == nil && clean:
 		return true, nil
-	case s.Bound(), s.Wipe == nil && (s.Claim != nil || s.Attention != "" || s.silent):
+	case s.Bound(), s.Wipe == nil && standsStill:
 		return false, w.stuck("is not wiped, as its wipe was stopped", s)
 	case s.Attention != "":
 		return false, w.stuck("is not wiped", s)

@@ -43,10 +43,17 @@ type RecordFilter struct {
 
 func (f RecordFilter) takes(s diskrecord.Spec) bool {
 	either := func(wanted string, values ...string) bool { return wanted == "" || slices.Contains(values, wanted) }
-	return either(f.Node, s.Node) && either(f.PV, s.Volume.Name, string(s.Volume.UID)) && either(f.Claim, s.Claim.Name, s.Claim.String()) &&
-		(f.Serial == "" || slices.ContainsFunc(s.Disks, func(d diskrecord.Disk) bool { return strings.EqualFold(d.Serial, f.Serial) })) &&
-		(f.Outcome == "" || strings.EqualFold(f.Outcome, string(s.Outcome))) &&
-		(f.OlderThan == 0 || time.Since(s.LeftAt) > f.OlderThan)
+	hasSerial := func(d diskrecord.Disk) bool { return strings.EqualFold(d.Serial, f.Serial) }
+	switch {
+	case !either(f.Node, s.Node), !either(f.PV, s.Volume.Name, string(s.Volume.UID)), !either(f.Claim, s.Claim.Name, s.Claim.String()):
+		return false
+	case f.Serial != "" && !slices.ContainsFunc(s.Disks, hasSerial):
+		return false
+	case f.Outcome != "" && !strings.EqualFold(f.Outcome, string(s.Outcome)):
+		return false
+	default:
+		return f.OlderThan == 0 || time.Since(s.LeftAt) > f.OlderThan
+	}
 }
 
 func (p *Plugin) matchingRecords(ctx context.Context, f RecordFilter) ([]diskrecord.DiskRecord, error) {

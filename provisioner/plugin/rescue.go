@@ -62,7 +62,8 @@ func (p *Plugin) Rescue(ctx context.Context, r Rescue) error {
 func (p *Plugin) chooseForRescue(ctx context.Context, r Rescue) (b *batch, err error) {
 	fits := func(v Volume) bool {
 		owner := v.Owner()
-		return v.Rescuable() && (r.Namespace == "" || owner != nil && owner.Namespace == r.Namespace)
+		inNamespace := r.Namespace == "" || owner != nil && owner.Namespace == r.Namespace
+		return v.Rescuable() && inNamespace
 	}
 	switch {
 	case r.Namespace == "":
@@ -72,7 +73,8 @@ func (p *Plugin) chooseForRescue(ctx context.Context, r Rescue) (b *batch, err e
 	default:
 		b, err = p.chooseMatching(ctx, r.Filter, fits)
 	}
-	if err == nil && len(b.entries) > 1 && (r.Claim != "" || r.UID != "") {
+	forOne := r.Claim != "" || r.UID != ""
+	if err == nil && len(b.entries) > 1 && forOne {
 		err = fmt.Errorf("--claim and --uid are for one volume, and %d are chosen", len(b.entries))
 	}
 	return b, err
@@ -280,7 +282,8 @@ func (r rescuer) stopWipe(ctx context.Context, pv *corev1.PersistentVolume) (*co
 // The agent lets it go, and publishes its volume anew with the taint HoldsData.
 func (r rescuer) awaitSuccessor(ctx context.Context, deleted *corev1.PersistentVolume) (next *corev1.PersistentVolume, err error) {
 	err = r.Poll(ctx, r.NoAnswer(marks.NodeOf(deleted)), func() (bool, error) {
-		if next, err = r.API.PV(ctx, deleted.Name); apierrors.IsNotFound(err) {
+		next, err = r.API.PV(ctx, deleted.Name)
+		if apierrors.IsNotFound(err) {
 			return false, nil
 		}
 		return err == nil && next.UID != deleted.UID && next.Status.Phase != corev1.VolumePending, err
@@ -300,7 +303,8 @@ func (r rescuer) awaitAgent(ctx context.Context, pv *corev1.PersistentVolume) er
 	_, approved := pv.Annotations[string(marks.ApproveReuse)]
 	return r.follow(ctx, pv, func(s sight) (bool, error) {
 		// The taints outlast the approval that ends them by a moment.
-		lifting := approved && s.Taints.ReuseIsForData(true) && !s.PartlyWiped && !s.silent
+		reusable := s.Taints.ReuseIsForData(true) && !s.PartlyWiped
+		lifting := approved && reusable && !s.silent
 		switch {
 		case s.gone:
 			return false, fmt.Errorf("the PV %s was deleted after it was reserved; rescue its successor", s.Name)

@@ -38,7 +38,8 @@ func (p *Plugin) Unretire(ctx context.Context, ref string, consent Consent, wait
 	var published bool
 	err = p.Poll(ctx, p.NoAnswer(t.Node), func() (bool, error) {
 		onNode, err := p.Volumes(ctx, Filter{Node: t.Node})
-		if published = err == nil && !slices.ContainsFunc(onNode, func(v Volume) bool { return v.Ref() == t.Ref() }); !published {
+		published = err == nil && !slices.ContainsFunc(onNode, func(v Volume) bool { return v.Ref() == t.Ref() })
+		if !published {
 			return false, err
 		}
 		i := slices.IndexFunc(onNode, func(v Volume) bool { return v.Retired == nil && v.Entry == t.Entry && v.Phase != "Pending" })
@@ -64,14 +65,20 @@ func (p *Plugin) listOnNode(ctx context.Context, v Volume, edit cluster.Edit, ad
 		listed := strings.FieldsFunc(node.Annotations[edit.Key], func(r rune) bool { return r == ',' || r == ' ' })
 		var ids []string
 		for _, other := range retiredIn(node) {
-			if id := other.Retired.ID; id == v.Retired.ID && add || id != v.Retired.ID && slices.Contains(listed, id) {
+			id := other.Retired.ID
+			wanted := slices.Contains(listed, id)
+			if id == v.Retired.ID {
+				wanted = add
+			}
+			if wanted {
 				ids = append(ids, id)
 			}
 		}
 		if add && !slices.Contains(ids, v.Retired.ID) {
 			return p.notFound(v.Ref())
 		}
-		if edit.Value = nil; len(ids) > 0 {
+		edit.Value = nil
+		if len(ids) > 0 {
 			edit.Value = new(strings.Join(ids, ","))
 		}
 		return p.API.AnnotateNode(ctx, node, edit)

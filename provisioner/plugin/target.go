@@ -101,7 +101,8 @@ func (p *Plugin) findByName(ctx context.Context, name string) (Target, error) {
 	}
 	choices := make([]string, len(found))
 	for i, t := range found {
-		if choices[i] = t.Ref() + " (retired)"; t.PV != nil {
+		choices[i] = t.Ref() + " (retired)"
+		if t.PV != nil {
 			choices[i] = fmt.Sprintf("pv/%s (%s)", t.Name, t.State)
 		}
 	}

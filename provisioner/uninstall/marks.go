@@ -16,7 +16,8 @@ func prepare(pv *corev1.PersistentVolume, lift marks.Taints) string {
 	taints := taintsFor(pv, lift)
 	switch binding := marks.BindingOf(pv); {
 	case binding == marks.Unbound:
-		if marks.SetTaints(pv, taints); len(taints) > 0 {
+		marks.SetTaints(pv, taints)
+		if len(taints) > 0 {
 			note += "; it stays tainted " + taints.String()
 		}
 	// With Delete, the next provisioner would wipe whatever is at the path,

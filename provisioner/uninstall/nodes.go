@@ -49,7 +49,8 @@ func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error
 			continue
 		}
 		err := u.annotate(ctx, node, key, nil)
-		if errs = append(errs, err); err == nil && key != marks.AnnUninstalling {
+		errs = append(errs, err)
+		if err == nil && key != marks.AnnUninstalling {
 			u.say("node %s: %s removed", node.Name, key)
 		}
 	}

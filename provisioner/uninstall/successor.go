@@ -45,7 +45,8 @@ func (u *uninstaller) succeed(ctx context.Context, spare *corev1.PersistentVolum
 	}
 	var next *corev1.PersistentVolume
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, vanishWait, true, func(context.Context) (done bool, err error) {
-		if next, err = pvs.Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		next, err = pvs.Get(ctx, name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
 			next, err = pvs.Create(ctx, successor(spare, name, marks.TaintsOf(spare)), metav1.CreateOptions{})
 		}
 		return err == nil && next.DeletionTimestamp == nil, err

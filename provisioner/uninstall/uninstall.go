@@ -67,7 +67,8 @@ func Run(ctx context.Context, o Options) (err error) {
 	if err := u.stopAgents(ctx); err != nil {
 		return err
 	}
-	if err = errors.Join(u.handOverVolumes(ctx), u.eachNode(ctx, u.handOverNode)); err == nil && !o.DryRun {
+	err = errors.Join(u.handOverVolumes(ctx), u.eachNode(ctx, u.handOverNode))
+	if err == nil && !o.DryRun {
 		err = u.confirm(ctx)
 	}
 	if err != nil {

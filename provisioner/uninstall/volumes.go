@@ -90,7 +90,8 @@ func (u *uninstaller) visit(ctx context.Context, name string, match filter, do c
 
 func (u *uninstaller) handOver(ctx context.Context, pv *corev1.PersistentVolume) (err error) {
 	deleted, bound := pv.DeletionTimestamp != nil, marks.BindingOf(pv) == marks.Bound
-	if deleted && bound && held(pv) && !u.Force {
+	awaitsRelease := deleted && bound && held(pv)
+	if awaitsRelease && !u.Force {
 		return fmt.Errorf("it was deleted while Bound, and without the finalizer its data would be offered once the claim %s/%s goes; delete that claim first, or accept this with --force",
 			pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name)
 	}

@@ -47,7 +47,8 @@ func OfDevice(fd int) (Medium, error) {
 		return Medium{}, fmt.Errorf("cannot read the device's size: %w", err)
 	}
 	// No request can reach a partial last block.
-	if size -= size % int64(block); size == 0 {
+	size -= size % int64(block)
+	if size == 0 {
 		return Medium{}, errors.New("the device reports a size of zero")
 	}
 	return Medium{Fd: fd, Size: size, Block: int64(block)}, nil

@@ -19,8 +19,10 @@ const xattrMax = 64 << 10
 
 // unmanaged attributes are kept by the kernel, or are other names for an ACL.
 func unmanaged(name string) bool {
-	return name == "security.ima" || name == "security.evm" || strings.HasPrefix(name, "trusted.SGI_ACL_") ||
-		strings.HasPrefix(name, "system.") && !strings.HasPrefix(name, "system.posix_acl_")
+	if strings.HasPrefix(name, "system.") {
+		return !strings.HasPrefix(name, "system.posix_acl_")
+	}
+	return name == "security.ima" || name == "security.evm" || strings.HasPrefix(name, "trusted.SGI_ACL_")
 }
 
 // isLabel tells the labels of security modules, which cannot be left out.
@@ -51,7 +53,8 @@ func readXattrs(dir int) (string, error) {
 		if err != nil {
 			return "", xattrError(name, err)
 		}
-		if size += len(name) + n; size > xattrMax {
+		size += len(name) + n
+		if size > xattrMax {
 			return "", fmt.Errorf("its extended attributes exceed %d bytes; remove some with setfattr -x", xattrMax)
 		}
 		values.Set(name, string(buf[:n]))

@@ -75,7 +75,8 @@ func (Node) ZeroAfterUnmap(d *discovery.BlockDevice) bool {
 	const serviceActionIn, readCapacity16, length, flagsAt, lbprz = 0x9e, 0x10, 32, 14, 0x40
 	return ask(d, func(fd int) bool {
 		data, sense, err := kernel.SCSI(fd, []byte{0: serviceActionIn, 1: readCapacity16, 13: length, 15: 0}, length)
-		return err == nil && len(sense) == 0 && len(data) > flagsAt && data[flagsAt]&lbprz != 0
+		answered := err == nil && len(sense) == 0 && len(data) > flagsAt
+		return answered && data[flagsAt]&lbprz != 0
 	})
 }
 

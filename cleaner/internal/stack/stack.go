@@ -62,7 +62,8 @@ func Judge(devices []*discovery.BlockDevice, p Prober) Trust {
 	layers := make(map[*discovery.BlockDevice]layer, len(devices))
 	for _, d := range devices {
 		l := describe(d, p)
-		if layers[d] = l; !l.direct {
+		layers[d] = l
+		if !l.direct {
 			t.NoOffload = cmp.Or(t.NoOffload, d.Name+" is "+l.name)
 		}
 		if l.forgetsDiscard {

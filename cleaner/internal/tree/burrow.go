@@ -63,7 +63,8 @@ func (r *remover) dig(ctx context.Context, top int) (hoisted bool, err error) {
 		default:
 			next, err = r.open(dir, "..", directory)
 			depth, position, descended = depth-1, 0, false
-			if mark = &marks[depth%remembered]; mark.depth == depth {
+			mark = &marks[depth%remembered]
+			if mark.depth == depth {
 				position = mark.position
 			}
 		}

@@ -32,7 +32,12 @@ func (e entry) isDir() bool { return e[18] == unix.DT_DIR }
 
 func (e entry) name() string { return string(e[19 : 19+bytes.IndexByte(e[19:], 0)]) }
 
-func (e entry) isDots() bool { return e[19] == '.' && (e[20] == 0 || e[20] == '.' && e[21] == 0) }
+func (e entry) isDots() bool {
+	if e[19] != '.' {
+		return false
+	}
+	return e[20] == 0 || e[20] == '.' && e[21] == 0
+}
 
 // entries yields the entries of a batch, each with its offset there.
 func entries(batch []byte) iter.Seq2[int, entry] {
@@ -70,7 +75,8 @@ func Leftover(root int) (string, error) {
 
 func (f fence) leftover(parent int, name, prefix string) (string, error) {
 	dir, err := f.open(parent, name, directory)
-	if prefix != "" && (errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, errMounted)) {
+	noPlainDirectory := errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, errMounted)
+	if prefix != "" && noPlainDirectory {
 		return describe("file", name), nil
 	}
 	if err != nil {

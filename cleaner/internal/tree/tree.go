@@ -72,7 +72,8 @@ func (f fence) empty(ctx context.Context, root int, progress func(int64)) (int64
 		// A listing may skip entries while others are removed.
 		for range maxSweeps {
 			before := r.removed.Load()
-			if r.sweep(ctx, place{fd: root}); ctx.Err() != nil || r.removed.Load() == before {
+			r.sweep(ctx, place{fd: root})
+			if ctx.Err() != nil || r.removed.Load() == before {
 				return context.Cause(ctx)
 			}
 		}
@@ -138,7 +139,8 @@ func (r *remover) sweep(ctx context.Context, dir place) {
 			return
 		}
 		r.removeBatch(ctx, dir, batch, &subdirectories)
-		if read += len(batch); read > 8*smallBatch && len(buf) == smallBatch && r.large.TryLock() {
+		read += len(batch)
+		if read > 8*smallBatch && len(buf) == smallBatch && r.large.TryLock() {
 			defer r.large.Unlock()
 			if r.largeBuffer == nil {
 				r.largeBuffer = make([]byte, largeBatch)

@@ -20,7 +20,8 @@ func (sys Sysfs) TenantFilesystems(d *discovery.BlockDevice) (found []Filesystem
 		if !mounted || slices.ContainsFunc(found, func(o Filesystem) bool { return o.Mount == fs.Mount }) {
 			continue
 		}
-		if fs.Shared = slices.ContainsFunc(fs.Devices, devices.reachesOut); name != d.Name {
+		fs.Shared = slices.ContainsFunc(fs.Devices, devices.reachesOut)
+		if name != d.Name {
 			fs.Above = name
 		}
 		found = append(found, fs)

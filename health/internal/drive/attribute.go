@@ -26,7 +26,8 @@ var counterAttributes = map[uint8]struct {
 // others put more beside 5 and 187; the count is the low 16 bits. In 197 and
 // 198 a count can be larger, but never reaches the top 16 bits.
 func errorCount(a fact.Attribute, c fact.Counter) uint64 {
-	if (c == fact.Pending || c == fact.OfflineUncorrectable || c == fact.LinkErrors) && a.Raw>>32 == 0 {
+	wide := c == fact.Pending || c == fact.OfflineUncorrectable || c == fact.LinkErrors
+	if wide && a.Raw>>32 == 0 {
 		return a.Raw
 	}
 	return a.Raw & 0xffff
@@ -50,7 +51,8 @@ func TakeAttributes(r *fact.Report, attributes []fact.Attribute) {
 		if known, ok := counterAttributes[a.ID]; ok && (a.Name == "" || a.Named(known.words...)) {
 			r.Count(known.counter, errorCount(a, known.counter))
 		}
-		if a.IsTemperature() && (a.ID == fact.IDTemperature || a.ID == fact.IDAirflowTemperature && !r.Temperature.Known) {
+		standsIn := a.ID == fact.IDAirflowTemperature && !r.Temperature.Known
+		if a.IsTemperature() && (a.ID == fact.IDTemperature || standsIn) {
 			r.Temperature = cmp.Or(celsius(int(a.Raw&0xff)), r.Temperature)
 		}
 		// Other names count minutes or seconds, and some drives keep more above the hours.

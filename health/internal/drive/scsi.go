@@ -79,7 +79,9 @@ func scsiAwake(t transport) error {
 	// The other low power conditions are idle ones, with the platters turning.
 	standby := []uint8{0x02, 0x04, 0x09, 0x0a, 0x43}
 	key, asc, ascq := sense(reply.data).codes()
-	if asc == ascLowPower && slices.Contains(standby, ascq) || key == keyNotReady && asc == ascNotReady && ascq == ascqNeedsStart {
+	inStandby := asc == ascLowPower && slices.Contains(standby, ascq)
+	stopped := key == keyNotReady && asc == ascNotReady && ascq == ascqNeedsStart
+	if inStandby || stopped {
 		return fact.ErrStandby
 	}
 	return nil
@@ -145,12 +147,13 @@ func readSCSI(t transport, rotational bool) (*fact.Report, error) {
 			takeException(d.report, asc, ascq)
 		}
 	}
+	hasFigures := len(d.report.Counters) > 0 || d.report.Wear.Known
 	switch r := d.report; {
 	case r.Verdict == fact.Failing: // a lesser error must not hide that
 		return r, nil
 	case err != nil:
 		return nil, err
-	case r.Verdict == fact.NoVerdict && r.ASC == 0 && len(r.Counters) == 0 && !r.Wear.Known:
+	case r.Verdict == fact.NoVerdict && r.ASC == 0 && !hasFigures:
 		return nil, fact.ErrUnsupported // a RAID volume or a virtual disk
 	default:
 		return r, nil
@@ -169,7 +172,8 @@ func (d scsiDrive) readLogs() error {
 			continue
 		}
 		body, err := d.logPage(page, 0)
-		if err != nil && !errors.Is(err, fact.ErrUnsupported) && page <= pageVerify || err != nil && page == pageExceptions {
+		countersLost := page <= pageVerify && !errors.Is(err, fact.ErrUnsupported)
+		if err != nil && (countersLost || page == pageExceptions) {
 			return err
 		}
 		takeLogPage(d.report, page, parameters(body))

@@ -60,7 +60,9 @@ type registers struct{ status, count, mid, high uint8 }
 // ataRegisters follows SAT-3, 12.2.2.6 and 12.2.2.7.
 func (s sense) ataRegisters() (registers, bool) {
 	const returnDescriptor, descriptorSize, ascqRegistersAvailable = 0x09, 14, 0x1d
-	if _, asc, ascq := s.codes(); s.fixed() && len(s) >= 14 && asc == 0 && ascq == ascqRegistersAvailable {
+	_, asc, ascq := s.codes()
+	available := asc == 0 && ascq == ascqRegistersAvailable
+	if s.fixed() && len(s) >= 14 && available {
 		return registers{status: s[4], count: s[6], mid: s[10], high: s[11]}, true
 	}
 	for i := 8; s.descriptors() && i+descriptorSize <= len(s); i += 2 + int(s[i+1]) {

@@ -159,7 +159,7 @@ func DecodeSmartctl(text []byte) (*fact.Report, error) {
 	out.takeSCSI(r)
 	out.takeNVMe(r)
 	switch {
-	case r.Verdict != fact.NoVerdict || r.NVMe || len(r.Counters) > 0 || len(out.Attributes.Table) > 0:
+	case r.Verdict != fact.NoVerdict, r.NVMe, len(r.Counters) > 0, len(out.Attributes.Table) > 0:
 		return r, nil
 	case out.Smartctl == nil && out.Device == nil && r.Model == "":
 		return nil, errors.New("it is JSON, but not the output of smartctl --json")
@@ -226,13 +226,15 @@ func (out *smartctlOutput) takeATA(r *fact.Report) {
 	has := func(id uint64) bool {
 		return slices.ContainsFunc(out.Attributes.Table, func(a smartctlAttribute) bool { return a.ID.value == id })
 	}
-	r.Rotational = out.Rotation.value > 0 || !out.Rotation.known && has(idSpinUpTime) && has(idSpinRetries)
+	spins := has(idSpinUpTime) && has(idSpinRetries)
+	r.Rotational = out.Rotation.value > 0 || !out.Rotation.known && spins
 
 	const invalidValue = 0xff // unlike 0, it cannot pass for a life that is used up
 	var attributes []fact.Attribute
 	for _, a := range out.Attributes.Table {
 		// smartctl knows of drives whose normalised values mean nothing.
-		if !a.Value.known || a.WhenFailed != nil && (*a.WhenFailed == "" || *a.WhenFailed == "past") {
+		notFailing := a.WhenFailed != nil && (*a.WhenFailed == "" || *a.WhenFailed == "past")
+		if !a.Value.known || notFailing {
 			a.Threshold = number{}
 		}
 		if !a.Value.known {
@@ -272,7 +274,8 @@ func (out *smartctlOutput) weighUsage(r *fact.Report, attributes []fact.Attribut
 
 func (out *smartctlOutput) takeSCSI(r *fact.Report) {
 	// smartctl says "not passed" for a warning too.
-	if takeException(r, out.Status.SCSI.ASC.byte(), out.Status.SCSI.ASCQ.byte()); r.ASC == fact.ASCWarning {
+	takeException(r, out.Status.SCSI.ASC.byte(), out.Status.SCSI.ASCQ.byte())
+	if r.ASC == fact.ASCWarning {
 		r.Verdict = fact.Passed
 	}
 	count := func(c fact.Counter, numbers ...number) {

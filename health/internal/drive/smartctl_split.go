@@ -22,7 +22,9 @@ func SplitSmartctl(text []byte) ([][]byte, error) {
 			between = text[:start]
 		}
 		between = bytes.TrimSpace(between)
-		inArray = inArray && !bytes.Contains(between, []byte("]")) || start >= 0 && bytes.HasSuffix(between, []byte("["))
+		staysOpen := inArray && !bytes.Contains(between, []byte("]"))
+		opens := start >= 0 && bytes.HasSuffix(between, []byte("["))
+		inArray = staysOpen || opens
 		switch {
 		case start >= 0:
 		case len(reports) == 0:

@@ -82,5 +82,6 @@ func isDellLife(a fact.Attribute) bool {
 // countsDownInRaw finds the Phison and Silicon Motion drives whose value never moves.
 func countsDownInRaw(a fact.Attribute) bool {
 	percentage := a.Raw > 0 && a.Raw < wornOut
-	return percentage && a.Current == wornOut && (a.ID == idLifeSiliconMotion || a.ID == fact.IDLifeLeft)
+	lifeLeft := a.ID == idLifeSiliconMotion || a.ID == fact.IDLifeLeft
+	return percentage && a.Current == wornOut && lifeLeft
 }

@@ -34,8 +34,14 @@ func (a Attribute) Named(words ...string) bool {
 
 // IsTemperature reports whether the attribute recovers when the drive cools.
 func (a Attribute) IsTemperature() bool {
-	return (a.ID == IDAirflowTemperature || a.ID == IDTemperature) && (a.Name == "" || a.Named("temp", "unknown", "unnamed")) ||
-		a.ID != IDLifeLeft && a.Named("temperature")
+	switch a.ID {
+	case IDAirflowTemperature, IDTemperature:
+		return a.Name == "" || a.Named("temp", "unknown", "unnamed")
+	case IDLifeLeft:
+		return false
+	default:
+		return a.Named("temperature")
+	}
 }
 
 // IsAgeing reports whether the attribute trips from use alone.

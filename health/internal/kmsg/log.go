@@ -118,7 +118,8 @@ func (l *Log) add(r Record) {
 	case FaultStatus, DenialStatus:
 		d.status = r.Kind
 	default:
-		if r = d.explain(r); r.Kind == TargetError {
+		r = d.explain(r)
+		if r.Kind == TargetError {
 			return
 		}
 		if len(d.faults) == perDevice {
@@ -136,7 +137,8 @@ func (l *Log) add(r Record) {
 // explain reads an error in the light of the reason that the drive gave for it.
 func (d *deviceLog) explain(r Record) Record {
 	sense := d.sense
-	if d.sense = (Record{}); r.Seq-sense.Seq > senseReach {
+	d.sense = (Record{})
+	if r.Seq-sense.Seq > senseReach {
 		sense.Kind = Other
 	}
 	switch {

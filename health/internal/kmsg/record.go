@@ -5,6 +5,7 @@ package kmsg
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -108,7 +109,8 @@ func classify(line string) Record {
 	if m := blockError.FindStringSubmatch(line); m != nil {
 		sector, _ := strconv.ParseUint(m[3], 10, 64)
 		r := Record{Kind: errorKind(m[1], m[4]), Device: nvmePath.ReplaceAllString(m[2], "$1$2"), Sector: sector}
-		r.Unexplained = r.Kind == MediumError && strings.HasPrefix(r.Device, "nvme") && (m[4] == "" || m[4] == "READ")
+		mayBeRead := m[4] == "" || m[4] == "READ"
+		r.Unexplained = r.Kind == MediumError && strings.HasPrefix(r.Device, "nvme") && mayBeRead
 		return r
 	}
 	if m := nvmeStatus.FindStringSubmatch(line); m != nil {
@@ -149,7 +151,7 @@ func errorKind(status, operation string) Kind {
 	switch {
 	case operation == "" && status == "critical target":
 		return TargetError
-	case operation != "" && operation != "READ" && operation != "WRITE" && operation != "FLUSH":
+	case !slices.Contains([]string{"", "READ", "WRITE", "FLUSH"}, operation):
 		return Other
 	}
 	switch status {

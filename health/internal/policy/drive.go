@@ -210,8 +210,11 @@ func (d driveJudgement) judgeLinkCounter(counter fact.Counter, noun string) {
 func (d driveJudgement) baseline(counter fact.Counter, value, hold int64) Baseline {
 	key, window := d.member.counterKey(counter), d.cfg.Thresholds.GrowthWindow
 	base, seen := d.past.Baselines[key]
-	stale := window > 0 && d.now.Sub(base.Since) >= window && (hold == 0 || value-base.Value < hold)
-	if !seen || value < base.Value && counter != fact.Uncorrectable || stale {
+	windowOver := window > 0 && d.now.Sub(base.Since) >= window
+	held := hold != 0 && value-base.Value >= hold
+	stale := windowOver && !held
+	fell := value < base.Value && counter != fact.Uncorrectable
+	if !seen || fell || stale {
 		base = Baseline{Value: value, Since: Stamp(d.now), Accepted: min(base.Accepted, value)}
 		d.past.setBaseline(key, base)
 	}

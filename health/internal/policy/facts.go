@@ -39,7 +39,8 @@ type KernelNews struct {
 
 // owns reports whether a fault of the past is about this target.
 func (f Facts) owns(fault Fault) bool {
-	return fault.Scope == f.Scope || f.SMART != nil && (fault.Scope == "" || strings.HasPrefix(fault.Scope, MemberScope))
+	ofDrive := fault.Scope == "" || strings.HasPrefix(fault.Scope, MemberScope)
+	return fault.Scope == f.Scope || f.SMART != nil && ofDrive
 }
 
 // unread reports whether the probe could not send the device a read.

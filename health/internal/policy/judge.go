@@ -71,7 +71,8 @@ const departure = time.Minute
 // forgiveDeparture drops the errors that pulling a sound disk causes.
 func (j *judgement) forgiveDeparture(f Facts) {
 	j.past.Faults = slices.DeleteFunc(j.past.Faults, func(old Fault) bool {
-		return old.Scope == f.Scope && !old.Evidence.condemns() && old.State == Failed && j.now.Sub(old.Since) < departure
+		justFailed := old.State == Failed && j.now.Sub(old.Since) < departure
+		return old.Scope == f.Scope && justFailed && !old.Evidence.condemns()
 	})
 }
 
@@ -140,7 +141,8 @@ func Reprieve(f Facts, h Past, cfg Limits, now time.Time) Past {
 	next := h.clone()
 	next.Faults = slices.DeleteFunc(next.Faults, func(old Fault) bool {
 		holds := slices.ContainsFunc(afresh.Faults, func(n Fault) bool { return n.Code == old.Code })
-		return f.owns(old) && !holds && (old.Evidence == Transient || old.Code == ReasonMediumError)
+		mayPass := old.Evidence == Transient || old.Code == ReasonMediumError
+		return f.owns(old) && !holds && mayPass
 	})
 	next.noteEnded(h.Faults, now)
 	return next

@@ -59,9 +59,10 @@ const (
 // comparesWith reports whether the loads are so alike that they cannot explain why l
 // is slower. More work could. So could far less, as an idle drive wakes slowly.
 func (l Load) comparesWith(peer Load) bool {
-	return l.Throughput <= moreWork*peer.Throughput && l.RequestSize <= moreWork*peer.RequestSize &&
-		(lessWork*l.Throughput >= peer.Throughput || l.Busy >= wakefulShare) &&
-		math.Abs(l.ReadShare-peer.ReadShare) <= mixSlack && math.Abs(l.OtherShare-peer.OtherShare) <= mixSlack
+	noMoreWork := l.Throughput <= moreWork*peer.Throughput && l.RequestSize <= moreWork*peer.RequestSize
+	awake := lessWork*l.Throughput >= peer.Throughput || l.Busy >= wakefulShare
+	sameMix := math.Abs(l.ReadShare-peer.ReadShare) <= mixSlack && math.Abs(l.OtherShare-peer.OtherShare) <= mixSlack
+	return noMoreWork && awake && sameMix
 }
 
 // slowFactor is how many times a peer's latency is far slower.

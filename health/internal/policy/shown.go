@@ -38,7 +38,10 @@ func Shown(f Facts, faults []Fault, admitted time.Time) []Fault {
 		}
 		if !strings.HasPrefix(fault.Scope, MemberScope) {
 			own = append(own, fault)
-		} else if members = append(members, fault); Disables(fault) {
+			continue
+		}
+		members = append(members, fault)
+		if Disables(fault) {
 			broken[fault.Scope] = true
 		}
 	}

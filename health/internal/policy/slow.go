@@ -133,7 +133,8 @@ func (p Pace) After(c Comparison, slowFor time.Duration) Pace {
 	default:
 		p.lag -= step
 	}
-	if p.lag = min(p.lag, slowFor); p.lag <= 0 {
+	p.lag = min(p.lag, slowFor)
+	if p.lag <= 0 {
 		return Pace{}
 	}
 	if p.lag == slowFor && !p.Slow() && c.State == Lagged {

@@ -75,6 +75,8 @@ func Ready(pod *corev1.Pod) bool {
 func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) string {
 	ready, present := r.ready[node]
 	changed, state := pv.Status.LastPhaseTransitionTime, marks.StateOf(pv)
+	hadTime := changed != nil && now.Sub(changed.Time) > lag
+	behind := state != "" && (state == marks.StateBound) != (pv.Status.Phase == corev1.VolumeBound)
 	switch {
 	case present && !ready:
 		return "the agent's pod on " + node + " is not Ready"
@@ -82,7 +84,7 @@ func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) s
 		return "diskwarden only observes on " + node
 	case !present && len(r.ready) > 0:
 		return "there is no agent's pod on " + node
-	case changed != nil && now.Sub(changed.Time) > lag && state != "" && (state == marks.StateBound) != (pv.Status.Phase == corev1.VolumeBound):
+	case hadTime && behind:
 		return fmt.Sprintf("the agent on %s has not noticed that the PV is %s", node, pv.Status.Phase)
 	default:
 		return ""

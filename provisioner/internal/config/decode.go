@@ -73,7 +73,8 @@ func (d *decoder) at(key string) place {
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
 func (d *decoder) overBudget(at place) bool {
-	if d.values++; d.values == maxValues {
+	d.values++
+	if d.values == maxValues {
 		d.errs = append(d.errs, fmt.Errorf("%s: more than %d keys and values; remove the aliases that multiply them", at, maxValues))
 	}
 	return d.values >= maxValues
@@ -153,7 +154,8 @@ func (d *decoder) decodeMapping(n *yaml.Node, into reflect.Value, at place, give
 		if first, twice := seen[target.name]; twice {
 			d.fail(here, fmt.Errorf("already given on line %d; remove one", first))
 		}
-		if seen[target.name] = key.Line; given[target.name] {
+		seen[target.name] = key.Line
+		if given[target.name] {
 			continue
 		}
 		given[target.name] = true
@@ -230,10 +232,14 @@ func decodeNumber(text string, value reflect.Value) error {
 	switch number, err := strconv.ParseInt(text, 10, 64); {
 	case err == nil && value.CanInt() && !value.OverflowInt(number):
 		value.SetInt(number)
-	case err == nil && value.CanUint() && number >= 0 && !value.OverflowUint(uint64(number)):
+	case err == nil && fitsUnsigned(value, number):
 		value.SetUint(uint64(number))
 	default:
 		return fmt.Errorf("%q is not a whole number in range; write digits only", text)
 	}
 	return nil
+}
+
+func fitsUnsigned(value reflect.Value, number int64) bool {
+	return value.CanUint() && number >= 0 && !value.OverflowUint(uint64(number))
 }

@@ -44,7 +44,8 @@ func Read(dir string) ([]File, error) {
 		if !info.Mode().IsRegular() {
 			continue
 		}
-		if room -= info.Size(); room < 0 {
+		room -= info.Size()
+		if room < 0 {
 			return nil, fmt.Errorf("%s takes the configuration over its limit of %d bytes; is %s the right directory?", entry.Name(), MaxSize, dir)
 		}
 		text, err := os.ReadFile(path)

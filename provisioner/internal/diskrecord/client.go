@@ -42,7 +42,8 @@ func (c *Client) Create(ctx context.Context, s Spec) error {
 	if err = cmp.Or(err, object.UnmarshalJSON(text)); err != nil {
 		return err
 	}
-	if _, err = c.records.Create(ctx, &object, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+	_, err = c.records.Create(ctx, &object, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
 	return explain(err)

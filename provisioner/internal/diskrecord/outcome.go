@@ -61,7 +61,8 @@ func (w Wipe) Sanitized() bool {
 	case w.Level == "Purge", w.Level == "KeyDestroyed":
 		return true
 	default:
-		return w.Level == "Clear" && w.Verify != "None" && (last == "Write" || last == "Overwrite")
+		written := last == "Write" || last == "Overwrite"
+		return w.Level == "Clear" && w.Verify != "None" && written
 	}
 }
 

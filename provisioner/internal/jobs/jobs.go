@@ -127,7 +127,8 @@ func ended(job *batchv1.Job) bool {
 	if status.Terminating == nil {
 		return status.Succeeded > 0 && status.Active == 0
 	}
-	return (status.Succeeded > 0 || failed(job)) && status.Active == 0 && *status.Terminating == 0
+	noPodLeft := status.Active == 0 && *status.Terminating == 0
+	return (status.Succeeded > 0 || failed(job)) && noPodLeft
 }
 
 // delete keeps a Job that still runs visible until its pods are gone.

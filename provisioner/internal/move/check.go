@@ -52,7 +52,8 @@ func (m Mover) Check(ctx context.Context, orders ...Order) (plans []*Plan, err e
 
 func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 	p := &Plan{order: o, at: time.Now().UTC().Truncate(time.Second)}
-	if c.findVolumes(p); len(p.Vetoes) > 0 {
+	c.findVolumes(p)
+	if len(p.Vetoes) > 0 {
 		return p
 	}
 	var workloads []workload
@@ -206,7 +207,8 @@ func (c *cluster) rehearseEvictions(p *Plan, w workload) {
 			continue
 		}
 		op := c.operatorOf(p.Namespace, w.lineage)
-		shielded := answer.byOwner || op != nil && op.shieldsPods && c.neverEvicted(pod)
+		mayShield := op != nil && op.shieldsPods
+		shielded := answer.byOwner || mayShield && c.neverEvicted(pod)
 		if shielded && !p.unattended() {
 			p.HandOff = &HandOff{Why: answer.why, Procedure: op.procedureFor(p, w)}
 		} else {

@@ -57,7 +57,8 @@ func (p Progress) Final() bool { return p.Stage >= Replaced }
 // Ends reports whether a mover may stop here. It does not wait for a pod that is its owner's
 // to make, nor for one whose volume may be on the disk that replaces the old one.
 func (p Progress) Ends(move Move) bool {
-	return p.Final() || p.Stage == Starting && (move.Mark.HandOff || move.Mark.Spare == "")
+	noPodDue := move.Mark.HandOff || move.Mark.Spare == ""
+	return p.Final() || p.Stage == Starting && noPodDue
 }
 
 func (s Stage) waiting(format string, args ...any) Progress {
@@ -121,7 +122,8 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 	}
 	for _, pod := range holders {
 		// A scheduled pod keeps the old claim from going.
-		inTheWay := old && pod.Spec.NodeName != "" || !old && stranded(pod, mark, claim)
+		holdsOld := old && pod.Spec.NodeName != ""
+		inTheWay := holdsOld || !old && stranded(pod, mark, claim)
 		if inTheWay && !mark.HandOff {
 			return Progress{Stage: Leaving}, pod
 		}
@@ -157,7 +159,10 @@ func (c *cluster) unwanted(mark Mark) bool {
 	}
 	owner, listed := c.ownersLike(mark.Namespace, ownerOfReplica(r)).byUID[r.UID]
 	// Strimzi counts one less while it rebuilds a broker itself.
-	return listed && !mark.HandOff && owner.replicas >= 0 && owner.replicas <= len(r.Peers)
+	if !listed || mark.HandOff {
+		return false
+	}
+	return owner.replicas >= 0 && owner.replicas <= len(r.Peers)
 }
 
 // newcomers are the pods that may have taken the replica's place. One with another name could also
@@ -182,7 +187,8 @@ func (c *cluster) successor(move Move) Progress {
 	var awaited *corev1.Pod
 	for _, pod := range pods {
 		bound := c.newClaims(pod, mark)
-		if claims = append(claims, bound...); len(bound) == 0 || !agentstatus.Ready(pod) {
+		claims = append(claims, bound...)
+		if len(bound) == 0 || !agentstatus.Ready(pod) {
 			awaited = pod
 		}
 	}

@@ -149,12 +149,13 @@ func (p *Plan) checkCopies(earlier []*Plan) {
 			established++
 		}
 	}
+	needsFullCopy := p.order.ThenErase || p.unattended()
 	switch {
 	case p.Replica.Kind == "":
 	// A lone replica that has opted in to self-healing has said that it can start empty.
 	case stores == 0 && !p.unattended():
 		p.object(Siblings, "copies", "%s is the only replica, so it would start again with none of its data", p.Replica.Pod)
-	case stores > 0 && established == 0 && (p.order.ThenErase || p.unattended()):
+	case stores > 0 && established == 0 && needsFullCopy:
 		p.object(Siblings, "copies", "every other replica is moved within an hour of %s, and may still be empty", p.Replica.Pod)
 	}
 }

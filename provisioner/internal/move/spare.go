@@ -219,7 +219,8 @@ func (q *search) rival(node *corev1.Node) string {
 	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
 		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 		domain, inDomain := node.Labels[term.TopologyKey]
-		if err != nil || !inDomain || len(term.Namespaces) > 0 && !slices.Contains(term.Namespaces, p.Namespace) {
+		elsewhere := len(term.Namespaces) > 0 && !slices.Contains(term.Namespaces, p.Namespace)
+		if err != nil || !inDomain || elsewhere {
 			continue
 		}
 		for _, other := range q.podsIn(p.Namespace) {

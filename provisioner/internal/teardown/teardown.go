@@ -71,13 +71,15 @@ func (n Node) Clear(ctx context.Context, device *discovery.BlockDevice, permit P
 			return removed, leftStanding(overlay, users[0].String())
 		}
 		gone, err := n.peel(ctx, now, permit)
-		if removed = append(removed, gone...); err == nil {
+		removed = append(removed, gone...)
+		if err == nil {
 			continue
 		}
 		if ctx.Err() != nil || errors.Is(err, ErrLeftStanding) {
 			return removed, err
 		}
-		if failures++; failures == setbacks {
+		failures++
+		if failures == setbacks {
 			return removed, leftStanding(overlay, err.Error())
 		}
 		time.Sleep(n.Pause)

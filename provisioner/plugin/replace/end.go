@@ -29,7 +29,8 @@ func (m remains) all(is func(plugin.Volume) bool) bool {
 func (r *replacement) end(ctx context.Context) error {
 	var failure error
 	if r.request.Erase {
-		if failure = r.retire(ctx); ctx.Err() != nil {
+		failure = r.retire(ctx)
+		if ctx.Err() != nil {
 			return failure
 		}
 	}

@@ -88,7 +88,8 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 	var refusal error
 	err := r.Poll(ctx, nil, func() (begun bool, err error) {
 		plan, err = r.Mover.Begin(ctx, order)
-		if refusal = nil; errors.As(err, new(*move.Refusal)) {
+		refusal = nil
+		if errors.As(err, new(*move.Refusal)) {
 			refusal, err = err, nil
 			kube.Sleep(ctx, refusalPause)
 		}
@@ -101,7 +102,8 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 	}
 	var moves []move.Move
 	for _, v := range plan.Volumes {
-		if moves = append(moves, plan.Move(v)); plan.HandOff == nil {
+		moves = append(moves, plan.Move(v))
+		if plan.HandOff == nil {
 			r.Console.Say(discovery.Printable(fmt.Sprintf("The claim %s/%s is deleted.", plan.Namespace, v.ClaimName)))
 		}
 	}

@@ -29,7 +29,8 @@ func (r *replacement) afterRemoval(ctx context.Context, notFound error) error {
 		sameDisk := slices.ContainsFunc(v.Disks, func(d volume.Disk) bool {
 			return slices.ContainsFunc(record.Spec.Disks, func(left diskrecord.Disk) bool { return left.ID == d.ID })
 		})
-		if sameDisk && (v.Bound() || v.Move != nil || keepsKey(v)) {
+		undone := v.Bound() || v.Move != nil || keepsKey(v)
+		if sameDisk && undone {
 			return fmt.Errorf("%s was on the same disk, and is not dealt with yet; carry on with: %s", v.Name, r.Shell.Plugin("replace", v.Name))
 		}
 	}

@@ -105,7 +105,8 @@ func (r *replacement) choose(ctx context.Context) (err error) {
 	case r.wholeNode() == (r.request.Volume != ""):
 		return errors.New("name one PV, or give --node, but not both")
 	case r.wholeNode():
-		if r.volumes, err = r.Matching(ctx, plugin.Filter{Node: r.request.Node}); err == nil && len(r.volumes) == 0 {
+		r.volumes, err = r.Matching(ctx, plugin.Filter{Node: r.request.Node})
+		if err == nil && len(r.volumes) == 0 {
 			err = fmt.Errorf("the node %s has no volume of diskwarden's; see what there is with: %s", r.request.Node, r.Shell.Plugin("list"))
 		}
 		return err
@@ -149,11 +150,14 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 	var bound []*corev1.PersistentVolume
 	var atStake bool
 	for _, t := range r.volumes {
-		if preview.Volumes = append(preview.Volumes, t.Volume); t.Bound() {
+		preview.Volumes = append(preview.Volumes, t.Volume)
+		if t.Bound() {
 			bound = append(bound, t.PV)
 		}
 		unwiped := t.PV != nil && !t.Underway(plugin.Retire)
-		atStake = atStake || t.Bound() || unwiped && r.request.Erase
+		if t.Bound() || unwiped && r.request.Erase {
+			atStake = true
+		}
 	}
 	groups, err := r.Mover.Group(ctx, bound)
 	if err != nil {
@@ -174,12 +178,14 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 		return nil, fmt.Errorf("it is refused, and %s:%s", r.unchanged(), why)
 	}
 	if atStake {
-		if err = r.Console.Confirm(ctx, r.request.Consent, preview.String()); err != nil && r.resumed {
+		err = r.Console.Confirm(ctx, r.request.Consent, preview.String())
+		if err != nil && r.resumed {
 			err = fmt.Errorf("%w (what was done to finish the earlier run stays)", err)
 		}
 	}
 	for i, plan := range moves {
-		if orders[i] = plan.Agreed(); r.request.DryRun && plan.HandOff != nil && len(plan.HandOff.Procedure) > 0 {
+		orders[i] = plan.Agreed()
+		if r.request.DryRun && plan.HandOff != nil && len(plan.HandOff.Procedure) > 0 {
 			r.Console.Say(render.Procedure(plan.Replica.Pod, r.Shell.Procedure(plan.HandOff.Procedure)))
 		}
 	}
@@ -260,7 +266,8 @@ func (r *replacement) withhold(ctx context.Context) error {
 	}
 	// Only a volume that a claim could bind now is worth the wait for its agent.
 	for _, c := range []plugin.Cordon{{Volumes: taken}, {Volumes: free, Wait: true}} {
-		if c.Reason, c.NodeWide = volume.BeingReplaced, r.wholeNode(); len(c.Volumes) > 0 {
+		c.Reason, c.NodeWide = volume.BeingReplaced, r.wholeNode()
+		if len(c.Volumes) > 0 {
 			if err := r.Cordon(ctx, c); err != nil {
 				return err
 			}

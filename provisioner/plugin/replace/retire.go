@@ -45,7 +45,8 @@ func (r *replacement) checkErasure(ctx context.Context, shown []*move.Plan) ([]*
 		successor, ended := r.successors[t.Name]
 		moved := ended || t.Move != nil || t.CordonReason == volume.BeingReplaced
 		// One that is shown as Bound has yet to move.
-		kept := t.Claim != nil && (ended || !t.Bound()) && !t.Underway(plugin.Retire)
+		left := ended || !t.Bound()
+		kept := t.Claim != nil && left && !t.Underway(plugin.Retire)
 		if r.request.Erase && kept {
 			vacated = append(vacated, move.Vacated{PV: t.PV, Moved: moved, Successor: successor})
 		}
@@ -128,7 +129,8 @@ func (r *replacement) awaitRelease(ctx context.Context, shown *corev1.Persistent
 	var changed error
 	err = r.Poll(ctx, r.NoAnswer(marks.NodeOf(shown)), func() (bool, error) {
 		var pv *corev1.PersistentVolume
-		if pv, changed = r.current(ctx, shown); pv == nil {
+		pv, changed = r.current(ctx, shown)
+		if pv == nil {
 			t = plugin.Target{}
 			return true, nil
 		}

@@ -131,7 +131,8 @@ func models(disks []*disk) []Model {
 	for _, d := range disks {
 		group := Model{Model: d.Model, Firmware: d.Firmware}
 		m := cmp.Or(groups[group], group)
-		if m.Disks++; len(d.volumes) == 0 {
+		m.Disks++
+		if len(d.volumes) == 0 {
 			m.Left++
 		}
 		switch d.health {

@@ -75,12 +75,13 @@ func capacities(volumes []volume.Volume, groupOf func(*volume.Volume) Capacity) 
 }
 
 func (c *Capacity) shareOf(v *volume.Volume) *Amount {
+	offered := v.State == marks.StateOffered || v.State == marks.StateUnverified
 	switch {
 	case slices.Contains(troubles, v.Health):
 		return &c.Unhealthy
 	case v.Bound():
 		return &c.Bound
-	case (v.State == marks.StateOffered || v.State == marks.StateUnverified) && v.Claim == nil && v.ReservedFor == nil:
+	case offered && v.Claim == nil && v.ReservedFor == nil:
 		return &c.Free
 	default:
 		return &c.Other

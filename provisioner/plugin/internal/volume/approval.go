@@ -49,7 +49,8 @@ func (v Volume) Refusal(a marks.Approval) string {
 		facts.NotGone = "its disk is not known to be gone. " + v.Status
 	}
 	// An encrypted volume is wiped by destroying its key, which needs no disk.
-	if v.outOfReach() && (!v.Prepared.Encrypt || a == marks.ApproveReuse || v.Attention == marks.NeedsFreeing) {
+	keyWillDo := v.Prepared.Encrypt && a != marks.ApproveReuse && v.Attention != marks.NeedsFreeing
+	if v.outOfReach() && !keyWillDo {
 		facts.Obstacle = "the agent cannot work on it now. " + v.Status
 	}
 	return approval.Refusal(a, facts)

@@ -113,9 +113,9 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{{Why: "Create the claim " + v.ReservedFor.String() + ", which then gets what still reads"}, step("Or wipe the disk for pulling", "retire")}
 	case v.Attention == marks.NeedsNewDisk:
 		return []Step{step("Wipe the disk for pulling", "retire"), approve("Or, if the fault was not the disk's, keep it", "reuse")}
-	case v.Attention == marks.NeedsWipeApproval && v.Taints.Shown() == marks.HoldsData && v.ReservedFor != nil && !v.PartlyWiped:
+	case v.heldForItsData() && v.ReservedFor != nil && !v.PartlyWiped:
 		return []Step{s.rescue("Keep its data", v), approve("Or erase it", "wipe")}
-	case v.Attention == marks.NeedsWipeApproval && v.Taints.Shown() == marks.HoldsData:
+	case v.heldForItsData():
 		return []Step{approve("Erase it", "wipe"), approve("Or offer it with its data", "reuse")}
 	case v.Attention == marks.NeedsWipeApproval && v.Claim != nil && v.CordonReason == BeingReplaced:
 		return []Step{step("Once its data is no longer needed, wipe the disk for pulling", "retire"), s.rescue("Or keep its data", v)}
@@ -134,6 +134,10 @@ func (s Shell) Next(v Volume) []Step {
 	default:
 		return nil
 	}
+}
+
+func (v Volume) heldForItsData() bool {
+	return v.Attention == marks.NeedsWipeApproval && v.Taints.Shown() == marks.HoldsData
 }
 
 // Erase is the step for a retired volume whose wipe has left a part of its disk.

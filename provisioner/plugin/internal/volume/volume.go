@@ -265,7 +265,8 @@ func (v Volume) Bound() bool { return v.Claim != nil && !v.Claim.Released }
 
 // AwaitsWipe reports whether only a delay or a pause keeps a released volume's data.
 func (v Volume) AwaitsWipe() bool {
-	return v.Claim != nil && v.Claim.Released && !v.PartlyWiped && (!v.WipeAt.IsZero() || v.Paused != "")
+	intact := v.Claim != nil && v.Claim.Released && !v.PartlyWiped
+	return intact && (!v.WipeAt.IsZero() || v.Paused != "")
 }
 
 // Approved reports whether the approval waits on the PV for the agent.
