@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
@@ -33,7 +33,8 @@ func wipeDevice(ctx context.Context, j *job) (Report, error) {
 	if err := w.measure(); err != nil {
 		return Report{}, err
 	}
-	if w.state.Recipe = w.recipe(); w.saved.Recipe == w.state.Recipe {
+	w.state.Recipe = w.recipe()
+	if w.saved.Recipe == w.state.Recipe {
 		w.state = w.saved
 	}
 	// What the tenant left in the page cache must not land after the wipe. If
@@ -46,7 +47,7 @@ func wipeDevice(ctx context.Context, j *job) (Report, error) {
 		return Report{}, err
 	}
 	w.dropPartitions(ctx)
-	w.report.Method = strings.Join(w.used, "+")
+	w.report.Method = methodlist.Join(w.used...)
 	return w.report, nil
 }
 

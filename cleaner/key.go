@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
@@ -106,7 +107,8 @@ func (w *keyWipe) useOldKey(ctx context.Context) (unplanted, err error) {
 	}
 	w.begin(StepErasing, 0, 0)
 	m, unplanted := medium.OfDevice(v.Fd())
-	if w.seed = rand.Text(); unplanted == nil {
+	w.seed = rand.Text()
+	if unplanted == nil {
 		// What the tenant left in the page cache must not land on a marker. Its labels go
 		// too, or udev would activate its RAID at the close, and that would keep the key in use.
 		unplanted = errors.Join(m.Flush(), m.Write(ctx, m.Labels().All(), medium.Pattern{}), newMarkers(m, w.seed).plant(ctx))
@@ -125,7 +127,7 @@ func (w *keyWipe) overwrite(ctx context.Context, v *discovery.Opened) error {
 	plan.Settings, plan.External = Settings{}, nil
 	proof, err := Wipe(ctx, v, plan)
 	if err == nil {
-		w.Remains, w.report.BytesWiped, w.report.Method = proof.remains, proof.report.BytesWiped, proof.report.Method+"+"+methodDestroyKey
+		w.Remains, w.report.BytesWiped, w.report.Method = proof.remains, proof.report.BytesWiped, methodlist.Join(proof.report.Method, methodDestroyKey)
 	} else if ctx.Err() != nil || errors.As(err, new(*saveError)) || errors.Is(err, discovery.ErrInUse) {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
@@ -123,8 +122,9 @@ func volumesAt(host discovery.Host, paths []string) (volumes []discovery.Volume,
 // isStorage leaves out memory, optical drives and empty slots. A dead disk
 // has no size either, but still has its serial number.
 func isStorage(d *discovery.BlockDevice) bool {
-	return d.Kind == discovery.KindDisk && (d.Size > 0 || !d.Removable && d.Disk.Serial != "") &&
-		!slices.ContainsFunc([]string{"ram", "zram", "sr", "fd"}, func(prefix string) bool { return strings.HasPrefix(d.Name, prefix) })
+	hasMedium := d.Size > 0 || !d.Removable && d.Disk.Serial != ""
+	otherKind := slices.ContainsFunc([]string{"ram", "zram", "sr", "fd"}, func(prefix string) bool { return strings.HasPrefix(d.Name, prefix) })
+	return d.Kind == discovery.KindDisk && hasMedium && !otherKind
 }
 
 // Worst is the gravest state among the results, and Unknown if there are none.
@@ -155,15 +155,14 @@ func (rs Results) WriteTable(w io.Writer) error {
 		for _, reason := range r.Reasons {
 			texts = append(texts, reason.Text)
 		}
-		if r.NoSMART && !slices.ContainsFunc(r.Reasons, func(reason Reason) bool { return reason.Code == ReasonNoSMART }) {
+		if r.NoSMART && !slices.ContainsFunc(r.Reasons, func(reason Reason) bool { return reason.Code == policy.ReasonNoSMART }) {
 			texts = append(texts, "no SMART: judged by reads and the kernel alone")
 		}
 		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%s\t%s\n", r.Device, cmp.Or(r.Model, "-"), cmp.Or(r.Serial, "-"), decimalSize(r.Size),
 			r.Health, cmp.Or(strings.Join(texts, "\n\t\t\t\t\t"), "-"))
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	_, err := io.WriteString(table, rows.String())
-	return errors.Join(err, table.Flush())
+	_, err := io.WriteString(w, discovery.Columns(rows.String(), 2))
+	return err
 }
 
 // decimalSize uses the units that are printed on drives.

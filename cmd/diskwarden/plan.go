@@ -7,18 +7,17 @@ import (
 	"io"
 	"log/slog"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 func newPlanCommand() *cobra.Command {
-	o := provisioner.Options{Log: slog.New(slog.DiscardHandler)}
+	o := agent.Options{Log: slog.New(slog.DiscardHandler)}
 	var output string
 	cmd := &cobra.Command{
 		Use: "plan", Short: "Show what the agent would do now with each volume and PV, and why; changes nothing", Args: cobra.NoArgs,
@@ -31,7 +30,7 @@ KUBECONFIG and --config-dir.`,
 			if err := readEnvironment(&o); err != nil {
 				return err
 			}
-			plan, err := provisioner.MakePlan(cmd.Context(), o)
+			plan, err := agent.MakePlan(cmd.Context(), o)
 			if err != nil {
 				return err
 			}
@@ -49,7 +48,7 @@ KUBECONFIG and --config-dir.`,
 	return cmd
 }
 
-func printPlan(w io.Writer, plan provisioner.Plan) error {
+func printPlan(w io.Writer, plan agent.Plan) error {
 	var volumes, wipes strings.Builder
 	row := func(table *strings.Builder, cells ...string) {
 		for i := range cells {
@@ -67,7 +66,8 @@ func printPlan(w io.Writer, plan provisioner.Plan) error {
 		}
 		if wipe := v.Wipe; wipe != nil {
 			estimate := "unknown"
-			if count++; wipe.EstimatedSeconds > 0 {
+			count++
+			if wipe.EstimatedSeconds > 0 {
 				estimate = (time.Duration(wipe.EstimatedSeconds) * time.Second).String()
 			}
 			size := resource.NewQuantity(v.SizeBytes&^(1<<20-1), resource.BinarySI)
@@ -86,9 +86,6 @@ func printPlan(w io.Writer, plan provisioner.Plan) error {
 	for _, warning := range plan.Warnings {
 		text += "warning: " + discovery.Printable(warning) + "\n"
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, text); err != nil {
-		return err
-	}
-	return table.Flush()
+	_, err := io.WriteString(w, discovery.Columns(text, 2))
+	return err
 }

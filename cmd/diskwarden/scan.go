@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner"
+	"github.com/diskwarden/diskwarden/provisioner/agent"
 )
 
 func newScanCommand() *cobra.Command {
@@ -23,7 +22,7 @@ func newScanCommand() *cobra.Command {
 			if output != "table" && output != "json" {
 				return fmt.Errorf("--output %q is not known; use table or json", output)
 			}
-			survey, err := provisioner.TakeSurvey(configDir, stateDir)
+			survey, err := agent.TakeSurvey(configDir, stateDir)
 			if err != nil {
 				return err
 			}
@@ -41,9 +40,9 @@ func newScanCommand() *cobra.Command {
 	return cmd
 }
 
-func printSurvey(w io.Writer, survey provisioner.Survey) error {
+func printSurvey(w io.Writer, survey agent.Survey) error {
 	var text strings.Builder
-	section := func(title string, findings []provisioner.Finding) {
+	section := func(title string, findings []agent.Finding) {
 		text.WriteString(title + "\tMODEL\tSERIAL\tSIZE\tCLASS\tWHY NOT\n")
 		for _, f := range findings {
 			class := f.Class
@@ -60,9 +59,6 @@ func printSurvey(w io.Writer, survey provisioner.Survey) error {
 	for _, warning := range survey.Warnings {
 		text.WriteString("warning: " + discovery.Printable(warning) + "\n")
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, text.String()); err != nil {
-		return err
-	}
-	return table.Flush()
+	_, err := io.WriteString(w, discovery.Columns(text.String(), 2))
+	return err
 }

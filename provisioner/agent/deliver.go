@@ -8,6 +8,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 const (
@@ -41,11 +42,12 @@ func (a *agent) deliver(ctx context.Context) {
 		if err.Error() != told {
 			told = err.Error()
 			message := fmt.Sprintf("DiskRecords are kept in %s until they can be stored: %v.", a.StateDir, err)
-			if a.Log.Warn(message); unavailable {
+			a.Log.Warn(message)
+			if unavailable {
 				a.nodeEvent(recordsKept, message)
 			}
 		}
-		sleep(ctx, min(pause, longest))
+		kube.Sleep(ctx, min(pause, longest))
 		pause = min(2*pause, longest)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -61,7 +62,7 @@ func (f follower[T]) run(ctx context.Context) {
 		if time.Since(began) > 2*last {
 			pause = first
 		}
-		sleep(ctx, wait.Jitter(pause, 1))
+		kube.Sleep(ctx, wait.Jitter(pause, 1))
 	}
 }
 
@@ -104,7 +105,8 @@ func (f follower[T]) watch(ctx context.Context, version string) string {
 		if !ok {
 			return "" // an error, such as a version that has expired
 		}
-		if version = object.GetResourceVersion(); event.Type != watch.Bookmark {
+		version = object.GetResourceVersion()
+		if event.Type != watch.Bookmark {
 			f.changed(object, event.Type == watch.Deleted)
 		}
 	}
@@ -142,7 +144,8 @@ func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
 
 func (a *agent) resync(ctx context.Context) {
 	for {
-		if sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1)); ctx.Err() != nil {
+		kube.Sleep(ctx, wait.Jitter(a.config.Load().MinResyncPeriod, 1))
+		if ctx.Err() != nil {
 			return
 		}
 		a.reconciler.Resync()

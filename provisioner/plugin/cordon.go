@@ -8,8 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -26,9 +27,8 @@ type Cordon struct {
 	DryRun bool
 	// Wait lasts until the agent has set or lifted the taint.
 	Wait bool
-
-	// nodeWide says that the named volumes are cordoned for their node's sake.
-	nodeWide bool
+	// NodeWide says that the named volumes are cordoned for their node's sake.
+	NodeWide bool
 }
 
 // Cordon writes to every PV before it waits for any, and goes on past a failure.
@@ -38,53 +38,59 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	if err != nil {
 		return err
 	}
-	edit, verb := kube.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: map[string]*string{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
+	edit, verb := cluster.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: kube.Values{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
 	if c.Lift {
 		edit.Value, verb = nil, " uncordoned"
-	} else if chosen.wholeNode() || c.nodeWide {
+	} else if chosen.wholeNode() || c.NodeWide {
 		edit.With[marks.AnnCordonScope] = new(marks.NodeWide)
 	}
 	var written []*corev1.PersistentVolume
 	var errs []error
 	for _, e := range b.entries {
-		t, err := e.target, e.err
+		t, err := e.Target, e.err
 		switch {
 		case err != nil:
-		case t.pv == nil:
+		case t.PV == nil:
 			err = p.errRetired(t.Volume)
-		case t.Cordoned && chosen.wholeNode() && t.pv.Annotations[marks.AnnCordonScope] != marks.NodeWide && !c.All:
+		case chosen.wholeNode() && !c.All && t.hasOwnCordon():
 			if c.Lift {
-				p.console.say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
+				p.Console.Say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
 				continue
 			}
 		default:
 			own := edit
 			if t.Cordoned && !c.Lift && c.Reason == "" {
-				own.Value = new(t.pv.Annotations[marks.AnnCordon]) // the earlier reason stays
+				own.Value = new(t.PV.Annotations[marks.AnnCordon]) // the earlier reason stays
 			}
-			t.pv, err = p.annotate(ctx, t.pv, own, cordonChange)
+			t.PV, err = p.annotate(ctx, t.PV, own, cordonChange)
 		}
-		if errs = append(errs, err); err == nil {
-			written = append(written, t.pv)
+		errs = append(errs, err)
+		if err == nil {
+			written = append(written, t.PV)
 		}
 	}
 	mute := map[string]bool{} // nodes whose agent is not waited for a second time
 	for _, pv := range written {
 		node := marks.NodeOf(pv)
 		if c.DryRun || !c.Wait || mute[node] {
-			p.console.say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.suffix(), ", as soon as its agent acts") + ".")
+			p.Console.Say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.Suffix(), ", as soon as its agent acts") + ".")
 			continue
 		}
 		err := p.follow(ctx, pv, func(s sight) (bool, error) {
 			effect, err := p.cordonEffect(s, c.Lift)
 			if effect != "" {
-				p.console.say(pv.Name + verb + effect)
+				p.Console.Say(pv.Name + verb + effect)
 			}
 			return effect != "", err
 		})
-		errs, mute[node] = append(errs, err), errors.Is(err, errNoAnswer)
+		errs, mute[node] = append(errs, err), errors.Is(err, ErrNoAnswer)
 	}
 	return errors.Join(errs...)
+}
+
+// hasOwnCordon holds for a cordon that was not put on the volume's whole node.
+func (t Target) hasOwnCordon() bool {
+	return t.Cordoned && t.PV.Annotations[marks.AnnCordonScope] != marks.NodeWide
 }
 
 // cordonEffect ends the sentence about a PV, or is "" while the agent has yet to act.
@@ -105,7 +111,7 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 	case !lift && s.Taints.Has(marks.Cordoned):
 		return ". No claim can bind it.", nil
 	case s.silent:
-		return "", fmt.Errorf("%s: %w", s.Name, p.noAnswer(s.Node))
+		return "", fmt.Errorf("%s: %w", s.Name, p.NoAnswer(s.Node))
 	default:
 		return "", nil
 	}
@@ -114,7 +120,8 @@ func (p *Plugin) cordonEffect(s sight, lift bool) (string, error) {
 // cordonChange keeps a write from undoing a cordon that it has not seen.
 func cordonChange(was, now *corev1.PersistentVolume) string {
 	before, after := volume.FromPV(was), volume.FromPV(now)
-	if was.UID == now.UID && after.Cordoned && (!before.Cordoned || before.CordonReason != after.CordonReason) {
+	sameCordon := before.Cordoned && before.CordonReason == after.CordonReason
+	if was.UID == now.UID && after.Cordoned && !sameCordon {
 		return "someone else has cordoned it"
 	}
 	return replaced(was, now)

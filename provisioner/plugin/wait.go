@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -18,10 +18,12 @@ const (
 	stallLimit = 30 * time.Minute
 )
 
-var errNoAnswer = errors.New("has not answered")
+// ErrNoAnswer means that an agent has outlasted the plugin's patience.
+var ErrNoAnswer = errors.New("has not answered")
 
-func (p *Plugin) noAnswer(node string) error {
-	return fmt.Errorf("the agent on %s %w in %s; check that it runs. The request stands until it does", node, errNoAnswer, p.patience)
+// NoAnswer is ErrNoAnswer for the agent of one node.
+func (p *Plugin) NoAnswer(node string) error {
+	return fmt.Errorf("the agent on %s %w in %s; check that it runs. The request stands until it does", node, ErrNoAnswer, p.patience)
 }
 
 func stoppedWaiting(ctx context.Context) error {
@@ -42,7 +44,7 @@ type sight struct {
 func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look func(sight) (done bool, err error)) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	versions := p.api.Follow(watching, pv)
+	follower := p.API.Follow(watching, pv)
 	now, changed := sight{Volume: volume.FromPV(pv)}, time.Now()
 	var outage error
 	for {
@@ -58,19 +60,24 @@ func (p *Plugin) follow(ctx context.Context, pv *corev1.PersistentVolume, look f
 		case <-ctx.Done():
 			return stoppedWaiting(ctx)
 		case <-time.After(tick):
-		case v := <-versions:
-			if v.Err == nil || outage == nil {
+		case err := <-follower.Outages:
+			if (err == nil) != (outage == nil) {
 				changed = time.Now()
 			}
-			now, outage = sight{Volume: volume.FromPV(v.PV), gone: v.Gone}, v.Err
+			outage = err
+		case v := <-follower.Versions:
+			now.gone, changed = v.Gone, time.Now()
+			if v.PV != nil {
+				now.Volume = volume.FromPV(v.PV)
+			}
 		}
 	}
 }
 
-// poll waits for an answer that is due at once. If none comes within the plugin's
+// Poll waits for an answer that is due at once. If none comes within the plugin's
 // patience, it returns silence, which may be nil.
 // Errors other than a denial count as no answer yet.
-func (p *Plugin) poll(ctx context.Context, silence error, answered func() (bool, error)) error {
+func (p *Plugin) Poll(ctx context.Context, silence error, answered func() (bool, error)) error {
 	for deadline := time.Now().Add(p.patience); ; {
 		done, err := answered()
 		switch late := time.Now().After(deadline); {
@@ -83,9 +90,6 @@ func (p *Plugin) poll(ctx context.Context, silence error, answered func() (bool,
 		case late:
 			return silence
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(tick):
-		}
+		kube.Sleep(ctx, tick)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // Group sorts claimed PVs by the replica that has them, and leaves out any other. The volumes
@@ -17,7 +17,7 @@ import (
 func (m Mover) Group(ctx context.Context, pvs []*corev1.PersistentVolume) (groups [][]*corev1.PersistentVolume, err error) {
 	c, byReplica := m.look(ctx), map[string][]*corev1.PersistentVolume{}
 	for _, pv := range pvs {
-		if claimOn(pv) == "" {
+		if kube.TenantOf(pv) == "" {
 			continue
 		}
 		ref, replica := pv.Spec.ClaimRef, pv.Name
@@ -52,7 +52,8 @@ func (m Mover) Check(ctx context.Context, orders ...Order) (plans []*Plan, err e
 
 func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 	p := &Plan{order: o, at: time.Now().UTC().Truncate(time.Second)}
-	if c.findVolumes(p); len(p.Vetoes) > 0 {
+	c.findVolumes(p)
+	if len(p.Vetoes) > 0 {
 		return p
 	}
 	var workloads []workload
@@ -83,7 +84,7 @@ func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 // findVolumes reads the order's PVs, their claims and the pods that use them.
 func (c *cluster) findVolumes(p *Plan) {
 	for _, shown := range p.order.PVs {
-		if claimOn(shown) == "" {
+		if kube.TenantOf(shown) == "" {
 			p.veto("%s is no longer Bound", shown.Name)
 			return
 		}
@@ -115,7 +116,7 @@ func (c *cluster) findVolumes(p *Plan) {
 // needsChecks holds for a claim that no mover has just passed for deletion. It may have been someone
 // else who deleted the replica's other claim, or this one.
 func needsChecks(v Volume) bool {
-	switch mark := marks.MoveOf(v.PV); {
+	switch mark := MarkOf(v.PV); {
 	case v.Claim == nil:
 		return false
 	case mark == nil:
@@ -144,7 +145,7 @@ func (c *cluster) findOtherVolumes(p *Plan, w workload) {
 			continue
 		}
 		switch pv := c.pv(claim.Spec.VolumeName); {
-		case claimOn(pv) == "" || pv.Spec.Local == nil:
+		case kube.TenantOf(pv) == "" || pv.Spec.Local == nil:
 		case slices.ContainsFunc(p.holders, func(pod *corev1.Pod) bool { return ephemeralSource(pod, name) != nil }):
 			p.Ephemeral = append(p.Ephemeral, pv)
 		default:
@@ -206,7 +207,8 @@ func (c *cluster) rehearseEvictions(p *Plan, w workload) {
 			continue
 		}
 		op := c.operatorOf(p.Namespace, w.lineage)
-		shielded := answer.byOwner || op != nil && op.shieldsPods && c.neverEvicted(pod)
+		mayShield := op != nil && op.shieldsPods
+		shielded := answer.byOwner || mayShield && c.neverEvicted(pod)
 		if shielded && !p.unattended() {
 			p.HandOff = &HandOff{Why: answer.why, Procedure: op.procedureFor(p, w)}
 		} else {

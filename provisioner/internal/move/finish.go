@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
-	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 )
 
 // overdue is how long a pod may outlast its grace period before the status says so.
@@ -57,7 +57,8 @@ func (p Progress) Final() bool { return p.Stage >= Replaced }
 // Ends reports whether a mover may stop here. It does not wait for a pod that is its owner's
 // to make, nor for one whose volume may be on the disk that replaces the old one.
 func (p Progress) Ends(move Move) bool {
-	return p.Final() || p.Stage == Starting && (move.Mark.HandOff || move.Mark.Spare == "")
+	noPodDue := move.Mark.HandOff || move.Mark.Spare == ""
+	return p.Final() || p.Stage == Starting && noPodDue
 }
 
 func (s Stage) waiting(format string, args ...any) Progress {
@@ -70,12 +71,12 @@ func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 	c := m.look(ctx)
 	// The PV is read first, so that a mark which another mover has just ended is not taken for given up.
 	pv := c.pv(move.PV)
-	tenancy := claimOn(pv) == move.Mark.ClaimUID
+	tenancy := kube.TenantOf(pv) == move.Mark.ClaimUID
 	progress, pod := c.progress(move)
 	switch {
 	case c.err != nil:
 		return Progress{}, c.err
-	case tenancy && marks.MoveOf(pv) == nil && !progress.Final():
+	case tenancy && MarkOf(pv) == nil && !progress.Final():
 		return Progress{Stage: GivenUp, Status: "The move off " + move.PV + " has been given up."}, nil
 	}
 	// The volume is about to be released, so this is the last chance to mend its policy.
@@ -121,7 +122,8 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 	}
 	for _, pod := range holders {
 		// A scheduled pod keeps the old claim from going.
-		inTheWay := old && pod.Spec.NodeName != "" || !old && stranded(pod, mark, claim)
+		holdsOld := old && pod.Spec.NodeName != ""
+		inTheWay := holdsOld || !old && stranded(pod, mark, claim)
 		if inTheWay && !mark.HandOff {
 			return Progress{Stage: Leaving}, pod
 		}
@@ -133,7 +135,7 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 }
 
 // stranded holds for a pod that was made for the old claim, and may never get the new one, which may be nil.
-func stranded(pod *corev1.Pod, mark marks.Move, claim *corev1.PersistentVolumeClaim) bool {
+func stranded(pod *corev1.Pod, mark Mark, claim *corev1.PersistentVolumeClaim) bool {
 	if mark.Replica.Kind == "" || pod.Name != mark.Replica.Pod {
 		return false
 	}
@@ -147,7 +149,7 @@ func stranded(pod *corev1.Pod, mark marks.Move, claim *corev1.PersistentVolumeCl
 }
 
 // unwanted reports whether the replica's owner is gone, or has all the pods that it wants without it.
-func (c *cluster) unwanted(mark marks.Move) bool {
+func (c *cluster) unwanted(mark Mark) bool {
 	r := mark.Replica
 	switch {
 	case r.Kind == "", c.ownerGone(mark.Namespace, r):
@@ -157,12 +159,15 @@ func (c *cluster) unwanted(mark marks.Move) bool {
 	}
 	owner, listed := c.ownersLike(mark.Namespace, ownerOfReplica(r)).byUID[r.UID]
 	// Strimzi counts one less while it rebuilds a broker itself.
-	return listed && !mark.HandOff && owner.replicas >= 0 && owner.replicas <= len(r.Peers)
+	if !listed || mark.HandOff {
+		return false
+	}
+	return owner.replicas >= 0 && owner.replicas <= len(r.Peers)
 }
 
 // newcomers are the pods that may have taken the replica's place. One with another name could also
 // be a peer that was away, so there are none such until the owner has all of its pods again.
-func (c *cluster) newcomers(mark marks.Move) []*corev1.Pod {
+func (c *cluster) newcomers(mark Mark) []*corev1.Pod {
 	r := mark.Replica
 	pods := c.podsOf(mark.Namespace, r.UID)
 	if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == r.Pod }); i >= 0 {
@@ -182,7 +187,8 @@ func (c *cluster) successor(move Move) Progress {
 	var awaited *corev1.Pod
 	for _, pod := range pods {
 		bound := c.newClaims(pod, mark)
-		if claims = append(claims, bound...); len(bound) == 0 || !agentstatus.Ready(pod) {
+		claims = append(claims, bound...)
+		if len(bound) == 0 || !agentstatus.Ready(pod) {
 			awaited = pod
 		}
 	}
@@ -207,7 +213,7 @@ func (c *cluster) successor(move Move) Progress {
 
 // newClaims gives the pod's claim that has the old one's name, or else all of its claims. It gives
 // none if one of those is not bound.
-func (c *cluster) newClaims(pod *corev1.Pod, mark marks.Move) (claims []*corev1.PersistentVolumeClaim) {
+func (c *cluster) newClaims(pod *corev1.Pod, mark Mark) (claims []*corev1.PersistentVolumeClaim) {
 	names := ClaimsOf(pod)
 	if slices.Contains(names, mark.Claim) {
 		names = []string{mark.Claim}

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -114,7 +115,7 @@ func TestEveryStepOfAMoveAgainstEveryMishap(t *testing.T) {
 					if deleted := w.deleted(); len(deleted) > 1 || len(deleted) == 1 && deleted[0] != "data-db-0" {
 						t.Fatalf("before request %d, it deletes %v", at, deleted)
 					}
-					if pv := w.pv(0); end != pending && pv != nil && marks.MoveOf(pv) != nil {
+					if pv := w.pv(0); end != pending && pv != nil && MarkOf(pv) != nil {
 						t.Fatalf("before request %d, it ends as %s and leaves its mark", at, end)
 					}
 				}
@@ -148,9 +149,9 @@ func TestOfTwoMoversInOneWorkloadExactlyOneGoesAhead(t *testing.T) {
 
 func (w *world) ageMark(i int) {
 	w.editPV(i, func(pv *corev1.PersistentVolume) {
-		mark := marks.MoveOf(pv)
+		mark := MarkOf(pv)
 		mark.At = mark.At.Add(-markLease)
-		marks.SetJSON(pv, marks.AnnMoving, mark)
+		marks.SetAnnotation(pv, marks.AnnMoving, mark.JSON())
 	})
 }
 
@@ -164,7 +165,7 @@ func TestAHalfDeletedReplicaIsCheckedAgainAndThenGoesOn(t *testing.T) {
 	w.deleteClaim("log-db-0")
 	w.setHealth(1, marks.Failed)
 	w.wantRefusal(both, "db-1 is on a disk that is Failed", Siblings)
-	if marks.MoveOf(w.pv(3)) == nil {
+	if MarkOf(w.pv(3)) == nil {
 		t.Error("the unfinished move no longer shows")
 	}
 	w.setHealth(1, marks.Healthy)
@@ -251,7 +252,7 @@ func TestNoClaimGoesIfRetainDoesNotStay(t *testing.T) {
 // Format 2 marked a move under the policy Delete, to have the volume wiped at its release.
 func TestAMoveOfFormat2IsFinishedAndKeepsItsData(t *testing.T) {
 	w := newWorld(t, 1)
-	w.annotate(0, marks.AnnMoving, `{"by":"replace","namespace":"team","claim":"data-db-0","claimUID":"`+string(claimOn(w.pv(0)))+`",
+	w.annotate(0, marks.AnnMoving, `{"by":"replace","namespace":"team","claim":"data-db-0","claimUID":"`+string(kube.TenantOf(w.pv(0)))+`",
 		"replica":{"pod":"db-0","kind":"StatefulSet","workload":"db","uid":"`+string(w.db.UID)+`"},"from":{"name":"pv-0","uid":"x"},"spare":"pv-3","retires":true,"signs":true}`)
 	w.deleteClaim("data-db-0")
 	w.wantMoved(w.order(0))

@@ -90,7 +90,7 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 		if pv == nil || marks.NodeOf(pv) == "" {
 			continue
 		}
-		silence, move := c.silence(pv), marks.MoveOf(pv)
+		silence, move := c.silence(pv), MarkOf(pv)
 		s.PVs, s.Stale, s.Moving = append(s.PVs, pv), s.Stale || silence != "", s.Moving || move != nil
 		if moved := p.movedTo(pv, claim); moved.After(s.Moved) {
 			s.Moved = moved
@@ -117,7 +117,7 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 
 // yieldsTo reports whether a sibling's move holds this one up, though its claim is not
 // deleted. One that a person has left lying never holds up self-healing.
-func (p *Plan) yieldsTo(other marks.Move) bool {
+func (p *Plan) yieldsTo(other Mark) bool {
 	return AtWork(other) || other.HandOff && !p.unattended()
 }
 
@@ -149,12 +149,13 @@ func (p *Plan) checkCopies(earlier []*Plan) {
 			established++
 		}
 	}
+	needsFullCopy := p.order.ThenErase || p.unattended()
 	switch {
 	case p.Replica.Kind == "":
 	// A lone replica that has opted in to self-healing has said that it can start empty.
 	case stores == 0 && !p.unattended():
 		p.object(Siblings, "copies", "%s is the only replica, so it would start again with none of its data", p.Replica.Pod)
-	case stores > 0 && established == 0 && (p.order.ThenErase || p.unattended()):
+	case stores > 0 && established == 0 && needsFullCopy:
 		p.object(Siblings, "copies", "every other replica is moved within an hour of %s, and may still be empty", p.Replica.Pod)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -267,7 +268,7 @@ func (w *world) step() {
 func (w *world) release(claim *corev1.PersistentVolumeClaim) {
 	w.remove(claims, namespace, claim.Name)
 	editObject(w, pvs, "", claim.Spec.VolumeName, func(pv *corev1.PersistentVolume) {
-		if claimOn(pv) == claim.UID {
+		if kube.TenantOf(pv) == claim.UID {
 			pv.Status.Phase = corev1.VolumeReleased
 		}
 	})
@@ -288,12 +289,12 @@ func (w *world) bind(claim *corev1.PersistentVolumeClaim) bool {
 }
 
 func (w *world) order(i int, allow ...Check) Order {
-	return Order{PVs: []*corev1.PersistentVolume{w.pv(i)}, By: marks.MoverPlugin, Allow: allow}
+	return Order{PVs: []*corev1.PersistentVolume{w.pv(i)}, By: ByPlugin, Allow: allow}
 }
 
 func (w *world) unattended(i int) Order {
 	o := w.order(i)
-	o.By = marks.MoverController
+	o.By = ByController
 	return o
 }
 
@@ -307,8 +308,8 @@ func (w *world) check(orders ...Order) []*Plan {
 // run carries out an order as a caller does that knows only what the objects show.
 func (w *world) run(o Order) (progress Progress, err error) {
 	var move Move
-	if pv := get[*corev1.PersistentVolume](w, pvs, "", o.PVs[0].Name); pv != nil && marks.MoveOf(pv) != nil {
-		move = Move{pv.Name, *marks.MoveOf(pv)}
+	if pv := get[*corev1.PersistentVolume](w, pvs, "", o.PVs[0].Name); pv != nil && MarkOf(pv) != nil {
+		move = Move{pv.Name, *MarkOf(pv)}
 		if progress, err = w.Finish(w.t.Context(), move); err != nil {
 			return progress, err
 		}

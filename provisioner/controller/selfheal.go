@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
@@ -60,6 +61,14 @@ type replaceCase struct {
 	move *move.Move
 }
 
+func newReplacer(c *controller) *replacer {
+	return &replacer{
+		controller: c, tick: min(c.Interval, replaceTick),
+		failures: &failures{classes: c.AutoReplace.Classes, now: time.Now, broken: map[types.UID]failure{}},
+		cases:    map[types.UID]*replaceCase{},
+	}
+}
+
 // openCases are those of the broken volumes, and of our own moves.
 func (r *replacer) openCases() map[types.UID]*replaceCase {
 	cases := map[types.UID]*replaceCase{}
@@ -86,7 +95,8 @@ func (r *replacer) sweep(ctx context.Context) {
 	var due []*corev1.PersistentVolume
 	for _, c := range r.cases {
 		r.attempt(ctx, c.pv, func(ctx context.Context) (err error) {
-			if err = r.recall(ctx, c); err == nil && c.move != nil {
+			err = r.recall(ctx, c)
+			if err == nil && c.move != nil {
 				c.due, err = r.finish(ctx, c)
 			} else if err == nil {
 				c.due, err = r.consider(ctx, c.pv)
@@ -115,21 +125,21 @@ func (r *replacer) recall(ctx context.Context, c *replaceCase) error {
 		return unlessOutdated(err)
 	}
 	if live.UID == c.pv.UID && movedByUs(live) {
-		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *marks.MoveOf(live)}
+		c.pv, c.move = live, &move.Move{PV: live.Name, Mark: *move.MarkOf(live)}
 	}
 	return nil
 }
 
 func movedByUs(pv *corev1.PersistentVolume) bool {
-	mark := marks.MoveOf(pv)
-	return mark != nil && mark.By == marks.MoverController
+	mark := move.MarkOf(pv)
+	return mark != nil && mark.By == move.ByController
 }
 
 // personAtWork holds while a person's replace may be about to delete the claim. A mark
 // that it has left lying is taken over.
 func personAtWork(pv *corev1.PersistentVolume) bool {
-	mark := marks.MoveOf(pv)
-	return mark != nil && mark.By != marks.MoverController && move.AtWork(*mark)
+	mark := move.MarkOf(pv)
+	return mark != nil && mark.By != move.ByController && move.AtWork(*mark)
 }
 
 func (r *replacer) awake(pv *corev1.PersistentVolume) bool {
@@ -187,7 +197,8 @@ func (r *replacer) finish(ctx context.Context, c *replaceCase) (begin bool, err 
 	case progress.Stage == move.Marked:
 		return true, nil
 	case !progress.Ends(*c.move):
-		if c.state = stateMoving; c.told != progress.Status {
+		c.state = stateMoving
+		if c.told != progress.Status {
 			c.told = progress.Status
 			r.Log.Info("moving a replica", "pv", c.pv.Name, "status", progress.Status)
 		}
@@ -227,7 +238,7 @@ func (r *replacer) beginAll(ctx context.Context, due []*corev1.PersistentVolume)
 }
 
 func (r *replacer) begin(ctx context.Context, pvs []*corev1.PersistentVolume) error {
-	plan, err := r.mover.Begin(ctx, move.Order{PVs: pvs, By: marks.MoverController, Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) }})
+	plan, err := r.mover.Begin(ctx, move.Order{PVs: pvs, By: move.ByController, Permit: func(plan *move.Plan) error { return r.permit(ctx, plan) }})
 	if refusal, refused := errors.AsType[*move.Refusal](err); refused {
 		for _, pv := range pvs {
 			r.cases[pv.UID].move = nil
@@ -284,20 +295,16 @@ func (r *replacer) permit(ctx context.Context, plan *move.Plan) error {
 	return nil
 }
 
-// unpaused fails if the class or the Node is paused, or cannot be read.
-func (r *replacer) unpaused(ctx context.Context, class, name string) error {
-	node, err := r.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return fmt.Errorf("cannot read the Node %s: %w", name, err)
+// unpaused fails for a Node that is gone too, since its pause would have gone with it.
+func (r *replacer) unpaused(ctx context.Context, class, node string) error {
+	switch pause := kube.ReadPause(ctx, r.client, kube.Node(node)); {
+	case pause.Missing:
+		return fmt.Errorf("the Node %s is gone", node)
+	case pause.Holds():
+		return pause.Objection()
+	default:
+		return kube.ReadPause(ctx, r.client, kube.Class(class)).Objection()
 	}
-	if _, paused := node.Annotations[marks.AnnPause]; paused {
-		return fmt.Errorf("the Node %s is paused", name)
-	}
-	paused, err := r.classPaused(ctx, class)
-	if paused {
-		return fmt.Errorf("the StorageClass %s is paused", class)
-	}
-	return err
 }
 
 func (r *replacer) postpone(pv *corev1.PersistentVolume, state replaceState, reason, format string, args ...any) {
@@ -308,7 +315,8 @@ func (r *replacer) postpone(pv *corev1.PersistentVolume, state replaceState, rea
 // tell puts what is new into the log, and into events on the PV and its claim.
 func (r *replacer) tell(pv *corev1.PersistentVolume, state replaceState, kind, reason, format string, args ...any) {
 	c, message := r.cases[pv.UID], fmt.Sprintf(format, args...)
-	if c.state = state; c.told == message {
+	c.state = state
+	if c.told == message {
 		return
 	}
 	c.told = message

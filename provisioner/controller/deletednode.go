@@ -5,15 +5,91 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
+
+// orphan is a PV whose Nodes have been gone without a break.
+type orphan struct {
+	nodes []string
+	since time.Time
+}
+
+// returned starts the delay afresh, even for a Node that is gone again by the
+// next sweep.
+func (c *controller) returned(names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for uid, o := range c.orphans {
+		if slices.ContainsFunc(o.nodes, func(node string) bool { return slices.Contains(names, node) }) {
+			delete(c.orphans, uid)
+		}
+	}
+}
+
+func (c *controller) cached(node string, next action) bool {
+	names, err := c.nodes.GetIndexer().IndexKeys(byAlias, node)
+	labelled := next.byLabel() && len(names) > 0
+	return err != nil || slices.Contains(names, node) || labelled
+}
+
+func (c *controller) sweep(ctx context.Context) {
+	var workers errgroup.Group
+	workers.SetLimit(c.Workers)
+	for _, pv := range c.overdue() {
+		workers.Go(func() error {
+			limited, cancel := context.WithTimeout(ctx, actTimeout)
+			defer cancel()
+			if err := c.act(limited, pv.Name, pv.UID); err != nil && ctx.Err() == nil {
+				c.Log.Error("cannot clean up; it is tried again", "pv", pv.Name, "error", err)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait() // each has logged its own error
+}
+
+// overdue lists the PVs that have been orphans for the whole delay.
+func (c *controller) overdue() (due []*corev1.PersistentVolume) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	orphans := map[types.UID]orphan{}
+	for _, pv := range c.cachedPVs() {
+		next, nodes := plan(pv, c.Classes)
+		if next == leave || slices.ContainsFunc(nodes, func(node string) bool { return c.cached(node, next) }) {
+			continue
+		}
+		o, known := c.orphans[pv.UID]
+		o.nodes = nodes
+		if !known {
+			o.since = time.Now()
+			c.announce(pv, next, nodes)
+		}
+		orphans[pv.UID] = o
+		if time.Since(o.since) >= c.Delay {
+			due = append(due, pv)
+		}
+	}
+	c.orphans = orphans
+	return due
+}
+
+func (c *controller) announce(pv *corev1.PersistentVolume, next action, nodes []string) {
+	c.Log.Info("the node of a volume is gone", "pv", pv.Name, "nodes", nodes)
+	if next == deleteClaim {
+		c.recorder.Eventf(claimOf(pv), corev1.EventTypeWarning, "ReferencedNodeDeleted",
+			"The Node %s of the volume %s is gone. Unless it returns within %s, this claim is deleted.", nodes[0], pv.Name, c.Delay)
+	}
+}
 
 // act decides again from live reads, and writes only the version that it read.
 func (c *controller) act(ctx context.Context, name string, uid types.UID) error {
@@ -36,12 +112,14 @@ func (c *controller) act(ctx context.Context, name string, uid types.UID) error 
 	if next == leave {
 		return nil
 	}
-	// The role of a release from before pauses may not read classes.
-	if paused, err := c.classPaused(ctx, pv.Spec.StorageClassName); paused || err != nil && !apierrors.IsForbidden(err) {
-		return err
+	switch pause := kube.ReadPause(ctx, c.client, kube.Class(pv.Spec.StorageClassName)); {
+	case pause.Set:
+		return nil
+	case pause.Holds():
+		return pause.Objection()
 	}
 	node := cmp.Or(pv.Annotations[marks.AnnNodeName], nodes[0])
-	remove := func() error { return pvs.Delete(ctx, name, exactly(pv)) }
+	remove := func() error { return pvs.Delete(ctx, name, kube.Exactly(pv)) }
 	switch {
 	case next == deleteClaim:
 		return c.deleteClaim(ctx, pv)
@@ -57,20 +135,6 @@ func (c *controller) act(ctx context.Context, name string, uid types.UID) error 
 		err = c.end(ctx, pv, node, remove)
 	}
 	return c.note(err, "volume deleted", pv, c.metrics.volumes, string(pv.Status.Phase))
-}
-
-func (c *controller) classPaused(ctx context.Context, name string) (bool, error) {
-	if name == "" {
-		return false, nil
-	}
-	class, err := c.client.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
-		return false, fmt.Errorf("cannot tell whether the StorageClass %s is paused: %w", name, err)
-	}
-	_, paused := class.Annotations[marks.AnnPause]
-	return paused, nil
 }
 
 func (c *controller) exists(ctx context.Context, node string, next action) (bool, error) {
@@ -89,22 +153,14 @@ func (c *controller) deleteClaim(ctx context.Context, pv *corev1.PersistentVolum
 	ref := pv.Spec.ClaimRef
 	claims := c.client.CoreV1().PersistentVolumeClaims(ref.Namespace)
 	claim, err := claims.Get(ctx, ref.Name, metav1.GetOptions{})
-	if err != nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name || claim.DeletionTimestamp != nil {
+	if err != nil {
 		return unlessOutdated(err)
 	}
-	return c.note(claims.Delete(ctx, claim.Name, exactly(claim)), "claim deleted", pv, c.metrics.claims)
-}
-
-func exactly(object metav1.Object) metav1.DeleteOptions {
-	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}}
-}
-
-// unlessOutdated ignores an object that is gone or has changed. The next sweep looks again.
-func unlessOutdated(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+	ownsPV := claim.UID == ref.UID && claim.Spec.VolumeName == pv.Name
+	if !ownsPV || claim.DeletionTimestamp != nil {
 		return nil
 	}
-	return err
+	return c.note(claims.Delete(ctx, claim.Name, kube.Exactly(claim)), "claim deleted", pv, c.metrics.claims)
 }
 
 // note counts and logs the outcome of a write.
