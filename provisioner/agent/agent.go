@@ -72,7 +72,7 @@ type agent struct {
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
-	workshop   *prepare.Workshop
+	layouts    *prepare.Manager
 	monitor    *health.Monitor
 	jobs       *jobs.Runner
 	pauses     *pauses
@@ -210,11 +210,11 @@ func (a *agent) openLedger(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return a.openWorkshop(ctx)
+	return a.openLayouts(ctx)
 }
 
-func (a *agent) openWorkshop(ctx context.Context) (err error) {
-	a.workshop, err = openWorkshop(a.host, prepare.Options{
+func (a *agent) openLayouts(ctx context.Context) (err error) {
+	a.layouts, err = openLayouts(a.host, prepare.Options{
 		Log: a.Log, Changed: a.rescan.raise, Go: func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})
 	return err
@@ -231,7 +231,7 @@ func (a *agent) assemble(ctx context.Context) {
 	a.pauses = newPauses(a.cluster.client, a.NodeName, func() { a.reconciler.EnqueueAll() })
 	a.cluster.recordAs(nodeOf(a.node.Load()).Owner(a.config.Load().UseNodeNameOnly), a.NodeName)
 	a.reconciler = reconcile.New(reconcile.Options{
-		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.workshop, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
+		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.layouts, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Uptime: a.host.Uptime, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
 		Overlays:       teardown.On(a.host),

@@ -126,7 +126,7 @@ func (guards) Unpin(entry string) error  { return guard.Unpin(entry) }
 func (guards) Lock(entry string) error   { return guard.Lock(entry) }
 func (guards) Unlock(entry string) error { return guard.Unlock(entry) }
 
-// hardware is reconcile.Hardware on the real node.
+// hardware is nodeview.Hardware on the real node.
 type hardware struct {
 	*discovery.Inventory
 	host discovery.Host
@@ -154,8 +154,8 @@ func (h hardware) CannotPrepare(shape layout.Shape) error {
 	return prepare.Lacks(shape)
 }
 
-// openWorkshop keeps the links of open volumes in /dev, which a reboot empties.
-func openWorkshop(host discovery.Host, o prepare.Options) (*prepare.Workshop, error) {
+// openLayouts keeps the links of open volumes in /dev, which a reboot empties.
+func openLayouts(host discovery.Host, o prepare.Options) (*prepare.Manager, error) {
 	o.Host, o.StateDir, o.LinkDir = host, host.State, host.Dev+"/diskwarden"
 	return prepare.Open(o)
 }

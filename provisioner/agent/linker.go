@@ -10,8 +10,8 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
 // settleTime is how long a new device must stay free before a selector takes
@@ -35,18 +35,8 @@ func (l *linker) makeDirectories(cfg *config.Config) {
 	}
 }
 
-// selectingClass gives the first class, by name, with a selector that picks c.
-func selectingClass(cfg *config.Config, c discovery.Candidate) *config.Class {
-	for _, class := range cfg.SortedClasses() {
-		if class.Selects(c) {
-			return class
-		}
-	}
-	return nil
-}
-
 // maintain links what has settled, and says when the next device will have.
-func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) (due time.Duration) {
+func (l *linker) maintain(view *nodeview.View, inventory *discovery.Inventory) (due time.Duration) {
 	classes := slices.DeleteFunc(view.Config.SortedClasses(), func(c *config.Class) bool { return len(c.Devices) == 0 })
 	if len(classes) == 0 {
 		l.settled.Store(true)
@@ -55,7 +45,7 @@ func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) 
 	l.removeDeadLinks(view)
 	freeSince := map[string]time.Time{}
 	for _, c := range inventory.Candidates() {
-		class := selectingClass(view.Config, c)
+		class := view.Config.ClassSelecting(c)
 		if _, reached := view.EntryFor(c.Device.Identity()); l.restore(view, classes, c) || reached || class == nil || len(c.Unfit) > 0 || view.LayoutOn(c.Device.Identity()) != nil {
 			continue
 		}
@@ -77,7 +67,7 @@ func (l *linker) maintain(view *reconcile.View, inventory *discovery.Inventory) 
 
 // restore reports whether a selector's PV has the disk, or may. It makes that PV's
 // link lead to the disk again, whatever a tenant or a new kernel has done since.
-func (l *linker) restore(view *reconcile.View, classes []*config.Class, c discovery.Candidate) bool {
+func (l *linker) restore(view *nodeview.View, classes []*config.Class, c discovery.Candidate) bool {
 	id := c.Device.Identity()
 	linkOf := func(pv pvcache.Known) string {
 		dir, name := filepath.Split(string(marks.PathOf(pv.PV)))
@@ -116,7 +106,7 @@ func (l *linker) link(c discovery.Candidate, class *config.Class) {
 }
 
 // removeDeadLinks keeps the link of a PV, so that its disk may return.
-func (l *linker) removeDeadLinks(view *reconcile.View) {
+func (l *linker) removeDeadLinks(view *nodeview.View) {
 	for path, place := range view.Places {
 		if place.Class == nil || len(place.Class.Devices) == 0 || !place.Prepared.IsZero() || place.Usable() || len(l.reconciler.PVs.At(path)) > 0 {
 			continue

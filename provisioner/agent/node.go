@@ -18,6 +18,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/retired"
 )
 
 const (
@@ -77,7 +78,7 @@ func (a *agent) nodeEvent(reason decide.EventReason, message string) {
 }
 
 func (a *agent) recallRetired(context.Context) error {
-	return a.reconciler.RecallRetired(marks.JSON[[]marks.Retired](a.node.Load(), marks.AnnRetired))
+	return a.reconciler.Retired.Recall(marks.JSON[[]marks.Retired](a.node.Load(), marks.AnnRetired))
 }
 
 // awaitDiscovery notes when every entry has its PV, or a reason for none.
@@ -138,10 +139,10 @@ func ids(list string) []string {
 func (a *agent) listRetired(node *corev1.Node) error {
 	for _, id := range ids(node.Annotations[marks.AnnUnretire]) {
 		listed := slices.ContainsFunc(marks.JSON[[]marks.Retired](node, marks.AnnRetired), func(r marks.Retired) bool { return r.ID == id })
-		switch err := a.reconciler.Unretire(id); {
+		switch err := a.reconciler.Retired.TakeBack(id); {
 		case err == nil:
 			a.Log.Info("retired volume taken back", "id", id)
-		case !errors.Is(err, reconcile.ErrNotRetired):
+		case !errors.Is(err, retired.ErrNotRetired):
 			return err
 		case !listed:
 			a.nodeEvent(unretireRefused, err.Error())
@@ -149,12 +150,12 @@ func (a *agent) listRetired(node *corev1.Node) error {
 	}
 	delete(node.Annotations, marks.AnnUnretire)
 
-	if err := a.reconciler.WatchRetired(); err != nil {
+	if err := a.reconciler.Retired.Watch(); err != nil {
 		return err
 	}
 	for _, id := range ids(node.Annotations[marks.AnnErase]) {
-		switch err := a.reconciler.AskToErase(id); {
-		case errors.Is(err, reconcile.ErrNotRetired), errors.Is(err, reconcile.ErrNotErasable):
+		switch err := a.reconciler.Retired.AskToErase(id); {
+		case errors.Is(err, retired.ErrNotRetired), errors.Is(err, retired.ErrNotErasable):
 			a.nodeEvent(eraseRefused, err.Error())
 		case err != nil:
 			return err
@@ -166,12 +167,12 @@ func (a *agent) listRetired(node *corev1.Node) error {
 	for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
 		located[entry.ID] = entry.Located
 	}
-	list := a.reconciler.Retired()
+	list := a.reconciler.Retired.List()
 	for i := range list {
 		entry := &list[i]
 		asked := slices.Contains(ids(node.Annotations[marks.AnnLocateRetired]), entry.ID)
 		if entry.Located = located[entry.ID]; asked != (entry.Located != "") {
-			if entry.Located = a.reconciler.LightRetired(*entry, asked); !asked {
+			if entry.Located = a.reconciler.Retired.Light(*entry, asked); !asked {
 				entry.Located = ""
 			}
 		}

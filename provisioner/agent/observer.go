@@ -4,30 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/forecast"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
 // observer is what an agent has under observeOnly, or for a plan. Such an agent
 // never calls Reconcile, has only a copy of the ledger, and cannot send a write.
 type observer struct {
-	mu    sync.Mutex
-	shown map[reconcile.Path][]*corev1.PersistentVolume
+	forecast.Observer
 	// scanned asks for the watches to be brought in line with the entries.
 	scanned signal
 }
 
 func newObserver() *observer {
-	return &observer{shown: map[reconcile.Path][]*corev1.PersistentVolume{}, scanned: newSignal()}
+	return &observer{scanned: newSignal()}
 }
 
 // readOnly keeps an observer's promise under a role that would allow more.
@@ -44,7 +39,7 @@ func (a *agent) copyLedger(ctx context.Context) (err error) {
 	if a.ledger, err = ledger.Copy(a.StateDir, a.Log); err != nil {
 		return err
 	}
-	return a.openWorkshop(ctx)
+	return a.openLayouts(ctx)
 }
 
 // findPVs reads the node's PVs once, whoever made them.
@@ -78,27 +73,9 @@ func (a *agent) startObserving(ctx context.Context) error {
 
 func (a *agent) observe(ctx context.Context) {
 	for path, closed := a.queue.Get(); !closed; path, closed = a.queue.Get() {
-		shown := a.reconciler.Observe(ctx, path)
-		a.observer.mu.Lock()
-		if a.observer.shown[path] = shown; shown == nil {
-			delete(a.observer.shown, path)
-		}
-		a.observer.mu.Unlock()
+		a.observer.Observe(ctx, a.reconciler, path)
 		a.queue.Done(path)
 	}
-}
-
-// pvs lists each name once, since two paths can hash to one.
-func (o *observer) pvs() []*corev1.PersistentVolume {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	byName := map[string]*corev1.PersistentVolume{}
-	for _, pv := range slices.Concat(slices.Collect(maps.Values(o.shown))...) {
-		if byName[pv.Name] == nil || pv.UID != "" {
-			byName[pv.Name] = pv
-		}
-	}
-	return slices.Collect(maps.Values(byName))
 }
 
 // followNames keeps a watch on the name of each PV that the node has or would
@@ -112,7 +89,7 @@ func (a *agent) followNames(ctx context.Context) {
 			wanted[known.PV.Name] = true
 		}
 		for _, place := range a.reconciler.View().Places {
-			if place.Class != nil && place.Refusal == nil {
+			if place.Publishable() {
 				wanted[marks.Name(place.Name, a.NodeName, place.Class.Name)] = true
 			}
 		}
@@ -147,22 +124,4 @@ func (a *agent) followName(ctx context.Context, name string) (stop context.Cance
 		},
 	}.run(ctx)
 	return stop
-}
-
-// withSelected adds an entry for each device that the linker would link.
-func withSelected(view *reconcile.View, snapshot discovery.Snapshot) map[string]discovery.Listing {
-	listings := maps.Clone(snapshot.Listings)
-	for _, class := range view.Config.Classes {
-		if len(class.Devices) > 0 { // the agent would make its directory
-			listings[class.MountDir] = discovery.Listing{Entries: slices.Clone(listings[class.MountDir].Entries)}
-		}
-	}
-	for _, c := range snapshot.Inventory.Candidates() {
-		class := selectingClass(view.Config, c)
-		if _, reached := view.EntryFor(c.Device.Identity()); class != nil && !reached && len(c.Unfit) == 0 && view.LayoutOn(c.Device.Identity()) == nil {
-			entry := discovery.Entry{Name: c.LinkName(), Link: discovery.Link{Target: c.Device.Node}, Volume: snapshot.Inventory.DeviceVolume(c.Device)}
-			listings[class.MountDir] = discovery.Listing{Entries: append(listings[class.MountDir].Entries, entry)}
-		}
-	}
-	return listings
 }

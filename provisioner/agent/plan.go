@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,20 +9,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/forecast"
 )
 
 // verdictMargin is added to the probe timeout, for the probes that confirm a fault.
 const verdictMargin = 5 * time.Second
 
-// Plan is what an agent would do on a node now. Its JSON form is public.
-type Plan struct {
-	Node     string               `json:"node"`
-	Volumes  []reconcile.Forecast `json:"volumes"`
-	Warnings []string             `json:"warnings,omitempty"`
-}
+// Plan is what an agent would do on a node now.
+type Plan = forecast.Plan
 
 // MakePlan looks at the node and the cluster once, and changes neither.
 func MakePlan(ctx context.Context, o Options) (Plan, error) {
@@ -52,12 +46,13 @@ func MakePlan(ctx context.Context, o Options) (Plan, error) {
 	a.awaitVerdicts(ctx)
 
 	view := a.reconciler.View()
-	plan := Plan{Node: o.NodeName, Volumes: []reconcile.Forecast{}, Warnings: viewWarnings(view)}
+	plan := Plan{Node: o.NodeName, Volumes: []forecast.Forecast{}, Warnings: viewWarnings(view)}
 	for _, path := range slices.Sorted(maps.Keys(a.reconciler.Paths())) {
 		// A disk that hangs must not keep the others out of the plan.
 		limited, cancel := context.WithTimeout(ctx, passTimeout)
-		forecasts, err := a.reconciler.Foresee(limited, path)
-		if cancel(); err != nil {
+		forecasts, err := forecast.Foresee(limited, a.reconciler, path)
+		cancel()
+		if err != nil {
 			return Plan{}, fmt.Errorf("cannot tell what would become of %s: %w", path, err)
 		}
 		plan.Volumes = append(plan.Volumes, forecasts...)
@@ -83,11 +78,6 @@ func (a *agent) awaitVerdicts(ctx context.Context) {
 			_, _ = a.scanner.scan()
 		default:
 		}
-		settled := true
-		for path, place := range a.reconciler.View().Places {
-			a.reconciler.Observe(ctx, path)
-			settled = settled && !errors.Is(place.Err, discovery.ErrPending) && !a.reconciler.AwaitsProbe(path)
-		}
-		return settled, nil
+		return forecast.Settled(ctx, a.reconciler), nil
 	})
 }

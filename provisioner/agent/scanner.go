@@ -6,9 +6,10 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/forecast"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
 // scanner keeps the reconciler's view of the node up to date.
@@ -58,13 +59,13 @@ func (s *scanner) scan() (due time.Duration, err error) {
 		for _, dir := range dirs {
 			listings[dir] = discovery.Listing{Err: err}
 		}
-		s.reconciler.SetView(reconcile.NewView(cfg, listings, unreadable{}, began))
+		s.reconciler.SetView(nodeview.New(cfg, listings, unreadable{}, began))
 		return 0, err
 	}
 	s.lamps.darkenEmpty(snapshot.Inventory)
-	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host, s.surveyLayouts(cfg, prepare.Scan{Inventory: snapshot.Inventory, Began: began}, linking)), began)
+	view := nodeview.New(cfg, snapshot.Listings, newHardware(snapshot.Inventory, s.host, s.surveyLayouts(cfg, prepare.Scan{Inventory: snapshot.Inventory, Began: began}, linking)), began)
 	if s.observer != nil {
-		view = reconcile.NewView(cfg, withSelected(view, snapshot), view.Hardware, began)
+		view = nodeview.New(cfg, forecast.WithSelected(view, snapshot), view.Hardware, began)
 		defer s.observer.scanned.raise()
 	}
 	s.reconciler.SetView(view)
@@ -80,14 +81,14 @@ func (s *scanner) scan() (due time.Duration, err error) {
 // surveyLayouts opens nothing until the node's PVs are known, since one of them
 // may say that a disk is now a tenant's.
 func (s *scanner) surveyLayouts(cfg *config.Config, scan prepare.Scan, tend bool) []layout.Status {
-	for _, l := range s.reconciler.LayoutsOfPVs() {
-		s.workshop.Recall(l)
+	for _, l := range s.reconciler.Orders.LayoutsOfPVs() {
+		s.layouts.Recall(l)
 	}
 	if !tend {
-		return s.workshop.Survey(scan, nil)
+		return s.layouts.Survey(scan, nil)
 	}
-	return s.workshop.Survey(scan, &prepare.Tending{Contested: s.reconciler.Contested, MountDir: func(l layout.Layout) string {
-		if class := reconcile.ClassOf(cfg, l); class != nil {
+	return s.layouts.Survey(scan, &prepare.Links{Contested: s.reconciler.Orders.Contested, MountDir: func(l layout.Layout) string {
+		if class := nodeview.ClassOf(cfg, l); class != nil {
 			return class.MountDir
 		}
 		return ""

@@ -101,7 +101,7 @@ func (a *agent) state() metrics.State {
 		}
 	}
 	if a.observer != nil {
-		state.PVs = a.observer.pvs()
+		state.PVs = a.observer.PVs()
 		return state
 	}
 	state.Paused = a.pauses.shown(slices.Collect(maps.Keys(view.Config.Classes)))
@@ -109,6 +109,6 @@ func (a *agent) state() metrics.State {
 		state.PVs = append(state.PVs, known.PV)
 	}
 	state.Undelivered = len(a.ledger.Outbox())
-	state.Wipes, state.Retired = a.reconciler.Schedule.Wipes(), a.reconciler.Retired()
+	state.Wipes, state.Retired = a.reconciler.Schedule.Wipes(), a.reconciler.Retired.List()
 	return state
 }

@@ -1,46 +1,22 @@
 package agent
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/forecast"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
-// Finding says what the agent would make of one device or entry. Its JSON form
-// is public.
-type Finding struct {
-	// Name is a device's kernel name, or an entry's path on the node.
-	Name      string              `json:"name"`
-	Model     string              `json:"model,omitempty"`
-	Serial    string              `json:"serial,omitempty"`
-	Size      int64               `json:"size"`
-	Transport discovery.Transport `json:"transport,omitempty"`
-	Identity  discovery.Identity  `json:"identity,omitzero"`
-	// Class is the class that takes it; Reasons says why none does, or why its
-	// PV would be tainted.
-	Class   string   `json:"class,omitempty"`
-	Reasons []string `json:"reasons,omitempty"`
-	// Prepare says what its class builds from it, or has built.
-	Prepare string `json:"prepare,omitempty"`
-}
+// Survey lists every device and entry of a node with the class that takes it.
+type Survey = forecast.Survey
 
-// Survey is everything on the node that could become a PV.
-type Survey struct {
-	Devices  []Finding `json:"devices"`
-	Entries  []Finding `json:"entries"`
-	Warnings []string  `json:"warnings,omitempty"`
-}
+// Finding is one line of a Survey.
+type Finding = forecast.Finding
 
 // TakeSurvey looks at the node as the agent would, and changes nothing.
 func TakeSurvey(configDir, stateDir string) (Survey, error) {
@@ -49,7 +25,7 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 		return Survey{}, err
 	}
 	host := localHost(stateDir)
-	workshop, err := openWorkshop(host, prepare.Options{Log: slog.New(slog.DiscardHandler)})
+	manager, err := openLayouts(host, prepare.Options{Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return Survey{}, err
 	}
@@ -57,46 +33,14 @@ func TakeSurvey(configDir, stateDir string) (Survey, error) {
 	if err != nil {
 		return Survey{}, err
 	}
-	layouts := workshop.Survey(prepare.Scan{Inventory: snapshot.Inventory, Began: time.Now()}, nil)
-	view := reconcile.NewView(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host, layouts), time.Now())
-	survey := Survey{Devices: []Finding{}, Entries: []Finding{}, Warnings: append(viewWarnings(view), directoryWarnings(view, snapshot.Inventory)...)}
-	for _, c := range snapshot.Inventory.Candidates() {
-		survey.Devices = append(survey.Devices, surveyDevice(view, snapshot.Inventory, c))
-	}
-	for _, path := range slices.Sorted(maps.Keys(view.Places)) {
-		survey.Entries = append(survey.Entries, surveyEntry(view, path))
-	}
-	foretellLayouts(view, snapshot, survey)
+	layouts := manager.Survey(prepare.Scan{Inventory: snapshot.Inventory, Began: time.Now()}, nil)
+	view := nodeview.New(cfg, snapshot.Listings, newHardware(snapshot.Inventory, host, layouts), time.Now())
+	survey := forecast.SurveyOf(view, snapshot)
+	survey.Warnings = append(viewWarnings(view), directoryWarnings(view, snapshot.Inventory)...)
 	return survey, nil
 }
 
-// foretellLayouts takes every disk that a class would prepare for a clean one.
-func foretellLayouts(view *reconcile.View, snapshot discovery.Snapshot, survey Survey) {
-	selected := reconcile.NewView(view.Config, withSelected(view, snapshot), view.Hardware, view.ScannedAt)
-	disks := map[string]int{}
-	for _, place := range selected.Places {
-		if place.Raw() && place.Refusal == nil {
-			disks[place.Class.Name]++
-		}
-	}
-	for _, findings := range [][]Finding{survey.Devices, survey.Entries} {
-		for i := range findings {
-			f := &findings[i]
-			path, found := selected.EntryFor(f.Identity)
-			switch l, place := view.LayoutOn(f.Identity), selected.Places[path]; {
-			case l != nil && !layout.NamesVolume(filepath.Base(f.Name)):
-				f.Class, f.Reasons, f.Prepare = l.Class, nil, "is part of "+l.Describe(len(l.Members))
-			case !found || !place.Raw() || !place.Volume.Identity.Matches(f.Identity):
-			case place.Refusal != nil:
-				f.Class, f.Reasons = "", []string{place.Refusal.Error()}
-			default:
-				f.Prepare = "if clean, becomes " + place.Class.Prepare.Describe(disks[place.Class.Name])
-			}
-		}
-	}
-}
-
-func viewWarnings(view *reconcile.View) []string {
+func viewWarnings(view *nodeview.View) []string {
 	warnings := slices.Concat(view.Config.Warnings, classWarnings(view))
 	for _, class := range view.Config.SortedClasses() {
 		if err := view.Unlisted[class.HostDir]; err != nil && len(class.Devices) == 0 {
@@ -104,69 +48,4 @@ func viewWarnings(view *reconcile.View) []string {
 		}
 	}
 	return warnings
-}
-
-func findingOf(name string, v discovery.Volume) Finding {
-	f := Finding{Name: discovery.Printable(name), Size: v.Size, Identity: v.Identity}
-	if disks := v.Disks(); len(disks) > 0 {
-		f.Model, f.Serial, f.Transport = disks[0].Disk.Model, disks[0].Disk.Serial, disks[0].Transport
-	}
-	return f
-}
-
-func surveyDevice(view *reconcile.View, inventory *discovery.Inventory, c discovery.Candidate) Finding {
-	f := findingOf(c.Device.Name, inventory.DeviceVolume(c.Device))
-	if path, ok := view.EntryFor(f.Identity); ok {
-		if place := view.Places[path]; place.Volume.Identity.Matches(f.Identity) {
-			f.Class = place.Class.Name
-		} else {
-			f.Reasons = []string{"it overlaps the entry " + discovery.Printable(string(path))}
-		}
-		return f
-	}
-	f.Reasons = slices.Clone(c.Unfit)
-	if class := selectingClass(view.Config, c); class != nil {
-		if len(f.Reasons) == 0 {
-			f.Class = class.Name
-		}
-		return f
-	}
-	rejections := len(f.Reasons)
-	for _, class := range view.Config.SortedClasses() {
-		for _, selector := range class.Devices {
-			for _, reason := range selector.Rejects(c) {
-				f.Reasons = append(f.Reasons, "class "+class.Name+": "+reason)
-			}
-		}
-	}
-	if len(f.Reasons) == rejections {
-		f.Reasons = append(f.Reasons, "no entry leads to it, and no class has device selectors")
-	}
-	return f
-}
-
-func surveyEntry(view *reconcile.View, path reconcile.Path) Finding {
-	place := view.Places[path]
-	f := findingOf(string(path), place.Volume)
-	err := place.Refusal
-	if place.Class == nil {
-		err = errors.New("no class's namePattern or selectors admit it")
-	} else if err == nil {
-		entries := view.Contenders(path, func(reconcile.Path) bool { return true }, func(discovery.Identity) bool { return false })
-		if better := decide.BestEntry(entries).Path; better != path {
-			err = fmt.Errorf("it overlaps the entry %s, and only one of them gets a PV", discovery.Printable(string(better)))
-		}
-	}
-	if err != nil {
-		f.Reasons = append(f.Reasons, err.Error())
-	} else {
-		f.Class = place.Class.Name
-	}
-	if err := place.Volume.Unwritable(); err != nil {
-		f.Reasons = append(f.Reasons, err.Error())
-	}
-	for _, holder := range place.Volume.Holders {
-		f.Reasons = append(f.Reasons, "in use: "+holder.String())
-	}
-	return f
 }

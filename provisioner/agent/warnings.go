@@ -12,7 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 )
 
 const (
@@ -39,12 +39,12 @@ func (a *agent) warnAboutSetUp() {
 type warner struct {
 	told map[string]bool
 	// last is the view whose entries were last looked through.
-	last *reconcile.View
+	last *nodeview.View
 }
 
-func (w *warner) news(view *reconcile.View, inventory *discovery.Inventory) []string {
+func (w *warner) news(view *nodeview.View, inventory *discovery.Inventory) []string {
 	warnings := directoryWarnings(view, inventory)
-	usable := func(v *reconcile.View) (n int) {
+	usable := func(v *nodeview.View) (n int) {
 		for _, place := range v.Places {
 			if place.Usable() {
 				n++
@@ -55,7 +55,7 @@ func (w *warner) news(view *reconcile.View, inventory *discovery.Inventory) []st
 	if w.last == nil || w.last.Config != view.Config || usable(w.last) < usable(view) {
 		warnings = append(warnings, classWarnings(view)...)
 	}
-	if !inventory.SeesPods() && slices.ContainsFunc(slices.Collect(maps.Values(view.Places)), func(p reconcile.Place) bool { return p.Class != nil && p.Volume.Mount != nil }) {
+	if !inventory.SeesPods() && slices.ContainsFunc(slices.Collect(maps.Values(view.Places)), func(p nodeview.Place) bool { return p.Class != nil && p.Volume.Mount != nil }) {
 		warnings = append(warnings, "the agent cannot see kubelet's pod mounts, so a mounted directory that a pod still has may be wiped; "+
 			"mount kubelet's pods directory into the agent's pod, read-only and with HostToContainer propagation, as the chart does")
 	}
@@ -70,7 +70,7 @@ func (w *warner) news(view *reconcile.View, inventory *discovery.Inventory) []st
 }
 
 // directoryWarnings finds the classes whose directory is itself the disk.
-func directoryWarnings(view *reconcile.View, inventory *discovery.Inventory) (warnings []string) {
+func directoryWarnings(view *nodeview.View, inventory *discovery.Inventory) (warnings []string) {
 	hasVolumes := map[string]bool{}
 	for path, place := range view.Places {
 		if place.Usable() {
@@ -101,7 +101,7 @@ func whyNotDurable(holder discovery.Mount) string {
 }
 
 // classWarnings gives one warning of each kind for a class.
-func classWarnings(view *reconcile.View) []string {
+func classWarnings(view *nodeview.View) []string {
 	type topic struct {
 		class *config.Class
 		kind  string

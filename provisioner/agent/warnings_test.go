@@ -7,7 +7,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 )
 
 func TestAStateDirectoryThatEndsWithThePodIsToldOf(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAQuickResetThatBecomesSlowIsToldOf(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := strings.Join(classWarnings(reconcile.NewView(cfg, listings, unreadable{}, time.Now())), "")
+		got := strings.Join(classWarnings(nodeview.New(cfg, listings, unreadable{}, time.Now())), "")
 		if !strings.Contains(got, want) || strings.Contains(got, "wipe.method: Signatures") != (want != "") {
 			t.Errorf("%q gave %q, want %q", fields, got, want)
 		}

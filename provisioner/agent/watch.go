@@ -127,7 +127,7 @@ func (a *agent) watchPVs(ctx context.Context) func(context.Context) error {
 		source:  a.ownPVs(),
 		listed:  func(pvs []*corev1.PersistentVolume) { a.reconciler.Listed(pvs); announce() },
 		changed: a.reconciler.Watched,
-		broke:   a.reconciler.ForgetSearches,
+		broke:   a.reconciler.Foreign.Forget,
 	}.run(ctx)
 	return func(ctx context.Context) error {
 		select {

@@ -159,3 +159,13 @@ func choose[T ~string](value *T, choices ...T) error {
 	}
 	return fmt.Errorf("%q is not a choice here; use one of %v", *value, choices)
 }
+
+// ClassSelecting gives the first class, by name, with a selector that picks the device.
+func (c *Config) ClassSelecting(device discovery.Candidate) *Class {
+	for _, class := range c.SortedClasses() {
+		if class.Selects(device) {
+			return class
+		}
+	}
+	return nil
+}

@@ -17,12 +17,7 @@ func (s *situation) keyMissing() bool { return s.Prepared.Key == layout.KeyMissi
 // keyless holds after a wipe whose disk could not take a new key.
 func (s *situation) keyless() bool { return s.Prepared.Key == layout.KeyDestroyed }
 
-// leftDead holds if a disk that could not take a new key is still on the node, or may
-// be.
-func (s *situation) leftDead() bool {
-	condition := s.Prepared.Status.Condition
-	return s.keyless() && (condition == layout.Whole || condition == layout.Unsure)
-}
+func (s *situation) leftDead() bool { return s.Prepared.LeftDead() }
 
 // keyGivenUp says that an admin has approved the wipe, and so the loss of a key
 // that might yet turn up.
@@ -39,10 +34,11 @@ func (s *situation) wipeApproved() bool {
 // keyErasable holds where the volume can be wiped whether or not it is open. A
 // missing key proves nothing, so then the header on the disk has to be erased.
 func (s *situation) keyErasable() bool {
-	if s.PV == nil || !s.encrypted() || s.Class == nil || s.Volume.PathState == Other {
+	managed := s.PV != nil && s.Class != nil
+	if !managed || !s.encrypted() || s.Volume.PathState == Other {
 		return false
 	}
-	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Status.Condition == layout.Whole
+	return !s.keyMissing() || s.keyGivenUp() && s.Prepared.Whole()
 }
 
 // keyToBeDestroyed reports whether a wipe is due that only needs to destroy the key.
@@ -54,7 +50,9 @@ func (s *situation) keyToBeDestroyed() bool {
 	}
 	waits := s.retained() || s.releasedInDoubt() || s.delayed()
 	wanted := s.released() && (!s.retained() || s.retiresOnRelease())
-	return s.intent != nil || s.keyGivenUp() || wanted && (!waits || !s.approves(marks.ApproveRemoval))
+	removedInstead := waits && s.approves(marks.ApproveRemoval)
+	ordered := s.intent != nil || s.keyGivenUp()
+	return ordered || wanted && !removedInstead
 }
 
 // keyStrength overwrites the volume too, before a disk is retired that may hold

@@ -13,12 +13,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
 // Observation is everything that one decision rests on.
@@ -158,46 +158,10 @@ type Volume struct {
 	Reformatted, SameHardware bool
 }
 
-// Content is the state of the last check of what the volume holds.
-type Content struct {
-	Running bool
-	// Queued says what a check of every byte would have to wait for.
-	Queued   string
-	Progress *marks.Progress
-	// Done is set while there is a result, and Fresh while that is enough for an offer.
-	Done, Fresh bool
-	Depth       cleaner.Depth
-	Findings
-	// Busy says that something claims the device, unseen from here.
-	Busy bool
-	Failure
-}
-
-// Findings is the result of a check.
-type Findings struct {
-	cleaner.Content
-	Root cleaner.RootState
-	// Written is a device's count of writes before it was read.
-	Written discovery.Written
-	// Prepared says that the data begins with the label of one of the node's layouts.
-	Prepared bool
-}
-
-// WipeJob is the state of this process's work on the PV's intent.
-type WipeJob struct {
-	Running bool
-	// Queued says what the wipe waits for, if it may not start yet.
-	Queued   string
-	Progress *marks.Progress
-	Failure
-}
-
-// Failure is the last error of a job that is tried again.
-type Failure struct {
-	Error   string
-	RetryAt time.Time
-	// UnzeroedPool says that the error is cleaner.ErrUnzeroedPool.
-	UnzeroedPool bool
-	// OverlayStands says that the error is teardown.ErrLeftStanding.
-	OverlayStands bool
-}
+// The state of wipes and checks, as the scheduler reports it.
+type (
+	Content  = schedule.Content
+	Findings = schedule.Findings
+	WipeJob  = schedule.WipeJob
+	Failure  = schedule.Failure
+)

@@ -84,7 +84,7 @@ func (s Shape) Fits(bytes int64) error {
 // PriorContents is what a layout's disks held when it was begun.
 type PriorContents string
 
-// The grounds, from the best to the worst.
+// What they may have held, from the best to the worst.
 const (
 	// Zeros: each disk was clean.
 	Zeros PriorContents = "Zeros"
@@ -119,7 +119,7 @@ func (l Layout) Validate() error {
 		return errors.New("it lacks its ID, its shape or its directory")
 	case l.Partitions < 0 || l.Partitions > MaxPartitions || l.PartitionBytes < 0:
 		return errors.New("its partitions cannot exist")
-	case len(l.Members) == 0 || len(l.Members) > 1 && !l.Stripe || slices.ContainsFunc(l.Members, discovery.Identity.IsZero):
+	case len(l.Members) == 0, len(l.Members) > 1 && !l.Stripe, slices.ContainsFunc(l.Members, discovery.Identity.IsZero):
 		return errors.New("its disks do not fit its shape")
 	case !slices.Contains([]PriorContents{Zeros, Noise, Residue}, l.PriorContents):
 		return errors.New("it does not say what its disks held before")

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/statefile"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -103,7 +104,7 @@ func (l *Ledger) acquire() error {
 			return err
 		}
 	}
-	if err := SyncDir(l.dir); err != nil {
+	if err := statefile.SyncDir(l.dir); err != nil {
 		return err
 	}
 	path := filepath.Join(l.dir, "lock")

@@ -34,3 +34,17 @@ func (r Record) Anew(v layout.Volume, contents usage.Usage) Record {
 	}
 	return next
 }
+
+// VolumesOf lists the records of a layout's volumes in order, with a zero one where there is none.
+func (l *Ledger) VolumesOf(of layout.Layout) []Record {
+	records := make([]Record, of.Count())
+	for _, member := range of.Members {
+		for _, record := range l.Overlapping(member) {
+			v := record.Prepared
+			if v.Layout == of.ID && v.Number >= 1 && v.Number <= len(records) {
+				records[v.Number-1] = record
+			}
+		}
+	}
+	return records
+}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/internal/statefile"
 )
 
 // outboxDir holds the DiskRecords that the API server does not have yet. A
@@ -79,7 +80,7 @@ func (l *Ledger) Unpost(pv types.UID) error {
 	defer l.lockFile(id)()
 	err := os.Remove(filepath.Join(dir, string(id)+".json"))
 	if err == nil {
-		err = SyncDir(dir)
+		err = statefile.SyncDir(dir)
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return l.unusable(err)

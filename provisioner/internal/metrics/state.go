@@ -3,12 +3,12 @@ package metrics
 import (
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
 // State is how things stand on the node.
@@ -20,7 +20,7 @@ type State struct {
 	// Refused counts, for every configured class, the entries that get no PV.
 	Refused map[string]int
 	PVs     []*corev1.PersistentVolume
-	Wipes   []Wipe
+	Wipes   []schedule.WipeReport
 	Retired []marks.Retired
 	// Undelivered counts the DiskRecords that are kept on the node.
 	Undelivered int
@@ -29,15 +29,6 @@ type State struct {
 
 // Pausable is a Node or a StorageClass.
 type Pausable struct{ Kind, Name string }
-
-// Wipe is a wipe that is running, or has failed and waits to be repeated.
-type Wipe struct {
-	PV          string
-	Running     bool
-	Failures    int
-	Done, Total int64
-	Moved       time.Time
-}
 
 // StateCollector exports what it returns at each scrape.
 type StateCollector func() State

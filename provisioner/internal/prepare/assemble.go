@@ -22,7 +22,7 @@ func (j *job) assemble(ctx context.Context) error {
 			continue
 		}
 		err := j.unlock(ctx, d, v)
-		j.note(func(s *site) { s.opened[v] = err })
+		j.note(func(s *layoutState) { s.opened[v] = err })
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
@@ -69,7 +69,8 @@ func (j *job) startArray(ctx context.Context, start func(devices) error) (device
 	if err != nil {
 		return d, err
 	}
-	if d, err = j.look(); err == nil && d.base() == nil {
+	d, err = j.look()
+	if err == nil && d.base() == nil {
 		err = errors.New("its array did not start with all of its disks; see /proc/mdstat on the node")
 	}
 	return d, err
@@ -130,7 +131,7 @@ func (j *job) close(ctx context.Context, d devices, v layout.Volume) (err error)
 			return err
 		}
 	}
-	j.note(func(s *site) {
+	j.note(func(s *layoutState) {
 		delete(s.opened, v)
 		err = j.unlink(v)
 	})

@@ -12,9 +12,9 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// Keeper lets the caller guard the building or taking apart of a layout, and record
+// Guard lets the caller guard the building or taking apart of a layout, and record
 // it in the ledger. An error from it stops the work.
-type Keeper interface {
+type Guard interface {
 	// MayWrite is asked before each step that destroys.
 	MayWrite(context.Context) error
 	// Taking comes before the first write to a member.
@@ -29,48 +29,48 @@ type Keeper interface {
 
 // Finish builds a layout that is not built yet. In one that is, it gives the
 // volume a new key if the agent has destroyed its last. It returns at once.
-func (w *Workshop) Finish(v layout.Volume, keeper Keeper) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.start(w.sites[v.Layout], preparing, func(j *job, ctx context.Context) error {
+func (m *Manager) Finish(v layout.Volume, guard Guard) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.start(m.layouts[v.Layout], preparing, func(j *job, ctx context.Context) error {
 		if j.stage != layout.Built {
-			return j.build(ctx, keeper)
+			return j.build(ctx, guard)
 		}
 		if j.keys.state(v) != layout.KeyDestroyed {
 			return nil
 		}
-		if err := keeper.MayWrite(ctx); err != nil {
+		if err := guard.MayWrite(ctx); err != nil {
 			return err
 		}
 		d, err := j.look()
 		if err != nil {
 			return err
 		}
-		return j.encrypt(ctx, d, v, keeper)
+		return j.encrypt(ctx, d, v, guard)
 	})
 }
 
 // build can begin again after a crash at any step, since no tenant gets a volume
 // before the layout is Built.
-func (j *job) build(ctx context.Context, keeper Keeper) error {
+func (j *job) build(ctx context.Context, guard Guard) error {
 	d, err := j.look()
 	if err != nil {
 		return err
 	}
 	j.resumed = j.stage == layout.Building
-	found, err := j.begin(ctx, d, keeper)
+	found, err := j.begin(ctx, d, guard)
 	if err == nil && j.Stripe && d.base() == nil {
-		d, err = j.stripe(ctx, found, keeper)
+		d, err = j.stripe(ctx, found, guard)
 	}
 	if err == nil && j.Partitions > 0 {
-		d, err = j.partition(ctx, d, keeper)
+		d, err = j.partition(ctx, d, guard)
 	}
 	for _, v := range j.Volumes() {
 		if err == nil {
-			err = keeper.MayWrite(ctx)
+			err = guard.MayWrite(ctx)
 		}
 		if err == nil {
-			err = j.makeVolume(ctx, d, v, keeper)
+			err = j.makeVolume(ctx, d, v, guard)
 		}
 	}
 	if err != nil {
@@ -81,7 +81,7 @@ func (j *job) build(ctx context.Context, keeper Keeper) error {
 }
 
 // begin checks all that can be checked before the first write.
-func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Condition, error) {
+func (j *job) begin(ctx context.Context, d devices, guard Guard) ([]layout.Condition, error) {
 	if d.renamed {
 		return nil, errors.New("one of its disks is not found on the node")
 	}
@@ -103,18 +103,18 @@ func (j *job) begin(ctx context.Context, d devices, keeper Keeper) ([]layout.Con
 			err = j.refuse(layout.Foreign, member)
 		case j.stage == layout.Planned:
 			// A planned layout has written nothing, so its file must have come from a backup.
-			j.note(func(s *site) { s.found = layout.Foreign })
+			j.note(func(s *layoutState) { s.found = layout.Foreign })
 			err = fmt.Errorf("the disk %s has been prepared before and may hold data, so it is left alone", member.Identity())
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	if err := keeper.MayWrite(ctx); err != nil {
+	if err := guard.MayWrite(ctx); err != nil {
 		return nil, err
 	}
 	for _, member := range j.Members {
-		if err := keeper.Taking(member); err != nil {
+		if err := guard.Taking(member); err != nil {
 			return nil, err
 		}
 	}
@@ -134,13 +134,13 @@ func (j *job) requireUntouched(ctx context.Context, d *discovery.BlockDevice, ou
 }
 
 // stripe leaves blank disks blank if the kernel cannot run the array.
-func (j *job) stripe(ctx context.Context, found []layout.Condition, keeper Keeper) (devices, error) {
+func (j *job) stripe(ctx context.Context, found []layout.Condition, guard Guard) (devices, error) {
 	return j.startArray(ctx, func(d devices) error {
 		if !slices.Contains(found, layout.Blank) {
 			return j.mdadm(ctx, "--assemble", d.members)
 		}
 		for _, member := range d.members {
-			if err := errors.Join(d.unused(member), keeper.MayWrite(ctx)); err != nil {
+			if err := errors.Join(d.unused(member), guard.MayWrite(ctx)); err != nil {
 				return err
 			}
 		}
@@ -163,7 +163,8 @@ func (j *job) unlabel(ctx context.Context, member *discovery.BlockDevice) (err e
 	ctx = context.WithoutCancel(ctx)
 	for range 10 {
 		var found layout.Condition
-		if found, err = readLabel(member, arrayLabel(j.Layout)); found != layout.Whole {
+		found, err = readLabel(member, arrayLabel(j.Layout))
+		if found != layout.Whole {
 			break
 		}
 		if _, err = j.closeAll(ctx); err == nil {
@@ -177,7 +178,7 @@ func (j *job) unlabel(ctx context.Context, member *discovery.BlockDevice) (err e
 	return err
 }
 
-func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices, error) {
+func (j *job) partition(ctx context.Context, d devices, guard Guard) (devices, error) {
 	base := d.base()
 	table := tableLabel(j.Layout, sectorSize(base))
 	found, err := readLabel(base, table)
@@ -197,7 +198,7 @@ func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices,
 		// No partition reaches the end of a member, where md looks for superblocks too.
 		room := base.Size - int64(len(j.Members)-1)*layout.Alignment
 		j.PartitionBytes = j.PartitionSize(room)
-		if err := errors.Join(j.Fits(room), d.unused(base), keeper.MayWrite(ctx), j.reach(layout.Building)); err != nil {
+		if err := errors.Join(j.Fits(room), d.unused(base), guard.MayWrite(ctx), j.reach(layout.Building)); err != nil {
 			return d, err
 		}
 		if err := j.writeLabel(ctx, base, table); err != nil {
@@ -210,7 +211,7 @@ func (j *job) partition(ctx context.Context, d devices, keeper Keeper) (devices,
 	return j.showPartitions(ctx, devicesOf(j.Layout, d.inventory))
 }
 
-func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper Keeper) (err error) {
+func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, guard Guard) (err error) {
 	carrier := d.carrier(v)
 	var proof usage.Evidence
 	switch {
@@ -220,17 +221,17 @@ func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, keeper
 		if err := j.requireUntouched(ctx, carrier, luksLabel(v)); err != nil {
 			return err
 		}
-		return j.encrypt(ctx, d, v, keeper)
+		return j.encrypt(ctx, d, v, guard)
 	case j.PriorContents != layout.Zeros:
 		if proof, err = j.blank(ctx, carrier); err != nil {
 			return err
 		}
 	}
-	return keeper.Made(v, carrier.Identity(), proof)
+	return guard.Made(v, carrier.Identity(), proof)
 }
 
 // encrypt gives a volume that holds nobody's data a new key.
-func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume, keeper Keeper) error {
+func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume, guard Guard) error {
 	l := &lock{job: j, volume: v, devices: d}
 	if err := l.discardKey(ctx); err != nil {
 		return err
@@ -244,7 +245,7 @@ func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume, keeper Ke
 	}
 	_, err := j.blank(ctx, top)
 	if err == nil {
-		err = keeper.Made(v, top.Identity(), nil)
+		err = guard.Made(v, top.Identity(), nil)
 	}
 	if err != nil {
 		return err

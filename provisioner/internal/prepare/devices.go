@@ -33,7 +33,8 @@ func devicesOf(l layout.Layout, inventory *discovery.Inventory) devices {
 		found := d.only(func(b *discovery.BlockDevice) bool { return b.Identity().Matches(member) })
 		if found == nil && inventory.Find(member) == discovery.Doubtful {
 			found = d.only(func(b *discovery.BlockDevice) bool {
-				return len(b.Below) == 0 && !b.Disk.Weak && member.Partition == discovery.Extent{} && b.Identity().MayOverlap(member)
+				plainDisk := len(b.Below) == 0 && !b.Disk.Weak
+				return plainDisk && member.Partition == discovery.Extent{} && b.Identity().MayOverlap(member)
 			})
 			d.renamed = d.renamed || found != nil
 		}
@@ -57,7 +58,8 @@ func (d devices) only(fits func(*discovery.BlockDevice) bool) (found *discovery.
 
 // lacking says which member is not found, if one is not.
 func (d devices) lacking() error {
-	if i := slices.Index(d.members, nil); i >= 0 {
+	i := slices.Index(d.members, nil)
+	if i >= 0 {
 		return fmt.Errorf("its disk %s is not found on the node", d.Members[i])
 	}
 	return nil
@@ -70,11 +72,12 @@ func (d devices) isOurArray(b *discovery.BlockDevice) bool {
 	if !d.Stripe || b.Kind != discovery.KindRAID {
 		return false
 	}
-	strangers := slices.DeleteFunc(slices.Clone(b.Below), func(m *discovery.BlockDevice) bool { return slices.Contains(d.members, m) })
-	if id := uuidOf(b); id != "" {
-		return id == d.ID.String() && (len(strangers) == 0 || len(strangers) < len(b.Below))
+	others := slices.DeleteFunc(slices.Clone(b.Below), func(m *discovery.BlockDevice) bool { return slices.Contains(d.members, m) })
+	id := uuidOf(b)
+	if id != "" {
+		return id == d.ID.String() && (len(others) == 0 || len(others) < len(b.Below))
 	}
-	return len(b.Below) > 0 && len(strangers) == 0
+	return len(b.Below) > 0 && len(others) == 0
 }
 
 // uuidOf gives an array's UUID, or "" if neither the kernel nor udev tells it.
@@ -96,8 +99,9 @@ func (d devices) base() *discovery.BlockDevice {
 		return d.members[0]
 	}
 	return d.only(func(b *discovery.BlockDevice) bool {
-		return d.isOurArray(b) && b.Size > 0 && len(b.Below) == len(d.members) &&
-			!slices.ContainsFunc(d.members, func(m *discovery.BlockDevice) bool { return !slices.Contains(b.Below, m) })
+		outside := func(m *discovery.BlockDevice) bool { return !slices.Contains(b.Below, m) }
+		running := d.isOurArray(b) && b.Size > 0
+		return running && len(b.Below) == len(d.members) && !slices.ContainsFunc(d.members, outside)
 	})
 }
 
@@ -147,7 +151,8 @@ func (d devices) top(v layout.Volume) *discovery.BlockDevice {
 	if carrier == nil || !d.Encrypt {
 		return carrier
 	}
-	if mapping := d.mapping(v); slices.Contains(carrier.Above, mapping) {
+	mapping := d.mapping(v)
+	if slices.Contains(carrier.Above, mapping) {
 		return mapping
 	}
 	return nil
@@ -226,7 +231,8 @@ func keepUdevOff(members []*discovery.BlockDevice) (release func()) {
 
 // unused fails if anything on the node has the device.
 func (d devices) unused(b *discovery.BlockDevice) error {
-	if holders := d.inventory.DeviceVolume(b).Holders; len(holders) > 0 {
+	holders := d.inventory.DeviceVolume(b).Holders
+	if len(holders) > 0 {
 		return fmt.Errorf("%w: %s", discovery.ErrInUse, holders[0])
 	}
 	return nil

@@ -14,16 +14,16 @@ import (
 // TakeApart ends a layout that has no PV, and returns at once. With erase, which
 // is for one whose data nobody is to keep, it destroys the keys and our labels.
 // Without, it writes to no disk and keeps the keys, so an admin can open it by hand.
-func (w *Workshop) TakeApart(id uuid.UUID, erase bool, keeper Keeper) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.start(w.sites[id], takingApart, func(j *job, ctx context.Context) error { return j.takeApart(ctx, erase, keeper) })
+func (m *Manager) TakeApart(id uuid.UUID, erase bool, guard Guard) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.start(m.layouts[id], takingApart, func(j *job, ctx context.Context) error { return j.takeApart(ctx, erase, guard) })
 }
 
-func (j *job) takeApart(ctx context.Context, erase bool, keeper Keeper) error {
+func (j *job) takeApart(ctx context.Context, erase bool, guard Guard) error {
 	if j.stage == layout.Planned {
 		erase = false
-	} else if err := keeper.MayWrite(ctx); err != nil {
+	} else if err := guard.MayWrite(ctx); err != nil {
 		return err
 	}
 	d, err := j.closeAll(ctx)
@@ -34,15 +34,15 @@ func (j *job) takeApart(ctx context.Context, erase bool, keeper Keeper) error {
 	}
 	for i, member := range d.members {
 		if err == nil && member != nil && member.Identity().Matches(j.Members[i]) {
-			err = j.free(ctx, d, member, erase, keeper)
+			err = j.free(ctx, d, member, erase, guard)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	j.note(func(*site) {
+	j.note(func(*layoutState) {
 		if err = j.store.remove(j.ID); err == nil {
-			delete(j.sites, j.ID)
+			delete(j.layouts, j.ID)
 		}
 	})
 	if err != nil {
@@ -57,7 +57,7 @@ func (j *job) takeApart(ctx context.Context, erase bool, keeper Keeper) error {
 
 // free releases one member of the layout. A member that does not answer is released as
 // it is, so that it does not hold up the rest.
-func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice, erase bool, keeper Keeper) error {
+func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice, erase bool, guard Guard) error {
 	var proof usage.Evidence
 	found, _ := readLabel(member, memberLabel(j.Layout, member))
 	switch {
@@ -66,7 +66,7 @@ func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice
 			found = layout.Foreign
 		}
 	case found == layout.Whole && erase:
-		if err := errors.Join(d.unused(member), keeper.MayWrite(ctx)); err != nil {
+		if err := errors.Join(d.unused(member), guard.MayWrite(ctx)); err != nil {
 			return err
 		}
 		if blanked, err := j.blank(ctx, member); err == nil {
@@ -76,5 +76,5 @@ func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return keeper.Freed(member.Identity(), found, proof)
+	return guard.Freed(member.Identity(), found, proof)
 }

@@ -30,15 +30,15 @@ type Erasure struct {
 
 // Erase returns once the key is destroyed. The volume then has a new one, unless
 // its disk does not answer.
-func (w *Workshop) Erase(ctx context.Context, e Erasure) (usage.Evidence, error) {
-	j, err := w.await(ctx, e.Volume.Layout)
+func (m *Manager) Erase(ctx context.Context, e Erasure) (usage.Evidence, error) {
+	j, err := m.await(ctx, e.Volume.Layout)
 	if err != nil {
 		return nil, err
 	}
 	defer j.end()
-	l := &lock{job: j, volume: e.Volume, identity: e.Identity, takeDown: e.TakeDown, missing: w.keys.state(e.Volume) == layout.KeyMissing}
+	l := &lock{job: j, volume: e.Volume, identity: e.Identity, takeDown: e.TakeDown, missing: m.keys.state(e.Volume) == layout.KeyMissing}
 	if l.missing && !e.Approved {
-		return nil, fmt.Errorf("its key %s is missing", w.KeyFile(e.Volume))
+		return nil, fmt.Errorf("its key %s is missing", m.KeyFile(e.Volume))
 	}
 	if err = Lacks(j.Shape); err == nil {
 		err = l.uncover()
@@ -187,7 +187,7 @@ func (l *lock) onCarrier(d devices, write func(*discovery.BlockDevice) error) er
 func (l *lock) Commit() error {
 	err := l.keys.commit(l.volume)
 	if err == nil {
-		l.note(func(s *site) { s.opened[l.volume], s.found = nil, "" })
+		l.note(func(s *layoutState) { s.opened[l.volume], s.found = nil, "" })
 	}
 	return err
 }

@@ -34,7 +34,7 @@ printf %s ${BASH_REMATCH[1]} | put 168
 printf new | put 32768
 `
 
-// bench is a job on a layout of one loop device, and that job's Keeper.
+// bench is a job on a layout of one loop device, and that job's Guard.
 type bench struct {
 	*job
 	t      *testing.T
@@ -59,14 +59,14 @@ func newBench(t *testing.T, shape layout.Shape, stage layout.Stage) *bench {
 	t.Setenv("PATH", b.tools+":"+os.Getenv("PATH"))
 	found, err := discovery.Local().Volume(b.disk.Path)
 	testdisk.Must(t, err)
-	w, err := Open(Options{
+	m, err := Open(Options{
 		Host: discovery.Local(), StateDir: t.TempDir(), LinkDir: t.TempDir(), Log: slog.New(slog.DiscardHandler),
 		Changed: func() {}, Go: func(func(context.Context)) {},
 	})
 	testdisk.Must(t, err)
 	l := layout.Layout{ID: uuid.New(), Dir: "/mnt", Shape: shape, Members: []discovery.Identity{found.Identity}, PriorContents: layout.Zeros}
-	w.add(stored{Layout: l, Stage: stage})
-	b.job, b.device, b.volume = &job{Workshop: w, site: w.sites[l.ID], Layout: l, stage: stage}, found.Device, l.Volumes()[0]
+	m.add(stored{Layout: l, Stage: stage})
+	b.job, b.device, b.volume = &job{Manager: m, state: m.layouts[l.ID], Layout: l, stage: stage}, found.Device, l.Volumes()[0]
 	return b
 }
 
@@ -138,7 +138,7 @@ func TestABuildLeavesADiskWithAnotherLabelAlone(t *testing.T) {
 			b := newBench(t, shape, layout.Building)
 			foreignLabel(b)
 			err := b.build(t.Context(), b)
-			if wrote := strings.Contains(b.calls(), "mdadm") || strings.Contains(b.calls(), "sfdisk") || strings.Contains(b.calls(), "luksFormat"); wrote || b.site.found != layout.Foreign {
+			if wrote := strings.Contains(b.calls(), "mdadm") || strings.Contains(b.calls(), "sfdisk") || strings.Contains(b.calls(), "luksFormat"); wrote || b.state.found != layout.Foreign {
 				t.Errorf("it gives %v, after: %s", err, b.calls())
 			}
 		})
@@ -161,7 +161,7 @@ func TestAResumedBuildSamplesWhatItHasMade(t *testing.T) {
 			dataAfterTheHead(b)
 			d, err := b.look()
 			testdisk.Must(t, err)
-			if err := write(b, d); b.site.found != layout.Foreign || b.calls() != "" {
+			if err := write(b, d); b.state.found != layout.Foreign || b.calls() != "" {
 				t.Errorf("it gives %v, after: %s", err, b.calls())
 			}
 		})
@@ -211,7 +211,7 @@ func TestAVolumeWithoutItsKeyIsErasedOnlyIfApprovedAndFree(t *testing.T) {
 func TestADiskWithoutOurLabelIsNotOpened(t *testing.T) {
 	b := newBench(t, layout.Shape{Stripe: true}, layout.Built)
 	foreignLabel(b)
-	if err := b.assemble(t.Context()); err == nil || b.site.found != layout.Foreign || b.calls() != "" {
+	if err := b.assemble(t.Context()); err == nil || b.state.found != layout.Foreign || b.calls() != "" {
 		t.Errorf("it gives %v, after: %s", err, b.calls())
 	}
 }
@@ -269,7 +269,7 @@ func TestAScanRestoresALayoutsFile(t *testing.T) {
 		for range 3 {
 			inventory, err := b.Host.Inventory()
 			testdisk.Must(t, err)
-			b.Survey(Scan{Inventory: inventory, Began: time.Now()}, &Tending{MountDir: none, Contested: none})
+			b.Survey(Scan{Inventory: inventory, Began: time.Now()}, &Links{MountDir: none, Contested: none})
 		}
 		if all, err := b.store.load(b.Log); err != nil || len(all) != 1 || all[0].Stage != step.want {
 			t.Fatalf("the directory has %+v (%v), want a layout that is %s", all, err, step.want)
@@ -292,12 +292,12 @@ func TestAnOpenInBetweenDoesNotEndTheBackOff(t *testing.T) {
 	b := newBench(t, encrypted, layout.Built)
 	var work func(context.Context)
 	b.Go = func(job func(context.Context)) { work = job }
-	b.start(b.site, takingApart, func(*job, context.Context) error { return errors.New("busy") })
+	b.start(b.state, takingApart, func(*job, context.Context) error { return errors.New("busy") })
 	work(t.Context())
-	b.site.ended = time.Time{}
-	b.start(b.site, opening, func(*job, context.Context) error { return nil })
-	if work(t.Context()); !b.site.busy() || b.site.failure != nil {
-		t.Errorf("the next try may begin at once, or the open gave %v", b.site.failure)
+	b.state.ended = time.Time{}
+	b.start(b.state, opening, func(*job, context.Context) error { return nil })
+	if work(t.Context()); !b.state.busy() || b.state.failure != nil {
+		t.Errorf("the next try may begin at once, or the open gave %v", b.state.failure)
 	}
 }
 
@@ -307,8 +307,8 @@ func TestABuildThatDiesInsideSfdiskIsResumed(t *testing.T) {
 	dying := "#!/bin/bash\necho sfdisk >>${0%/*}/calls\necho entries | dd of=${!#} bs=4k seek=4091 conv=fsync status=none\nexit 1\n"
 	testdisk.Must(t, os.WriteFile(b.tools+"/sfdisk", []byte(dying), 0o700))
 	for range 2 {
-		if err := b.build(t.Context(), b); err == nil || b.site.found != "" {
-			t.Fatalf("the disk is %q, after: %v", b.site.found, err)
+		if err := b.build(t.Context(), b); err == nil || b.state.found != "" {
+			t.Fatalf("the disk is %q, after: %v", b.state.found, err)
 		}
 	}
 	if b.calls() != "sfdisk\nsfdisk\n" {

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/statefile"
 )
 
 const keyBytes = 64
@@ -66,13 +66,13 @@ func (k *keyring) destroy(v layout.Volume) error {
 	err := os.Rename(k.path(v, kept), tombstone)
 	k.mu.Unlock()
 	if errors.Is(err, fs.ErrNotExist) {
-		return writeDurably(tombstone, nil)
+		return statefile.Create(tombstone, nil)
 	}
 	if err != nil {
 		return err
 	}
 	// The rename must be on the medium first, or a crash could leave a key of zeros.
-	if err := ledger.SyncDir(k.dir); err != nil {
+	if err := statefile.SyncDir(k.dir); err != nil {
 		return err
 	}
 	return shred(tombstone)
@@ -99,7 +99,7 @@ func (k *keyring) draft(v layout.Volume) error {
 	key := make([]byte, keyBytes)
 	defer clear(key)
 	_, _ = rand.Read(key) // it never fails
-	return writeDurably(k.path(v, next), key)
+	return statefile.Create(k.path(v, next), key)
 }
 
 // commit makes the draft the volume's key. Only then may the volume be offered.
@@ -108,7 +108,7 @@ func (k *keyring) commit(v layout.Volume) error {
 	err := os.Rename(k.path(v, next), k.path(v, kept))
 	k.mu.Unlock()
 	if err == nil {
-		err = ledger.SyncDir(k.dir)
+		err = statefile.SyncDir(k.dir)
 	}
 	if err != nil {
 		return err
@@ -122,7 +122,7 @@ func (k *keyring) tidy(v layout.Volume) error {
 	if err := shred(k.path(v, destroyed)); err != nil {
 		return err
 	}
-	return removeDurably(k.path(v, destroyed))
+	return statefile.Remove(k.path(v, destroyed))
 }
 
 // discard is for a volume that ceases to exist.
@@ -130,7 +130,7 @@ func (k *keyring) discard(v layout.Volume) error {
 	if err := k.destroy(v); err != nil {
 		return err
 	}
-	return removeDurably(k.path(v, next))
+	return statefile.Remove(k.path(v, next))
 }
 
 // forget removes the last trace of a key that was discarded.
@@ -138,5 +138,5 @@ func (k *keyring) forget(v layout.Volume) error {
 	if k.state(v) != layout.KeyDestroyed {
 		return nil
 	}
-	return removeDurably(k.path(v, destroyed))
+	return statefile.Remove(k.path(v, destroyed))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/testdisk"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/statefile"
 )
 
 func TestAKeyIsKeptDestroyedOrMissing(t *testing.T) {
@@ -57,39 +57,39 @@ func example() stored {
 
 func TestLayoutsOutliveTheProcessAndShareNoDisk(t *testing.T) {
 	o := Options{StateDir: t.TempDir(), Log: slog.New(slog.DiscardHandler), Changed: func() {}}
-	open := func() *Workshop {
-		w, err := Open(o)
+	open := func() *Manager {
+		m, err := Open(o)
 		testdisk.Must(t, err)
-		return w
+		return m
 	}
 	first, twin := example().Layout, example().Layout
 	twin.ID = uuid.New()
 	testdisk.Must(t, open().Plan(first))
-	w := open()
-	if err := w.Plan(twin); !errors.Is(err, ErrTaken) {
+	m := open()
+	if err := m.Plan(twin); !errors.Is(err, ErrTaken) {
 		t.Errorf("a second plan for the disk gives %v", err)
 	}
-	w.Recall(first)
-	w.Recall(twin)
-	if len(w.sites) != 1 || w.sites[first.ID].Stage != layout.Built {
-		t.Errorf("after two PVs have had their say there are %d layouts, the first %+v", len(w.sites), w.sites[first.ID])
+	m.Recall(first)
+	m.Recall(twin)
+	if len(m.layouts) != 1 || m.layouts[first.ID].Stage != layout.Built {
+		t.Errorf("after two PVs have had their say there are %d layouts, the first %+v", len(m.layouts), m.layouts[first.ID])
 	}
-	w.sites[first.ID].found = layout.Foreign
-	w.Recall(twin)
-	if w.Recall(first); len(w.sites) != 1 || w.sites[twin.ID] == nil {
-		t.Errorf("a layout that is not on its disk keeps out the one that is: %v", w.sites)
+	m.layouts[first.ID].found = layout.Foreign
+	m.Recall(twin)
+	if m.Recall(first); len(m.layouts) != 1 || m.layouts[twin.ID] == nil {
+		t.Errorf("a layout that is not on its disk keeps out the one that is: %v", m.layouts)
 	}
-	testdisk.Must(t, os.WriteFile(w.store.path(first.ID), []byte(`{"format": 1, "data": {`), 0o600))
-	if len(open().sites) != 0 {
+	testdisk.Must(t, os.WriteFile(m.store.path(first.ID), []byte(`{"format": 1, "data": {`), 0o600))
+	if len(open().layouts) != 0 {
 		t.Error("a damaged file gives a layout")
 	}
 	groundless := example()
 	groundless.PriorContents = ""
-	if testdisk.Must(t, w.store.put(groundless)); len(open().sites) != 0 {
+	if testdisk.Must(t, m.store.put(groundless)); len(open().layouts) != 0 {
 		t.Error("a layout that does not say what its disks held is taken for one on clean disks")
 	}
-	testdisk.Must(t, os.WriteFile(w.store.path(first.ID), []byte(`{"format": 2, "data": 7}`), 0o600))
-	if _, err := Open(o); !errors.Is(err, ledger.ErrNewerFormat) {
+	testdisk.Must(t, os.WriteFile(m.store.path(first.ID), []byte(`{"format": 2, "data": 7}`), 0o600))
+	if _, err := Open(o); !errors.Is(err, statefile.ErrNewerFormat) {
 		t.Errorf("a newer file gives %v", err)
 	}
 }
@@ -101,11 +101,11 @@ func FuzzLayoutFile(f *testing.F) {
 	testdisk.Must(f, err)
 	f.Add(text)
 	f.Fuzz(func(t *testing.T, text []byte) {
-		s, err := decode(text)
-		if err != nil {
+		file, err := statefile.Decode[stored](text, format)
+		if err != nil || file.Data.validate() != nil {
 			return
 		}
-		for _, v := range s.Volumes() {
+		for _, v := range file.Data.Volumes() {
 			if !layout.NamesVolume(v.Name()) || v.Number > layout.MaxPartitions {
 				t.Errorf("the file gives the volume %q", v.Name())
 			}

@@ -133,24 +133,24 @@ func alignedBuffer(size int) (buffer []byte, free func(), err error) {
 	return buffer, func() { _ = unix.Munmap(buffer) }, err // Munmap fails only for memory that is not mapped
 }
 
-// sample says what data a sample of the device finds, or gives "". Unless the ground
-// is Zeros, old bytes may be anywhere, so it reads only the places where labels are kept.
-func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.PriorContents) (string, error) {
+// sample says what data a sample of the device finds, or gives "". Unless it held
+// Zeros before, old bytes may be anywhere, so it reads only the places where labels are kept.
+func (j *job) sample(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, prior layout.PriorContents) (string, error) {
 	opened, err := Patiently(ctx, func() (*discovery.Opened, error) { return j.open(d, access) })
 	if err != nil {
 		return "", err
 	}
-	content, err := cleaner.Inspection{Encrypted: ground != layout.Zeros}.Run(ctx, opened)
+	content, err := cleaner.Inspection{Encrypted: prior != layout.Zeros}.Run(ctx, opened)
 	return content.Found, errors.Join(err, opened.Close())
 }
 
 // requireEmpty refuses a device in which a sample finds data.
-func (j *job) requireEmpty(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, ground layout.PriorContents) error {
-	data, err := j.sample(ctx, d, access, ground)
+func (j *job) requireEmpty(ctx context.Context, d *discovery.BlockDevice, access discovery.Access, prior layout.PriorContents) error {
+	data, err := j.sample(ctx, d, access, prior)
 	if err != nil || data == "" {
 		return err
 	}
-	j.note(func(s *site) { s.found = layout.Foreign })
+	j.note(func(s *layoutState) { s.found = layout.Foreign })
 	return fmt.Errorf("%s holds %s, which the agent did not put there, so it is left alone", d.Identity(), data)
 }
 
@@ -171,7 +171,7 @@ func (j *job) readMembers(d devices) (found []layout.Condition, err error) {
 
 // refuse notes that the disks do not show the layout.
 func (j *job) refuse(found layout.Condition, member *discovery.BlockDevice) error {
-	j.note(func(s *site) { s.found = found })
+	j.note(func(s *layoutState) { s.found = found })
 	if found == layout.Blank {
 		return errors.New("its disks are blank again")
 	}
@@ -187,7 +187,7 @@ func (j *job) checkMembers(ctx context.Context, d devices) error {
 	other := slices.IndexFunc(found, func(c layout.Condition) bool { return c != layout.Whole })
 	switch {
 	case other < 0:
-		j.note(func(s *site) { s.found = "" })
+		j.note(func(s *layoutState) { s.found = "" })
 		return nil
 	case d.renamed:
 		return fmt.Errorf("one of its disks is not found on the node, and %s is not it", d.members[other].Identity())

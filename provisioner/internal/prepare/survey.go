@@ -27,8 +27,8 @@ type Scan struct {
 	Began     time.Time
 }
 
-// Tending is what keeping the layouts open needs to know.
-type Tending struct {
+// Links says where the links of open volumes go, and which layouts must stay closed.
+type Links struct {
 	// MountDir gives a layout's Dir as this process sees it, or "".
 	MountDir func(layout.Layout) string
 	// Contested names a PV that has one of the layout's disks as a volume of its
@@ -36,56 +36,56 @@ type Tending struct {
 	Contested func(layout.Layout) string
 }
 
-// Survey says how each layout stands. With tending it also brings the volumes'
-// links up to date, and begins to open what is closed.
-func (w *Workshop) Survey(scan Scan, tending *Tending) (all []layout.Status) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if tending != nil {
-		for id := range w.displaced {
-			_ = w.store.remove(id) // it is tried again at the next scan
+// Survey says how each layout stands. Unless links is nil, it also brings the
+// volumes' links up to date, and begins to open what is closed.
+func (m *Manager) Survey(scan Scan, links *Links) (all []layout.Status) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if links != nil {
+		for id := range m.displaced {
+			_ = m.store.remove(id) // it is tried again at the next scan
 		}
 	}
-	for _, s := range w.sorted() {
+	for _, s := range m.sorted() {
 		d := devicesOf(s.Layout, scan.Inventory)
-		standing := s.observe(d)
+		status := s.observe(d)
 		// An inventory from before the last job's end may show devices that are gone.
 		current := len(s.turn) == 0 && s.ended.Before(scan.Began)
 		for _, v := range s.Volumes() {
 			var key layout.Key
 			if s.Encrypt {
-				key = w.keys.state(v)
+				key = m.keys.state(v)
 			}
-			if key == layout.KeyKept && tending != nil && current {
-				_ = w.keys.tidy(v) // it is tried again at the next scan
+			if key == layout.KeyKept && links != nil && current {
+				_ = m.keys.tidy(v) // it is tried again at the next scan
 			}
-			fault := w.fault(s, d, v, key, current)
-			if tending != nil && s.Stage == layout.Built {
-				fault = w.tend(s, d, v, fault, current, tending)
+			fault := m.fault(s, d, v, key, current)
+			if links != nil && s.Stage == layout.Built {
+				fault = m.tend(s, d, v, fault, current, links)
 			}
-			standing.Keys, standing.Faults = append(standing.Keys, key), append(standing.Faults, fault)
+			status.Keys, status.Faults = append(status.Keys, key), append(status.Faults, fault)
 		}
-		if tending != nil {
-			w.store.restore(s)
-			w.reopen(s, standing, tending)
+		if links != nil {
+			m.store.restore(s)
+			m.reopen(s, status, links)
 		}
-		standing.Busy = s.busy()
-		all = append(all, standing)
+		status.Busy = s.busy()
+		all = append(all, status)
 	}
 	return all
 }
 
 // observe says how the layout stands. It forgets what was last found on the members if
 // they are now other kernel devices.
-func (s *site) observe(d devices) layout.Status {
-	standing := layout.Status{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
+func (s *layoutState) observe(d devices) layout.Status {
+	status := layout.Status{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
 	var names string
 	for i, member := range d.members {
 		switch {
 		case member != nil:
 			names += member.Name + " "
 		case d.inventory.Find(s.Members[i]) == discovery.Absent:
-			standing.Absent = append(standing.Absent, s.Members[i])
+			status.Absent = append(status.Absent, s.Members[i])
 		}
 	}
 	if names != s.devices {
@@ -93,25 +93,27 @@ func (s *site) observe(d devices) layout.Status {
 		clear(s.opened)
 	}
 	switch {
-	case len(standing.Absent) > 0:
-		standing.Condition = layout.Incomplete
+	case len(status.Absent) > 0:
+		status.Condition = layout.Incomplete
 	case d.lacking() != nil || d.renamed:
-		standing.Condition = layout.Unsure
+		status.Condition = layout.Unsure
 	case s.found != "":
-		standing.Condition = s.found
+		status.Condition = s.found
 	}
-	if standing.Condition != s.condition {
-		s.condition, s.since = standing.Condition, time.Now()
+	if status.Condition != s.condition {
+		s.condition, s.since = status.Condition, time.Now()
 	}
-	standing.Since = s.since
-	return standing
+	status.Since = s.since
+	return status
 }
 
 // fault says why a volume is not open. It is discovery.ErrPending while that may
 // change in a moment.
-func (w *Workshop) fault(s *site, d devices, v layout.Volume, key layout.Key, current bool) error {
-	switch top := d.top(v); {
-	case s.Stage == layout.Built && top != nil && !d.renamed && w.target(v) == top.Node:
+func (m *Manager) fault(s *layoutState, d devices, v layout.Volume, key layout.Key, current bool) error {
+	top := d.top(v)
+	assembled := s.Stage == layout.Built && top != nil && !d.renamed
+	switch {
+	case assembled && m.target(v) == top.Node:
 		return nil
 	case d.lacking() != nil:
 		return d.lacking()
@@ -122,7 +124,7 @@ func (w *Workshop) fault(s *site, d devices, v layout.Volume, key layout.Key, cu
 	case s.Stage != layout.Built:
 		return cmp.Or(s.failure, discovery.ErrPending)
 	case key == layout.KeyMissing && s.found == "":
-		return fmt.Errorf("its key %s is missing", w.KeyFile(v))
+		return fmt.Errorf("its key %s is missing", m.KeyFile(v))
 	case key == layout.KeyDestroyed:
 		return cmp.Or(s.failure, errors.New("its key has been destroyed"))
 	}
@@ -134,7 +136,7 @@ func (w *Workshop) fault(s *site, d devices, v layout.Volume, key layout.Key, cu
 
 // tend makes or removes a volume's links, and gives its fault. Jobs never make a link,
 // so none can appear in the middle of a scan.
-func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, current bool, tending *Tending) error {
+func (m *Manager) tend(s *layoutState, d devices, v layout.Volume, fault error, current bool, links *Links) error {
 	top := d.top(v)
 	switch opened, tried := s.opened[v]; {
 	case fault == nil:
@@ -145,51 +147,53 @@ func (w *Workshop) tend(s *site, d devices, v layout.Volume, fault error, curren
 		return fault
 	case tried && opened == nil && top != nil:
 		delete(s.opened, v)
-		if err := link(targetFor(d, top), w.linkOf(v)); err != nil {
+		if err := link(targetFor(d, top), m.linkOf(v)); err != nil {
 			s.failure, s.failures = fmt.Errorf("cannot link it, so the node's /dev must be writable: %w", err), unlinkable
 			return s.failure
 		}
-		w.Changed()
+		m.Changed()
 		return discovery.ErrPending
 	default:
 		if opened == nil {
 			delete(s.opened, v)
 		}
-		if pv := tending.Contested(s.Layout); pv != "" {
+		pv := links.Contested(s.Layout)
+		if pv != "" {
 			fault = fmt.Errorf("it is not opened while the PV %s has one of its disks; delete one of the two PVs", pv)
 		}
-		return cmp.Or(w.unlink(v), fault)
+		return cmp.Or(m.unlink(v), fault)
 	}
-	dir := tending.MountDir(s.Layout)
+	dir := links.MountDir(s.Layout)
 	entry := filepath.Join(dir, v.Name())
-	if dir == "" || discovery.ReadLink(entry).Target == w.linkOf(v) {
+	if dir == "" || discovery.ReadLink(entry).Target == m.linkOf(v) {
 		return nil
 	}
-	if err := link(w.linkOf(v), entry); err != nil {
+	if err := link(m.linkOf(v), entry); err != nil {
 		return fmt.Errorf("cannot link it, so the class's mountDir must be writable: %w", err)
 	}
-	w.Changed()
+	m.Changed()
 	return discovery.ErrPending
 }
 
 // reopen starts the job that opens what is closed, or finds out why it cannot be.
-func (w *Workshop) reopen(s *site, standing layout.Status, tending *Tending) {
-	if s.Stage != layout.Built || len(standing.Absent) > 0 || tending.Contested(s.Layout) != "" {
+func (m *Manager) reopen(s *layoutState, status layout.Status, links *Links) {
+	if s.Stage != layout.Built || len(status.Absent) > 0 || links.Contested(s.Layout) != "" {
 		return
 	}
 	// Even if no volume has a key, the disks are read once, to find out whether they are blank.
 	unread := s.ended.Before(s.since) && s.found == ""
 	closed := func(v layout.Volume) bool {
-		key := standing.Keys[v.Number-1]
-		return w.target(v) == "" && (key == "" || key == layout.KeyKept || unread)
+		key := status.Keys[v.Number-1]
+		mayOpen := key == "" || key == layout.KeyKept
+		return m.target(v) == "" && (mayOpen || unread)
 	}
 	if slices.ContainsFunc(s.Volumes(), closed) && !s.awaitsLinks() {
-		w.start(s, opening, (*job).assemble)
+		m.start(s, opening, (*job).assemble)
 	}
 }
 
 // awaitsLinks holds between a job that has opened a volume and the scan that links it.
-func (s *site) awaitsLinks() bool {
+func (s *layoutState) awaitsLinks() bool {
 	for _, err := range s.opened {
 		if err == nil {
 			return true
@@ -198,10 +202,10 @@ func (s *site) awaitsLinks() bool {
 	return false
 }
 
-func (w *Workshop) linkOf(v layout.Volume) string { return filepath.Join(w.LinkDir, v.Name()) }
+func (m *Manager) linkOf(v layout.Volume) string { return filepath.Join(m.LinkDir, v.Name()) }
 
-func (w *Workshop) target(v layout.Volume) string {
-	target, _ := filepath.EvalSymlinks(w.linkOf(v)) // a missing link has none
+func (m *Manager) target(v layout.Volume) string {
+	target, _ := filepath.EvalSymlinks(m.linkOf(v)) // a missing link has none
 	return target
 }
 
@@ -231,8 +235,8 @@ func link(target, path string) error {
 	return os.Symlink(target, path)
 }
 
-func (w *Workshop) unlink(v layout.Volume) error {
-	if err := os.Remove(w.linkOf(v)); !errors.Is(err, fs.ErrNotExist) {
+func (m *Manager) unlink(v layout.Volume) error {
+	if err := os.Remove(m.linkOf(v)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
@@ -82,4 +83,16 @@ type uncounted struct{ usage.Evidence }
 
 func (uncounted) Unchecked() string {
 	return "the drive did not tell afterwards whether its counts of media errors had grown"
+}
+
+// observeBurnIn reads sysfs for its estimate, and so leaves out a volume that cannot be due one.
+func (s *step) observeBurnIn() {
+	o := &s.seen
+	if o.Volume.PathState != decide.Here || o.Class == nil || o.Class.FirstCheck != config.BurnIn {
+		return
+	}
+	// A PV tells of the debt where the ledger has no record.
+	if o.Record.BurnIn.Owed || o.Record.Usage.NeverOffered() || !o.Record.Stored() {
+		o.Volume.BurnInTime = cleaner.EstimateBurnIn(s.place.Volume)
+	}
 }

@@ -43,7 +43,7 @@ type DoorOrder struct {
 func (s *step) inspection(depth cleaner.Depth) Inspection {
 	return Inspection{
 		Depth: depth, Shared: true, Encrypted: s.seen.Prepared.Status.Encrypt, Earlier: s.Ledger.UncheckedWipe,
-		AnyPool: s.seen.Class.UnzeroedPools == config.Offer, Layouts: s.view.layouts,
+		AnyPool: s.seen.Class.UnzeroedPools == config.Offer, Layouts: s.view.Layouts,
 	}
 }
 
@@ -63,11 +63,13 @@ func (s *step) inspect(d decide.Decision) {
 	r.Schedule.StartCheck(path, schedule.Check{
 		Volume: volume.Identity, Size: volume.Size, Depth: how.Depth,
 		Run: func(ctx context.Context, meter schedule.Meter) (decide.Findings, error) {
-			if how.Meter = meter; d.Uncapped {
+			how.Meter = meter
+			if d.Uncapped {
 				how.Limiter = nil
 			}
 			found, err := r.Disks.Inspect(ctx, volume, how)
-			if changesDoor && err == nil && (found.Clean || how.Door.HandOver) {
+			doorMade := found.Clean || d.Action == decide.HandOver
+			if changesDoor && err == nil && doorMade {
 				r.noteDoor(path, how.Door.Name)
 			}
 			return found, err
@@ -81,10 +83,12 @@ func (s *step) inspect(d decide.Decision) {
 // on it is tried again, or each try would read the disk.
 func (s *step) spendCheck(d decide.Decision, again bool) {
 	o := &s.seen
-	bystander := len(s.PVs.At(s.path)) > 1 && (o.Volume.PathState != decide.Here || o.Class == nil || decide.Outranked(*o))
+	managedHere := o.Volume.PathState == decide.Here && o.Class != nil
+	bystander := len(s.PVs.At(s.path)) > 1 && (!managedHere || decide.Outranked(*o))
 	// The result of a full read is dropped once the ledger has it, or it could be taken to
 	// close a later gap in the proof.
-	stillNeeded := again && o.Content.Done && (o.Content.Depth == cleaner.Sample || d.Store && !s.stored)
+	unspent := o.Content.Depth == cleaner.Sample || d.Store && !s.stored
+	stillNeeded := again && o.Content.Done && unspent
 	if !d.Checking && !bystander && !stillNeeded {
 		s.Schedule.EndCheck(s.path)
 	}

@@ -58,7 +58,7 @@ func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {
 			r.Wipe, tenant = wipe.Account(), cmp.Or(claimNamed(wipe.Claim, wipe.ClaimUID), tenant)
 		}
 	}
-	r.Wipe.WholeDisk = r.Wipe.Sanitized() && s.coversDisks(d.Record, marks.JSON[[]marks.Disk](s.seen.PV, marks.AnnDisks))
+	r.Wipe.WholeDisk = r.Wipe.Sanitized() && s.Retired.CoversDisks(d.Record, marks.JSON[[]marks.Disk](s.seen.PV, marks.AnnDisks))
 	r.Outcome = diskrecord.Contents{Clean: d.Departure.Clean, Residue: record.Residue(), HeldData: record.HeldData, Wipe: r.Wipe}.Outcome()
 	r.Claim = cmp.Or(r.Claim, tenant)
 	// The other disks of a broken stripe stay on the node, and get PVs and wipes of their own.

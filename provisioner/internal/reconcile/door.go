@@ -25,7 +25,8 @@ func (s *step) observeDoors() {
 		}
 		known = *d
 	})
-	if v.Top, v.NextDoor = s.place.Volume.Top, known.next; s.view.ScannedAt.Before(known.madeAt) {
+	v.Top, v.NextDoor = s.place.Volume.Top, known.next
+	if s.view.ScannedAt.Before(known.madeAt) {
 		v.Top.Door = known.made
 	}
 }

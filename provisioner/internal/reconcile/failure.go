@@ -1,12 +1,10 @@
 package reconcile
 
 import (
-	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
@@ -37,21 +35,11 @@ func failureOf(verdict health.Verdict, mounted bool) marks.Failure {
 	}
 }
 
-// failure says how a volume that is not at its path has failed, if the node shows that.
-func (v *View) failure(path Path, id discovery.Identity) string {
-	if dead := v.Hardware.Dead(id); dead != "" {
-		return dead
-	}
-	if stopped, ok := errors.AsType[discovery.StoppedError](v.Places[path].Err); ok {
-		return stopped.Error()
-	}
-	return ""
-}
-
 // showFailure gives such a failure as the PV's evidence. It is no forecast, whatever the
 // drive said before.
 func (s *step) showFailure(pv *corev1.PersistentVolume) {
-	if failure := s.seen.Volume.Failure; failure != "" && marks.HealthOf(pv) == marks.Failed {
+	failure := s.seen.Volume.Failure
+	if failure != "" && marks.HealthOf(pv) == marks.Failed {
 		marks.SetJSON(pv, marks.AnnEvidence, []string{failure})
 		marks.SetAnnotation(pv, marks.AnnFailure, string(marks.FailureObserved))
 	}

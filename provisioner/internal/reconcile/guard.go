@@ -3,15 +3,14 @@ package reconcile
 import (
 	"errors"
 	"io/fs"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
+	"github.com/diskwarden/diskwarden/provisioner/internal/share"
 )
 
 // Kubelet opens whatever is at a PV's path, at boot before the agent runs. This file
@@ -67,7 +66,7 @@ func (r *Reconciler) guardOrderFor(path Path) guardOrder {
 	case link != discovery.Link{} && place.Usable():
 		link.Closed = slices.ContainsFunc(pvs, func(pv pvcache.Known) bool { return r.mustNotReach(pv, place.Volume.Identity) })
 		named := slices.ContainsFunc(pvs, func(pv pvcache.Known) bool { return pv.Identity.Matches(place.Volume.Identity) })
-		if name := v.lastingName(path); named && name != "" {
+		if name := v.LastingName(path); named && name != "" {
 			link.Target = name
 		}
 		if link == place.Link {
@@ -91,7 +90,7 @@ func namesMountPoint(pv pvcache.Known) bool { return marks.DoorOf(pv.PV) == "" }
 
 // mayBeSelfBound holds for a bind mount. Without the mount, there is no telling whether
 // the bare directory is the volume itself.
-func mayBeSelfBound(pv pvcache.Known) bool { return isSubdirectory(pv.Identity) }
+func mayBeSelfBound(pv pvcache.Known) bool { return share.IsSubdirectory(pv.Identity) }
 
 // mustNotReach holds for a claimed PV whose path leads to another disk, or to a later tenancy.
 func (r *Reconciler) mustNotReach(pv pvcache.Known, there discovery.Identity) bool {
@@ -104,16 +103,6 @@ func (r *Reconciler) mustNotReach(pv pvcache.Known, there discovery.Identity) bo
 	claim, link := pv.PV.Spec.ClaimRef.UID, r.Ledger.Lookup(there).PV
 	return link.Dispute.ShutsOut(claim) || link.UID != pv.PV.UID && marks.LineageOf(pv.PV).Dispute.ShutsOut(claim)
 }
-
-// lastingName is what a link through a kernel name is pointed at, or "". The links in /dev are udev's.
-func (v *View) lastingName(path Path) string {
-	if volume := v.Places[path].Volume; volume.ByKernelName && !inDev(path) {
-		return v.Hardware.LastingName(volume.Device)
-	}
-	return ""
-}
-
-func inDev(path Path) bool { return strings.HasPrefix(filepath.Clean(string(path)), "/dev/") }
 
 // guard carries out the path's order, unless it has just done so. It says when a failed one is due again.
 func (r *Reconciler) guard(path Path) (again time.Duration) {

@@ -14,7 +14,10 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/led"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
+	"github.com/diskwarden/diskwarden/provisioner/internal/share"
 )
 
 // progressPeriod is how often a running wipe's progress is written to its PV.
@@ -28,7 +31,7 @@ func (s *step) mark(ctx context.Context, d decide.Decision) error {
 	}
 	if d.Action == decide.Intend || s.lifts(pv) {
 		// The wipe or the offer must not rest on a scan that a newer one has overtaken.
-		if !s.View().Places[s.path].same(s.place) {
+		if !s.View().Places[s.path].Same(s.place) {
 			s.Enqueue(s.path)
 			return nil
 		}
@@ -38,7 +41,7 @@ func (s *step) mark(ctx context.Context, d decide.Decision) error {
 		return err
 	}
 	if d.Action == decide.Intend {
-		s.spendSearch(s.path)
+		s.Foreign.Spend(s.path)
 	}
 	if s.seen.Volume.Share.Even > 0 && !equality.Semantic.DeepEqual(pv.Spec, old.Spec) {
 		s.Rescan() // the other directories' shares depend on this one's
@@ -153,7 +156,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	}
 	if s.seen.Volume.PathState == decide.Here {
 		s.describeVolume(pv)
-		s.setCapacity(pv, m.Share)
+		share.SetCapacity(pv, s.seen.Volume, m.Share)
 	} else if len(s.seen.Prepared.Status.Absent) > 0 {
 		s.showAbsentMembers(pv)
 	}
@@ -166,7 +169,7 @@ func (s *step) describeVolume(pv *corev1.PersistentVolume) {
 	if l := s.place.Prepared.Status; l != nil {
 		marks.SetJSON(pv, marks.AnnLayout, &l.Layout)
 	}
-	marks.SetLabel(pv, marks.LabelMedia, string(mediaOf(volume)))
+	marks.SetLabel(pv, marks.LabelMedia, string(nodeview.MediaOf(volume)))
 	if len(disks) > 0 {
 		marks.SetLabel(pv, marks.LabelModel, marks.LabelValue(disks[0].Model))
 	}
@@ -190,38 +193,11 @@ func (s *step) answerLocate(pv *corev1.PersistentVolume) {
 	if s.seen.Volume.PathState == decide.Here {
 		disks = s.place.Volume.Disks()
 	} else if s.seen.Prepared.Status.OnNode() {
-		disks = s.disksOf(s.identity)
+		disks = s.View().DisksOf(s.identity)
 	}
-	answer := s.light(disks, marks.JSON[[]marks.Disk](pv, marks.AnnDisks), asked)
+	answer := led.Switch(s.Disks, s.View().Hardware, disks, marks.JSON[[]marks.Disk](pv, marks.AnnDisks), asked)
 	if !asked {
 		answer = ""
 	}
 	marks.SetAnnotation(pv, marks.AnnLocated, answer)
-}
-
-// light switches the LEDs of disks and says where they are. With no disks it
-// tells where they last were. Of several, it lights only those that are to blame.
-func (r *Reconciler) light(disks []*discovery.BlockDevice, last []marks.Disk, on bool) string {
-	if faulty := marks.AtFault(last); on && len(faulty) < len(last) {
-		last, disks = faulty, slices.DeleteFunc(slices.Clone(disks), func(d *discovery.BlockDevice) bool {
-			return !slices.ContainsFunc(faulty, func(f marks.Disk) bool { return f.ID == d.Disk.Key() })
-		})
-	}
-	var places []string
-	for _, disk := range disks {
-		lit := "its LED is on"
-		if err := r.Disks.Light(disk, on); err != nil {
-			lit = "not lit: " + err.Error()
-		}
-		places = append(places, fmt.Sprintf("%s (%s)", r.View().Hardware.Bay(disk).Name, lit))
-	}
-	if len(disks) == 0 {
-		for _, disk := range last {
-			places = append(places, disk.Slot+" (not lit: the disk was last seen there)")
-		}
-	}
-	if len(places) == 0 {
-		return "No disk is known below this volume."
-	}
-	return discovery.Printable("Slot: " + strings.Join(places, "; ") + ".")
 }

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -44,7 +43,7 @@ func phaseKeyOf(pv *corev1.PersistentVolume) phaseKey {
 }
 
 // memory is a map that is safe for concurrent use. A missing entry is zero.
-type memory[K ~string, V notes | attempt | rawSet | doors | guarding | *layout.Layout | string] struct {
+type memory[K ~string, V notes | attempt | doors | guarding | string] struct {
 	mu      sync.Mutex
 	entries map[K]V
 }

@@ -79,8 +79,8 @@ func (w *world) agentActions() []action {
 			w.survive(w.tellOfNode)
 		}},
 		{"unretire", 1, alive(func() {
-			for _, entry := range w.agent.Retired() {
-				_ = w.agent.Unretire(entry.ID) // the ledger may refuse the write
+			for _, entry := range w.agent.Retired.List() {
+				_ = w.agent.Retired.TakeBack(entry.ID) // the ledger may refuse the write
 			}
 		})},
 	}

@@ -319,7 +319,7 @@ func (j *judge) atRest() {
 			}
 		}
 	}
-	for _, entry := range j.agent.Retired() {
+	for _, entry := range j.agent.Retired.List() {
 		standsFor[j.node.diskOf(entry.Identity)] = true
 	}
 	for name, d := range j.node.links {

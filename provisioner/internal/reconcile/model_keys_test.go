@@ -15,7 +15,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// keys models the workshop, in the histories whose class encrypts its two disks.
+// keys models prepare.Manager, in the histories whose class encrypts its two disks.
 // Their data can be read for as long as their key exists, wherever that is.
 type keys struct {
 	*world
@@ -106,12 +106,12 @@ func (k *keys) Plan(layout.Layout) error {
 	return nil
 }
 
-func (k *keys) TakeApart(uuid.UUID, bool, prepare.Keeper) {
+func (k *keys) TakeApart(uuid.UUID, bool, prepare.Guard) {
 	k.t.Fatal("a layout was taken apart, though it is as its class asks and has no disk to free")
 }
 
 // Finish checks nothing that the real one leaves to its caller.
-func (k *keys) Finish(volume layout.Volume, keeper prepare.Keeper) {
+func (k *keys) Finish(volume layout.Volume, keeper prepare.Guard) {
 	v := k.vault(volume)
 	if v.busy {
 		return

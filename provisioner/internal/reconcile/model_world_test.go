@@ -21,6 +21,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -293,7 +294,7 @@ func (w *world) deliver(events int) {
 
 func (w *world) rescan() {
 	listings, present := w.node.scan()
-	w.agent.SetView(reconcile.NewView(w.config, listings, present, w.now))
+	w.agent.SetView(nodeview.New(w.config, listings, present, w.now))
 }
 
 // due lists the paths that the agent itself has asked to look at by now.

@@ -10,10 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 )
 
@@ -21,8 +21,8 @@ import (
 type step struct {
 	*Reconciler
 	path  Path
-	view  *View
-	place Place
+	view  *nodeview.View
+	place nodeview.Place
 	// identity is that of the PV's volume, or with no PV, of the path's.
 	identity discovery.Identity
 	// readAt is when the PV was asked for, in a step that reads everything live.
@@ -32,8 +32,6 @@ type step struct {
 	stored bool
 	// foreseeing is set for a plan, in which the short waits count as over.
 	foreseeing bool
-	// classMissing says that a plan has had to assume its StorageClass.
-	classMissing bool
 }
 
 func (s *step) live() bool { return !s.readAt.IsZero() }
@@ -48,9 +46,9 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 	var uid types.UID
 	var intent *marks.Intent
 	if pv.PV != nil {
-		o.Class, o.OlderNode = v.classOf(pv.PV), r.predatesNode(pv.PV)
+		o.Class, o.OlderNode = v.ClassOfPV(pv.PV), r.predatesNode(pv.PV)
 		uid, intent = pv.PV.UID, marks.JSON[*marks.Intent](pv.PV, marks.AnnWiping)
-	} else if s.place.Refusal == nil && !s.outlived() {
+	} else if s.place.Refusal == nil && !s.Retired.TakenBack(s.place) {
 		o.Class = s.place.Class
 	}
 	o.Pause = s.pauseBy(r.Pauses.Known)
@@ -97,9 +95,10 @@ func (s *step) observe(ctx context.Context) error {
 		o.ClassPolicy = s.Cluster.ClassPolicy(o.PV.Spec.StorageClassName)
 		o.Volume.AbsentSince, o.Relink = cmp.Or(n.absentSince, o.Now), s.relinkTarget()
 	}
+	s.observeBurnIn()
 	s.observePreparation()
 	s.observeOverlay()
-	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.searchState(s.path)
+	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.Foreign.State(s.path)
 	err := s.observeClaim(ctx)
 	o.CleanupJob = s.Jobs.Unfinished(s.jobKey())
 	return err
@@ -110,18 +109,18 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	there := s.place.Volume
 	var v decide.Volume
 	switch {
-	case errors.Is(s.place.Err, discovery.ErrPending), pv.PV != nil && s.view.classOf(pv.PV) == nil:
+	case errors.Is(s.place.Err, discovery.ErrPending), pv.PV != nil && s.view.ClassOfPV(pv.PV) == nil:
 		v.PathState = decide.NotYetSeen
 	case !s.place.Usable():
-		v.PathState, v.Problem, v.Failure = decide.Nothing, s.view.problem(s.path), s.view.failure(s.path, pv.Identity)
+		v.PathState, v.Problem, v.Failure = decide.Nothing, s.view.Problem(s.path), s.view.Failure(s.path, pv.Identity)
 	case pv.Identity.IsZero() && pv.PV != nil && modeOf(pv.PV) == corev1.PersistentVolumeBlock && there.Mount != nil:
 		v.PathState, v.Problem = decide.Nothing, fmt.Sprintf("the PV is a block device, but %s is a directory", s.path)
 	case pv.Identity.IsZero() || pv.Identity.Matches(there.Identity):
 		return decide.Volume{
 			PathState: decide.Here, Identity: there.Identity, Size: there.Size, Presence: discovery.Present,
 			Holders: there.Holders, ScannedAt: s.view.ScannedAt, System: there.System, Unadmitted: s.place.Class != s.seen.Class,
-			Unwritable: errorText(there.Unwritable()), Written: s.Disks.Written(there), ReadTime: s.view.readTime(there), InstanceStore: there.OnInstanceStores(),
-			BurnInTime: cleaner.EstimateBurnIn(there), Share: s.view.shares[s.path], Unguarded: errorText(s.guards.get(s.path).fault()), Closed: s.place.Link.Closed,
+			Unwritable: errorText(there.Unwritable()), Written: s.Disks.Written(there), ReadTime: s.view.ReadTime(there), InstanceStore: there.OnInstanceStores(),
+			Share: s.view.Shares[s.path], Unguarded: errorText(s.guards.get(s.path).fault()), Closed: s.place.Link.Closed,
 		}
 	default:
 		v.PathState, v.Problem = decide.Other, s.describeOther(pv.Identity)
@@ -134,7 +133,7 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	if s.live() {
 		find = s.Disks.Find
 	}
-	v.Presence = s.view.presence(s.path, pv.Identity, find)
+	v.Presence = s.view.Presence(s.path, pv.Identity, find)
 	for _, elsewhere := range s.view.Places {
 		if elsewhere.Usable() && elsewhere.Volume.Identity.Matches(pv.Identity) && v.Presence == discovery.Doubtful {
 			v.Presence = discovery.Present // it has no hardware to look for, but is mounted elsewhere
@@ -157,23 +156,6 @@ func (s *step) describeOther(own discovery.Identity) string {
 		return fmt.Sprintf("%s would lead to %s, so the agent has closed that link", s.path, other)
 	}
 	return fmt.Sprintf("%s now leads to %s", s.path, other)
-}
-
-func (v *View) readTime(volume discovery.Volume) decide.ReadTime {
-	own := cleaner.EstimateRead(volume)
-	estimate := decide.ReadTime{Capped: v.underCap(own, volume)}
-	if volume.Device != nil && volume.Device.Kind == discovery.KindDisk {
-		estimate.Own = own
-	}
-	return estimate
-}
-
-// underCap raises an estimate to the time that one sweep of the volume takes under the bandwidth cap.
-func (v *View) underCap(estimate time.Duration, volume discovery.Volume) time.Duration {
-	if limit := v.Config.Wiping.Bandwidth; limit > 0 && estimate > 0 {
-		return max(estimate, time.Duration(float64(volume.Size)/float64(limit)*float64(time.Second)))
-	}
-	return estimate
 }
 
 func modeOf(pv *corev1.PersistentVolume) corev1.PersistentVolumeMode {
@@ -236,4 +218,11 @@ func (s *step) jobKey() (pv string, wipe marks.WipeID) {
 	default:
 		return "", ""
 	}
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }

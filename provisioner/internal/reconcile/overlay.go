@@ -12,6 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 	"github.com/diskwarden/diskwarden/provisioner/internal/teardown"
 )
@@ -33,7 +34,7 @@ func (s *step) observeOverlay() {
 }
 
 // judgeOverlay takes the wipe of the device itself for granted.
-func (r *Reconciler) judgeOverlay(v *View, device *discovery.BlockDevice) (verdict decide.Overlay) {
+func (r *Reconciler) judgeOverlay(v *nodeview.View, device *discovery.BlockDevice) (verdict decide.Overlay) {
 	overlay := device.Overlay()
 	if len(overlay) == 0 {
 		return verdict
@@ -42,7 +43,7 @@ func (r *Reconciler) judgeOverlay(v *View, device *discovery.BlockDevice) (verdi
 	if slices.ContainsFunc(overlay, func(layer *discovery.BlockDevice) bool { return layout.NamesVolume(layer.MapName()) }) {
 		verdict.Stays = "that stack has a volume that the agent prepared"
 	}
-	known := func(d *discovery.BlockDevice) bool { return d == device || v.inLayout(d) || len(v.pathsOf(d)) > 0 }
+	known := func(d *discovery.BlockDevice) bool { return d == device || v.InLayout(d) || len(v.PathsOf(d)) > 0 }
 	for _, foot := range overlay.Footing(known) {
 		stays, awaits := r.judgeFoot(v, foot, foot == device)
 		if slices.Contains(overlay, foot) {
@@ -54,15 +55,15 @@ func (r *Reconciler) judgeOverlay(v *View, device *discovery.BlockDevice) (verdi
 }
 
 // judgeFoot gives the fields Stays and Awaits for one device that an overlay rests on.
-func (r *Reconciler) judgeFoot(v *View, foot *discovery.BlockDevice, own bool) (stays, awaits string) {
-	if v.inLayout(foot) {
+func (r *Reconciler) judgeFoot(v *nodeview.View, foot *discovery.BlockDevice, own bool) (stays, awaits string) {
+	if v.InLayout(foot) {
 		return "that stack lies on " + foot.Name + ", which the agent has prepared", ""
 	}
 	if own {
 		return "", ""
 	}
 	var pvs []*corev1.PersistentVolume
-	for _, path := range v.pathsOf(foot) {
+	for _, path := range v.PathsOf(foot) {
 		for _, known := range r.PVs.At(path) {
 			if marks.BindingOf(known.PV) == marks.Bound {
 				return "that stack also lies on the Bound PV " + known.PV.Name + " (release that too, or take the stack down on the node)", ""
@@ -75,26 +76,12 @@ func (r *Reconciler) judgeFoot(v *View, foot *discovery.BlockDevice, own bool) (
 	if len(pvs) == 0 {
 		return "that stack also lies on " + foot.Name + ", which has no PV (see lsblk on the node, and take the stack down there)", ""
 	}
-	if i := slices.IndexFunc(pvs, func(pv *corev1.PersistentVolume) bool { return !r.wipeConfirmed(pv) }); i >= 0 {
-		return "", pvs[i].Name
+	for _, pv := range pvs {
+		if !r.wipeConfirmed(pv) {
+			return "", pv.Name
+		}
 	}
 	return "", ""
-}
-
-// inLayout holds for a disk of one of the agent's own layouts.
-func (v *View) inLayout(d *discovery.BlockDevice) bool {
-	id := d.Identity()
-	return slices.ContainsFunc(v.layouts, func(l layout.Status) bool { return slices.ContainsFunc(l.Members, id.Matches) })
-}
-
-// pathsOf lists the entries of some class that are this very device.
-func (v *View) pathsOf(d *discovery.BlockDevice) []Path {
-	id := d.Identity()
-	return slices.DeleteFunc(v.index.Overlapping(id), func(path Path) bool {
-		place := v.Places[path]
-		there := place.Volume.Device
-		return place.Class == nil || there == nil || there.Num != d.Num || !place.Volume.Identity.Matches(id)
-	})
 }
 
 // noteWipeConfirmed follows every decision on a PV, so that any other step takes the confirmation back.
@@ -104,7 +91,8 @@ func (s *step) noteWipeConfirmed(d decide.Decision) {
 		return
 	}
 	s.notes.edit(s.seen.PV.UID, func(n *notes) {
-		if n.wipeConfirmed = (time.Time{}); due {
+		n.wipeConfirmed = time.Time{}
+		if due {
 			n.wipeConfirmed = s.readAt
 		}
 	})

@@ -13,13 +13,14 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
 // span is a map that lies on the disks own and other. The PV of other is Released, and has an intent.
 type span struct {
 	*stripeNode
-	view              *View
+	view              *nodeview.View
 	own, other, layer *discovery.BlockDevice
 }
 
@@ -28,7 +29,7 @@ func newSpan(t *testing.T) *span {
 		return &discovery.BlockDevice{Name: name, Num: discovery.DevNum{Major: 8, Minor: minor}, Kind: kind, Region: discovery.Region{Disk: id}}
 	}
 	s := &span{
-		stripeNode: newStripeNode(t), view: &View{Config: config.Default(), Places: map[Path]Place{}},
+		stripeNode: newStripeNode(t), view: &nodeview.View{Config: config.Default(), Places: map[Path]nodeview.Place{}},
 		own:   device("sda", 1, discovery.KindDisk, discovery.DiskID{WWID: "naa.a"}),
 		other: device("sdb", 2, discovery.KindDisk, discovery.DiskID{WWID: "naa.b"}),
 		layer: device("dm-0", 3, discovery.KindMapper, discovery.DiskID{DMUUID: "LVM-a", Slot: "dm/vg-lv"}),
@@ -47,8 +48,7 @@ func newSpan(t *testing.T) *span {
 
 func (s *span) list(d *discovery.BlockDevice) {
 	path := Path("/mnt/" + d.Name)
-	s.view.Places[path] = Place{Class: &config.Class{}, Entry: discovery.Entry{Name: d.Name, Volume: discovery.Volume{Identity: d.Identity(), Device: d}}}
-	s.view.index.Set(path, d.Identity())
+	s.view.Set(path, nodeview.Place{Class: &config.Class{}, Entry: discovery.Entry{Name: d.Name, Volume: discovery.Volume{Identity: d.Identity(), Device: d}}})
 }
 
 func (s *span) decided(action decide.Action, readAt time.Time) {
@@ -57,7 +57,7 @@ func (s *span) decided(action decide.Action, readAt time.Time) {
 
 func TestAnOverlayGoesOnlyIfEachVolumeBelowItIsBeingWiped(t *testing.T) {
 	prepared := func(s *span, d *discovery.BlockDevice) {
-		s.view.layouts = []layout.Status{{Layout: layout.Layout{Members: []discovery.Identity{d.Identity()}}}}
+		s.view.Layouts = []layout.Status{{Layout: layout.Layout{Members: []discovery.Identity{d.Identity()}}}}
 	}
 	for name, c := range map[string]struct {
 		// since happens after a live read has confirmed the other volume's wipe.
@@ -73,7 +73,7 @@ func TestAnOverlayGoesOnlyIfEachVolumeBelowItIsBeingWiped(t *testing.T) {
 		}, awaits: "other"},
 		"its intent is taken off":   {since: func(s *span) { delete(s.pv.Annotations, marks.AnnWiping) }, awaits: "other"},
 		"it is bound":               {since: func(s *span) { s.pv.Status.Phase = corev1.VolumeBound }, stays: "the Bound PV other"},
-		"its entry goes":            {since: func(s *span) { s.view.index.Delete("/mnt/sdb") }, stays: "sdb, which has no PV"},
+		"its entry goes":            {since: func(s *span) { s.view.Set("/mnt/sdb", nodeview.Place{}) }, stays: "sdb, which has no PV"},
 		"its PV is another disk's":  {since: func(s *span) { s.other.Disk.WWID = "naa.c"; s.list(s.other) }, stays: "sdb, which has no PV"},
 		"the map is given an entry": {since: func(s *span) { s.list(s.layer) }, stays: "is a volume itself"},
 		"the map is the agent's":    {since: func(s *span) { s.layer.Disk.Slot = "dm/prepared-0123456789ab-1" }, stays: "the agent prepared"},
@@ -101,7 +101,7 @@ func TestAWipeEndsOnlyAfterAScanThatIsNewerThanItsOverlay(t *testing.T) {
 	scans := 0
 	s.r.Rescan = func() {
 		scans++
-		s.r.view.Store(&View{Places: s.view.Places, ScannedAt: s.now.Add(time.Duration(scans-1) * time.Second)})
+		s.r.view.Store(&nodeview.View{Places: s.view.Places, ScannedAt: s.now.Add(time.Duration(scans-1) * time.Second)})
 	}
 	if s.r.outlastOverlay(t.Context(), &wipeJob{pv: s.pv}); scans != 2 {
 		t.Errorf("it ended after %d scans, of which only the second began after the wipe", scans)

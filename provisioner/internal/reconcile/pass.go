@@ -162,10 +162,10 @@ func (r *Reconciler) read(ctx context.Context, name string) (named *corev1.Persi
 			return nil, fmt.Errorf("cannot read the PV %s: %w", name, err)
 		}
 		if named == nil || !r.Owns(named) {
-			r.noteForeign(name, named)
+			r.Foreign.Note(name, named)
 			return nil, nil
 		}
-		r.noteForeign(name, nil)
+		r.Foreign.Note(name, nil)
 		return named, nil
 	})
 	return named, known, err
@@ -221,9 +221,9 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 			return err
 		}
 	case decide.Prepare:
-		return s.planLayout()
+		return s.Orders.Plan(s.site())
 	case decide.Finish, decide.TakeApart:
-		s.workOnLayout(d)
+		s.Orders.Issue(s.className(), s.seen.Prepared, d)
 	case decide.Wipe:
 		s.wipe(d)
 	case decide.Inspect, decide.Recheck, decide.HandOver:
@@ -245,9 +245,9 @@ func (s *step) awaitWhatIsAsked(d decide.Decision) {
 		s.Schedule.Await(s.path, s.identity)
 	}
 	if d.Search {
-		s.askForSearch(s.path)
+		s.Foreign.Ask(s.path)
 	} else if d.Action == decide.Keep && (s.seen.PV != nil || d.Marks.Paused != "" && s.seen.Pause.Watched) {
-		s.spendSearch(s.path) // whatever it was for is no longer due
+		s.Foreign.Spend(s.path) // whatever it was for is no longer due
 	}
 	if d.Ready && s.stored {
 		s.enqueueRaw()

@@ -21,7 +21,8 @@ type Pauses interface {
 // volume. The two differ after a class was renamed, and a pause on either applies.
 func (s *step) pauseBy(ask func(class string) decide.Pause) decide.Pause {
 	pause := ask(s.className())
-	if managing := s.seen.Class; managing != nil && managing.Name != s.className() {
+	managing := s.seen.Class
+	if managing != nil && managing.Name != s.className() {
 		other := ask(managing.Name)
 		holders, unpaused := other.Holders.With(pause.Holders), append(other.Unpaused, pause.Unpaused...)
 		if !pause.Set() {
@@ -70,5 +71,6 @@ func (s *step) confirmUnpaused(ctx context.Context, d decide.Decision) (decide.D
 // for an NVMe Format or Sanitize, which goes on in the drive during a pause.
 func (s *step) standsStill() bool {
 	method := s.seen.Class.Wipe.Method
-	return s.seen.PV != nil && s.seen.PV.Annotations[marks.AnnPaused] != "" && method != cleaner.MethodNVMeSanitize && method != cleaner.MethodNVMeFormat
+	inDrive := method == cleaner.MethodNVMeSanitize || method == cleaner.MethodNVMeFormat
+	return s.seen.PV != nil && s.seen.PV.Annotations[marks.AnnPaused] != "" && !inDrive
 }

@@ -7,10 +7,11 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 )
 
 func TestAPauseOnEitherNameOfARenamedClassApplies(t *testing.T) {
-	s := &step{view: &View{Config: config.Default()}}
+	s := &step{view: &nodeview.View{Config: config.Default()}}
 	s.seen.PV = &corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{StorageClassName: "old"}}
 	s.seen.Class = &config.Class{Name: "new"}
 	for paused, applies := range map[string]bool{"old": true, "new": true, "other": false} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,25 +19,28 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
 )
 
 // stripeNode is a node with one stripe, whose watch brings nothing. It stands for the API
-// server and the workshop too.
+// server and the layouts too.
 type stripeNode struct {
 	Cluster
 	Layouts
 	Pauses
+	Disks
 	r            *Reconciler
-	standing     layout.Status
+	status       layout.Status
 	now          time.Time
 	pv           *corev1.PersistentVolume
 	apiErr       error
 	pause        decide.Pause
 	duringSearch func()
 	searches     int
-	// keeper is that of the last order to take the stripe apart.
-	keeper prepare.Keeper
+	// guard is that of the last order to take the stripe apart.
+	guard prepare.Guard
 }
 
 func (n *stripeNode) GetPV(_ context.Context, name string) (*corev1.PersistentVolume, error) {
@@ -55,7 +59,9 @@ func (n *stripeNode) EachUnlabelledPV(context.Context, func(*corev1.PersistentVo
 
 func (n *stripeNode) Read(context.Context, string, bool) decide.Pause { return n.pause }
 
-func (n *stripeNode) TakeApart(_ uuid.UUID, _ bool, k prepare.Keeper) { n.keeper = k }
+func (n *stripeNode) TakeApart(_ uuid.UUID, _ bool, k prepare.Guard) { n.guard = k }
+
+func (n *stripeNode) Identify(string) discovery.Identity { return n.status.Members[0] }
 
 func newStripeNode(t *testing.T) *stripeNode {
 	log := slog.New(slog.DiscardHandler)
@@ -63,35 +69,33 @@ func newStripeNode(t *testing.T) *stripeNode {
 	testdisk.Must(t, err)
 	t.Cleanup(func() { testdisk.Must(t, book.Close()) })
 	member := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
-	n := &stripeNode{now: time.Unix(1e9, 0), standing: layout.Status{Stage: layout.Built, Layout: layout.Layout{
+	n := &stripeNode{now: time.Unix(1e9, 0), status: layout.Status{Stage: layout.Built, Layout: layout.Layout{
 		ID: uuid.UUID{1}, Class: "fast", Dir: "/mnt/fast", Shape: layout.Shape{Stripe: true}, Members: []discovery.Identity{member},
 	}}}
 	n.r = New(Options{
-		Cluster: n, Layouts: n, Pauses: n, Ledger: book, Log: log, Now: func() time.Time { return n.now },
+		Cluster: n, Disks: n, Layouts: n, Pauses: n, Ledger: book, Log: log, Now: func() time.Time { return n.now },
 		Enqueue: func(Path) {}, RetiredChanged: func() {}, Go: func(job func(context.Context)) { job(t.Context()) },
 	})
 	n.r.SetNode(Node{Name: "node", UID: "uid", Labels: map[string]string{corev1.LabelHostname: "node"}})
-	n.r.view.Store(&View{Config: &config.Config{}})
+	n.r.view.Store(&nodeview.View{Config: &config.Config{}})
 	return n
 }
 
-func (n *stripeNode) path() Path { return Path("/mnt/fast/" + n.standing.Volumes()[0].Name()) }
+func (n *stripeNode) path() Path { return Path("/mnt/fast/" + n.status.Volumes()[0].Name()) }
 
 // pass carries out a decision to take the stripe apart, and reports whether that was ordered.
 func (n *stripeNode) pass(leftover decide.Leftover) bool {
-	n.keeper = nil
-	s := &step{Reconciler: n.r, path: n.path(), place: Place{Class: &config.Class{Name: "fast"}}}
-	s.seen.Prepared.Status = n.standing
-	s.workOnLayout(decide.Decision{Action: decide.TakeApart, Leftover: leftover})
-	return n.keeper != nil
+	n.guard = nil
+	n.r.Orders.Issue("fast", rules.Prepared{Volume: n.status.Volumes()[0], Status: n.status}, decide.Decision{Action: decide.TakeApart, Leftover: leftover})
+	return n.guard != nil
 }
 
-func (n *stripeNode) order(t *testing.T, leftover decide.Leftover) prepare.Keeper {
+func (n *stripeNode) order(t *testing.T, leftover decide.Leftover) prepare.Guard {
 	t.Helper()
 	if n.pass(leftover); !n.pass(leftover) {
 		t.Fatal("nothing is ordered, even after a search")
 	}
-	return n.keeper
+	return n.guard
 }
 
 func TestWorkOnALayoutFollowsARecentSearch(t *testing.T) {
@@ -109,7 +113,7 @@ func TestNothingIsWrittenToALayoutWithoutALiveRead(t *testing.T) {
 		"it is paused":           func(n *stripeNode) { n.pause.Why = "it is paused" },
 		"a PV was restored": func(n *stripeNode) {
 			n.pv = &corev1.PersistentVolume{}
-			n.pv.Name, n.pv.UID = marks.Name(n.standing.Volumes()[0].Name(), "node", "fast"), "restored"
+			n.pv.Name, n.pv.UID = marks.Name(n.status.Volumes()[0].Name(), "node", "fast"), "restored"
 			n.pv.Annotations = map[string]string{marks.AnnProvisionedBy: marks.Owner("node", "uid")}
 			n.pv.Spec.Local, n.pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(n.path())}, marks.Affinity("node", nil)
 		},
@@ -127,7 +131,7 @@ func TestNothingIsWrittenToALayoutWithoutALiveRead(t *testing.T) {
 func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 	for _, found := range []layout.Condition{layout.Whole, layout.Blank, layout.Foreign, layout.Unsure} {
 		n := newStripeNode(t)
-		member := n.standing.Members[0]
+		member := n.status.Members[0]
 		testdisk.Must(t, n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}}).Freed(member, found, nil))
 		if got := n.r.Ledger.Lookup(member); got.Leftover.WipeOwed != (found == layout.Whole) || got.Usage.Bindable() {
 			t.Errorf("a disk that is %s has the record %+v", found, got)
@@ -137,7 +141,7 @@ func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 
 func TestASecondTryToTakeApartKeepsTheOwedWipe(t *testing.T) {
 	n := newStripeNode(t)
-	member, k := n.standing.Members[0], n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}})
+	member, k := n.status.Members[0], n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}})
 	testdisk.Must(t, errors.Join(k.Freed(member, layout.Whole, nil), k.Freed(member, layout.Blank, nil)))
 	if got := n.r.Ledger.Lookup(member); !got.Leftover.WipeOwed {
 		t.Errorf("the record is %+v", got)
@@ -146,8 +150,8 @@ func TestASecondTryToTakeApartKeepsTheOwedWipe(t *testing.T) {
 
 func TestADiskThatAPlannedLayoutHasLabelledCountsAsUsed(t *testing.T) {
 	n := newStripeNode(t)
-	n.standing.Stage = layout.Planned
-	member := n.standing.Members[0]
+	n.status.Stage = layout.Planned
+	member := n.status.Members[0]
 	testdisk.Must(t, n.order(t, decide.Leftover{Empty: true}).Freed(member, layout.Whole, nil))
 	if got := n.r.Ledger.Lookup(member); !got.Usage.HoldsData() {
 		t.Errorf("the record is %+v", got)
@@ -160,7 +164,7 @@ func TestAForeignPVStopsOnlyTheLayoutThatItLeadsTo(t *testing.T) {
 	for path, stops := range map[Path]bool{"/srv/elsewhere": false, n.path(): true} {
 		pv := &corev1.PersistentVolume{}
 		pv.Spec.Local, pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: string(path)}, marks.Affinity("node", nil)
-		n.r.noteForeign("by-hand", pv)
+		n.r.Foreign.Note("by-hand", pv)
 		if err := k.MayWrite(t.Context()); (err != nil) != stops {
 			t.Errorf("a PV at %s gives %v", path, err)
 		}
@@ -170,11 +174,14 @@ func TestAForeignPVStopsOnlyTheLayoutThatItLeadsTo(t *testing.T) {
 // The disk has no entry in the class's directory here, so only the layout's own path can read the PV.
 func TestALayoutNoticesThatAForeignPVOnItsDiskIsDeleted(t *testing.T) {
 	n := newStripeNode(t)
-	n.r.view.Store(&View{Config: &config.Config{}, Places: map[Path]Place{n.path(): {Prepared: Prepared{n.standing.Volumes()[0], &n.standing}}}})
-	n.r.others.foreign["by-hand"] = foreignPV{path: "/dev/disk/by-id/one", device: n.standing.Members[0], readAt: n.now}
+	n.r.view.Store(&nodeview.View{Config: &config.Config{}, Places: map[Path]nodeview.Place{n.path(): {Prepared: nodeview.Prepared{Volume: n.status.Volumes()[0], Status: &n.status}}}})
+	pv := &corev1.PersistentVolume{}
+	pv.Spec.Local, pv.Spec.NodeAffinity = &corev1.LocalVolumeSource{Path: "/dev/disk/by-id/one"}, marks.Affinity("node", nil)
+	n.r.Foreign.Note("by-hand", pv)
 	for _, want := range []string{"by-hand", ""} {
 		testdisk.Must(t, n.r.confirmForeign(t.Context(), n.path()))
-		if _, rival := n.r.pvsOn(n.standing.Layout); rival != want {
+		rival := strings.Join(n.r.Foreign.At(n.r.View(), "", n.status.Members[0]), "")
+		if rival != want {
 			t.Errorf("the PV in its way is %q, want %q", rival, want)
 		}
 		n.now = n.now.Add(decide.ForeignTick)
@@ -183,14 +190,14 @@ func TestALayoutNoticesThatAForeignPVOnItsDiskIsDeleted(t *testing.T) {
 
 func TestAClosedVolumeIsLookedAtOnceItIsTakenBack(t *testing.T) {
 	n := newStripeNode(t)
-	n.r.view.Store(&View{Config: &config.Config{}, Places: map[Path]Place{n.path(): {Prepared: Prepared{n.standing.Volumes()[0], &n.standing}}}})
-	record := n.r.Ledger.Lookup(n.standing.Members[0])
+	n.r.view.Store(&nodeview.View{Config: &config.Config{}, Places: map[Path]nodeview.Place{n.path(): {Prepared: nodeview.Prepared{Volume: n.status.Volumes()[0], Status: &n.status}}}})
+	record := n.r.Ledger.Lookup(n.status.Members[0])
 	record.Retired = &marks.Retired{}
 	record, err := n.r.Ledger.Put(record)
 	testdisk.Must(t, err)
 	var asked []Path
 	n.r.Enqueue = func(path Path) { asked = append(asked, path) }
-	if err := n.r.Unretire(string(record.ID)); err != nil || !slices.Contains(asked, n.path()) {
+	if err := n.r.Retired.TakeBack(string(record.ID)); err != nil || !slices.Contains(asked, n.path()) {
 		t.Errorf("it gives %v, and asks for passes over %v", err, asked)
 	}
 }

@@ -56,7 +56,7 @@ func (s *step) publish(ctx context.Context, d decide.Decision) (err error) {
 			return errors.Join(err, getErr)
 		}
 		// It may be this very volume's: look again before taking another name.
-		if holder.PV != nil && (!known || marks.PathOf(holder.PV) == s.path) || len(s.foreignAt(s.view, s.path, s.identity)) > 0 {
+		if holder.PV != nil && (!known || marks.PathOf(holder.PV) == s.path) || len(s.Foreign.At(s.view, s.path, s.identity)) > 0 {
 			s.Enqueue(s.path)
 			return nil
 		}
@@ -89,7 +89,7 @@ func (s *step) create(ctx context.Context, pv *corev1.PersistentVolume, record l
 		return false, record, fmt.Errorf("cannot create the PV %s: %w", pv.Name, err)
 	}
 	s.attempts.forget(s.path)
-	s.spendSearch(s.path)
+	s.Foreign.Spend(s.path)
 	s.spendDoor(s.path)
 	s.notes.edit(created.UID, func(n *notes) { n.sampled, n.reverts.wrote = true, marksOf(pv) })
 	record.PV.UID, record.PV.Stage, record.PV.Version = created.UID, ledger.Live, created.ResourceVersion
@@ -107,7 +107,7 @@ func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
 	now := s.seen
-	if now.Neighbours = s.neighbours(); decide.Outranked(now) || !s.View().Places[s.path].same(s.place) {
+	if now.Neighbours = s.neighbours(); decide.Outranked(now) || !s.View().Places[s.path].Same(s.place) {
 		return record, ledger.ErrChanged
 	}
 	for _, other := range s.Ledger.Overlapping(record.Identity) {

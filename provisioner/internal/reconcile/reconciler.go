@@ -20,12 +20,16 @@ import (
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
-	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/foreign"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/orders"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
+	"github.com/diskwarden/diskwarden/provisioner/internal/retired"
 	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
+	"github.com/diskwarden/diskwarden/provisioner/internal/share"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -108,7 +112,7 @@ type Options struct {
 	Rescan  func()
 	// Go runs a wipe, a content check or a search beside the queue.
 	Go func(func(context.Context))
-	// RetiredChanged is told that Retired may give another answer, and that a PV may have ended.
+	// RetiredChanged is told that Retired.List may give another answer, and that a PV may have ended.
 	RetiredChanged func()
 }
 
@@ -118,21 +122,20 @@ type Reconciler struct {
 	Options
 	PVs      *pvcache.Cache
 	Schedule *schedule.Scheduler
-	view     atomic.Pointer[View]
+	Foreign  *foreign.Finder
+	Retired  *retired.Volumes
+	Orders   *orders.Issuer
+	view     atomic.Pointer[nodeview.View]
 	node     atomic.Pointer[Node]
 
 	// publishing makes one step of looking for rivals and reserving the volume in the ledger.
 	publishing sync.Mutex
-	others     others
 	notes      memory[types.UID, notes]
 	attempts   memory[Path, attempt]
 	// explained holds the last reason logged for a path that has no PV.
 	explained memory[Path, string]
-	rawSets   memory[string, rawSet]
 	doors     memory[Path, doors]
 	guards    memory[Path, guarding]
-	// decoded holds the layout that each text of a PV's layout annotation stands for.
-	decoded memory[string, *layout.Layout]
 }
 
 // Node is the Node object, as far as PVs depend on it.
@@ -150,9 +153,33 @@ func (n *Node) Hostname() string { return n.Labels[corev1.LabelHostname] }
 
 // New makes a Reconciler. SetNode and SetView must come before the first pass.
 func New(o Options) *Reconciler {
-	r := &Reconciler{Options: o, others: others{asked: map[Path]int{}, served: map[Path]time.Time{}, foreign: map[string]foreignPV{}}}
+	r := &Reconciler{Options: o}
 	r.PVs = pvcache.New(pvcache.Options{Now: o.Now, Identify: r.identify, Changed: r.pvChanged})
 	r.Schedule = schedule.New(schedule.Options{Now: o.Now, After: o.After, Go: o.Go, Wake: o.Enqueue})
+	r.Foreign = foreign.New(foreign.Options{
+		Cluster: o.Cluster, Disks: o.Disks, Adopt: r.adopt, Now: o.Now, Go: o.Go, Wake: o.Enqueue,
+		NodeLabels: func() map[string]string { return r.node.Load().Labels },
+		Changed: func() {
+			if r.View() != nil {
+				r.EnqueueAll()
+			}
+		},
+	})
+	r.Retired = retired.New(retired.Options{
+		Ledger: o.Ledger, PVs: r.PVs, Foreign: r.Foreign, Health: o.Health, Disks: o.Disks, Keys: o.Layouts,
+		View: r.View, Rescan: o.Rescan, EnqueueAll: r.EnqueueAll,
+	})
+	r.Orders = orders.New(orders.Options{
+		Layouts: o.Layouts, Ledger: o.Ledger, PVs: r.PVs, Foreign: r.Foreign, Publishing: &r.publishing,
+		View: r.View, Now: o.Now, RetiredChanged: o.RetiredChanged,
+		Verdict:  func(path Path) health.Verdict { return o.Health.Verdict(string(path)) },
+		NodeName: func() string { return r.node.Load().Name },
+		Pause:    func(ctx context.Context, class string) decide.Pause { return o.Pauses.Read(ctx, class, false) },
+		Read: func(ctx context.Context, name string) error {
+			_, err := r.Read(ctx, name)
+			return err
+		},
+	})
 	return r
 }
 
@@ -160,14 +187,14 @@ func New(o Options) *Reconciler {
 func (r *Reconciler) SetNode(n Node) { r.node.Store(&n) }
 
 // View is the last scan, or nil before the first.
-func (r *Reconciler) View() *View { return r.view.Load() }
+func (r *Reconciler) View() *nodeview.View { return r.view.Load() }
 
 // SetView takes a new scan, and asks for a pass wherever it may matter.
-func (r *Reconciler) SetView(v *View) {
+func (r *Reconciler) SetView(v *nodeview.View) {
 	r.Schedule.SetLimits(v.Config.Wiping.Parallel, v.Config.Wiping.Bandwidth)
-	r.placeWholeDisks(v)
-	r.timeRawSets(v)
-	r.allot(v)
+	r.Retired.PlaceWholeDisks(v)
+	r.Orders.TimeRawSets(v)
+	v.Shares = share.Allot(v, r.PVs, r.Ledger)
 	old := r.view.Swap(v)
 	if old == nil || old.Config != v.Config {
 		r.EnqueueAll()
@@ -175,27 +202,28 @@ func (r *Reconciler) SetView(v *View) {
 			return
 		}
 	}
-	changed := v.changedSince(old)
+	changed := v.ChangedSince(old)
 	if len(changed) > 0 {
 		r.enqueueRaw()
 	}
 	for _, path := range changed {
-		if was := old.Places[path].Volume.Identity; !was.IsZero() && !was.Matches(v.Places[path].Volume.Identity) {
-			r.spendSearch(path) // it was made for the volume that has gone
+		was := old.Places[path].Volume.Identity
+		if !was.IsZero() && !was.Matches(v.Places[path].Volume.Identity) {
+			r.Foreign.Spend(path) // it was made for the volume that has gone
 		}
 		r.Enqueue(path)
 		r.enqueueOverlapping(old.Places[path].Volume.Identity)
 		r.enqueueOverlapping(v.Places[path].Volume.Identity)
 	}
 	for path, place := range v.Places {
-		if v.shares[path].Differs(old.shares[path]) || place.Volume.SectorsWritten != old.Places[path].Volume.SectorsWritten {
+		if v.Shares[path].Differs(old.Shares[path]) || place.Volume.SectorsWritten != old.Places[path].Volume.SectorsWritten {
 			r.Enqueue(path)
 		}
 	}
 	for _, pv := range r.PVs.All() {
 		// The hardware of a volume that is not at its path can come and go unseen by any entry.
-		if place := v.Places[marks.PathOf(pv.PV)]; !place.Usable() || !place.Volume.Identity.Matches(pv.Identity) {
-			r.timeAbsence(pv.PV.UID, v.presence(marks.PathOf(pv.PV), pv.Identity, v.Hardware.Find))
+		if !v.Places[marks.PathOf(pv.PV)].Holds(pv.Identity) {
+			r.timeAbsence(pv.PV.UID, v.Presence(marks.PathOf(pv.PV), pv.Identity, v.Hardware.Find))
 			r.Enqueue(marks.PathOf(pv.PV))
 		} else {
 			r.timeAbsence(pv.PV.UID, discovery.Present)
@@ -239,7 +267,7 @@ func (r *Reconciler) EnqueueAll() {
 }
 
 func (r *Reconciler) enqueueOverlapping(id discovery.Identity) {
-	for _, path := range r.View().index.Overlapping(id) {
+	for _, path := range r.View().Overlapping(id) {
 		r.Enqueue(path)
 	}
 	for _, pv := range r.PVs.Overlapping(id) {

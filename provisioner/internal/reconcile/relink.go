@@ -22,7 +22,7 @@ func (s *step) lookalike() (found decide.Lookalike) {
 	}
 	for _, record := range s.Ledger.Lookalikes(s.identity) {
 		switch {
-		case !s.lost(record.Identity):
+		case !s.view.Lost(record.Identity):
 		case record.Retired != nil:
 			return decide.Lookalike{Identity: record.Identity, Retired: record.ID}
 		case !record.Usage.NeverOffered():
@@ -32,12 +32,10 @@ func (s *step) lookalike() (found decide.Lookalike) {
 	return found
 }
 
-func (s *step) lost(id discovery.Identity) bool { return s.view.Hardware.Find(id) != discovery.Present }
-
 // lostPVLike finds a PV whose volume cannot be found, and may be the one with that identity.
 func (s *step) lostPVLike(id discovery.Identity) decide.Lookalike {
 	for _, other := range s.PVs.Lookalikes(id) {
-		if s.lost(other.Identity) {
+		if s.view.Lost(other.Identity) {
 			return decide.Lookalike{Identity: other.Identity, PV: other.PV.Name}
 		}
 	}
@@ -68,7 +66,7 @@ func (s *step) relinkTarget() decide.RelinkTarget {
 			target.PV = other.PV.Name
 		}
 	}
-	if foreign := s.foreignAt(s.view, s.path, id); len(foreign) > 0 {
+	if foreign := s.Foreign.At(s.view, s.path, id); len(foreign) > 0 {
 		target.PV = foreign[0]
 	}
 	return target
@@ -77,7 +75,7 @@ func (s *step) relinkTarget() decide.RelinkTarget {
 // relink follows the write of the new identity's record. The old record lets go
 // of the PV last, so that after a crash the approval can be carried out again.
 func (s *step) relink(ctx context.Context, d decide.Decision) error {
-	if !s.View().Places[s.path].same(s.place) {
+	if !s.View().Places[s.path].Same(s.place) {
 		return ledger.ErrChanged
 	}
 	s.identity = d.Record.Identity

@@ -3,7 +3,10 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -80,8 +83,8 @@ func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 	if err != nil {
 		return err
 	}
-	if wipe := d.Record.Wipe; wipe.Done() {
-		s.Metrics.Reclaimed(s.reclaim(), s.Now().Sub(wipe.Began))
+	if d.Record.Wipe.Done() {
+		s.Metrics.Reclaimed(s.reclaim(), s.Now().Sub(d.Record.Wipe.Began))
 	}
 	if len(pv.Finalizers) > 0 {
 		return nil // another finalizer remains, so the agent cannot be sure how the PV ends
@@ -94,4 +97,16 @@ func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 	s.PVs.Drop(pv)
 	s.RetiredChanged()
 	return err
+}
+
+func (s *step) retirement(d decide.Decision) *marks.Retired {
+	pv := s.seen.PV.DeepCopy()
+	maps.DeleteFunc(pv.Labels, func(key, _ string) bool { return strings.HasPrefix(key, marks.Prefix) })
+	return &marks.Retired{
+		FSType: pv.Spec.Local.FSType, AccessModes: pv.Spec.AccessModes, Labels: pv.Labels,
+		ID: string(d.Record.ID), PV: pv.Name, PVUID: pv.UID, Class: pv.Spec.StorageClassName, Path: string(s.path), Mode: modeOf(pv),
+		Capacity: *pv.Spec.Capacity.Storage(), Owner: pv.Annotations[marks.AnnProvisionedBy], Identity: d.Record.Identity,
+		Disks: marks.JSON[[]marks.Disk](pv, marks.AnnDisks), Health: d.Marks.Health, At: s.seen.Now.UTC().Truncate(time.Second),
+		Remains: d.Record.Wipe.Proof.Remains(),
+	}
 }

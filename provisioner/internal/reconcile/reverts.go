@@ -9,9 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/backoff"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
 // patience is how often in a row a mark is put back before the agent backs off.
@@ -56,9 +56,12 @@ func (r reverts) after(old, sent *corev1.PersistentVolume, now time.Time) revert
 	}
 	held := r.current(now).Keys
 	for key, value := range next.wrote {
-		if before, ours := r.wrote[key]; ours && found[key] != before && found[key] != value && !slices.Contains(held, key) {
+		before, ours := r.wrote[key]
+		reverted := ours && found[key] != before && found[key] != value
+		if reverted && !slices.Contains(held, key) {
 			next.strikes[key]++
-			if until := now.Add(revertPause(next.strikes[key])); until.After(next.until) {
+			until := now.Add(revertPause(next.strikes[key]))
+			if until.After(next.until) {
 				next.until = until
 			}
 		}
@@ -71,7 +74,7 @@ func revertPause(strikes int) time.Duration {
 	if strikes < patience {
 		return 0
 	}
-	return schedule.Backoff(strikes + 3)
+	return backoff.After(strikes + 3)
 }
 
 func (r reverts) current(now time.Time) (reverted decide.Reverted) {

@@ -16,7 +16,8 @@ func (s *step) track() {
 	s.trackTopDirectory()
 	s.timeAbsence(pv.UID, s.seen.Volume.Presence)
 	s.notes.edit(pv.UID, func(n *notes) {
-		if now := phaseKeyOf(pv); now != n.phase || n.phaseSince.IsZero() {
+		now := phaseKeyOf(pv)
+		if now != n.phase || n.phaseSince.IsZero() {
 			n.phase, n.phaseSince = now, s.seen.Now
 		}
 	})

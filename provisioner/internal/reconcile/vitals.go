@@ -24,11 +24,12 @@ const (
 
 // showDisks describes the disks of a volume that is here, with their vitals.
 func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []marks.Disk {
-	disks, before := s.view.describeDisks(s.place.Volume), marks.JSON[[]marks.Disk](pv, marks.AnnDisks)
+	disks, before := s.view.DescribeDisks(s.place.Volume), marks.JSON[[]marks.Disk](pv, marks.AnnDisks)
 	devices := s.place.Volume.Disks()
 	for i := range disks {
 		disk := &disks[i]
-		if shown := slices.IndexFunc(before, func(o marks.Disk) bool { return o.ID == disk.ID }); shown >= 0 {
+		shown := slices.IndexFunc(before, func(o marks.Disk) bool { return o.ID == disk.ID })
+		if shown >= 0 {
 			disk.Firmware, disk.Vitals = before[shown].Firmware, before[shown].Vitals
 		}
 		device := devices[slices.IndexFunc(devices, func(d *discovery.BlockDevice) bool { return d.Disk.Key() == disk.ID })]
@@ -44,7 +45,8 @@ func (s *step) showDisks(pv *corev1.PersistentVolume, when refresh) []marks.Disk
 		if len(vitals.Drives) == 0 {
 			vitals.ReadAt, vitals.Drives = disk.Vitals.ReadAt, disk.Vitals.Drives
 		}
-		if disk.Firmware = cmp.Or(latest.Firmware, disk.Firmware); when == alongTheWay || vitals.Outdates(disk.Vitals, s.seen.Now) {
+		disk.Firmware = cmp.Or(latest.Firmware, disk.Firmware)
+		if when == alongTheWay || vitals.Outdates(disk.Vitals, s.seen.Now) {
 			disk.Vitals = vitals
 		}
 	}
@@ -89,20 +91,4 @@ func vitalsOf(v health.Vitals) marks.Vitals {
 		vitals.Faults = append(vitals.Faults, f)
 	}
 	return vitals
-}
-
-// withVitalsOnce leaves each disk's vitals on its first entry alone, since all of
-// a Node's annotations must fit in 256 KiB and a disk can have many volumes.
-func withVitalsOnce(list []marks.Retired) []marks.Retired {
-	seen := map[string]bool{}
-	for i := range list {
-		list[i].Disks = slices.Clone(list[i].Disks)
-		for j, disk := range list[i].Disks {
-			if seen[disk.ID] {
-				list[i].Disks[j].Vitals = marks.Vitals{}
-			}
-			seen[disk.ID] = true
-		}
-	}
-	return list
 }

@@ -46,7 +46,7 @@ func (r *Reconciler) Listed(pvs []*corev1.PersistentVolume) {
 	for _, pv := range r.PVs.All() {
 		r.notes.edit(pv.PV.UID, func(n *notes) { n.sampled = false })
 	}
-	r.ForgetSearches()
+	r.Foreign.Forget()
 	r.PVs.Listed(slices.DeleteFunc(pvs, r.disowns))
 }
 
@@ -63,7 +63,7 @@ func (r *Reconciler) Watched(pv *corev1.PersistentVolume, gone bool) {
 func (r *Reconciler) disowns(pv *corev1.PersistentVolume) bool {
 	ours := r.Owns(pv)
 	if !ours {
-		r.noteForeign(pv.Name, pv)
+		r.Foreign.Note(pv.Name, pv)
 	}
 	return !ours
 }

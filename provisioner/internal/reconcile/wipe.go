@@ -48,7 +48,7 @@ func (s *step) wipe(d decide.Decision) {
 	// in the ledger. The next pass decides whether another is needed.
 	if !s.seen.Wipe.Running {
 		job := &wipeJob{
-			pv: pv, intent: order.Intent, record: d.Record.ID, volume: s.place.Volume, disks: s.view.describeDisks(s.place.Volume),
+			pv: pv, intent: order.Intent, record: d.Record.ID, volume: s.place.Volume, disks: s.view.DescribeDisks(s.place.Volume),
 			reclaim: s.reclaim(), strength: d.Strength, prepared: s.seen.Prepared.Volume,
 		}
 		if s.seen.Volume.PathState != decide.Here { // only its key is within reach
@@ -56,7 +56,8 @@ func (s *step) wipe(d decide.Decision) {
 		}
 		plan := s.plan(job, d)
 		order.Run = func(ctx context.Context, meter schedule.Meter) error {
-			if plan.Progress = meter.Progress; !d.Uncapped {
+			plan.Progress = meter.Progress
+			if !d.Uncapped {
 				plan.Limiter = meter.Limiter
 			}
 			if d.Strength.FreeSpaceSkipped {
@@ -82,7 +83,8 @@ func (r *Reconciler) runWipe(ctx context.Context, job *wipeJob, plan cleaner.Pla
 		return nil
 	}
 	failed := err != nil && ctx.Err() == nil
-	if ended(err == nil, failed); failed {
+	ended(err == nil, failed)
+	if failed {
 		r.Log.Error("wipe failed", "pv", job.pv.Name, "path", path, "error", err)
 		r.Metrics.ReclaimFailed(job.reclaim)
 	}
@@ -207,7 +209,8 @@ func (r *Reconciler) finish(job *wipeJob, evidence usage.Evidence) error {
 func (s *step) reclaim() metrics.Reclaim {
 	pv := s.seen.PV
 	reclaim := metrics.Reclaim{Class: pv.Spec.StorageClassName, Mode: corev1.PersistentVolumeFilesystem, Capacity: pv.Spec.Capacity.Storage().Value()}
-	if class := s.seen.Class; class != nil && !s.seen.Record.Identity.IsFilesystem() {
+	class := s.seen.Class
+	if class != nil && !s.seen.Record.Identity.IsFilesystem() {
 		reclaim.Mode, reclaim.Job, reclaim.Command = corev1.PersistentVolumeBlock, s.view.Config.UseJobForCleaning, class.Command()[0]
 	}
 	return reclaim

@@ -7,7 +7,6 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -19,13 +18,13 @@ type Check struct {
 	Volume discovery.Identity
 	Size   int64
 	Depth  cleaner.Depth
-	Run    func(context.Context, Meter) (decide.Findings, error)
+	Run    func(context.Context, Meter) (Findings, error)
 }
 
 type check struct {
 	job
 	size     int64
-	result   decide.Content
+	result   Content
 	finished time.Time
 }
 
@@ -39,14 +38,15 @@ func (s *Scheduler) StartCheck(path marks.Path, order Check) {
 		s.Wake(path)
 		return
 	}
-	c := &check{job: job{kind: reading, volume: order.Volume}, size: order.Size, result: decide.Content{Depth: order.Depth}}
-	if old := s.checks[path]; old != nil {
+	c := &check{job: job{kind: reading, volume: order.Volume}, size: order.Size, result: Content{Depth: order.Depth}}
+	if old, found := s.checks[path]; found {
 		old.cancel()
 		if old.concerns(order.Volume, order.Size) {
 			c.failures, c.failure = old.failures, old.failure
 		}
 	}
-	if s.checks[path] = c; long {
+	s.checks[path] = c
+	if long {
 		s.busy[&c.job] = path
 	}
 	launch := s.prepare(path, &c.job, func(ctx context.Context, meter Meter) error {
@@ -54,7 +54,7 @@ func (s *Scheduler) StartCheck(path marks.Path, order Check) {
 		busy := errors.Is(err, discovery.ErrInUse)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		c.finished, c.result = s.Now(), decide.Content{Done: err == nil, Depth: order.Depth, Findings: findings, Busy: busy}
+		c.finished, c.result = s.Now(), Content{Done: err == nil, Depth: order.Depth, Findings: findings, Busy: busy}
 		if busy {
 			return nil
 		}
@@ -69,10 +69,10 @@ func (c *check) concerns(volume discovery.Identity, size int64) bool {
 }
 
 // CheckOf describes the check at the path, if it is of this very volume.
-func (s *Scheduler) CheckOf(path marks.Path, volume discovery.Identity, size int64) (seen decide.Content) {
+func (s *Scheduler) CheckOf(path marks.Path, volume discovery.Identity, size int64) (seen Content) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := s.checks[path]; c != nil && c.concerns(volume, size) {
+	if c, found := s.checks[path]; found && c.concerns(volume, size) {
 		seen = c.result
 		seen.Running, seen.Failure = c.running, c.failure
 		seen.Fresh = seen.Done && s.Now().Sub(c.finished) < resultLife
@@ -90,7 +90,7 @@ func (s *Scheduler) CheckOf(path marks.Path, volume discovery.Identity, size int
 func (s *Scheduler) EndCheck(path marks.Path) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := s.checks[path]; c != nil {
+	if c, found := s.checks[path]; found {
 		c.cancel()
 		delete(s.checks, path)
 	}

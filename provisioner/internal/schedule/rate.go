@@ -31,7 +31,8 @@ func (m *rate) progress() *marks.Progress {
 		return nil
 	}
 	progress := &marks.Progress{Step: string(p.Step), Done: p.Done, Total: p.Total, Files: p.Files, At: m.moved.UTC().Truncate(time.Second)}
-	if elapsed := m.moved.Sub(m.stepBegan).Seconds(); elapsed > 0 {
+	elapsed := m.moved.Sub(m.stepBegan).Seconds()
+	if elapsed > 0 {
 		progress.BytesPerSecond = int64(float64(p.Done-m.stepFrom) / elapsed)
 	}
 	if progress.BytesPerSecond > 0 && p.Total > p.Done {

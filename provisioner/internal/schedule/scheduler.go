@@ -13,7 +13,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/backoff"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/teardown"
 )
@@ -26,8 +26,6 @@ const (
 	poolRetry = 15 * time.Second
 	// overlayRetry is the longest wait for an overlay to be closed, of which no event tells.
 	overlayRetry = 30 * time.Second
-	firstRetry   = 2 * time.Second
-	lastRetry    = 30 * time.Minute
 	// defaultWipes is how many wipes run at once unless an admin sets a limit. Reads then have none.
 	defaultWipes = 8
 )
@@ -79,7 +77,7 @@ type job struct {
 	running  bool
 	rate     rate
 	failures int
-	failure  decide.Failure
+	failure  Failure
 }
 
 // New makes a Scheduler. SetLimits must come before the first job.
@@ -163,15 +161,15 @@ func (s *Scheduler) conclude(path marks.Path, j *job, err error, stopped bool) {
 	defer s.mu.Unlock()
 	j.running = false
 	if err == nil {
-		j.failures, j.failure = 0, decide.Failure{}
+		j.failures, j.failure = 0, Failure{}
 	} else if !stopped {
 		j.failures++
-		j.failure = decide.Failure{Error: err.Error(), RetryAt: s.Now().Add(Backoff(j.failures))}
+		j.failure = Failure{Error: err.Error(), RetryAt: s.Now().Add(backoff.After(j.failures))}
 		if errors.Is(err, cleaner.ErrUnzeroedPool) {
 			j.failure.UnzeroedPool, j.failure.RetryAt = true, s.Now().Add(poolRetry)
 		}
 		if errors.Is(err, teardown.ErrLeftStanding) {
-			j.failure.OverlayStands, j.failure.RetryAt = true, s.Now().Add(min(Backoff(j.failures), overlayRetry))
+			j.failure.OverlayStands, j.failure.RetryAt = true, s.Now().Add(min(backoff.After(j.failures), overlayRetry))
 		}
 	}
 	s.Wake(path)
@@ -183,7 +181,3 @@ func (s *Scheduler) conclude(path marks.Path, j *job, err error, stopped bool) {
 		clear(s.waiting)
 	}
 }
-
-// Backoff is the pause after so many failures in a row. It doubles from two
-// seconds to half an hour.
-func Backoff(failures int) time.Duration { return min(firstRetry<<min(failures-1, 16), lastRetry) }

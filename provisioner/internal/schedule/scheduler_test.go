@@ -9,7 +9,6 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -67,9 +66,9 @@ func TestAWipeWhoseLiveReadTookTooLongIsStoppedBeforeItRuns(t *testing.T) {
 }
 
 func startsCheck(s *Scheduler, serial string, depth cleaner.Depth) bool {
-	s.StartCheck(marks.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (decide.Findings, error) {
+	s.StartCheck(marks.Path(serial), Check{Volume: disk(serial), Depth: depth, Run: func(ctx context.Context, _ Meter) (Findings, error) {
 		<-ctx.Done()
-		return decide.Findings{}, ctx.Err()
+		return Findings{}, ctx.Err()
 	}})
 	return s.CheckOf(marks.Path(serial), disk(serial), 0).Running
 }

@@ -8,9 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
-	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
 )
 
 // ConfirmationLifetime is how long a wipe goes on after a live read last showed its
@@ -34,6 +32,10 @@ type wipe struct {
 	pv     string
 	intent marks.Intent
 	disarm func() bool
+}
+
+func (w *wipe) concerns(pv types.UID, volume discovery.Identity) bool {
+	return pv == "" || w.intent.PVUID == pv || w.volume.Overlaps(volume)
 }
 
 // kindOf counts a burn-in as a first check. It may take days, and must not keep released
@@ -87,7 +89,7 @@ func (s *Scheduler) StartWipe(path marks.Path, order Wipe) {
 		return
 	}
 	w := &wipe{job: job{kind: kindOf(order.Intent), volume: order.Volume}, pv: order.PV, intent: order.Intent}
-	if last := s.wipes[path]; last != nil && last.intent.ID == w.intent.ID {
+	if last, found := s.wipes[path]; found && last.intent.ID == w.intent.ID {
 		w.failures, w.failure = last.failures, last.failure
 	}
 	s.wipes[path], s.busy[&w.job] = w, path
@@ -99,11 +101,11 @@ func (s *Scheduler) StartWipe(path marks.Path, order Wipe) {
 
 // WipeOf describes the wipe at the path as far as it concerns a PV, which has
 // this intent or none, or its volume.
-func (s *Scheduler) WipeOf(path marks.Path, pv types.UID, intent *marks.Intent, volume discovery.Identity) decide.WipeJob {
+func (s *Scheduler) WipeOf(path marks.Path, pv types.UID, intent *marks.Intent, volume discovery.Identity) WipeJob {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var seen decide.WipeJob
-	if w := s.wipes[path]; w != nil && (pv == "" || w.intent.PVUID == pv || w.volume.Overlaps(volume)) {
+	var seen WipeJob
+	if w, found := s.wipes[path]; found && w.concerns(pv, volume) {
 		seen.Running = w.running
 		if intent != nil && intent.ID == w.intent.ID {
 			seen.Failure, seen.Progress = w.failure, w.rate.progress()
@@ -120,12 +122,12 @@ func (s *Scheduler) WipeOf(path marks.Path, pv types.UID, intent *marks.Intent, 
 func (s *Scheduler) StopWipe(path marks.Path, pv types.UID, stands *marks.Intent, wanted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w := s.wipes[path]; w != nil && w.intent.PVUID == pv {
-		if current := stands != nil && stands.ID == w.intent.ID; !current {
-			s.discard(path, w)
-		} else if !wanted {
-			w.cancel()
-		}
+	switch w, found := s.wipes[path]; {
+	case !found || w.intent.PVUID != pv:
+	case stands == nil || stands.ID != w.intent.ID:
+		s.discard(path, w)
+	case !wanted:
+		w.cancel()
 	}
 }
 
@@ -133,26 +135,27 @@ func (s *Scheduler) StopWipe(path marks.Path, pv types.UID, stands *marks.Intent
 func (s *Scheduler) StopOrphanedWipe(path marks.Path, pvs []types.UID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w := s.wipes[path]; w != nil && !slices.Contains(pvs, w.intent.PVUID) {
+	if w, found := s.wipes[path]; found && !slices.Contains(pvs, w.intent.PVUID) {
 		s.discard(path, w)
 	}
 }
 
 func (s *Scheduler) discard(path marks.Path, w *wipe) {
-	if w.cancel(); !w.running {
+	w.cancel()
+	if !w.running {
 		w.disarm()
 		delete(s.wipes, path)
 	}
 }
 
 // Wipes describes the wipes that are running, or have failed and wait.
-func (s *Scheduler) Wipes() []metrics.Wipe {
+func (s *Scheduler) Wipes() []WipeReport {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var wipes []metrics.Wipe
+	var wipes []WipeReport
 	for _, w := range s.wipes {
 		if w.running || w.failures > 0 {
-			wipes = append(wipes, metrics.Wipe{PV: w.pv, Running: w.running, Failures: w.failures, Done: w.rate.last.Done, Total: w.rate.last.Total, Moved: w.rate.moved})
+			wipes = append(wipes, WipeReport{PV: w.pv, Running: w.running, Failures: w.failures, Done: w.rate.last.Done, Total: w.rate.last.Total, Moved: w.rate.moved})
 		}
 	}
 	return wipes

@@ -45,7 +45,7 @@ func (u Usage) After(event Event) Usage {
 	if changes {
 		u.state, u.found = next, ""
 	}
-	if event == Claimed || event == WasClaimed || event == UsedByHost || event == Vanished {
+	if slices.Contains([]Event{Claimed, WasClaimed, UsedByHost, Vanished}, event) {
 		u.found = ""
 	}
 	return u
@@ -53,7 +53,8 @@ func (u Usage) After(event Event) Usage {
 
 // Finding is After(FoundData), with what was found.
 func (u Usage) Finding(what string) Usage {
-	if u = u.After(FoundData); u.state == Used {
+	u = u.After(FoundData)
+	if u.state == Used {
 		u.found = what
 	}
 	return u
@@ -65,7 +66,8 @@ func (u Usage) Verified(proof Proof) Usage {
 	if !proof.Valid() || u.state != PartlyWiped {
 		return u
 	}
-	if u = u.After(wipeVerified); proof.stored.Residue {
+	u = u.After(wipeVerified)
+	if proof.stored.Residue {
 		u.state = Residue
 	}
 	return u

@@ -19,14 +19,14 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/provisioner/internal/backoff"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/schedule"
 )
 
 // ErrTaken refuses a plan for disks that another layout has.
 var ErrTaken = errors.New("another layout has its disks")
 
-// Options is what a Workshop is made of.
+// Options is what a Manager is made of.
 type Options struct {
 	Host     discovery.Host
 	StateDir string
@@ -38,20 +38,20 @@ type Options struct {
 	Changed func()
 }
 
-// Workshop keeps the node's layouts. It is safe for concurrent use.
-type Workshop struct {
+// Manager keeps the node's layouts. It is safe for concurrent use.
+type Manager struct {
 	Options
 	store store
 	keys  keyring
 
-	mu    sync.Mutex
-	sites map[uuid.UUID]*site
+	mu      sync.Mutex
+	layouts map[uuid.UUID]*layoutState
 	// displaced has the layouts that gave way to another. They are not recalled again.
 	displaced map[uuid.UUID]bool
 }
 
-// site is a layout, and what this process knows of it. Workshop.mu guards it.
-type site struct {
+// layoutState is a layout, and what this process knows of it. Manager.mu guards it.
+type layoutState struct {
 	stored
 	// turn holds a token while a job works on the layout.
 	turn chan struct{}
@@ -77,52 +77,52 @@ type site struct {
 }
 
 // Open reads the layouts of a state directory, which need not exist.
-func Open(o Options) (*Workshop, error) {
-	w := &Workshop{Options: o, store: store(o.StateDir + "/layouts"), keys: keyring{dir: o.StateDir + "/keys"}, sites: map[uuid.UUID]*site{}, displaced: map[uuid.UUID]bool{}}
-	all, err := w.store.load(o.Log)
+func Open(o Options) (*Manager, error) {
+	m := &Manager{Options: o, store: store(o.StateDir + "/layouts"), keys: keyring{dir: o.StateDir + "/keys"}, layouts: map[uuid.UUID]*layoutState{}, displaced: map[uuid.UUID]bool{}}
+	all, err := m.store.load(o.Log)
 	for _, s := range all {
-		w.add(s)
+		m.add(s)
 	}
-	return w, err
+	return m, err
 }
 
-func (w *Workshop) add(s stored) {
-	w.sites[s.ID] = &site{stored: s, turn: make(chan struct{}, 1), opened: map[layout.Volume]error{}}
+func (m *Manager) add(s stored) {
+	m.layouts[s.ID] = &layoutState{stored: s, turn: make(chan struct{}, 1), opened: map[layout.Volume]error{}}
 }
 
-func (w *Workshop) sorted() []*site {
-	return slices.SortedFunc(maps.Values(w.sites), func(a, b *site) int { return strings.Compare(a.ID.String(), b.ID.String()) })
+func (m *Manager) sorted() []*layoutState {
+	return slices.SortedFunc(maps.Values(m.layouts), func(a, b *layoutState) int { return strings.Compare(a.ID.String(), b.ID.String()) })
 }
 
-func (w *Workshop) taken(l layout.Layout) bool {
-	return slices.ContainsFunc(w.sorted(), func(s *site) bool { return slices.ContainsFunc(l.Members, s.Overlaps) })
+func (m *Manager) taken(l layout.Layout) bool {
+	return slices.ContainsFunc(m.sorted(), func(s *layoutState) bool { return slices.ContainsFunc(l.Members, s.Overlaps) })
 }
 
 // Plan stores a layout that is to be built. It writes to no disk.
-func (w *Workshop) Plan(l layout.Layout) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.taken(l) {
+func (m *Manager) Plan(l layout.Layout) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.taken(l) {
 		return ErrTaken
 	}
 	planned := stored{Layout: l, Stage: layout.Planned}
-	if err := errors.Join(l.Validate(), w.store.put(planned)); err != nil {
+	if err := errors.Join(l.Validate(), m.store.put(planned)); err != nil {
 		return err
 	}
-	w.add(planned)
-	w.Changed()
+	m.add(planned)
+	m.Changed()
 	return nil
 }
 
 // Recall learns from a PV that its layout was built, in case the state directory has
 // been lost or restored. The layout is opened only if its disks show its labels.
-func (w *Workshop) Recall(l layout.Layout) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch s := w.sites[l.ID]; {
+func (m *Manager) Recall(l layout.Layout) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch s := m.layouts[l.ID]; {
 	case l.Validate() != nil:
-	case s == nil && !w.displaced[l.ID] && w.displace(l):
-		w.add(stored{Layout: l, Stage: layout.Built})
+	case s == nil && !m.displaced[l.ID] && m.displace(l):
+		m.add(stored{Layout: l, Stage: layout.Built})
 	case s != nil && s.Stage != layout.Built && len(s.turn) == 0:
 		s.Stage, s.PartitionBytes, s.file = layout.Built, l.PartitionBytes, nil
 	}
@@ -130,23 +130,25 @@ func (w *Workshop) Recall(l layout.Layout) {
 
 // displace makes room for a PV's layout by forgetting the stored ones on the same disks.
 // It refuses if one of those is busy, or is built and may be what the disks hold.
-func (w *Workshop) displace(l layout.Layout) bool {
-	rivals := slices.DeleteFunc(w.sorted(), func(s *site) bool { return !slices.ContainsFunc(l.Members, s.Overlaps) })
-	if slices.ContainsFunc(rivals, func(s *site) bool { return len(s.turn) > 0 || s.Stage == layout.Built && s.found != layout.Foreign }) {
+func (m *Manager) displace(l layout.Layout) bool {
+	rivals := slices.DeleteFunc(m.sorted(), func(s *layoutState) bool { return !slices.ContainsFunc(l.Members, s.Overlaps) })
+	if slices.ContainsFunc(rivals, func(s *layoutState) bool {
+		return len(s.turn) > 0 || s.Stage == layout.Built && s.found != layout.Foreign
+	}) {
 		return false
 	}
 	for _, s := range rivals {
-		delete(w.sites, s.ID)
-		w.displaced[s.ID] = true
+		delete(m.layouts, s.ID)
+		m.displaced[s.ID] = true
 	}
 	return true
 }
 
 // Key reads the state of a volume's key now.
-func (w *Workshop) Key(v layout.Volume) layout.Key { return w.keys.state(v) }
+func (m *Manager) Key(v layout.Volume) layout.Key { return m.keys.state(v) }
 
 // KeyFile is where a volume's key is kept.
-func (w *Workshop) KeyFile(v layout.Volume) string { return w.keys.path(v, kept) }
+func (m *Manager) KeyFile(v layout.Volume) string { return m.keys.path(v, kept) }
 
 // task is a kind of job. It completes "it cannot be ...".
 type task string
@@ -160,18 +162,23 @@ const (
 // resting reports whether a task has to wait for the back-off after a failure. Opening
 // waits a minute at most, since a pod may need the volume. Other tasks do not wait
 // after a failed open, since they may mend its cause.
-func (s *site) resting(next task) bool {
+func (s *layoutState) resting(next task) bool {
 	if next == opening {
-		return s.failures > 0 && time.Since(s.ended) < min(schedule.Backoff(s.failures), time.Minute)
+		return s.failures > 0 && time.Since(s.ended) < min(backoff.After(s.failures), time.Minute)
 	}
 	return s.setbacks > 0 && time.Now().Before(s.retryAt)
 }
 
-// busy reports whether an order to build or take apart would be ignored now.
-func (s *site) busy() bool { return len(s.turn) > 0 || s.resting(preparing) }
+// isNews holds for a failure that the last job did not have.
+func (s *layoutState) isNews(err error) bool {
+	return err != nil && (s.failure == nil || s.failure.Error() != err.Error())
+}
 
-// start runs work beside the caller, unless the layout is busy. The caller holds w.mu.
-func (w *Workshop) start(s *site, what task, work func(*job, context.Context) error) {
+// busy reports whether an order to build or take apart would be ignored now.
+func (s *layoutState) busy() bool { return len(s.turn) > 0 || s.resting(preparing) }
+
+// start runs work beside the caller, unless the layout is busy. The caller holds m.mu.
+func (m *Manager) start(s *layoutState, what task, work func(*job, context.Context) error) {
 	if s == nil || s.resting(what) {
 		return
 	}
@@ -181,26 +188,27 @@ func (w *Workshop) start(s *site, what task, work func(*job, context.Context) er
 		return
 	}
 	s.began = time.Now()
-	j := &job{Workshop: w, site: s, Layout: s.Layout, stage: s.Stage}
-	w.Go(func(ctx context.Context) {
+	j := &job{Manager: m, state: s, Layout: s.Layout, stage: s.Stage}
+	m.Go(func(ctx context.Context) {
 		err := work(j, ctx)
 		if err != nil {
 			err = fmt.Errorf("it cannot be %s: %w", what, err)
 		}
-		w.mu.Lock()
-		if err != nil && ctx.Err() == nil && (s.failure == nil || s.failure.Error() != err.Error()) {
-			w.Log.Error("a layout has to wait", "layout", s.ID, "class", s.Class, "error", err)
+		m.mu.Lock()
+		if ctx.Err() == nil && s.isNews(err) {
+			m.Log.Error("a layout has to wait", "layout", s.ID, "class", s.Class, "error", err)
 		}
-		if s.failure, s.failures = err, s.failures+1; err == nil {
+		s.failure, s.failures = err, s.failures+1
+		if err == nil {
 			s.failures = 0
 		}
 		if what != opening && err == nil {
 			s.setbacks = 0
 		} else if what != opening {
 			s.setbacks++
-			s.retryAt = time.Now().Add(schedule.Backoff(s.setbacks))
+			s.retryAt = time.Now().Add(backoff.After(s.setbacks))
 		}
-		w.mu.Unlock()
+		m.mu.Unlock()
 		j.end()
 	})
 }
@@ -208,8 +216,8 @@ func (w *Workshop) start(s *site, what task, work func(*job, context.Context) er
 // job is one turn of work on a layout. It has its own copy, so that it holds no
 // lock while a disk keeps it waiting.
 type job struct {
-	*Workshop
-	site *site
+	*Manager
+	state *layoutState
 	layout.Layout
 	stage layout.Stage
 	// resumed says that an earlier job began the build.
@@ -217,10 +225,10 @@ type job struct {
 }
 
 // await takes the layout's next turn.
-func (w *Workshop) await(ctx context.Context, id uuid.UUID) (*job, error) {
-	w.mu.Lock()
-	s := w.sites[id]
-	w.mu.Unlock()
+func (m *Manager) await(ctx context.Context, id uuid.UUID) (*job, error) {
+	m.mu.Lock()
+	s := m.layouts[id]
+	m.mu.Unlock()
 	if s == nil {
 		return nil, errors.New("its layout has been taken apart")
 	}
@@ -229,26 +237,26 @@ func (w *Workshop) await(ctx context.Context, id uuid.UUID) (*job, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	s.began = time.Now()
-	return &job{Workshop: w, site: s, Layout: s.Layout, stage: s.Stage}, nil
+	return &job{Manager: m, state: s, Layout: s.Layout, stage: s.Stage}, nil
 }
 
 func (j *job) end() {
-	j.note(func(s *site) { s.ended = time.Now(); <-s.turn })
+	j.note(func(s *layoutState) { s.ended = time.Now(); <-s.turn })
 	j.Changed()
 }
 
-func (j *job) note(change func(*site)) {
+func (j *job) note(change func(*layoutState)) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	change(j.site)
+	change(j.state)
 }
 
 // reach stores the job's copy of the layout, at a stage.
 func (j *job) reach(stage layout.Stage) (err error) {
-	j.note(func(s *site) {
+	j.note(func(s *layoutState) {
 		next := stored{Layout: j.Layout, Stage: stage}
 		if err = j.store.put(next); err == nil {
 			s.stored, s.file, j.stage = next, nil, stage

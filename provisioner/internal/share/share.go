@@ -1,4 +1,7 @@
-package reconcile
+// Package share owns the capacities of directories that share a filesystem. Together they
+// promise no more than it has room for. Each scan divides that room, so that a pass need
+// not look at the other directories.
+package share
 
 import (
 	"cmp"
@@ -9,12 +12,12 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
-
-// Directories that share a filesystem promise no more, together, than it has room for.
-// Each scan divides that room, so that a pass need not look at the other directories.
 
 const (
 	// A free directory is given givenPercent of its fair share, which leaves room for the
@@ -44,9 +47,9 @@ type pool struct {
 	system          bool
 	// volumes counts them all, and sharers has those whose class says Share.
 	volumes int64
-	sharers []Path
+	sharers []marks.Path
 	// free has the capacity that each sharer with nobody's data is offered with, or 0.
-	free map[Path]int64
+	free map[marks.Path]int64
 	// promised is the capacity of the rest, and usedByOthers the most that their PVs say of that.
 	promised, usedByOthers int64
 }
@@ -64,7 +67,7 @@ func (p *pool) room() int64 {
 
 // divide gives a free directory more only when no other has too much, so the sum
 // holds in whichever order their PVs are written.
-func (p *pool) divide(shares map[Path]decide.Share) {
+func (p *pool) divide(shares map[marks.Path]decide.Share) {
 	if p.volumes < 2 && !p.system {
 		return
 	}
@@ -92,55 +95,69 @@ func (p *pool) divide(shares map[Path]decide.Share) {
 	}
 }
 
-func isSubdirectory(id discovery.Identity) bool {
+// IsSubdirectory holds for a volume that is only a part of its filesystem.
+func IsSubdirectory(id discovery.Identity) bool {
 	return id.IsFilesystem() && id.Filesystem.Root != "/"
 }
 
-// allot comes before the view is shown to any pass.
-func (r *Reconciler) allot(v *View) {
+// Records tells what the node knows of a volume's contents.
+type Records interface {
+	Lookup(discovery.Identity) ledger.Record
+}
+
+// Allot gives the share of each directory in a scan that has one.
+func Allot(v *nodeview.View, pvs nodeview.PVs, records Records) map[marks.Path]decide.Share {
 	pools := map[poolID]*pool{}
 	for path, place := range v.Places {
-		if volume := place.Volume; place.Usable() && place.Class != nil && isSubdirectory(volume.Identity) {
+		volume := place.Volume
+		if place.Usable() && place.Class != nil && IsSubdirectory(volume.Identity) {
 			id := poolOf(volume.Identity, volume.Project)
-			p := cmp.Or(pools[id], &pool{size: volume.Size, available: volume.Free, free: map[Path]int64{}})
+			p := cmp.Or(pools[id], &pool{size: volume.Size, available: volume.Free, free: map[marks.Path]int64{}})
 			pools[id], p.available, p.system = p, min(p.available, volume.Free), volume.System && volume.Project == 0
-			r.join(p, path, place)
+			p.join(path, place, pvs.At(path), records.Lookup(volume.Identity).Usage)
 		}
 	}
 	if len(pools) == 0 {
-		return
+		return nil
 	}
 	// A directory that is not mounted just now has its data on the filesystem all the same.
-	for _, pv := range r.PVs.All() {
+	for _, pv := range pvs.All() {
 		place := v.Places[marks.PathOf(pv.PV)]
-		if p := pools[poolOf(pv.Identity, 0)]; p != nil && !place.Volume.Identity.Matches(pv.Identity) && marks.BindingOf(pv.PV) != marks.Unbound {
+		if p, ok := pools[poolOf(pv.Identity, 0)]; ok && !place.Volume.Identity.Matches(pv.Identity) && marks.BindingOf(pv.PV) != marks.Unbound {
 			p.volumes++
 			p.promise(pv.PV)
 		}
 	}
 	for id, quota := range pools {
 		whole := id
-		if whole.project = 0; id.project != 0 && pools[whole] != nil {
+		whole.project = 0
+		if id.project != 0 && pools[whole] != nil {
 			pools[whole].volumes++
 			pools[whole].promised += quota.size
 		}
 	}
-	v.shares = map[Path]decide.Share{}
+	shares := map[marks.Path]decide.Share{}
 	for _, p := range pools {
-		p.divide(v.shares)
+		p.divide(shares)
 	}
+	return shares
 }
 
-func (r *Reconciler) join(p *pool, path Path, place Place) {
-	pv := r.atOrNone(path)[0].PV
-	contents := r.Ledger.Lookup(place.Volume.Identity).Usage
-	unused := (contents.Clean() || contents.Is(usage.Unconfirmed)) && (pv == nil || marks.BindingOf(pv) == marks.Unbound)
+func (p *pool) join(path marks.Path, place nodeview.Place, pvs []pvcache.Known, contents usage.Usage) {
+	var pv *corev1.PersistentVolume
+	if len(pvs) > 0 {
+		pv = pvs[0].PV
+	}
+	unclaimed := pv == nil || marks.BindingOf(pv) == marks.Unbound
+	offered := pv != nil && len(marks.TaintsOf(pv)) == 0
+	unused := unclaimed && (contents.Clean() || contents.Is(usage.Unconfirmed))
 	shares := place.Class.Capacity == config.Share
-	if p.volumes++; shares {
+	p.volumes++
+	if shares {
 		p.sharers = append(p.sharers, path)
 	}
 	switch {
-	case shares && unused && pv != nil && len(marks.TaintsOf(pv)) == 0:
+	case shares && unused && offered:
 		p.free[path] = pv.Spec.Capacity.Storage().Value()
 	case shares && unused:
 		p.free[path] = 0
@@ -149,25 +166,4 @@ func (r *Reconciler) join(p *pool, path Path, place Place) {
 	case !shares:
 		p.promised += place.Volume.Size
 	}
-}
-
-// setCapacity changes the capacity of a volume that has no share only if the volume itself
-// has changed size, so a capacity that someone else chose, or spelt otherwise, is left alone.
-func (s *step) setCapacity(pv *corev1.PersistentVolume, share int64) {
-	size, pooled := s.place.Volume.Size, s.seen.Volume.Share.Even > 0
-	before, err := strconv.ParseInt(pv.Annotations[marks.AnnSize], 10, 64)
-	known, wasShare := err == nil, pv.Annotations[marks.AnnUsedByOthers] != ""
-	resized := known && marks.Capacity(size).Cmp(*marks.Capacity(before)) != 0
-	switch {
-	case share > 0 && share != pv.Spec.Capacity.Storage().Value():
-		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *marks.Capacity(share)}
-		marks.SetAnnotation(pv, marks.AnnUsedByOthers, strconv.FormatInt(s.seen.Volume.Share.UsedByOthers, 10))
-	case !known:
-	case pooled, size == 0, marks.BindingOf(pv) != marks.Unbound, !resized && !wasShare:
-		return
-	default:
-		pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: *marks.Capacity(size)}
-		delete(pv.Annotations, marks.AnnUsedByOthers)
-	}
-	marks.SetAnnotation(pv, marks.AnnSize, strconv.FormatInt(size, 10))
 }

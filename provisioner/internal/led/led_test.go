@@ -1,4 +1,4 @@
-package reconcile
+package led
 
 import (
 	"slices"
@@ -11,7 +11,6 @@ import (
 
 // bays notes the LEDs that are switched. Each disk's bay has the disk's name.
 type bays struct {
-	Disks
 	switched []string
 }
 
@@ -20,9 +19,7 @@ func (b *bays) Light(disk *discovery.BlockDevice, _ bool) error {
 	return nil
 }
 
-type namedBays struct{ Hardware }
-
-func (namedBays) Bay(disk *discovery.BlockDevice) discovery.Bay {
+func (*bays) Bay(disk *discovery.BlockDevice) discovery.Bay {
 	return discovery.Bay{Name: disk.Name}
 }
 
@@ -39,10 +36,8 @@ func TestOnlyTheFaultyMemberOfAStripeIsLit(t *testing.T) {
 		"the one at fault is gone":     {[]*discovery.BlockDevice{a}, true, true, nil},
 		"switching off reaches either": {[]*discovery.BlockDevice{a, b}, true, false, []string{"bay-a", "bay-b"}},
 	} {
-		leds, r := &bays{}, &Reconciler{}
-		r.Disks = leds
-		r.view.Store(&View{Hardware: namedBays{}})
-		said := r.light(c.present, []marks.Disk{{ID: a.Disk.Key(), Slot: a.Name}, {ID: b.Disk.Key(), Slot: b.Name, Faulty: c.faulty}}, c.on)
+		leds := &bays{}
+		said := Switch(leds, leds, c.present, []marks.Disk{{ID: a.Disk.Key(), Slot: a.Name}, {ID: b.Disk.Key(), Slot: b.Name, Faulty: c.faulty}}, c.on)
 		if !slices.Equal(leds.switched, c.switched) || !strings.Contains(said, "bay-b") || strings.Contains(said, "bay-a") != slices.Contains(c.switched, "bay-a") {
 			t.Errorf("%s: it switched %v and said %q, want %v", name, leds.switched, said, c.switched)
 		}

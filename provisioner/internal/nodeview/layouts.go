@@ -1,8 +1,9 @@
-package reconcile
+package nodeview
 
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -19,7 +20,8 @@ type Prepared struct {
 	Status *layout.Status
 }
 
-func (p Prepared) key() layout.Key {
+// Key is the state of the volume's key at the time of the scan.
+func (p Prepared) Key() layout.Key {
 	if p.IsZero() {
 		return ""
 	}
@@ -27,17 +29,21 @@ func (p Prepared) key() layout.Key {
 }
 
 func (p Prepared) same(o Prepared) bool {
-	return p.Volume == o.Volume && (p.IsZero() || p.key() == o.key() && p.Status.Condition == o.Status.Condition && p.Status.Stage == o.Status.Stage)
+	if p.IsZero() || p.Volume != o.Volume {
+		return p.Volume == o.Volume
+	}
+	return p.Key() == o.Key() && p.Status.Condition == o.Status.Condition && p.Status.Stage == o.Status.Stage
 }
 
 // Raw reports whether the place is a disk that its class wants prepared.
 func (p Place) Raw() bool {
-	return p.Class != nil && !p.Class.Prepare.IsZero() && p.Usable() && !layout.NamesVolume(p.Name)
+	prepares := p.Class != nil && !p.Class.Prepare.IsZero()
+	return prepares && p.Usable() && !layout.NamesVolume(p.Name)
 }
 
 // ClassOf gives the class that has a layout's directory, under its old name or a new one.
 func ClassOf(cfg *config.Config, l layout.Layout) *config.Class {
-	if own := cfg.Classes[l.Class]; own != nil && own.HostDir == l.Dir {
+	if own, ok := cfg.Classes[l.Class]; ok && own.HostDir == l.Dir {
 		return own
 	}
 	for _, class := range cfg.SortedClasses() {
@@ -48,10 +54,14 @@ func ClassOf(cfg *config.Config, l layout.Layout) *config.Class {
 	return nil
 }
 
+// VolumePath is where a layout's volume is linked.
+func VolumePath(l layout.Layout, v layout.Volume) Path { return Path(filepath.Join(l.Dir, v.Name())) }
+
 // LayoutOn gives the layout that has a part of the volume, or nil.
 func (v *View) LayoutOn(id discovery.Identity) *layout.Status {
-	if i := slices.IndexFunc(v.layouts, func(l layout.Status) bool { return l.Overlaps(id) }); i >= 0 {
-		return &v.layouts[i]
+	i := slices.IndexFunc(v.Layouts, func(l layout.Status) bool { return l.Overlaps(id) })
+	if i >= 0 {
+		return &v.Layouts[i]
 	}
 	return nil
 }
@@ -69,17 +79,17 @@ func (v *View) placeLayouts() {
 		}
 		v.Places[path] = place
 	}
-	for i := range v.layouts {
-		l := &v.layouts[i]
+	for i := range v.Layouts {
+		l := &v.Layouts[i]
 		class := ClassOf(v.Config, l.Layout)
 		if class == nil {
 			continue
 		}
 		for n, volume := range l.Volumes() {
-			path := volumePath(l.Layout, volume)
+			path := VolumePath(l.Layout, volume)
 			entry := v.Places[path].Entry
-			if fault := l.Faults[n]; fault != nil {
-				entry = discovery.Entry{Name: volume.Name(), Err: fault}
+			if l.Faults[n] != nil {
+				entry = discovery.Entry{Name: volume.Name(), Err: l.Faults[n]}
 			} else if entry.Name == "" {
 				entry = discovery.Entry{Name: volume.Name(), Err: discovery.ErrPending}
 			}
@@ -87,9 +97,7 @@ func (v *View) placeLayouts() {
 			if l.OnNode() {
 				place.Class, place.Refusal = class, refusal(class, entry)
 			}
-			if v.Places[path] = place; !place.Usable() {
-				v.index.Delete(path)
-			}
+			v.Set(path, place)
 		}
 	}
 }
@@ -101,18 +109,23 @@ func (v *View) cannotPrepare(place Place) error {
 		return fmt.Errorf("%s is a mounted directory, but class %s says prepare; link the device instead", volume.Path, place.Class.Name)
 	case volume.Identity.Weak():
 		return errors.New("it has no identifier of its own, so it could not be found again after a reboot; give it a serial number")
-	case shape.Partitions > 0 && !shape.Stripe && volume.Device != nil && volume.Device.Kind != discovery.KindDisk && volume.Device.Kind != discovery.KindRAID:
+	case shape.Partitions > 0 && !shape.Stripe && showsNoPartitions(volume.Device):
 		return fmt.Errorf("it is a %s device, on which the kernel shows no partitions; link a whole disk, or remove prepare.partitions", volume.Device.Kind)
 	default:
 		return v.Hardware.CannotPrepare(shape)
 	}
 }
 
-// rawPaths lists the disks of a class that are yet to be prepared, or with no class, those of all.
-func (v *View) rawPaths(class *config.Class) []Path {
+func showsNoPartitions(d *discovery.BlockDevice) bool {
+	return d != nil && d.Kind != discovery.KindDisk && d.Kind != discovery.KindRAID
+}
+
+// RawPaths lists the disks of a class that are yet to be prepared, or with no class, those of all.
+func (v *View) RawPaths(class *config.Class) []Path {
 	var paths []Path
 	for path, place := range v.Places {
-		if place.Raw() && place.Refusal == nil && (class == nil || place.Class == class) {
+		wanted := class == nil || place.Class == class
+		if wanted && place.Raw() && place.Refusal == nil {
 			paths = append(paths, path)
 		}
 	}
@@ -120,9 +133,9 @@ func (v *View) rawPaths(class *config.Class) []Path {
 	return paths
 }
 
-// presence is that of a PV's volume. A stripe is gone with any one of its disks,
+// Presence is that of a PV's volume. A stripe is gone with any one of its disks,
 // whatever the kernel still shows of it.
-func (v *View) presence(path Path, id discovery.Identity, find func(discovery.Identity) discovery.Presence) discovery.Presence {
+func (v *View) Presence(path Path, id discovery.Identity, find func(discovery.Identity) discovery.Presence) discovery.Presence {
 	l := v.Places[path].Prepared.Status
 	switch {
 	case l == nil:
