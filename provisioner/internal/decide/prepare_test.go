@@ -48,7 +48,10 @@ func memberGone(o *Observation) {
 	l.Condition, l.Absent = layout.Incomplete, l.Members[:1]
 }
 
-func building(o *Observation) { closed(o); o.Prepared.Status.Stage = layout.Building }
+func building(o *Observation) {
+	closed(o)
+	o.Prepared.Status.Stage, o.Prepared.Status.Intent = layout.Building, &layout.Intent{Work: layout.Build}
+}
 
 func itsRecord(edit func(*ledger.Record)) fact {
 	return func(o *Observation) { edit(&o.Prepared.Records[0]) }
@@ -87,6 +90,7 @@ func init() {
 		when("half built, and backing off", noPV, encrypted, building, unsearched, func(o *Observation) { o.Prepared.Status.Busy = true }).
 			then("its layout is unfinished", Keep),
 		when("half built and paused", noPV, encrypted, building, onPause).then("paused", Keep),
+		when("half built, with no intent", noPV, encrypted, building, func(o *Observation) { o.Prepared.Status.Intent = nil }).then("its layout has served", TakeApart),
 		when("half built under a PV", noPV, encrypted, building, func(o *Observation) { o.Prepared.PV = "x" }).then("no volume", Keep),
 		when("back with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed)).then("its layout is unfinished", Finish),
 		when("retired with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed), wasRetired).then("no volume", Keep),
@@ -185,7 +189,7 @@ func TestAPVOnALayoutIsReadAgainAndNamedOnlyIfItIsInTheWay(t *testing.T) {
 		named string
 	}{
 		"it is due a new key": {keyIs(layout.KeyDestroyed), "by-hand"},
-		"it is half built":    {func(o *Observation) { o.Prepared.Status.Stage = layout.Building }, "by-hand"},
+		"it is half built":    {building, "by-hand"},
 		"its key is missing":  {keyIs(layout.KeyMissing), ""},
 	} {
 		if d := Decide(observe(noPV, encrypted, closed, c.fact, rival)); d.Action != Keep || d.Again == 0 || d.Again > ForeignTick || d.Rival != c.named {

@@ -55,6 +55,8 @@ type Status struct {
 	Since time.Time
 	// Absent lists the members that are not on the node.
 	Absent []discovery.Identity
+	// Intent is the work that its file orders, or nil. It is never changed in place.
+	Intent *Intent
 	// Busy says that work on it is running, or waits to be tried again.
 	Busy bool
 	// Keys and Faults have an entry for each volume. A volume with no fault is open.

@@ -25,14 +25,23 @@ func (s Leftover) after(event usage.Event) Leftover {
 	return s
 }
 
-// Anew is the record of a volume whose bytes the agent has just given another
+// Reshaped is the record of a volume whose bytes work on a layout has just given another
 // meaning: one of a layout, or with the zero Volume, a disk that has left one.
-func (r Record) Anew(v layout.Volume, contents usage.Usage) Record {
+func (r Record) Reshaped(v layout.Volume, under layout.Intent, how usage.Reshaping, proof usage.Proof) Record {
+	contents := usage.Reset(usage.State(under.Contents), how, proof)
 	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Generation: r.Generation + 1, NewestPV: r.NewestPV, revision: r.revision}
 	if r.ToErase {
 		next.Retired, next.ToErase = r.Retired, true
 	}
 	return next
+}
+
+// MembersOf lists the records of a layout's disks, in order.
+func (l *Ledger) MembersOf(of layout.Layout) (records []Record) {
+	for _, member := range of.Members {
+		records = append(records, l.Lookup(member))
+	}
+	return records
 }
 
 // VolumesOf lists the records of a layout's volumes in order, with a zero one where there is none.

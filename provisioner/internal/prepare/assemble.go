@@ -53,7 +53,7 @@ func (j *job) followMembers(d devices) (devices, error) {
 		j.Members = append(j.Members, member.Identity())
 	}
 	j.Log.Info("a layout's disk has new identifiers", "layout", j.ID, "disks", j.Members)
-	return devicesOf(j.Layout, d.inventory), j.reach(j.stage)
+	return devicesOf(j.Layout, d.inventory), j.save(j.stage, nil)
 }
 
 // startArray first stops what is left of the array: udev may have gathered some

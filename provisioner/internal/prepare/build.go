@@ -12,76 +12,47 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// Guard lets the caller guard the building or taking apart of a layout, and record
-// it in the ledger. An error from it stops the work.
-type Guard interface {
-	// MayWrite is asked before each step that destroys.
-	MayWrite(context.Context) error
-	// Taking comes before the first write to a member.
-	Taking(member discovery.Identity) error
-	// Made tells of a new, empty volume. The evidence is nil if the volume is still to
-	// be proven clean by a sample.
-	Made(layout.Volume, discovery.Identity, usage.Evidence) error
-	// Freed tells what a member showed when its layout was taken apart. The evidence
-	// is nil unless our labels on it were erased.
-	Freed(member discovery.Identity, found layout.Condition, blanked usage.Evidence) error
-}
-
-// Finish builds a layout that is not built yet. In one that is, it gives the
-// volume a new key if the agent has destroyed its last. It returns at once.
-func (m *Manager) Finish(v layout.Volume, guard Guard) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.start(m.layouts[v.Layout], preparing, func(j *job, ctx context.Context) error {
-		if j.stage != layout.Built {
-			return j.build(ctx, guard)
-		}
-		if j.keys.state(v) != layout.KeyDestroyed {
-			return nil
-		}
-		if err := guard.MayWrite(ctx); err != nil {
-			return err
-		}
-		d, err := j.look()
-		if err != nil {
-			return err
-		}
-		return j.encrypt(ctx, d, v, guard)
-	})
+// rekey gives a volume a new key, after the agent has destroyed its last.
+func (j *job) rekey(ctx context.Context, v layout.Volume) error {
+	d, err := j.look()
+	if err == nil {
+		err = j.encrypt(ctx, d, v)
+	}
+	if err != nil {
+		return err
+	}
+	return j.conclude()
 }
 
 // build can begin again after a crash at any step, since no tenant gets a volume
 // before the layout is Built.
-func (j *job) build(ctx context.Context, guard Guard) error {
+func (j *job) build(ctx context.Context) error {
 	d, err := j.look()
 	if err != nil {
 		return err
 	}
 	j.resumed = j.stage == layout.Building
-	found, err := j.begin(ctx, d, guard)
+	found, err := j.begin(ctx, d)
 	if err == nil && j.Stripe && d.base() == nil {
-		d, err = j.stripe(ctx, found, guard)
+		d, err = j.stripe(ctx, found)
 	}
 	if err == nil && j.Partitions > 0 {
-		d, err = j.partition(ctx, d, guard)
+		d, err = j.partition(ctx, d)
 	}
 	for _, v := range j.Volumes() {
 		if err == nil {
-			err = guard.MayWrite(ctx)
-		}
-		if err == nil {
-			err = j.makeVolume(ctx, d, v, guard)
+			err = j.makeVolume(ctx, d, v)
 		}
 	}
 	if err != nil {
 		return err
 	}
 	j.Log.Info("disks prepared", "layout", j.ID, "class", j.Class, "made", j.Describe(len(j.Members)))
-	return j.reach(layout.Built)
+	return j.conclude()
 }
 
 // begin checks all that can be checked before the first write.
-func (j *job) begin(ctx context.Context, d devices, guard Guard) ([]layout.Condition, error) {
+func (j *job) begin(ctx context.Context, d devices) ([]layout.Condition, error) {
 	if d.renamed {
 		return nil, errors.New("one of its disks is not found on the node")
 	}
@@ -110,15 +81,17 @@ func (j *job) begin(ctx context.Context, d devices, guard Guard) ([]layout.Condi
 			return nil, err
 		}
 	}
-	if err := guard.MayWrite(ctx); err != nil {
+	if err := j.mayWrite(ctx); err != nil {
 		return nil, err
 	}
-	for _, member := range j.Members {
-		if err := guard.Taking(member); err != nil {
-			return nil, err
-		}
+	if j.stage == layout.Building {
+		return found, nil
 	}
-	return found, j.reach(layout.Building)
+	taken, err := j.guard.Taking(j.intent)
+	if err != nil {
+		return nil, err
+	}
+	return found, j.follow(layout.Building, taken)
 }
 
 // requireUntouched samples an array or a partition before a resumed build writes to it,
@@ -134,13 +107,13 @@ func (j *job) requireUntouched(ctx context.Context, d *discovery.BlockDevice, ou
 }
 
 // stripe leaves blank disks blank if the kernel cannot run the array.
-func (j *job) stripe(ctx context.Context, found []layout.Condition, guard Guard) (devices, error) {
+func (j *job) stripe(ctx context.Context, found []layout.Condition) (devices, error) {
 	return j.startArray(ctx, func(d devices) error {
 		if !slices.Contains(found, layout.Blank) {
 			return j.mdadm(ctx, "--assemble", d.members)
 		}
 		for _, member := range d.members {
-			if err := errors.Join(d.unused(member), guard.MayWrite(ctx)); err != nil {
+			if err := errors.Join(d.unused(member), j.mayWrite(ctx)); err != nil {
 				return err
 			}
 		}
@@ -178,7 +151,7 @@ func (j *job) unlabel(ctx context.Context, member *discovery.BlockDevice) (err e
 	return err
 }
 
-func (j *job) partition(ctx context.Context, d devices, guard Guard) (devices, error) {
+func (j *job) partition(ctx context.Context, d devices) (devices, error) {
 	base := d.base()
 	table := tableLabel(j.Layout, sectorSize(base))
 	found, err := readLabel(base, table)
@@ -198,7 +171,10 @@ func (j *job) partition(ctx context.Context, d devices, guard Guard) (devices, e
 		// No partition reaches the end of a member, where md looks for superblocks too.
 		room := base.Size - int64(len(j.Members)-1)*layout.Alignment
 		j.PartitionBytes = j.PartitionSize(room)
-		if err := errors.Join(j.Fits(room), d.unused(base), guard.MayWrite(ctx), j.reach(layout.Building)); err != nil {
+		if err := errors.Join(j.Fits(room), d.unused(base), j.mayWrite(ctx)); err != nil {
+			return d, err
+		}
+		if err := j.follow(layout.Building, j.intent); err != nil {
 			return d, err
 		}
 		if err := j.writeLabel(ctx, base, table); err != nil {
@@ -211,7 +187,7 @@ func (j *job) partition(ctx context.Context, d devices, guard Guard) (devices, e
 	return j.showPartitions(ctx, devicesOf(j.Layout, d.inventory))
 }
 
-func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, guard Guard) (err error) {
+func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume) (err error) {
 	carrier := d.carrier(v)
 	var proof usage.Evidence
 	switch {
@@ -221,17 +197,24 @@ func (j *job) makeVolume(ctx context.Context, d devices, v layout.Volume, guard 
 		if err := j.requireUntouched(ctx, carrier, luksLabel(v)); err != nil {
 			return err
 		}
-		return j.encrypt(ctx, d, v, guard)
+		return j.encrypt(ctx, d, v)
 	case j.PriorContents != layout.Zeros:
-		if proof, err = j.blank(ctx, carrier); err != nil {
+		if err := j.mayWrite(ctx); err != nil {
+			return err
+		}
+		proof, err = j.blank(ctx, carrier)
+		if err != nil {
 			return err
 		}
 	}
-	return guard.Made(v, carrier.Identity(), proof)
+	return j.guard.Made(j.intent, v, carrier.Identity(), proof)
 }
 
 // encrypt gives a volume that holds nobody's data a new key.
-func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume, guard Guard) error {
+func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume) error {
+	if err := j.mayWrite(ctx); err != nil {
+		return err
+	}
 	l := &lock{job: j, volume: v, devices: d}
 	if err := l.discardKey(ctx); err != nil {
 		return err
@@ -245,7 +228,7 @@ func (j *job) encrypt(ctx context.Context, d devices, v layout.Volume, guard Gua
 	}
 	_, err := j.blank(ctx, top)
 	if err == nil {
-		err = guard.Made(v, top.Identity(), nil)
+		err = j.guard.Made(j.intent, v, top.Identity(), nil)
 	}
 	if err != nil {
 		return err

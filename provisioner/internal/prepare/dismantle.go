@@ -4,37 +4,28 @@ import (
 	"context"
 	"errors"
 
-	"github.com/google/uuid"
-
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// TakeApart ends a layout that has no PV, and returns at once. With erase, which
-// is for one whose data nobody is to keep, it destroys the keys and our labels.
-// Without, it writes to no disk and keeps the keys, so an admin can open it by hand.
-func (m *Manager) TakeApart(id uuid.UUID, erase bool, guard Guard) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.start(m.layouts[id], takingApart, func(j *job, ctx context.Context) error { return j.takeApart(ctx, erase, guard) })
-}
-
-func (j *job) takeApart(ctx context.Context, erase bool, guard Guard) error {
-	if j.stage == layout.Planned {
-		erase = false
-	} else if err := guard.MayWrite(ctx); err != nil {
-		return err
-	}
-	d, err := j.closeAll(ctx)
-	for _, v := range j.Volumes() {
-		if err == nil && erase && j.Encrypt {
-			err = j.keys.discard(v)
+// takeApart ends a layout that has no PV. If its intent says Erase, which is for one whose
+// data nobody is to keep, it destroys the keys and our labels. Otherwise it writes to no
+// disk and keeps the keys, so an admin can open it by hand.
+func (j *job) takeApart(ctx context.Context) error {
+	// A planned layout has nothing to close, and gives way to a PV on its disks.
+	if j.stage != layout.Planned {
+		if err := j.mayWrite(ctx); err != nil {
+			return err
 		}
 	}
+	d, err := j.closeAll(ctx)
+	if err == nil {
+		err = j.discardKeys(ctx)
+	}
 	for i, member := range d.members {
-		if err == nil && member != nil && member.Identity().Matches(j.Members[i]) {
-			err = j.free(ctx, d, member, erase, guard)
+		present := member != nil && member.Identity().Matches(j.Members[i])
+		if err == nil && present {
+			err = j.free(ctx, d, member)
 		}
 	}
 	if err != nil {
@@ -48,33 +39,53 @@ func (j *job) takeApart(ctx context.Context, erase bool, guard Guard) error {
 	if err != nil {
 		return err
 	}
-	j.Log.Info("layout taken apart", "layout", j.ID, "class", j.Class, "erased", erase)
+	j.Log.Info("layout taken apart", "layout", j.ID, "class", j.Class, "cause", j.intent.Cause, "erased", j.intent.Ending.Erase)
 	for _, v := range j.Volumes() {
 		err = errors.Join(err, j.keys.forget(v))
 	}
 	return err
 }
 
+func (j *job) discardKeys(ctx context.Context) error {
+	if !j.intent.Ending.Erase || !j.Encrypt {
+		return nil
+	}
+	for _, v := range j.Volumes() {
+		if err := j.mayWrite(ctx); err != nil {
+			return err
+		}
+		if err := j.keys.discard(v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // free releases one member of the layout. A member that does not answer is released as
 // it is, so that it does not hold up the rest.
-func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice, erase bool, guard Guard) error {
-	var proof usage.Evidence
-	found, _ := readLabel(member, memberLabel(j.Layout, member))
+func (j *job) free(ctx context.Context, d devices, member *discovery.BlockDevice) error {
+	freed := Freed{Member: member.Identity()}
+	freed.Found, _ = readLabel(member, memberLabel(j.Layout, member))
 	switch {
-	case j.stage == layout.Planned && found == layout.Blank:
+	case j.stage == layout.Planned && freed.Found == layout.Blank:
 		if data, _ := j.sample(ctx, member, discovery.Peek, j.PriorContents); data != "" {
-			found = layout.Foreign
+			freed.Found = layout.Foreign
 		}
-	case found == layout.Whole && erase:
-		if err := errors.Join(d.unused(member), guard.MayWrite(ctx)); err != nil {
+	case freed.Found == layout.Whole && j.intent.Ending.Erase:
+		if err := errors.Join(d.unused(member), j.mayWrite(ctx)); err != nil {
 			return err
 		}
 		if blanked, err := j.blank(ctx, member); err == nil {
-			proof = blanked
+			freed.Blanked = blanked
 		}
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return guard.Freed(member.Identity(), found, proof)
+	// The ledger is told at once, since the proof would be old by the time that a slow neighbour is done.
+	next, err := j.guard.Freed(j.intent, freed)
+	if err != nil {
+		return err
+	}
+	return j.follow(j.stage, next)
 }

@@ -46,11 +46,18 @@ type bench struct {
 	refusal error
 }
 
-func (b *bench) MayWrite(context.Context) error                                 { return b.refusal }
-func (*bench) Taking(discovery.Identity) error                                  { return nil }
-func (*bench) Made(layout.Volume, discovery.Identity, usage.Evidence) error     { return nil }
-func (*bench) Freed(discovery.Identity, layout.Condition, usage.Evidence) error { return nil }
+func (b *bench) MayWrite(context.Context, layout.Intent) error    { return b.refusal }
+func (*bench) Taking(intent layout.Intent) (layout.Intent, error) { return intent, nil }
+func (*bench) Made(layout.Intent, layout.Volume, discovery.Identity, usage.Evidence) error {
+	return nil
+}
+func (*bench) Freed(intent layout.Intent, _ Freed) (layout.Intent, error) { return intent, nil }
 
+// order stores an intent, and gives it to the job.
+func (b *bench) order(intent layout.Intent) {
+	b.intent, b.guard = intent, b
+	testdisk.Must(b.t, b.intend(b.state, &intent))
+}
 func newBench(t *testing.T, shape layout.Shape, stage layout.Stage) *bench {
 	b := &bench{t: t, disk: testdisk.New(t, 16*testdisk.MiB), tools: t.TempDir()}
 	for _, tool := range []string{"cryptsetup", "dmsetup", "mdadm", "sfdisk", "partx"} {
@@ -67,6 +74,7 @@ func newBench(t *testing.T, shape layout.Shape, stage layout.Stage) *bench {
 	l := layout.Layout{ID: uuid.New(), Dir: "/mnt", Shape: shape, Members: []discovery.Identity{found.Identity}, PriorContents: layout.Zeros}
 	m.add(stored{Layout: l, Stage: stage})
 	b.job, b.device, b.volume = &job{Manager: m, state: m.layouts[l.ID], Layout: l, stage: stage}, found.Device, l.Volumes()[0]
+	b.order(layout.Intent{Work: layout.Build})
 	return b
 }
 
@@ -120,9 +128,9 @@ func TestOnlyAnEmptyOrLabelledDiskIsFormatted(t *testing.T) {
 			d, err := b.look()
 			testdisk.Must(t, err)
 			if c.stage == layout.Built {
-				err = b.encrypt(t.Context(), d, b.volume, b)
+				err = b.encrypt(t.Context(), d, b.volume)
 			} else {
-				err = b.build(t.Context(), b)
+				err = b.build(t.Context())
 			}
 			after := b.disk.Contents(t)
 			if formatted := luksLabel(b.volume).in(after) && bytes.HasPrefix(after[32768:], []byte("new")); formatted != c.formatted || !formatted && !bytes.Equal(before, after) {
@@ -137,7 +145,7 @@ func TestABuildLeavesADiskWithAnotherLabelAlone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newBench(t, shape, layout.Building)
 			foreignLabel(b)
-			err := b.build(t.Context(), b)
+			err := b.build(t.Context())
 			if wrote := strings.Contains(b.calls(), "mdadm") || strings.Contains(b.calls(), "sfdisk") || strings.Contains(b.calls(), "luksFormat"); wrote || b.state.found != layout.Foreign {
 				t.Errorf("it gives %v, after: %s", err, b.calls())
 			}
@@ -149,10 +157,10 @@ func TestAResumedBuildSamplesWhatItHasMade(t *testing.T) {
 	for name, write := range map[string]func(*bench, devices) error{
 		"a table on the array": func(b *bench, d devices) error {
 			b.Stripe, b.Partitions = true, 1
-			_, err := b.partition(b.t.Context(), d, b)
+			_, err := b.partition(b.t.Context(), d)
 			return err
 		},
-		"a header on a partition": func(b *bench, d devices) error { return b.makeVolume(b.t.Context(), d, b.volume, b) },
+		"a header on a partition": func(b *bench, d devices) error { return b.makeVolume(b.t.Context(), d, b.volume) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			// The loop device stands for the array or the partition.
@@ -183,7 +191,8 @@ func TestTakingApartErasesOnlyOurLabelAndOnlyWhenTold(t *testing.T) {
 			c.setUp(b)
 			testdisk.Must(t, errors.Join(b.keys.draft(b.volume), b.keys.commit(b.volume)))
 			before := b.disk.Contents(t)
-			err := b.takeApart(t.Context(), c.erase, b)
+			b.order(layout.Intent{Work: layout.TakeApart, Ending: layout.Ending{Erase: c.erase}})
+			err := b.takeApart(t.Context())
 			if unchanged, key := bytes.Equal(before, b.disk.Contents(t)), b.Key(b.volume); !errors.Is(err, b.refusal) || unchanged != c.unchanged || (key == layout.KeyKept) != c.keyKept {
 				t.Errorf("unchanged is %t and the key is %s, after: %v", unchanged, key, err)
 			}
@@ -283,7 +292,7 @@ func TestATableWithoutItsProtectiveMBRIsWrittenAgain(t *testing.T) {
 	labelled(b)
 	d, err := b.look()
 	testdisk.Must(t, err)
-	if _, err := b.partition(t.Context(), d, b); !strings.HasPrefix(b.calls(), "sfdisk") {
+	if _, err := b.partition(t.Context(), d); !strings.HasPrefix(b.calls(), "sfdisk") {
 		t.Errorf("it gives %v, after: %s", err, b.calls())
 	}
 }
@@ -307,7 +316,7 @@ func TestABuildThatDiesInsideSfdiskIsResumed(t *testing.T) {
 	dying := "#!/bin/bash\necho sfdisk >>${0%/*}/calls\necho entries | dd of=${!#} bs=4k seek=4091 conv=fsync status=none\nexit 1\n"
 	testdisk.Must(t, os.WriteFile(b.tools+"/sfdisk", []byte(dying), 0o700))
 	for range 2 {
-		if err := b.build(t.Context(), b); err == nil || b.state.found != "" {
+		if err := b.build(t.Context()); err == nil || b.state.found != "" {
 			t.Fatalf("the disk is %q, after: %v", b.state.found, err)
 		}
 	}

@@ -64,9 +64,9 @@ func TestLayoutsOutliveTheProcessAndShareNoDisk(t *testing.T) {
 	}
 	first, twin := example().Layout, example().Layout
 	twin.ID = uuid.New()
-	testdisk.Must(t, open().Plan(first))
+	testdisk.Must(t, open().Plan(first, layout.Intent{Work: layout.Build}))
 	m := open()
-	if err := m.Plan(twin); !errors.Is(err, ErrTaken) {
+	if err := m.Plan(twin, layout.Intent{Work: layout.Build}); !errors.Is(err, ErrTaken) {
 		t.Errorf("a second plan for the disk gives %v", err)
 	}
 	m.Recall(first)

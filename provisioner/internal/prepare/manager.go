@@ -1,7 +1,8 @@
 // Package prepare builds, opens and takes apart the layouts of package layout,
 // with mdadm, sfdisk and cryptsetup, and keeps their keys. It opens by itself,
-// since that destroys nothing. It builds, erases and takes apart only when it is
-// told to, and touches no disk that is not a member of a layout that it has stored.
+// since that destroys nothing. It builds, rekeys and takes apart only under an
+// intent in the layout's file, and erases only under the intent of a PV. It touches
+// no disk that is not a member of a layout that it has stored.
 package prepare
 
 import (
@@ -98,14 +99,14 @@ func (m *Manager) taken(l layout.Layout) bool {
 	return slices.ContainsFunc(m.sorted(), func(s *layoutState) bool { return slices.ContainsFunc(l.Members, s.Overlaps) })
 }
 
-// Plan stores a layout that is to be built. It writes to no disk.
-func (m *Manager) Plan(l layout.Layout) error {
+// Plan stores a layout with the intent to build it. It writes to no disk.
+func (m *Manager) Plan(l layout.Layout, intent layout.Intent) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.taken(l) {
 		return ErrTaken
 	}
-	planned := stored{Layout: l, Stage: layout.Planned}
+	planned := stored{Layout: l, Stage: layout.Planned, Intent: &intent}
 	if err := errors.Join(l.Validate(), m.store.put(planned)); err != nil {
 		return err
 	}
@@ -124,7 +125,7 @@ func (m *Manager) Recall(l layout.Layout) {
 	case s == nil && !m.displaced[l.ID] && m.displace(l):
 		m.add(stored{Layout: l, Stage: layout.Built})
 	case s != nil && s.Stage != layout.Built && len(s.turn) == 0:
-		s.Stage, s.PartitionBytes, s.file = layout.Built, l.PartitionBytes, nil
+		s.Stage, s.PartitionBytes, s.Intent, s.file = layout.Built, l.PartitionBytes, nil, nil
 	}
 }
 
@@ -222,6 +223,9 @@ type job struct {
 	stage layout.Stage
 	// resumed says that an earlier job began the build.
 	resumed bool
+	// intent and guard are set for work that destroys, apart from the wipe of a PV, which has its own.
+	intent layout.Intent
+	guard  Guard
 }
 
 // await takes the layout's next turn.
@@ -254,13 +258,16 @@ func (j *job) note(change func(*layoutState)) {
 	change(j.state)
 }
 
-// reach stores the job's copy of the layout, at a stage.
-func (j *job) reach(stage layout.Stage) (err error) {
+// save stores the job's copy of the layout, at a stage and with an intent or none.
+func (j *job) save(stage layout.Stage, intent *layout.Intent) (err error) {
 	j.note(func(s *layoutState) {
-		next := stored{Layout: j.Layout, Stage: stage}
+		next := stored{Layout: j.Layout, Stage: stage, Intent: intent}
 		if err = j.store.put(next); err == nil {
 			s.stored, s.file, j.stage = next, nil, stage
 		}
 	})
 	return err
 }
+
+// conclude stores the layout as built, with no work left to do.
+func (j *job) conclude() error { return j.save(layout.Built, nil) }

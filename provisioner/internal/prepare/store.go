@@ -22,7 +22,8 @@ const format = 1
 // stored is what a layout's file holds.
 type stored struct {
 	layout.Layout
-	Stage layout.Stage `json:"stage"`
+	Stage  layout.Stage   `json:"stage"`
+	Intent *layout.Intent `json:"intent,omitempty"`
 }
 
 // store is the directory of the layouts' files.

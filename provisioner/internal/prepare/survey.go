@@ -52,10 +52,7 @@ func (m *Manager) Survey(scan Scan, links *Links) (all []layout.Status) {
 		// An inventory from before the last job's end may show devices that are gone.
 		current := len(s.turn) == 0 && s.ended.Before(scan.Began)
 		for _, v := range s.Volumes() {
-			var key layout.Key
-			if s.Encrypt {
-				key = m.keys.state(v)
-			}
+			key := m.keyOf(s, v)
 			if key == layout.KeyKept && links != nil && current {
 				_ = m.keys.tidy(v) // it is tried again at the next scan
 			}
@@ -66,6 +63,7 @@ func (m *Manager) Survey(scan Scan, links *Links) (all []layout.Status) {
 			status.Keys, status.Faults = append(status.Keys, key), append(status.Faults, fault)
 		}
 		if links != nil {
+			m.dropUnfit(s, status)
 			m.store.restore(s)
 			m.reopen(s, status, links)
 		}
@@ -78,7 +76,7 @@ func (m *Manager) Survey(scan Scan, links *Links) (all []layout.Status) {
 // observe says how the layout stands. It forgets what was last found on the members if
 // they are now other kernel devices.
 func (s *layoutState) observe(d devices) layout.Status {
-	status := layout.Status{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole}
+	status := layout.Status{Layout: s.Layout, Stage: s.Stage, Condition: layout.Whole, Intent: s.Intent}
 	var names string
 	for i, member := range d.members {
 		switch {

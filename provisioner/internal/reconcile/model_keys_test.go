@@ -44,7 +44,7 @@ func newKeys(w *world) *keys {
 		l := layout.Layout{
 			ID: uuid.UUID{15: byte(i + 1)}, Class: "fast", Dir: discoveryDir, Shape: w.class.Prepare.Shape, Members: []discovery.Identity{d.identity()}, PriorContents: layout.Zeros,
 		}
-		k.vaults = append(k.vaults, &vault{disk: d, Layout: l, stage: layout.Building, key: layout.KeyMissing, closed: true})
+		k.vaults = append(k.vaults, &vault{disk: d, Layout: l, stage: layout.Built, key: layout.KeyDestroyed, closed: true})
 		w.node.links[l.Volumes()[0].Name()], w.entries = d, append(w.entries, l.Volumes()[0].Name())
 	}
 	return k
@@ -101,31 +101,33 @@ func (k *keys) vault(v layout.Volume) *vault { return k.vaults[v.Layout[15]-1] }
 func (k *keys) Key(v layout.Volume) layout.Key { return k.vault(v).key }
 func (*keys) KeyFile(v layout.Volume) string   { return v.Name() + ".key" }
 
-func (k *keys) Plan(layout.Layout) error {
+func (k *keys) Plan(layout.Layout, layout.Intent) error {
 	k.t.Fatal("a layout was planned on a volume that is prepared already")
 	return nil
 }
 
-func (k *keys) TakeApart(uuid.UUID, bool, prepare.Guard) {
-	k.t.Fatal("a layout was taken apart, though it is as its class asks and has no disk to free")
-}
+func (*keys) Yield(discovery.Identity, layout.Volume) error { return nil }
 
-// Finish checks nothing that the real one leaves to its caller.
-func (k *keys) Finish(volume layout.Volume, keeper prepare.Guard) {
+// Start checks nothing that the real one leaves to its caller.
+func (k *keys) Start(id uuid.UUID, intent layout.Intent, keeper prepare.Guard) error {
+	if intent.Work != layout.Rekey {
+		k.t.Fatalf("%s was ordered, though the layout is as its class asks and has no disk to free", intent.Work)
+	}
+	volume := layout.Volume{Layout: id, Number: intent.Volume}
 	v := k.vault(volume)
 	if v.busy {
-		return
+		return nil
 	}
 	v.busy = true
 	k.spawn(func(ctx context.Context) {
 		defer func() { v.busy = false }()
-		if k.pause(ctx) != nil || v.pulled || v.stage == layout.Built && v.key != layout.KeyDestroyed || keeper.MayWrite(ctx) != nil {
+		if k.pause(ctx) != nil || v.pulled || v.stage == layout.Built && v.key != layout.KeyDestroyed || keeper.MayWrite(ctx, intent) != nil {
 			return
 		}
 		if v.data != "" {
 			k.t.Fatalf("LOSS: disk %s is formatted over the data of %s", v.serial, v.data)
 		}
-		if keeper.Made(volume, v.identity(), nil) == nil && k.pause(ctx) == nil {
+		if keeper.Made(intent, volume, v.identity(), nil) == nil && k.pause(ctx) == nil {
 			if v.stage == layout.Built {
 				k.tally.keysRenewedOnReturn++
 			}
@@ -133,6 +135,7 @@ func (k *keys) Finish(volume layout.Volume, keeper prepare.Guard) {
 			k.rescan()
 		}
 	})
+	return nil
 }
 
 // Erase pauses between its steps, so that anything can happen there.

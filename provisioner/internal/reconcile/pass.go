@@ -223,7 +223,9 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 	case decide.Prepare:
 		return s.Orders.Plan(s.site())
 	case decide.Finish, decide.TakeApart:
-		s.Orders.Issue(s.className(), s.seen.Prepared, d)
+		if err := s.Orders.Issue(s.className(), s.seen, d); err != nil {
+			return err
+		}
 	case decide.Wipe:
 		s.wipe(d)
 	case decide.Inspect, decide.Recheck, decide.HandOver:

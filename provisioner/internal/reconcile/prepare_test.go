@@ -22,6 +22,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // stripeNode is a node with one stripe, whose watch brings nothing. It stands for the API
@@ -39,8 +40,8 @@ type stripeNode struct {
 	pause        decide.Pause
 	duringSearch func()
 	searches     int
-	// guard is that of the last order to take the stripe apart.
-	guard prepare.Guard
+	// work is the last order to take the stripe apart.
+	work *work
 }
 
 func (n *stripeNode) GetPV(_ context.Context, name string) (*corev1.PersistentVolume, error) {
@@ -59,7 +60,23 @@ func (n *stripeNode) EachUnlabelledPV(context.Context, func(*corev1.PersistentVo
 
 func (n *stripeNode) Read(context.Context, string, bool) decide.Pause { return n.pause }
 
-func (n *stripeNode) TakeApart(_ uuid.UUID, _ bool, k prepare.Guard) { n.guard = k }
+func (n *stripeNode) Start(_ uuid.UUID, intent layout.Intent, guard prepare.Guard) error {
+	n.work = &work{guard, intent}
+	return nil
+}
+
+// work is an intent with its guard.
+type work struct {
+	guard  prepare.Guard
+	intent layout.Intent
+}
+
+func (w *work) MayWrite(ctx context.Context) error { return w.guard.MayWrite(ctx, w.intent) }
+
+func (w *work) Freed(member discovery.Identity, found layout.Condition) error {
+	_, err := w.guard.Freed(w.intent, prepare.Freed{Member: member, Found: found})
+	return err
+}
 
 func (n *stripeNode) Identify(string) discovery.Identity { return n.status.Members[0] }
 
@@ -85,17 +102,19 @@ func (n *stripeNode) path() Path { return Path("/mnt/fast/" + n.status.Volumes()
 
 // pass carries out a decision to take the stripe apart, and reports whether that was ordered.
 func (n *stripeNode) pass(leftover decide.Leftover) bool {
-	n.guard = nil
-	n.r.Orders.Issue("fast", rules.Prepared{Volume: n.status.Volumes()[0], Status: n.status}, decide.Decision{Action: decide.TakeApart, Leftover: leftover})
-	return n.guard != nil
+	n.work = nil
+	l, book := n.status.Layout, n.r.Ledger
+	seen := decide.Observation{Path: n.path(), Prepared: rules.Prepared{Status: n.status, Members: book.MembersOf(l), Records: book.VolumesOf(l)}}
+	err := n.r.Orders.Issue("fast", seen, decide.Decision{Action: decide.TakeApart, Leftover: leftover})
+	return err == nil && n.work != nil
 }
 
-func (n *stripeNode) order(t *testing.T, leftover decide.Leftover) prepare.Guard {
+func (n *stripeNode) order(t *testing.T, leftover decide.Leftover) *work {
 	t.Helper()
 	if n.pass(leftover); !n.pass(leftover) {
 		t.Fatal("nothing is ordered, even after a search")
 	}
-	return n.guard
+	return n.work
 }
 
 func TestWorkOnALayoutFollowsARecentSearch(t *testing.T) {
@@ -128,11 +147,36 @@ func TestNothingIsWrittenToALayoutWithoutALiveRead(t *testing.T) {
 	}
 }
 
+func TestAnIntentIsVoidOnceARecordThatItRestsOnChanges(t *testing.T) {
+	for name, change := range map[string]func(ledger.Record) ledger.Record{
+		"a claim had it":    func(r ledger.Record) ledger.Record { return r.After(usage.WasClaimed) },
+		"it was read again": func(r ledger.Record) ledger.Record { return r.After(usage.Unwatched).After(usage.ReadInFull) },
+		"it is cordoned":    func(r ledger.Record) ledger.Record { r.Cordoned = true; return r },
+		"it is retired":     func(r ledger.Record) ledger.Record { r.Retired = &marks.Retired{}; return r },
+		"it is given a PV":  func(r ledger.Record) ledger.Record { r.PV.Name = "pv"; return r },
+	} {
+		n := newStripeNode(t)
+		member := n.status.Members[0]
+		array := discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.array"}}, Below: []discovery.Region{member.Region}}
+		volume := n.r.Ledger.Lookup(array).After(usage.ReadInFull)
+		volume.Prepared = n.status.Volumes()[0]
+		volume, err := n.r.Ledger.Put(volume)
+		testdisk.Must(t, err)
+		w := n.order(t, decide.Leftover{Empty: true})
+		testdisk.Must(t, w.MayWrite(t.Context()))
+		_, err = n.r.Ledger.Put(change(volume))
+		testdisk.Must(t, err)
+		if !errors.Is(w.MayWrite(t.Context()), layout.ErrVoid) || !errors.Is(w.Freed(member, layout.Whole), layout.ErrVoid) {
+			t.Errorf("%s, and the intent still holds", name)
+		}
+	}
+}
+
 func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 	for _, found := range []layout.Condition{layout.Whole, layout.Blank, layout.Foreign, layout.Unsure} {
 		n := newStripeNode(t)
 		member := n.status.Members[0]
-		testdisk.Must(t, n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}}).Freed(member, found, nil))
+		testdisk.Must(t, n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}}).Freed(member, found))
 		if got := n.r.Ledger.Lookup(member); got.Leftover.WipeOwed != (found == layout.Whole) || got.Usage.Bindable() {
 			t.Errorf("a disk that is %s has the record %+v", found, got)
 		}
@@ -141,8 +185,10 @@ func TestOnlyADiskWithOurLabelInheritsAWipe(t *testing.T) {
 
 func TestASecondTryToTakeApartKeepsTheOwedWipe(t *testing.T) {
 	n := newStripeNode(t)
-	member, k := n.status.Members[0], n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}})
-	testdisk.Must(t, errors.Join(k.Freed(member, layout.Whole, nil), k.Freed(member, layout.Blank, nil)))
+	member := n.status.Members[0]
+	for _, found := range []layout.Condition{layout.Whole, layout.Blank} {
+		testdisk.Must(t, n.order(t, decide.Leftover{Leftover: ledger.Leftover{WipeOwed: true}}).Freed(member, found))
+	}
 	if got := n.r.Ledger.Lookup(member); !got.Leftover.WipeOwed {
 		t.Errorf("the record is %+v", got)
 	}
@@ -152,7 +198,7 @@ func TestADiskThatAPlannedLayoutHasLabelledCountsAsUsed(t *testing.T) {
 	n := newStripeNode(t)
 	n.status.Stage = layout.Planned
 	member := n.status.Members[0]
-	testdisk.Must(t, n.order(t, decide.Leftover{Empty: true}).Freed(member, layout.Whole, nil))
+	testdisk.Must(t, n.order(t, decide.Leftover{Empty: true}).Freed(member, layout.Whole))
 	if got := n.r.Ledger.Lookup(member); !got.Usage.HoldsData() {
 		t.Errorf("the record is %+v", got)
 	}

@@ -110,6 +110,9 @@ func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	if now.Neighbours = s.neighbours(); decide.Outranked(now) || !s.View().Places[s.path].Same(s.place) {
 		return record, ledger.ErrChanged
 	}
+	if err := s.Orders.Yield(s.place); err != nil {
+		return record, err
+	}
 	for _, other := range s.Ledger.Overlapping(record.Identity) {
 		if other.ID != record.ID {
 			if _, err := s.Ledger.Put(other.After(usage.UsedByHost)); err != nil {

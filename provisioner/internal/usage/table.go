@@ -1,6 +1,7 @@
 // Package usage owns what is known of a volume's contents, as one table of
-// states and events. Nothing else can change a Usage, and only Bindable says
-// whether a claim may have the volume. It reads no clock, disk or API server.
+// states and events, and a small one for bytes that join or leave a layout. Nothing
+// else can change a Usage, and only Bindable says whether a claim may have the
+// volume. It reads no clock, disk or API server.
 //
 // To check the promise of no leak, look for the cells that lead to a bindable
 // state: each follows a check, a verified wipe, or the choice of an admin.

@@ -100,8 +100,8 @@ func (i *Issuer) TimeRawSets(v *nodeview.View) {
 	}
 }
 
-// Plan stores the layout that the site's disk is to be part of, and no more. Its first
-// volume's passes build it.
+// Plan stores the layout that the site's disk is to be part of, with the intent to build it.
+// Its first volume's passes do that.
 func (i *Issuer) Plan(at Site) error {
 	i.with.Publishing.Lock()
 	defer i.with.Publishing.Unlock()
@@ -118,7 +118,7 @@ func (i *Issuer) Plan(at Site) error {
 		}
 		l.Members = append(l.Members, place.Volume.Identity)
 	}
-	if err := i.with.Layouts.Plan(l); !errors.Is(err, prepare.ErrTaken) {
+	if err := i.with.Layouts.Plan(l, g.Building()); !errors.Is(err, prepare.ErrTaken) {
 		return err
 	}
 	return nil // the next scan shows whose they are

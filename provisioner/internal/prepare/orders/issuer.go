@@ -1,10 +1,11 @@
 // Package orders stands between the decision table and package prepare. It gathers what
-// the rules about layouts ask for, turns a decision into an order, and guards each step
-// of that order against the node's PVs and the ledger. It touches no disk.
+// the rules about layouts ask for, turns a decision into an intent, and guards each step
+// of that work against the node's PVs and the ledger. It touches no disk.
 package orders
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -25,9 +26,9 @@ import (
 
 // Layouts is the part of prepare.Manager that is used here. None of it waits for a disk.
 type Layouts interface {
-	Plan(layout.Layout) error
-	Finish(layout.Volume, prepare.Guard)
-	TakeApart(id uuid.UUID, erase bool, guard prepare.Guard)
+	Plan(layout.Layout, layout.Intent) error
+	Start(uuid.UUID, layout.Intent, prepare.Guard) error
+	Yield(discovery.Identity, layout.Volume) error
 	Key(layout.Volume) layout.Key
 	KeyFile(layout.Volume) string
 }
@@ -77,7 +78,7 @@ func (i *Issuer) Observe(at Site, hasPV bool) rules.Prepared {
 	if hasPV {
 		return p
 	}
-	p.Records = i.with.Ledger.VolumesOf(l.Layout)
+	p.Records, p.Members = i.with.Ledger.VolumesOf(l.Layout), i.with.Ledger.MembersOf(l.Layout)
 	p.PV, p.Rival = i.pvsOn(l.Layout)
 	p.ToErase = slices.ContainsFunc(i.with.Ledger.Retired(), func(r ledger.Record) bool { return r.ToErase && l.Overlaps(r.Identity) })
 	p.Successor = slices.ContainsFunc(at.View.RawPaths(class), func(path marks.Path) bool {
@@ -90,25 +91,31 @@ func (i *Issuer) Observe(at Site, hasPV bool) rules.Prepared {
 // Issue orders the work that was decided on. It first asks for a new search if the last
 // one is too old: that may have been made for a try that failed, or long before the
 // layout lost a disk.
-func (i *Issuer) Issue(class string, p rules.Prepared, d decide.Decision) {
-	path := nodeview.VolumePath(p.Status.Layout, p.Volume)
-	if !i.with.Foreign.Recent(path) {
-		i.with.Foreign.Spend(path)
-		i.with.Foreign.Ask(path)
-		return
+func (i *Issuer) Issue(class string, seen decide.Observation, d decide.Decision) error {
+	if !i.with.Foreign.Recent(seen.Path) {
+		i.with.Foreign.Spend(seen.Path)
+		i.with.Foreign.Ask(seen.Path)
+		return nil
 	}
-	g := &guard{Issuer: i, class: class, layout: p.Status, leftover: d.Leftover}
+	p := seen.Prepared
+	g := &guard{Issuer: i, class: class, layout: p.Status}
 	if d.Action == decide.TakeApart {
-		i.with.Layouts.TakeApart(p.Status.ID, d.Leftover.Erase(), g)
-		return
+		return i.with.Layouts.Start(p.Status.ID, p.TakingApart(p.WhySpent(seen.Now, seen.AbsenceGrace), d.Leftover), g)
 	}
 	if p.Status.Stage == layout.Built {
-		g.only = path
+		g.only = seen.Path
 	}
 	// Nothing has watched the volumes of a build that was begun before.
-	g.proven = p.Status.Stage == layout.Planned && !slices.ContainsFunc(p.Status.Members, func(member discovery.Identity) bool {
-		record := i.with.Ledger.Lookup(member)
-		return !record.Usage.Clean() || record.OnlySampled()
-	})
-	i.with.Layouts.Finish(p.Volume, g)
+	g.proven = p.Status.Stage == layout.Planned && !slices.ContainsFunc(p.Members, ledger.Record.OnlySampled)
+	return i.with.Layouts.Start(p.Status.ID, p.Finishing(), g)
+}
+
+// Yield comes before the volume at a place is reserved for a PV. The caller holds Publishing,
+// so work that starts later finds that PV in the ledger.
+func (i *Issuer) Yield(place nodeview.Place) error {
+	err := i.with.Layouts.Yield(place.Volume.Identity, place.Prepared.Volume)
+	if errors.Is(err, prepare.ErrInWork) {
+		return ledger.ErrChanged
+	}
+	return err
 }

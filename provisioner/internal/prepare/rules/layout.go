@@ -21,6 +21,8 @@ type Prepared struct {
 	// The rest is filled in for a volume that has no PV. Records has those of the
 	// layout's volumes, in order, with a zero one where the ledger has none.
 	Records []ledger.Record
+	// Members has the records of its disks.
+	Members []ledger.Record
 	// PV names any PV on the layout's disks, and Rival one that is not the layout's.
 	PV, Rival string
 	// Successor says that a clean disk of the class waits for a stripe.
@@ -66,14 +68,27 @@ func (p Prepared) ToBeRebuilt() bool {
 
 // Spent reports whether the volume's pass is to take the layout apart. grace is how long a
 // disk may be away.
-func (p Prepared) Spent(now time.Time, grace time.Duration) bool {
+func (p Prepared) Spent(now time.Time, grace time.Duration) bool { return p.WhySpent(now, grace) != "" }
+
+// WhySpent is the cause for which the layout is Spent, or "".
+func (p Prepared) WhySpent(now time.Time, grace time.Duration) layout.Cause {
 	switch {
 	case !p.leads():
-		return false
+		return ""
+	case p.PV != "" && p.Status.Stage == layout.Planned:
+		return layout.CauseRival
 	case p.PV != "":
-		return p.Status.Stage == layout.Planned
+		return ""
+	case p.givenUp(now, grace):
+		return layout.CauseBroken
+	case p.ToBeRebuilt():
+		return layout.CauseOutdated
+	case p.inTheWayOfErasure():
+		return layout.CauseErasure
+	case !p.built() && !p.mayBuild():
+		return layout.CauseVoidBuild
 	default:
-		return p.givenUp(now, grace) || p.ToBeRebuilt() || p.inTheWayOfErasure()
+		return ""
 	}
 }
 
@@ -83,16 +98,18 @@ func (p Prepared) Unfinished() bool {
 	case !p.Whole() || p.ToBeRebuilt():
 		return false
 	case !p.built():
-		return p.leads() && p.PV == ""
+		return p.leads() && p.PV == "" && p.mayBuild()
 	default:
 		return p.dueAKey() && p.Rival == ""
 	}
 }
 
-// Unsettled holds for the leading volume of a layout that is broken, unfinished or outdated.
+// Unsettled holds for the leading volume of a layout that is broken or unfinished, and for each
+// volume of one that is outdated: whether that gets a PV depends on its neighbours.
 func (p Prepared) Unsettled() bool {
-	settled := p.Whole() && p.built() && !p.Outdated()
-	return p.leads() && p.Status.OnNode() && !settled
+	sound := p.Whole() && p.built()
+	waits := p.Outdated() || p.leads() && !sound
+	return waits && p.Status.OnNode()
 }
 
 // HeldUpByRival reports whether work on the layout waits for a PV that is not the layout's.

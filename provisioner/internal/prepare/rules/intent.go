@@ -1,0 +1,97 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
+)
+
+// factsOf gives what an intent keeps of records.
+func factsOf(records ...ledger.Record) (facts []layout.Fact) {
+	for _, r := range records {
+		var fact layout.Fact
+		if r.Stored() {
+			fact = layout.Fact{
+				Record: string(r.ID), Generation: int64(r.Generation), Usage: string(r.Usage.State()), PV: r.PV.Name,
+				WipeOwed: r.Leftover.WipeOwed, Retired: r.Retired != nil, Cordoned: r.Cordoned,
+			}
+		}
+		facts = append(facts, fact)
+	}
+	return facts
+}
+
+// factsFor picks what an intent rests on from the records of a layout's disks and volumes.
+func factsFor(intent layout.Intent, members, volumes []ledger.Record) []layout.Fact {
+	switch intent.Work {
+	case layout.Build:
+		return factsOf(members...)
+	case layout.Rekey:
+		return factsOf(volumes[intent.Volume-1])
+	default:
+		return factsOf(slices.Concat(members, volumes)...)
+	}
+}
+
+// Holds reports whether the records of a layout's disks and volumes are as an intent needs them.
+func Holds(intent layout.Intent, members, volumes []ledger.Record) bool {
+	// A build writes its volumes' records itself, as clean. Any other usage shows that
+	// the layout has been in service, and that its file came from a backup.
+	served := func(r ledger.Record) bool { return r.Stored() && !r.Usage.Clean() }
+	if intent.Work == layout.Build && slices.ContainsFunc(volumes, served) {
+		return false
+	}
+	return slices.Equal(intent.Facts, factsFor(intent, members, volumes))
+}
+
+// Building is the intent that a layout on these disks is stored with. It is never made
+// again: a build that has lost it is abandoned.
+func (g Gathering) Building() layout.Intent {
+	intent := layout.Intent{Work: layout.Build, Cause: layout.CauseClass, Contents: string(usage.Clean)}
+	for _, d := range g.Disks {
+		intent.Facts = append(intent.Facts, factsOf(d.Record)...)
+		if d.Record.Usage.Is(usage.Residue) {
+			intent.Contents = string(usage.Residue)
+		}
+	}
+	return intent
+}
+
+// Followed is an intent once its own work has changed the records that it rests on.
+func Followed(intent layout.Intent, members, volumes []ledger.Record) layout.Intent {
+	intent.Facts = factsFor(intent, members, volumes)
+	return intent
+}
+
+// mayBuild holds while the layout's file has the intent that it was planned with, and that still holds.
+func (p Prepared) mayBuild() bool {
+	intent := p.Status.Intent
+	return intent != nil && intent.Work == layout.Build && Holds(*intent, p.Members, p.Records)
+}
+
+// Finishing is the intent for a volume that is Unfinished.
+func (p Prepared) Finishing() layout.Intent {
+	if !p.built() {
+		return *p.Status.Intent
+	}
+	return layout.Intent{
+		Work: layout.Rekey, Cause: layout.CauseKeyDestroyed, Volume: p.Number, Contents: string(usage.Clean), Facts: factsOf(p.Records[p.Number-1]),
+	}
+}
+
+// TakingApart is the intent for a layout that is spent.
+func (p Prepared) TakingApart(cause layout.Cause, left Leftover) layout.Intent {
+	contents, l := usage.Used, p.Status
+	if left.Empty {
+		contents = usage.Clean
+	}
+	return layout.Intent{
+		Work: layout.TakeApart, Cause: cause, Contents: string(contents), Facts: factsOf(slices.Concat(p.Members, p.Records)...),
+		Ending: layout.Ending{
+			Stage: l.Stage, Condition: l.Condition, Keys: l.Keys,
+			Erase: left.Erase() && l.Stage != layout.Planned, WipeOwed: left.WipeOwed, Noise: left.Noise, StripeOf: left.StripeOf,
+		},
+	}
+}
