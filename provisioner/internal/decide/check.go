@@ -55,7 +55,7 @@ func (s *situation) heldAnyway() bool {
 // that is clean is sampled before its last taint lifts, and after the agent was away.
 func (s *situation) checkDepth() (depth cleaner.Depth, wanted bool) {
 	switch u := s.Record.Usage; {
-	case s.binding != marks.Unbound, s.intent != nil, s.heldAnyway(), !s.here():
+	case s.binding != marks.Unbound, s.intent != nil, s.heldAnyway(), s.heldUnprepared(), !s.here():
 		return cleaner.Sample, false
 	case u.Is(usage.Unconfirmed) && !s.sampleDecides():
 		return cleaner.Whole, true

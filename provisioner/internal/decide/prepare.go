@@ -33,6 +33,9 @@ func (s *situation) unprepared() bool {
 	return less && s.Record.Usage.Bindable() && !s.Record.Usage.Is(usage.Accepted)
 }
 
+// heldUnprepared holds for a clean volume whose PV stays tainted whatever a sample finds.
+func (s *situation) heldUnprepared() bool { return s.PV != nil && s.unprepared() }
+
 func (s *situation) readyToPrepare() bool {
 	proven := s.Record.Usage.Clean() && !s.Record.BurnIn.Owed && s.Content.Error == ""
 	return s.Raw.Wanted && proven && slices.Equal(s.outwardTaints(), marks.Taints{marks.Unprepared})

@@ -111,6 +111,7 @@ func init() {
 	)
 	withPVCases = append(withPVCases,
 		when("offered, and its class now says prepare", raw).then("tainted", Keep, marks.Unprepared).saying("delete the PVs"),
+		when("held as unprepared, and not sampled over and over", raw, showing(marks.Unprepared)).then("tainted", Keep, marks.Unprepared),
 		when("plain, and its class now says encrypt", striped, wanting(layout.Shape{Encrypt: true})).then("tainted", Keep, marks.Unprepared),
 		when("raw, and wiped on approval", raw, holdingData, with(marks.ApproveWipe), wiped).then("wiped, released or retiring", Remove, marks.HoldsData),
 		when("released with its disk gone", encrypted, released, memberGone, ephemeral).then("released, policy Delete", Intend),
