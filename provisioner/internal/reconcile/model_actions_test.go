@@ -2,6 +2,7 @@ package reconcile_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ type action struct {
 }
 
 func (w *world) actions() []action {
-	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions(), w.records.actions(), w.keys.actions())
+	return slices.Concat(w.agentActions(), w.tenantActions(), w.adminActions(), w.hardwareActions(), w.restoreActions(), w.brakes.actions(), w.records.actions(), w.keys.actions(), w.layouts.actions())
 }
 
 func (w *world) step(actions []action) {
@@ -124,7 +125,7 @@ func (w *world) tenantActions() []action {
 				d.user = ""
 			}
 		})},
-		{"a process lets go of a disk", 6, func() { pick(w, "disk", w.node.disks...).user = "" }},
+		{"a process lets go of a disk", 6, func() { pick(w, "disk", w.layouts.existing()...).user = "" }},
 		{"the claim is re-created", 2, w.onPV(released, func(p *pv) { w.newClaim(p.Spec.ClaimRef.Name, p.Name) })},
 	}
 }
@@ -152,6 +153,8 @@ func (w *world) write(d *disk, by claimUID) {
 	d.user, d.data, d.owners, d.accepted, d.hidden = by, by, []claimUID{by}, false, w.draw("hidden", 4) > 0
 	d.forgotten = d.forgotten && !d.recorded
 	d.onlyPVKnows, d.restoredOver = d.recordedClaim != by, false
+	d.owed = false
+	w.layouts.overwritten(d)
 }
 
 func (w *world) adminActions() []action {
@@ -184,11 +187,11 @@ func (w *world) adminActions() []action {
 }
 
 func (w *world) hardwareActions() []action {
-	onDisk := func(do func(*disk)) func() { return func() { do(pick(w, "disk", w.node.disks...)) } }
+	onDisk := func(do func(*disk)) func() { return func() { do(pick(w, "disk", w.layouts.existing()...)) } }
 	// The links of prepared volumes are the agent's own.
 	plain := func(do func()) func() {
 		return func() {
-			if !w.keys.inUse() {
+			if !w.layouts.inUse {
 				do()
 			}
 		}
@@ -196,19 +199,22 @@ func (w *world) hardwareActions() []action {
 	return []action{
 		{"a disk fails", 1, onDisk(func(d *disk) { w.node.setFailed(d, w.now) })},
 		{"a disk recovers", 2, onDisk(func(d *disk) { w.node.setFailed(d, time.Time{}) })},
-		{"a disk is pulled", 2, onDisk(func(d *disk) { d.pulled, d.user = true, "" })},
-		{"a disk returns", 4, onDisk(func(d *disk) { d.pulled = false })},
+		{"a disk is pulled", 2, onDisk(func(d *disk) { w.layouts.pull(w.layouts.below(d)) })},
+		{"a disk returns", 4, onDisk(func(d *disk) {
+			w.layouts.below(d).pulled = false
+			w.layouts.sync()
+		})},
 		{"a disk grows", 1, onDisk(w.grow)},
 		{"an admin writes to a spare", 1, plain(w.onPV(w.isSpare, w.writeToSpare))},
 		{"a link is pointed at a disk", 1, plain(onDisk(func(d *disk) { w.node.links[pick(w, "entry", w.entries...)] = d }))},
 		{"a link is lost", 1, plain(func() { delete(w.node.links, pick(w, "entry", w.entries...)) })},
-		{"the links are mended", 3, func() {
+		{"the links are mended", 3, plain(func() {
 			for _, p := range w.api.all() {
 				w.node.links[strings.TrimPrefix(p.Spec.Local.Path, discoveryDir+"/")] = w.node.diskOfPV(p)
 			}
-		}},
+		})},
 		{"the host takes a disk", 1, onDisk(func(d *disk) {
-			if d.user == "" && !d.pulled && len(w.jobs) == 0 && w.keys.opens(d) {
+			if d.user == "" && !d.pulled && len(w.jobs) == 0 && w.layouts.opens(d) {
 				d.user = hostUser
 			}
 		})},
@@ -239,7 +245,7 @@ func (w *world) writeToSpare(p *pv) {
 
 // grow adds bytes to a disk. On one that is offered, they hold somebody's data.
 func (w *world) grow(d *disk) {
-	if w.keys.inUse() {
+	if w.layouts.inUse {
 		return // a mapping keeps its size
 	}
 	d.grown += 1 << 20
@@ -266,7 +272,10 @@ func (w portrait) String() string {
 			marks.TaintsOf(p).String()+" "+p.Annotations[marks.AnnStatus])
 	}
 	for _, d := range w.node.disks {
-		fmt.Fprintf(&text, "\n  disk %+v", *d)
+		fmt.Fprintf(&text, "\n  disk %s", d)
+	}
+	for _, f := range w.manager.sorted() {
+		fmt.Fprintf(&text, "\n  layout %s %s %s %s busy=%t formed=%t open=%t intent=%+v", f.ID, f.Shape, f.stage, f.condition, f.busy, f.formed, f.open, f.intent)
 	}
 	if w.agent != nil {
 		for _, r := range w.agent.Ledger.All() {
@@ -274,6 +283,19 @@ func (w portrait) String() string {
 		}
 	}
 	return text.String()
+}
+
+func (d *disk) String() string {
+	text := fmt.Sprintf("%s user=%s data=%s owners=%v writes=%d recordedClaim=%s key=%s", d.serial, d.user, d.data, d.owners, d.writes, d.recordedClaim, d.key)
+	if d.label != nil {
+		text += " label=" + d.label.ID.String()
+	}
+	flags := map[string]bool{
+		"pulled": d.pulled, "failed": !d.failedSince.IsZero(), "hidden": d.hidden, "hadPV": d.hadPV, "recorded": d.recorded, "onlyPVKnows": d.onlyPVKnows,
+		"restoredOver": d.restoredOver, "forgotten": d.forgotten, "accepted": d.accepted, "absentWhenAsked": d.absentWhenAsked, "owed": d.owed,
+	}
+	maps.DeleteFunc(flags, func(_ string, set bool) bool { return !set })
+	return fmt.Sprint(text, " ", slices.Sorted(maps.Keys(flags)))
 }
 
 func claimOf(p *pv) string {

@@ -191,6 +191,10 @@ func (b *brakes) passEnded(path string, err error) {
 		if seen && b.rescued[p.UID] && bindable(p) && marks.StateOf(p) == marks.StateReserved && b.chance("its reservation is cleared", 2) {
 			b.api.edit(p, func(p *pv) { p.Spec.ClaimRef = nil })
 		}
+		// Nor would a pause often vanish while a wipe waits for it.
+		if seen && b.judge.owedWipe(p) && p.Annotations[marks.AnnPaused] != "" && b.chance("its pause vanishes", 8) {
+			b.losePause()
+		}
 	}
 }
 

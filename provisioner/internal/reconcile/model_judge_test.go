@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
@@ -199,7 +198,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 		j.orders[p.Spec.Local.Path] = &order{
 			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, terms: termsOf(p),
 			approved: approves(old, marks.ApproveWipe) || approves(old, marks.ApproveRetire),
-			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || d.forgotten && d.hidden && !claimed(old),
+			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || j.layouts.handsDownWipe(p) || d.forgotten && d.hidden && !claimed(old),
 		}
 		j.everOrdered[intent] = j.orders[p.Spec.Local.Path]
 		if marks.JSON[*marks.Intent](p, marks.AnnWiping).Retire {
@@ -224,7 +223,7 @@ func (j *judge) agentDeletes(p *pv) {
 	}
 	d := j.node.diskOfPV(p)
 	if o := j.orders[p.Spec.Local.Path]; o == nil || o.pv != p.UID {
-		if !d.absentWhenAsked && !j.givenUpUnseen(p) {
+		if !d.absentWhenAsked && !j.givenUpUnseen(p) && !j.layouts.makesWay(p) {
 			j.t.Fatalf("%s was deleted with neither a wipe nor an absence", p.Name)
 		}
 		j.tally.absences++
@@ -325,7 +324,7 @@ func (j *judge) atRest() {
 	for name, d := range j.node.links {
 		// After a restore, upstream's PV can be adopted again with another disk. The first one then waits for that PV to go.
 		pathTaken := slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Spec.Local.Path == discoveryDir+"/"+name || p.UID == j.stoodFor[d] })
-		if lost := j.keys.of(d) != nil && j.keys.of(d).key == layout.KeyMissing; !d.pulled && !standsFor[d] && !pathTaken && !lost {
+		if !d.pulled && !standsFor[d] && !pathTaken && !j.layouts.waits(d) {
 			j.t.Fatalf("STUCK: disk %s at %s has no PV", d.serial, name)
 		}
 	}

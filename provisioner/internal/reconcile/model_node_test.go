@@ -28,7 +28,10 @@ type claimUID = types.UID
 
 // disk is a modelled disk, with the truth about it.
 type disk struct {
-	serial      string
+	serial string
+	// id is set for a volume of a layout.
+	id discovery.Identity
+	part
 	pulled      bool
 	failedSince time.Time
 	grown       int64
@@ -57,6 +60,9 @@ type disk struct {
 }
 
 func (d *disk) identity() discovery.Identity {
+	if d.id.Disk != (discovery.DiskID{}) {
+		return d.id
+	}
 	return discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{Model: "m", Serial: d.serial}}}
 }
 
@@ -69,21 +75,32 @@ type node struct {
 	// madeFor has the disks of PVs that the agent did not make.
 	madeFor    map[types.UID]*disk
 	everLinked map[*disk]bool
+	// named saves decoding an identity at each step.
+	named map[string]*disk
 }
 
 func (n *node) diskOf(id discovery.Identity) *disk {
-	return n.disks[slices.IndexFunc(n.disks, func(d *disk) bool { return d.serial == id.Disk.Serial })]
+	for _, d := range n.disks {
+		if d.identity().Region == id.Region {
+			return d
+		}
+	}
+	return nil
 }
 
 func (n *node) diskOfPV(p *pv) *disk {
-	if id := marks.JSON[discovery.Identity](p, marks.AnnIdentity); !id.IsZero() {
-		return n.diskOf(id)
+	text := p.Annotations[marks.AnnIdentity]
+	if text == "" {
+		return n.madeFor[p.UID]
 	}
-	return n.madeFor[p.UID]
+	if n.named[text] == nil {
+		n.named[text] = n.diskOf(marks.JSON[discovery.Identity](p, marks.AnnIdentity))
+	}
+	return n.named[text]
 }
 
 func (n *node) at(path string) *disk {
-	if d := n.links[path[len(discoveryDir)+1:]]; d != nil && !d.pulled && n.keys.opens(d) {
+	if d := n.links[path[len(discoveryDir)+1:]]; d != nil && !d.pulled && n.layouts.opens(d) {
 		return d
 	}
 	return nil
@@ -92,23 +109,20 @@ func (n *node) at(path string) *disk {
 // scan is a snapshot, which goes stale as a real one does.
 func (n *node) scan() (map[string]discovery.Listing, hardware) {
 	var listing discovery.Listing
+	built := n.manager.survey()
 	for _, name := range slices.Sorted(maps.Keys(n.links)) {
 		d, entry := n.links[name], discovery.Entry{Name: name}
-		if n.everLinked[d] = true; d.pulled {
+		if n.everLinked[d] = true; d.pulled || d.stack != nil && !n.layouts.opens(d) {
 			entry.Err = errors.New("the link leads nowhere")
 		} else {
 			entry.Volume = discovery.Volume{Path: discoveryDir + "/" + name, Identity: d.identity(), Size: 1<<30 + d.grown}
 		}
-		if d.user != "" {
+		if d.user != "" || n.layouts.held(d) {
 			entry.Volume.Holders = []discovery.Holder{{Use: "it is mapped", Remedy: "wait"}}
 		}
 		listing.Entries = append(listing.Entries, entry)
 	}
-	present := snapshot{}
-	for _, d := range n.disks {
-		present[d.serial] = !d.pulled
-	}
-	return map[string]discovery.Listing{discoveryDir: listing}, hardware{present, n.keys.standings()}
+	return map[string]discovery.Listing{discoveryDir: listing}, hardware{n.snapshot(), built}
 }
 
 type hardware struct {
@@ -119,14 +133,28 @@ type hardware struct {
 func (h hardware) Layouts() []layout.Status       { return h.layouts }
 func (hardware) CannotPrepare(layout.Shape) error { return nil }
 
-type snapshot map[string]bool
+// snapshot has the disks and volumes that are on the node.
+type snapshot map[discovery.Region]bool
+
+func (n *node) snapshot() snapshot {
+	present := snapshot{}
+	for _, d := range n.disks {
+		present[d.identity().Region] = !d.pulled
+	}
+	return present
+}
 
 func (s snapshot) Find(id discovery.Identity) discovery.Presence {
 	if id.IsZero() {
 		return discovery.Undecidable
 	}
-	if s[id.Disk.Serial] {
+	if s[id.Region] {
 		return discovery.Present
+	}
+	for _, below := range id.Hardware() {
+		if s[discovery.Region{Disk: below}] {
+			return discovery.Reshaped
+		}
 	}
 	return discovery.Absent
 }
@@ -143,9 +171,15 @@ func (n *node) Find(id discovery.Identity) discovery.Presence {
 	if id.IsZero() {
 		return discovery.Undecidable
 	}
-	d := n.diskOf(id)
-	d.absentWhenAsked = d.pulled
-	return snapshot{d.serial: !d.pulled}.Find(id)
+	// A volume of a layout is gone with any one of its disks.
+	for _, d := range n.disks {
+		if d.stack != nil && d.identity().Overlaps(id) {
+			d.absentWhenAsked = !d.stack.complete()
+		} else if d.identity().Region == id.Region {
+			d.absentWhenAsked = d.pulled
+		}
+	}
+	return n.snapshot().Find(id)
 }
 
 func (n *node) Light(*discovery.BlockDevice, bool) error { return discovery.ErrNoLED }
@@ -171,6 +205,7 @@ func (n *node) Inspect(ctx context.Context, v discovery.Volume, how reconcile.In
 		return decide.Findings{}, err
 	}
 	content := cleaner.Content{Clean: (d.data == "" || d.hidden && how.Depth == cleaner.Sample) && (!how.Encrypted || how.Depth == cleaner.Sample), Found: "data"}
+	content.Clean = content.Clean && d.label == nil
 	return decide.Findings{Content: content, Written: n.Written(v)}, n.pause(ctx)
 }
 
@@ -200,6 +235,7 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 		if err == nil {
 			n.brakes.agentErases(d, v.Path)
 			n.judge.agentErases(d, order)
+			n.layouts.overwritten(d)
 			d.hidden = true // the signatures go first
 			err = plan.Save(cleaner.Checkpoint{Offset: part})
 		}
@@ -217,6 +253,7 @@ func (n *node) Wipe(ctx context.Context, v discovery.Volume, plan cleaner.Plan, 
 		n.tally.wipes++
 	}
 	d.data, d.accepted = "", false
+	n.layouts.sync()
 	return evidence{v.Identity, cleaner.LevelClear}, nil
 }
 
@@ -224,7 +261,7 @@ func (n *node) readBeforeBurnIn(ctx context.Context, d *disk, plan cleaner.Plan)
 	switch err := n.pause(ctx); {
 	case err != nil:
 		return err
-	case d.data != "":
+	case d.data != "" || d.label != nil:
 		n.tally.burnInsOnData++
 		return &cleaner.NotBlankError{Found: "data"}
 	case n.chance("it fails its burn-in", 5):

@@ -27,6 +27,7 @@ type ledgerCopy struct {
 	// disks and intents are as they were when the copy was made.
 	disks   map[*disk]disk
 	intents []string
+	layouts []stored
 }
 
 type etcdSnapshot struct {
@@ -106,6 +107,7 @@ func (w *world) readLedgerFiles() ledgerCopy {
 	for _, d := range w.node.disks {
 		backup.disks[d] = *d
 	}
+	backup.layouts = w.manager.backUp()
 	for _, o := range w.judge.orders {
 		backup.intents = append(backup.intents, o.intent)
 	}
@@ -122,6 +124,7 @@ func (w *world) replaceLedger(backup ledgerCopy) {
 	for path, text := range backup.files {
 		w.must(os.WriteFile(path, text, 0o600))
 	}
+	w.manager.restore(backup.layouts)
 	w.judge.ledgerRestored(backup)
 }
 
@@ -204,7 +207,7 @@ func (w *world) inheritFromUpstream() {
 func (w *world) makePVByHand() {
 	entry := pick(w, "entry", "c", "d")
 	d, path := w.node.disks[2], discoveryDir+"/"+entry
-	if w.keys.inUse() || d.hadPV || d.pulled || slices.Contains(slices.Collect(maps.Values(w.node.links)), d) || w.node.everLinked[d] ||
+	if w.layouts.inUse || d.hadPV || d.pulled || slices.Contains(slices.Collect(maps.Values(w.node.links)), d) || w.node.everLinked[d] ||
 		slices.ContainsFunc(w.api.all(), func(p *pv) bool { return p.Spec.Local.Path == path }) || w.node.links[entry] != nil {
 		return
 	}

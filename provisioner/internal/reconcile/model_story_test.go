@@ -58,7 +58,7 @@ func (w *world) chapters() []action {
 	chapters := []action{
 		{"a tenant comes and writes", 10, then(w.onPV(bindable, func(p *pv) {
 			w.api.edit(p, w.bind)
-			if w.api.syncControllers(); w.api.pvs[p.Name] != nil && w.keys.opens(w.node.diskOfPV(p)) {
+			if w.api.syncControllers(); w.api.pvs[p.Name] != nil && w.layouts.opens(w.node.diskOfPV(p)) {
 				w.write(w.node.diskOfPV(p), w.api.pvs[p.Name].Spec.ClaimRef.UID)
 			}
 		}))},

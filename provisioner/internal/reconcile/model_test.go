@@ -3,6 +3,7 @@ package reconcile_test
 import (
 	"flag"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"testing"
 
@@ -49,8 +50,8 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 		"wipes of tenant data": total.wipes, "rescues in mid-wipe": total.rescues, "crashes": total.crashes,
 		"lost replies": total.lostReplies, "removals for absence": total.absences, "retirements": total.retirements,
 		"restores of etcd": total.etcdRestores, "restores of the ledger": total.ledgerRestores, "copied PVs": total.copies,
-		"destroyed keys": total.keysDestroyed, "erasures without the disk": total.erasedWithoutDisk,
-		"lost keys that were given up": total.lostKeysGivenUp, "new keys for disks that returned": total.keysRenewedOnReturn,
+		"stripes": total.stripes, "partitions": total.partitioned, "encrypted layouts": total.encrypted,
+		"layouts taken apart": total.rebuilt + total.brokenUp, "erasures of a key": total.keysDestroyed + total.erasedWithoutDisk,
 		"burn-ins": total.burnIns, "burn-ins that found data": total.burnInsOnData,
 		"writes to a spare": total.strayWrites, "pauses that vanished": total.lostPauses,
 		"hand-made PVs": total.handMade, "adoptions": total.adoptions, "grown disks": total.growths, "writes during a job": total.racingWrites,
@@ -61,11 +62,15 @@ func TestPromisesHoldInRandomHistories(t *testing.T) {
 	}
 }
 
+// The histories keep little and allocate much, so the default would collect all the time.
+func init() { debug.SetGCPercent(800) }
+
 // tally counts what the histories went through.
 type tally struct {
 	brakeTally
 	recordTally
 	keyTally
+	layoutTally
 	burnIns, burnInsOnData                                                                        int
 	histories, steps, wipes, rescues, crashes, lostReplies, absences, retirements                 int
 	etcdRestores, ledgerRestores, copies, handMade, adoptions, growths, racingWrites, strayWrites int

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -41,6 +42,8 @@ type world struct {
 	brakes  *brakes
 	records *records
 	keys    *keys
+	layouts *layouts
+	manager *manager
 	// entries are the names in the discovery directory that may come and go.
 	entries []string
 	class   *config.Class
@@ -78,14 +81,17 @@ var bootedAt = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 var sharedMetrics = metrics.New(prometheus.NewRegistry())
 
-func newWorld(t *rapid.T, total *tally) *world {
+func newWorld(t *rapid.T, total *tally) *world { return newWorldOf(t, total, false) }
+
+// newWorldOf has the class prepare its disks in any case, and not only in one history of four.
+func newWorldOf(t *rapid.T, total *tally, prepares bool) *world {
 	total.histories++
 	w := &world{t: t, tally: total, now: bootedAt}
 	w.api = &api{world: w, pvs: map[string]*pv{}, claims: map[string]*corev1.PersistentVolumeClaim{}, lastRead: map[string]time.Time{}}
 	w.api.noPhaseTime = w.draw("before 1.29", 4) == 3
 	w.api.policy = pick(w, "policy", corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	w.judge = newJudge(w)
-	w.node = &node{world: w, disks: []*disk{{serial: "A"}, {serial: "B"}, {serial: "C", data: previousOwner, hidden: pick(w, "its data has no label", false, true)}}, madeFor: map[types.UID]*disk{}, everLinked: map[*disk]bool{}}
+	w.node = &node{world: w, disks: []*disk{{serial: "A"}, {serial: "B"}, {serial: "C", data: previousOwner, hidden: pick(w, "its data has no label", false, true)}}, madeFor: map[types.UID]*disk{}, everLinked: map[*disk]bool{}, named: map[string]*disk{}}
 	w.node.links = map[string]*disk{"a": w.node.disks[0], "b": pick(w, "second disk", w.node.disks...)}
 
 	var err error
@@ -98,17 +104,21 @@ func newWorld(t *rapid.T, total *tally) *world {
 	w.class = w.config.Classes["fast"]
 	w.brakes = newBrakes(w)
 	w.records, w.entries = newRecords(w), []string{"a", "b", "c"}
-	w.keys = newKeys(w)
+	w.keys, w.manager = &keys{w}, newManager(w)
+	w.layouts = newLayouts(w, prepares || w.draw("the class prepares", 4) == 3)
 	// Memory, where there is such a directory: a history writes hundreds of files.
 	if w.stateDir, err = os.MkdirTemp("/dev/shm", "model"); err != nil {
 		w.stateDir, err = os.MkdirTemp("", "model")
 	}
 	w.must(err)
-	if !w.keys.inUse() && w.draw("upstream ran before", 4) == 3 {
+	if !w.layouts.inUse && w.draw("upstream ran before", 4) == 3 {
 		w.inheritFromUpstream()
 	}
 	w.start()
 	w.settle()
+	if w.layouts.inUse && w.draw("its layouts are built", 4) > 0 {
+		w.letTimePass(4)
+	}
 	w.faulty = true
 	return w
 }
@@ -161,6 +171,7 @@ func (w *world) enqueue(path string) { w.queue[path] = true }
 
 func (w *world) close() {
 	w.kill()
+	uuid.SetRand(nil)
 	_ = os.RemoveAll(w.stateDir)
 }
 
@@ -185,7 +196,10 @@ func (w *world) start() {
 	w.must(err)
 	w.queue, w.timers, w.node.tracked = map[string]bool{}, map[string]time.Time{}, map[string]*disk{}
 	self = reconcile.New(reconcile.Options{
-		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Layouts: w.keys, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
+		Cluster: w.api, Disks: w.node, Health: w.node, Jobs: noJobs{}, Layouts: struct {
+			*manager
+			*keys
+		}{w.manager, w.keys}, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
 		Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return w.now },
 		Enqueue: func(path reconcile.Path) { w.enqueue(string(path)) }, Go: w.spawn, RetiredChanged: func() {},
 		After: w.after, Rescan: func() {}, Uptime: func() discovery.Uptime { return discovery.Uptime{Boot: "boot", Since: w.now.Sub(bootedAt)} },
@@ -228,14 +242,12 @@ func (w *world) kill() {
 	}
 	book, faulty := w.agent.Ledger, w.faulty
 	w.agent, w.faulty = nil, false
+	w.manager.killed()
 	for _, j := range w.jobs {
 		w.running = j
 		j.stop()
 	}
 	w.jobs, w.faulty = nil, faulty
-	for _, v := range w.keys.vaults {
-		v.busy = false
-	}
 	w.must(book.Close())
 }
 
@@ -332,6 +344,9 @@ func (w *world) round() (busy bool) {
 	w.api.syncControllers()
 	w.survive(func() {
 		w.deliver(len(w.api.history))
+		if w.manager.changed {
+			w.rescan()
+		}
 		paths := w.due()
 		busy = len(paths)+len(w.jobs) > 0
 		for _, path := range paths {
@@ -341,14 +356,23 @@ func (w *world) round() (busy bool) {
 			w.runJob(j)
 		}
 	})
-	return busy || w.api.version != before
+	return busy || w.api.version != before || w.manager.changed && w.agent != nil
 }
 
 func (w *world) settle() {
 	for rounds := 0; w.round(); rounds++ {
 		if w.judge.afterStep(); rounds > 200 {
-			w.t.Fatalf("the agent never goes quiet: %s", w.describe())
+			w.t.Fatalf("the agent never goes quiet over %v, with %d jobs: %s", w.due(), len(w.jobs), w.describe())
 		}
+	}
+}
+
+// letTimePass lets the agent's short waits end, so many times over.
+func (w *world) letTimePass(times int) {
+	for range times {
+		w.advance(13)
+		w.survive(w.rescan)
+		w.settle()
 	}
 }
 
@@ -373,10 +397,22 @@ func (w *world) converge() {
 	for range 5 {
 		wait()
 	}
+	// A layout takes several of the agent's timers to be taken apart, and as many to be built.
+	for quiet := 0; w.layouts.inUse && quiet < 3; quiet++ {
+		before := w.api.writes + w.manager.starts
+		wait()
+		if w.api.writes+w.manager.starts != before {
+			quiet = -1
+		}
+		if w.manager.starts > 200 {
+			w.t.Fatalf("the work on layouts never ends: %s", w.describe())
+		}
+	}
 	w.t.Log(w.describe())
 	w.judge.atRest()
 	w.records.atRest()
 	w.keys.atRest()
+	w.layouts.atRest()
 	writes := w.api.writes
 	wait()
 	w.agent.EnqueueAll()
