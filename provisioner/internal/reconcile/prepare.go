@@ -1,10 +1,12 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/orders"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
@@ -31,6 +33,18 @@ func (s *step) observePreparation() {
 	case o.Class != nil && o.Volume.PathState == decide.Here:
 		o.Raw.Wanted = !o.Class.Prepare.IsZero() && !layout.NamesVolume(s.place.Name)
 	}
+}
+
+// awaitLayout fails while work on a layout keeps the volume from getting its PV. What the
+// pass has learned is stored all the same, since it may void that work.
+func (s *step) awaitLayout(learned ledger.Record) error {
+	refusal := s.Orders.Yield(s.place)
+	if refusal == nil || !learned.Stored() {
+		return refusal
+	}
+	learned.PV = s.seen.Record.PV
+	_, err := s.Ledger.Put(learned)
+	return cmp.Or(err, refusal)
 }
 
 // enqueueRaw wakes the disks that may have waited for another.

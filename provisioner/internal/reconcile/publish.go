@@ -110,7 +110,7 @@ func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	if now.Neighbours = s.neighbours(); decide.Outranked(now) || !s.View().Places[s.path].Same(s.place) {
 		return record, ledger.ErrChanged
 	}
-	if err := s.Orders.Yield(s.place); err != nil {
+	if err := s.awaitLayout(record); err != nil {
 		return record, err
 	}
 	for _, other := range s.Ledger.Overlapping(record.Identity) {
