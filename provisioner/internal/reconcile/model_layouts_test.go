@@ -328,7 +328,7 @@ func (l *layouts) waits(d *disk) bool {
 	case d.stack != nil:
 		return d.key == layout.KeyMissing || l.manager.files[d.stack.ID] == nil || l.blocked(d.stack.members)
 	default:
-		return l.manager.has(d) || l.class.Prepare.Stripe && d.data == "" || l.blocked([]*disk{d})
+		return l.manager.has(d) || l.class.Prepare.Stripe && (d.data == "" || d.forgotten) || l.blocked([]*disk{d})
 	}
 }
 

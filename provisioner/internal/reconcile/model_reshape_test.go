@@ -109,7 +109,7 @@ func (w *world) leaveAndApprove(p *pv, approval marks.Approval) {
 }
 
 // overtake has the host write to a disk or a volume between two steps of the work on a layout.
-// The agent gets one pass in which to see the host there.
+// The agent gets its watch's events, a scan and one pass in which to see the host there.
 func (w *world) overtake() {
 	entry := pick(w, "entry", w.entries...)
 	d := w.node.at(discoveryDir + "/" + entry)
@@ -123,6 +123,7 @@ func (w *world) overtake() {
 	faulty := w.faulty
 	w.faulty, d.user = false, hostUser
 	w.survive(func() {
+		w.deliver(len(w.api.history))
 		w.rescan()
 		w.pass(discoveryDir + "/" + entry)
 		w.write(d, hostUser)
