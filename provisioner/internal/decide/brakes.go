@@ -56,7 +56,7 @@ func isPaused(s *situation) bool { return s.heldByPause }
 
 // notePause remembers the objects that have a pause. If one of them is gone when the
 // pause is, then nobody has ended it, and what waited for it waits for an approval.
-func (s *situation) notePause() {
+func notePause(s *situation) {
 	link := &s.Record.PV
 	holders := s.lineage.PausedBy.With(link.PausedBy)
 	if s.Pause.Set() || !s.Pause.Read {
@@ -64,14 +64,14 @@ func (s *situation) notePause() {
 		return
 	}
 	link.PausedBy = marks.PauseHolders{}
-	if !holders.Among(s.Pause.Unpaused) && s.waitsForPause() {
+	if !holders.Among(s.Pause.Unpaused) && waitsForPause(s) {
 		s.followed = tenancy.Doubt(s.Record, sightingOf(s), marks.PauseLost)
 		s.Record = s.followed.Record
 	}
 }
 
 // waitsForPause holds for a PV that a pause, if there is one, keeps from a wipe or a removal.
-func (s *situation) waitsForPause() bool {
+func waitsForPause(s *situation) bool {
 	shown := s.heldByPause || s.PV.Annotations[marks.AnnPaused] != ""
 	ordered := s.released() || s.intent != nil || s.hasApproval()
 	return !s.bound() && (shown || ordered)
@@ -98,7 +98,7 @@ func awaitPause(s *situation) Decision {
 }
 
 // owedDelay holds for a release that orders a wipe, in a class that has a delay.
-func (s *situation) owedDelay() bool {
+func owedDelay(s *situation) bool {
 	classDelays := s.Class != nil && s.Class.Wipe.Delay > 0
 	return classDelays && s.released() && s.policyDeletes()
 }
@@ -110,10 +110,10 @@ const delayTick = time.Minute
 // timeRelease starts the delay when the node first sees that a wipe is owed. The
 // time of the PV's phase would not do: it is by another clock, a restore puts it
 // back, and the whole delay could pass while the agent and its alerts are down.
-func (s *situation) timeRelease() {
+func timeRelease(s *situation) {
 	delay := &s.Record.PV.Delay
 	switch {
-	case !s.owedDelay():
+	case !owedDelay(s):
 		*delay = ledger.Wait{}
 	case *delay == ledger.Wait{} || s.claim() != s.stored.PV.Claim || s.followed.Doubted:
 		*delay = ledger.Wait{Seen: s.Uptime}
@@ -126,7 +126,7 @@ func (s *situation) timeRelease() {
 func delayLeft(s *situation) time.Duration {
 	delay := s.Record.PV.Delay
 	switch {
-	case !s.owedDelay(), delay == ledger.Wait{}:
+	case !owedDelay(s), delay == ledger.Wait{}:
 		return 0
 	case s.intent != nil, s.releasedInDoubt():
 		return 0

@@ -157,7 +157,7 @@ func TestAPVReleasedOutOfATaintIsDisputedOnlyOnce(t *testing.T) {
 	outOfTaint := func(o *Observation) { o.PV.Spec.ClaimRef.UID, o.PV.Status.Phase = "invented", corev1.VolumeReleased }
 	o := observe(holdingData, outOfTaint, seen)
 	if d := Decide(o); d.Row != "released, in doubt" || d.Store {
-		t.Errorf("the row %q; generation %d follows %d", d.Row, d.Record.Generation, o.Record.Generation)
+		t.Errorf("the row %q; stamp %d follows %d", d.Row, d.Record.Stamp, o.Record.Stamp)
 	}
 }
 

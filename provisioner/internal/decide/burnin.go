@@ -14,7 +14,7 @@ import (
 const BurnInEnded EventReason = "BurnInEnded"
 
 // noteBurnIn keeps the debt in the ledger, since a disk can cease to count as new while it waits.
-func (s *situation) noteBurnIn() {
+func noteBurnIn(s *situation) {
 	r := &s.Record
 	switch {
 	case !s.here() || s.Class == nil:

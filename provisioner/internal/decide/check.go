@@ -26,9 +26,10 @@ type contentCheck struct {
 
 func checkOf(s *situation) contentCheck {
 	unused := s.unbound() && s.intent == nil && s.here()
+	held := heldAnyway(s) || heldUnprepared(s)
 	return contentCheck{
 		pv: &s.pvFacts, record: &s.Record, volume: &s.Volume, content: &s.Content, class: s.Class,
-		offerable: unused && !heldAnyway(s), sampled: s.Sampled, checked: s.checked,
+		offerable: unused && !held, sampled: s.Sampled, checked: s.checked,
 	}
 }
 
@@ -79,7 +80,7 @@ func (c contentCheck) holdsUpOffer() bool { return c.due() && !c.onOffer() }
 // onOffer holds for a PV that is bindable, and whose volume may stay so.
 func (c contentCheck) onOffer() bool {
 	untainted := c.pv.pv != nil && !c.pv.showsTaint()
-	return untainted && c.record.Usage.Bindable() && !c.content.heldForPool(c.class, c.record.Usage)
+	return untainted && c.record.Usage.Bindable() && !heldForPool(c.content, c.class, c.record.Usage)
 }
 
 // acceptedRootUnread holds for a directory that is offered as it was found. Its owner
@@ -92,12 +93,12 @@ func (c contentCheck) acceptedRootUnread() bool {
 }
 
 // heldForPool holds for a thin volume whose tenant could read what others have left in its pool.
-func (c *Content) heldForPool(class *config.Class, u usage.Usage) bool {
+func heldForPool(c *Content, class *config.Class, u usage.Usage) bool {
 	classMinds := class != nil && class.UnzeroedPools != config.Offer
 	return c.UnzeroedPool && classMinds && !u.Is(usage.Accepted)
 }
 
-func onUnzeroedPool(s *situation) bool { return s.Content.heldForPool(s.Class, s.Record.Usage) }
+func onUnzeroedPool(s *situation) bool { return heldForPool(&s.Content, s.Class, s.Record.Usage) }
 
 func needsCheck(s *situation) bool { return checkOf(s).holdsUpOffer() }
 

@@ -277,6 +277,7 @@ var withoutPVCases = []rowCase{
 
 var withPVCases = []rowCase{
 	when("bound", bound).then("bound", Keep),
+	when("bound in doubt, and approved", ledgerForgets(claimedBy("a", "a-uid"), seen), seen, with(marks.ApproveReuse)).then("approve-reuse, for a claim in doubt", Keep),
 	when("bound and failed", bound, failed).then("bound", Keep).saying("has failed"),
 	when("bound, approved and deleted", bound, with(marks.ApproveWipe), deleted).then("bound", Keep),
 	when("bound and long gone", bound, longGone, ephemeral).then("bound", Keep).saying("missing"),

@@ -9,6 +9,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
 )
 
 // Action is what a decision does beyond storing its Record and its Marks.
@@ -80,7 +81,7 @@ type Decision struct {
 	// Rival names the PV whose deletion the work on a layout waits for.
 	Rival string
 	// Leftover is for TakeApart.
-	Leftover Leftover
+	Leftover rules.Leftover
 	// Door is for Publish, HandOver and the checks: the directory that the PV names.
 	Door discovery.Door
 	// Depth is for Inspect, and Strength for Intend and Wipe.

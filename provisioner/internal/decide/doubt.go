@@ -61,12 +61,12 @@ func nextLineage(s *situation, record *ledger.Record) *marks.Lineage {
 	if !s.keepsRecord() || s.LedgerFault != "" {
 		return unchangedLineage(s)
 	}
-	if s.waitsForPause() {
+	if waitsForPause(s) {
 		lineage.PausedBy = record.PV.PausedBy
 	}
 	// A new PV is not written just to add its UID, as that would race with the binder.
 	unsigned := s.lineage.UID == "" && s.PV.Annotations[marks.AnnLineage] != ""
-	justOffered := s.unbound() && s.announceIn() > 0
+	justOffered := s.unbound() && announceIn(s) > 0
 	if !unsigned || !justOffered {
 		lineage.UID = s.PV.UID
 	}

@@ -12,7 +12,7 @@ import (
 // This file picks the reason code where one row has several. No action depends on the choice.
 
 func backgroundOf(s *situation) Background {
-	return Background{OutrankedBy: s.outrankedBy, Protected: s.protected, Doubt: doubtOf(s).Why, Degraded: isDegraded(s), Outdated: s.outdated()}
+	return Background{OutrankedBy: s.outrankedBy, Protected: s.protected, Doubt: doubtOf(s).Why, Degraded: isDegraded(s), Outdated: s.Prepared.Outdated()}
 }
 
 func aboutOwner(s *situation, code Code) Reason {

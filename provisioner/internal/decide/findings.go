@@ -11,7 +11,7 @@ import (
 
 // noteUnreadBytes takes the proof from a clean device that was written to or away, or that was
 // only sampled where its class now asks for more.
-func (s *situation) noteUnreadBytes() {
+func noteUnreadBytes(s *situation) {
 	r, now := &s.Record, s.Volume.Written
 	if presenceOf(s).absent() && r.Usage.Clean() && !r.Identity.IsFilesystem() {
 		r.Written.Left = true
@@ -31,7 +31,7 @@ func (s *situation) noteUnreadBytes() {
 	}
 }
 
-func (s *situation) noteContent() {
+func noteContent(s *situation) {
 	c := &s.Content
 	if !c.Done || s.Volume.Written.MovedSince(c.Written) {
 		return
@@ -85,7 +85,7 @@ func noteRoot(r *ledger.Record, root cleaner.RootState, admins bool) {
 	}
 }
 
-func (s *situation) noteAcceptedRoot() {
+func noteAcceptedRoot(s *situation) {
 	if s.Content.Done && s.Content.Fresh && checkOf(s).acceptedRootUnread() {
 		noteRoot(&s.Record, s.Content.Root, false)
 		s.checked = true

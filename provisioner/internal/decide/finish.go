@@ -40,7 +40,7 @@ func finish(s *situation, d *Decision) {
 		d.within(slowTick) // no scan tells of a key that went and came back since the last one
 	}
 	if s.PV == nil {
-		s.watchLayout(d)
+		watchLayout(s, d)
 	} else {
 		finishPV(s, d)
 	}
@@ -116,7 +116,7 @@ func Sooner(wait, other time.Duration) time.Duration {
 }
 
 // announceIn is how long until a bindable PV is due its second write.
-func (s *situation) announceIn() time.Duration {
+func announceIn(s *situation) time.Duration {
 	switch {
 	case s.PV.Status.Phase == corev1.VolumePending:
 		return announceDelay
@@ -131,7 +131,7 @@ func announce(s *situation, d *Decision) {
 	if !s.unbound() || len(d.Marks.Taints) > 0 || s.showsTaint() {
 		return
 	}
-	left := s.announceIn()
+	left := announceIn(s)
 	d.Marks.OfferedAt = s.PV.Annotations[marks.AnnOfferedAt]
 	if d.Marks.OfferedAt == "" && left <= 0 {
 		d.Marks.OfferedAt = s.Since.UTC().Format(time.RFC3339)

@@ -38,7 +38,7 @@ func wipeRetires(s *situation, cause marks.Cause) bool {
 }
 
 // checkIntent drops the ledger's wipe unless the PV holds the same intent.
-func (s *situation) checkIntent() {
+func checkIntent(s *situation) {
 	if s.released() && s.Record.Wipe.Done() && s.inUse() {
 		s.Record.PV.UsedAfterWipe = true
 	}

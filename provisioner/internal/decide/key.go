@@ -32,11 +32,6 @@ func keyOf(s *situation) volumeKey {
 // destroyed holds after a wipe whose disk could not take a new key.
 func (k volumeKey) destroyed() bool { return k.state == layout.KeyDestroyed }
 
-// leftDead holds if a disk that could not take a new key is still on the node, or may be.
-func (k volumeKey) leftDead() bool {
-	return k.destroyed() && (k.disks == layout.Whole || k.disks == layout.Unsure)
-}
-
 // erasable holds where the volume can be wiped whether or not it is open. A
 // missing key proves nothing, so then the header on the disk has to be erased.
 func (k volumeKey) erasable() bool {

@@ -17,18 +17,18 @@ func learn(s *situation) {
 		followPV(s)
 	}
 	noteVolume(s)
-	s.noteBurnIn()
-	s.noteUnreadBytes()
+	noteBurnIn(s)
+	noteUnreadBytes(s)
 	noteOtherUsers(s)
-	s.noteLookalike()
-	s.noteForgottenKey()
+	noteLookalike(s)
+	noteForgottenKey(s)
 	if s.PV != nil {
-		s.notePause()
-		s.checkIntent()
-		s.timeRelease()
+		notePause(s)
+		checkIntent(s)
+		timeRelease(s)
 	}
-	s.noteAcceptedRoot()
-	s.noteContent()
+	noteAcceptedRoot(s)
+	noteContent(s)
 	noteAcceptance(s)
 }
 

@@ -10,10 +10,11 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-func raw(o *Observation) { o.Raw = Raw{Wanted: true, Becomes: "one volume"} }
+func raw(o *Observation) { o.Raw = rules.Raw{Wanted: true, Becomes: "one volume"} }
 
 func onPause(o *Observation) { o.Pause = Pause{Why: "it is paused"} }
 
@@ -23,7 +24,7 @@ func builtAs(shape layout.Shape) fact {
 		if shape.Stripe {
 			members = members[:2]
 		}
-		o.Prepared = Prepared{Volume: layout.Volume{Number: 1}, Wants: shape, KeyFile: "the.key", Records: []ledger.Record{o.Record}, Status: layout.Status{
+		o.Prepared = rules.Prepared{Volume: layout.Volume{Number: 1}, Wants: shape, KeyFile: "the.key", Records: []ledger.Record{o.Record}, Status: layout.Status{
 			Layout: layout.Layout{Shape: shape, Members: members, PriorContents: layout.Zeros, Pristine: true}, Stage: layout.Built, Condition: layout.Whole, Keys: []layout.Key{""}, Since: epoch,
 		}}
 		if shape.Encrypt {
@@ -48,7 +49,10 @@ func memberGone(o *Observation) {
 	l.Condition, l.Absent = layout.Incomplete, l.Members[:1]
 }
 
-func building(o *Observation) { closed(o); o.Prepared.Status.Stage = layout.Building }
+func building(o *Observation) {
+	closed(o)
+	o.Prepared.Status.Stage, o.Prepared.Status.Intent = layout.Building, &layout.Intent{Work: layout.Build}
+}
 
 func itsRecord(edit func(*ledger.Record)) fact {
 	return func(o *Observation) { edit(&o.Prepared.Records[0]) }
@@ -87,6 +91,7 @@ func init() {
 		when("half built, and backing off", noPV, encrypted, building, unsearched, func(o *Observation) { o.Prepared.Status.Busy = true }).
 			then("its layout is unfinished", Keep),
 		when("half built and paused", noPV, encrypted, building, onPause).then("paused", Keep),
+		when("half built, with no intent", noPV, encrypted, building, func(o *Observation) { o.Prepared.Status.Intent = nil }).then("its layout has served", TakeApart),
 		when("half built under a PV", noPV, encrypted, building, func(o *Observation) { o.Prepared.PV = "x" }).then("no volume", Keep),
 		when("back with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed)).then("its layout is unfinished", Finish),
 		when("retired with its key destroyed", noPV, encrypted, closed, keyIs(layout.KeyDestroyed), wasRetired).then("no volume", Keep),
@@ -107,6 +112,7 @@ func init() {
 	)
 	withPVCases = append(withPVCases,
 		when("offered, and its class now says prepare", raw).then("tainted", Keep, marks.Unprepared).saying("delete the PVs"),
+		when("held as unprepared, and not sampled over and over", raw, showing(marks.Unprepared)).then("tainted", Keep, marks.Unprepared),
 		when("plain, and its class now says encrypt", striped, wanting(layout.Shape{Encrypt: true})).then("tainted", Keep, marks.Unprepared),
 		when("raw, and wiped on approval", raw, holdingData, with(marks.ApproveWipe), wiped).then("wiped, released or retiring", Remove, marks.HoldsData),
 		when("released with its disk gone", encrypted, released, memberGone, ephemeral).then("released, policy Delete", Intend),
@@ -185,7 +191,7 @@ func TestAPVOnALayoutIsReadAgainAndNamedOnlyIfItIsInTheWay(t *testing.T) {
 		named string
 	}{
 		"it is due a new key": {keyIs(layout.KeyDestroyed), "by-hand"},
-		"it is half built":    {func(o *Observation) { o.Prepared.Status.Stage = layout.Building }, "by-hand"},
+		"it is half built":    {building, "by-hand"},
 		"its key is missing":  {keyIs(layout.KeyMissing), ""},
 	} {
 		if d := Decide(observe(noPV, encrypted, closed, c.fact, rival)); d.Action != Keep || d.Again == 0 || d.Again > ForeignTick || d.Rival != c.named {

@@ -36,7 +36,7 @@ func mayBeKnown(s *situation) bool {
 
 // noteLookalike treats a volume that may be a known one as exposed, so that existingData
 // does not apply to it and it is read in full.
-func (s *situation) noteLookalike() {
+func noteLookalike(s *situation) {
 	if !s.Neighbours.Lookalike.Identity.IsZero() {
 		s.note(usage.Exposed)
 	}

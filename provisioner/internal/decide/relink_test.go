@@ -88,7 +88,7 @@ func TestRelinkedVolumeKeepsItsPVAndCountsAsUsed(t *testing.T) {
 	o := observe(reflashed, with(marks.ApproveRelink))
 	d := Decide(o)
 	r := d.Record
-	if !d.Store || r.ID != "new" || !r.Identity.Equal(flashed) || r.PV.UID != o.PV.UID || !r.Usage.Is(usage.Used) || d.Marks.Lineage.Generation != r.Generation {
+	if !d.Store || r.ID != "new" || !r.Identity.Equal(flashed) || r.PV.UID != o.PV.UID || !r.Usage.Is(usage.Used) || d.Marks.Lineage.Stamp != r.Stamp {
 		t.Errorf("the record is %+v, and the PV's lineage %+v", r, d.Marks.Lineage)
 	}
 }

@@ -65,7 +65,7 @@ func leave(s *situation, warrant Warrant) Decision {
 }
 
 func removeWiped(s *situation) Decision {
-	unwanted := s.intent.Retire || s.failed() || keyOf(s).leftDead()
+	unwanted := s.intent.Retire || s.failed() || s.Prepared.LeftDead()
 	retire := unwanted && s.Record.Wipe.Proof.Thorough()
 	var event Event
 	if retire {

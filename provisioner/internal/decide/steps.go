@@ -65,7 +65,7 @@ func search(s *situation) Decision {
 		d.Pausable = true
 	} else {
 		d = idle(s)
-		d.Pausable = s.Raw.Wanted || s.layoutSpent() || s.layoutUnfinished()
+		d.Pausable = s.Raw.Wanted || layoutSpent(s) || layoutUnfinished(s)
 		d.Checking = s.Content.Running // a full read can outlast the search that came before it
 	}
 	if s.Search.Error != "" {

@@ -48,7 +48,7 @@ func strengthOf(s *situation) Strength {
 	// Once a disk is encrypted, only its key is destroyed when it leaves.
 	toBeEncrypted := s.Raw.Wanted && s.Class.Prepare.Encrypt
 	settings.Leaving = mayRetire || toBeEncrypted
-	return Strength{Settings: settings, Command: command, Thorough: settings.Sanitizes(), Remains: s.unreached()}
+	return Strength{Settings: settings, Command: command, Thorough: settings.Sanitizes(), Remains: s.Prepared.Unreached()}
 }
 
 // filesystemStrength overwrites free space only where the volume is alone on its filesystem.
@@ -70,5 +70,5 @@ func staysInService(r ledger.Record) bool {
 // data from before its encryption.
 func keyStrength(s *situation, mayRetire bool) Strength {
 	wasClean := s.Prepared.Status.Pristine
-	return Strength{DestroyKey: true, KeyGivenUp: wipeApproved(s), Overwrite: mayRetire && !wasClean, Thorough: mayRetire || wasClean, Remains: s.unreached()}
+	return Strength{DestroyKey: true, KeyGivenUp: wipeApproved(s), Overwrite: mayRetire && !wasClean, Thorough: mayRetire || wasClean, Remains: s.Prepared.Unreached()}
 }

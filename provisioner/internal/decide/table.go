@@ -15,8 +15,8 @@ type row struct {
 // applies decides.
 var withoutPV = []row{
 	{"paused", isPaused, awaitResume},
-	{"its layout has served", (*situation).layoutSpent, onLayout(TakeApart)},
-	{"its layout is unfinished", (*situation).layoutUnfinished, onLayout(Finish)},
+	{"its layout has served", layoutSpent, onLayout(TakeApart)},
+	{"its layout is unfinished", layoutUnfinished, onLayout(Finish)},
 	{"no volume", isUnseen, idle},
 	{"retired", staysRetired, leaveRetired},
 	{"overlaps another volume", (*situation).outranked, leaveToRival},
@@ -25,13 +25,13 @@ var withoutPV = []row{
 	{"its PV is another Node's", isDisowned, awaitDisowned},
 	{"ledger cannot be written", ledgerBroken, awaitLedger},
 	{"cleanup Job unfinished", (*situation).jobUnfinished, awaitJob},
-	{"its layout is to be rebuilt", (*situation).toBeRebuilt, awaitRebuild},
-	{"clean, and cannot be prepared yet", (*situation).awaitsOtherDisks, prepare},
+	{"its layout is to be rebuilt", toBeRebuilt, awaitRebuild},
+	{"clean, and cannot be prepared yet", awaitsOtherDisks, prepare},
 	{"others' PVs not searched", (*situation).unsearched, search},
 	{"not probed yet", isUnprobed, idle},
 	{"share not allotted yet", awaitsShare, awaitShare},
 	{"contents unknown", needsSample, inspect},
-	{"clean, and its class says prepare", (*situation).readyToPrepare, prepare},
+	{"clean, and its class says prepare", readyToPrepare, prepare},
 	{"new volume", always, publish},
 }
 
@@ -58,7 +58,7 @@ var withPV = []row{
 	// The only ways for a PV to leave.
 	{"wiped, released or retiring", wipeFinished, removeWiped},
 	{"absence confirmed", absenceConfirmed, removeAbsent},
-	{"found clean, and its class says prepare", (*situation).readForPreparing, removeUnused},
+	{"found clean, and its class says prepare", readForPreparing, removeUnused},
 	{"deleted, no wipe owed", freeToGo, letGo},
 
 	{"class not configured", isUnconfigured, leaveUnconfigured},
@@ -77,7 +77,7 @@ var withPV = []row{
 	{"released, policy Delete", (*situation).released, intend(marks.CauseReleased)},
 	{"approve-reuse", approved(marks.ApproveReuse), reuse},
 	{"existingData: Wipe", existingDataToWipe, intend(marks.CauseExistingData)},
-	{"its broken stripe was owed a wipe", (*situation).leftoverToWipe, intend(marks.CauseStripe)},
+	{"its broken stripe was owed a wipe", leftoverToWipe, intend(marks.CauseStripe)},
 	{"unused, condemned, past retireAfter", isCondemned, intend(marks.CauseCondemned)},
 	{"firstCheck: BurnIn", burnInDue, intend(marks.CauseBurnIn)},
 

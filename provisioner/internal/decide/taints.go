@@ -43,7 +43,7 @@ func (s *situation) outwardTaints() marks.Taints {
 	add(s.retired(), marks.RetiredDisk)
 	// An outward taint puts off the check of the contents, which a new volume still needs.
 	add(isWithheld(s) && s.Record.Usage.Bindable() && !s.Raw.Wanted, marks.DiskDegraded)
-	add(s.unprepared(), marks.Unprepared)
+	add(unprepared(s), marks.Unprepared)
 	add(s.Volume.Share.exhausted() && s.Record.Usage.Clean(), marks.NoRoom)
 	add(s.cordoned() && !isRescued(s), marks.Cordoned)
 	return taints

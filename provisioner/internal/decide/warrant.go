@@ -45,10 +45,10 @@ func warrantByProof(s *situation, proof usage.Proof) Warrant {
 
 func (s *situation) warrant(reason RemovalReason) Warrant {
 	// While some of a stripe's disks are here, nobody can have used it elsewhere.
-	w := Warrant{pv: s.PV, reason: reason, onNode: s.Volume.Presence == discovery.Present || s.hasSurvivors(), outranked: s.outranked()}
+	w := Warrant{pv: s.PV, reason: reason, onNode: s.Volume.Presence == discovery.Present || s.Prepared.HasSurvivors(), outranked: s.outranked()}
 	releaseOrders := s.released() && !releaseWaits(s)
 	ordered := s.intent != nil || releaseOrders
-	leavesStripe := reason == AbsenceConfirmed && s.hasSurvivors()
+	leavesStripe := reason == AbsenceConfirmed && s.Prepared.HasSurvivors()
 	w.wipeOwed = leavesStripe && ordered && !s.outranked()
 	return w
 }

@@ -11,7 +11,7 @@ func wipeUnsearched(s *situation) bool {
 		return false
 	case approvesErasure(s), releasedUnderOverlay(s):
 		return true
-	case existingDataToWipe(s), s.leftoverToWipe(), isCondemned(s), burnInDue(s):
+	case existingDataToWipe(s), leftoverToWipe(s), isCondemned(s), burnInDue(s):
 		return true
 	default:
 		return false

@@ -15,6 +15,8 @@ import (
 // so that there is nothing to write and something to wait for.
 func (v Volume) Underway(a marks.Approval) bool {
 	switch {
+	case v.Bound() && a == marks.ApproveReuse:
+		return v.ClaimInDoubt && v.Approved(a)
 	case v.Bound() && a != marks.ApproveRelink:
 		return false
 	case v.Approved(a):
@@ -37,7 +39,7 @@ func (v Volume) Refusal(a marks.Approval) string {
 		OnNode: slices.Contains([]Health{Healthy, Degraded, Failed}, v.Health),
 	}
 	if v.Bound() {
-		facts.BoundTo = v.Claim.String()
+		facts.BoundTo, facts.InDoubt = v.Claim.String(), v.ClaimInDoubt
 	}
 	if v.Wipe != nil {
 		facts.Wiping, facts.Retiring = v.Wipe.Cause, v.Wipe.Retire
@@ -92,6 +94,8 @@ func (v Volume) Consequence(a marks.Approval) string {
 		return "The PV will stand for the volume that is now at its path. Its claim can read whatever that holds, and a release with policy Delete erases it. " + v.Status
 	case a == marks.ApproveRemoval:
 		return "The PV will be deleted with no wipe, so the disk keeps whatever it holds. If it returns with data, it is held."
+	case a == marks.ApproveReuse && v.Bound():
+		return "The claim " + v.Claim.String() + " will have the volume: it can read whatever that holds, and a release with policy Delete erases it. " + v.Status
 	case a == marks.ApproveReuse && v.Taints.Shown() == marks.DiskFailed && !v.withholdsData():
 		return "The disk's past faults will be forgotten, and a claim may then bind it. A fault that still holds keeps the taint."
 	case a == marks.ApproveReuse:

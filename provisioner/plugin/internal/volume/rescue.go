@@ -29,13 +29,16 @@ func (v Volume) HoldsDataOf(claim Claim) bool {
 }
 
 // claimInDoubt holds for a claimRef that does not tell whose the data is: it was a
-// taint, or the node knows of another's data on the volume.
+// taint, or the node knows of another's data on the volume. For a Bound claim, any doubt counts.
 func claimInDoubt(pv *corev1.PersistentVolume) bool {
-	if marks.BindingOf(pv) != marks.Released {
+	switch ref, doubt := pv.Spec.ClaimRef, marks.LineageOf(pv).Doubt; marks.BindingOf(pv) {
+	case marks.Bound:
+		return doubt.Set()
+	case marks.Released:
+		return marks.NamesTaint(ref.Name) || doubt.ShutsOut(ref.UID)
+	default:
 		return false
 	}
-	ref := pv.Spec.ClaimRef
-	return marks.NamesTaint(ref.Name) || marks.LineageOf(pv).Doubt.ShutsOut(ref.UID)
 }
 
 // Rescuable reports whether the volume was released, or has been rescued since.

@@ -194,8 +194,9 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	}
 	v.Paused, v.PartlyWiped = text(pv.Annotations[marks.AnnPaused]), pv.Annotations[marks.AnnPartlyWiped] != ""
 	if v.Claim != nil && v.Claim.Released {
-		v.WipeAt, v.ClaimInDoubt = marks.WipeAt(pv), claimInDoubt(pv)
+		v.WipeAt = marks.WipeAt(pv)
 	}
+	v.ClaimInDoubt = claimInDoubt(pv)
 	// The claimRef is the truth even while the agent is down and its label old.
 	if v.Bound() {
 		v.State = marks.StateBound

@@ -206,10 +206,10 @@ func TestAClaimInDoubtIsNotTakenForTheOwner(t *testing.T) {
 		pv    *corev1.PersistentVolume
 		known bool
 	}{
-		"released by its tenant":       {retained(), true},
-		"disputed, with the last name": {retained(disputed(`{"reason": "Copied"}`)), true},
-		"back with a restore":          {retained(disputed(`{"reason": "Copied", "staleClaim": "claim1"}`)), false},
-		"in a taint's place":           {retained(disputed(`{"reason": "` + string(marks.ClaimedWhileTainted) + `"}`)), false},
+		"released by its tenant":            {retained(), true},
+		"disputed, with the last name":      {retained(disputed(`{"reason": "Copied"}`)), true},
+		"back with a restore":               {retained(disputed(`{"reason": "Copied", "staleClaim": "claim1"}`)), false},
+		"in doubt, over nobody else's data": {retained(disputed(`{"reason": "OtherPV", "staleClaim": "claim1", "entitled": true}`)), true},
 	} {
 		if owner := FromPV(c.pv).Owner(); (owner != nil) != c.known {
 			t.Errorf("%s: the owner is %v", name, owner)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 )
 
 // claimedBy has the binder confirm a claim. One name can have many UIDs.
@@ -71,10 +72,10 @@ func replaced(o *Observation) {
 
 func unmarked(o *Observation) { o.PV.Labels, o.PV.Annotations = nil, map[string]string{} }
 
-// signedAs gives the PV the lineage of the PV with that UID, in the same generation.
+// signedAs gives the PV the lineage of the PV with that UID, with the same stamp.
 func signedAs(uid types.UID) fact {
 	return func(o *Observation) {
-		marks.SetJSON(o.PV, marks.AnnLineage, &marks.Lineage{UID: uid, Generation: o.Record.Generation})
+		marks.SetJSON(o.PV, marks.AnnLineage, &marks.Lineage{UID: uid, Stamp: o.Record.Stamp})
 	}
 }
 
@@ -82,7 +83,8 @@ func signedAs(uid types.UID) fact {
 func written(o *Observation) {
 	was := o.Record
 	o.Record = storedRecord
-	o.Record.Usage, o.Record.Generation, o.Record.Tenant, o.Record.PV = was.Usage, was.Generation, was.Tenant, was.PV
+	o.Record.Usage, o.Record.Stamp, o.Record.Shown, o.Record.PV = was.Usage, was.Stamp, was.Shown, was.PV
+	o.Record.Tenant, o.Record.Owner = was.Tenant, was.Owner
 }
 
 func rescuedAheadOfTheBinder(o *Observation) { o.PV.Spec.ClaimRef.UID = "" }
@@ -97,8 +99,8 @@ func before129(o *Observation) {
 	o.PV.Status.LastPhaseTransitionTime, o.Record.PV.AvailableSince, o.Record.PV.Version = nil, 0, "7"
 }
 
-func writtenTo(run marks.Run) fact {
-	return func(o *Observation) { o.PV.ResourceVersion, o.Run = "9", run }
+func writtenTo(watch tenancy.Watch) fact {
+	return func(o *Observation) { o.PV.ResourceVersion, o.Watch = "9", watch }
 }
 
 func TestTheMoreCautiousWitnessHolds(t *testing.T) {
@@ -132,12 +134,12 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("etcd goes back to a reservation, over a tenant that came and went unseen", retaining, a, seen, keptFor("a"), etcdUndoes(reopened, seen, b, claimDeleted, seen)).
 			then("tainted", Keep, marks.HoldsData),
 		when("etcd goes back to a reservation, over a claim that a first restore let in", overwritten(keptFor("a"))).
-			then("tainted", Keep, marks.HoldsData).saying("ns/a and has not been wiped since, and another claim may have written"),
+			then("tainted", Keep, marks.HoldsData).saying("ns/a and has not been wiped since, and others may have written"),
 		when("which is not lifted later", overwritten(keptFor("a")), seen, seen).then("tainted", Keep, marks.HoldsData),
 		when("until an admin reserves it anew", overwritten(keptFor("a")), seen, seen, keptFor("a")).then("offered", Keep).saying("for the claim ns/a"),
 		when("a copy of that reservation", overwritten(keptFor("a")), replaced).then("tainted", Keep, marks.HoldsData),
 		when("the same reservation, if the ledger knows its tenant by name alone", overwritten(then(keptFor("a"), seen, unrecorded, seen, written))).then("tainted", Keep, marks.HoldsData),
-		when("etcd brings back a PV that the restored ledger has never heard of", a, seen, replaced, signedAs("pv-uid-next"), b, func(o *Observation) { o.Record.Generation++ }, seen, claimDeleted).
+		when("etcd brings back a PV that the restored ledger has never heard of", a, seen, replaced, signedAs("pv-uid-next"), b, func(o *Observation) { o.Record.Stamp++ }, seen, claimDeleted).
 			then(doubt, Keep).saying("has come back"),
 		when("etcd brings back a PV that had ended", a, seen, claimDeleted, etcdUndoes(replaced, b, seen, replaced)).then(doubt, Keep).saying("has come back"),
 
@@ -179,8 +181,8 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("a reservation is cleared", a, seen, keptFor("a"), seen, reopened).then("tainted", Keep, marks.HoldsData),
 
 		when("before 1.29, untouched", before129).then("offered", Keep),
-		when("before 1.29, written to under the watch", before129, writtenTo(marks.Run{From: "7", To: "9"})).then("offered", Keep),
-		when("before 1.29, written to unseen", before129, writtenTo(marks.Run{From: "9", To: "9"})).then("contents to be checked", Inspect, marks.HoldsData),
+		when("before 1.29, written to under the watch", before129, writtenTo(tenancy.Unbroken)).then("offered", Keep),
+		when("before 1.29, written to unseen", before129, writtenTo(tenancy.Gap)).then("contents to be checked", Inspect, marks.HoldsData),
 		when("before 1.29, wiped on approval after a tenancy", before129, annotated(marks.AnnBoundByBinder, "yes")).then("offered", Keep),
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -192,7 +194,7 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 	}
 }
 
-func TestWhatLastsBeginsOnlyOneGeneration(t *testing.T) {
+func TestWhatLastsDrawsOnlyOneStamp(t *testing.T) {
 	stripped := func(o *Observation) {
 		delete(o.PV.Annotations, marks.AnnTaints)
 		o.Reverted.Keys = []string{marks.AnnTaints}
@@ -204,16 +206,16 @@ func TestWhatLastsBeginsOnlyOneGeneration(t *testing.T) {
 		"a rescue":                       {claimedBy("a", "a-uid"), seen, claimDeleted, rescuedAheadOfTheBinder, seen},
 	} {
 		o := observe(facts...)
-		if d := Decide(o); d.Record.Generation != o.Record.Generation {
-			t.Errorf("%s: a second pass moves the generation from %d to %d", name, o.Record.Generation, d.Record.Generation)
+		if d := Decide(o); d.Record.Stamp != o.Record.Stamp {
+			t.Errorf("%s: a second pass changes the stamp from %d to %d", name, o.Record.Stamp, d.Record.Stamp)
 		}
 	}
 }
 
 func TestAnOlderLedgerNoLongerSaysWhoseTheDataIs(t *testing.T) {
 	o := observe(claimedBy("a", "a-uid"), seen, ledgerForgets(keptFor("b"), seen, claimedBy("b", "b-uid"), seen), claimDeleted)
-	if d := worded(o); d.Record.Tenant.Name != "" || strings.Contains(d.Marks.Status, "ns/a") {
-		t.Errorf("the tenant is %+v, and the status %q", d.Record.Tenant, d.Marks.Status)
+	if d := worded(o); d.Record.Owner != "" || !strings.Contains(d.Marks.Status, "others may have written") {
+		t.Errorf("the owner is %q, and the status %q", d.Record.Owner, d.Marks.Status)
 	}
 }
 
@@ -223,9 +225,9 @@ func TestTheStatusWarnsOfAClaimThatMayHaveFollowedTheTenant(t *testing.T) {
 		facts []fact
 		says  string
 	}{
-		"over a taint":        {[]fact{a, seen, claimDeleted, reopened, seen, seen, b, claimDeleted}, "ns/a, and another claim may have written"},
-		"in a copy":           {[]fact{a, seen, b, claimDeleted, replaced}, "ns/a, and another claim may have written"},
-		"after a restore":     {[]fact{etcdUndoes(a, seen), b, claimDeleted}, "ns/a, and another claim may have written"},
+		"over a taint":        {[]fact{a, seen, claimDeleted, reopened, seen, seen, b, claimDeleted}, "ns/a, and others may have written"},
+		"in a copy":           {[]fact{a, seen, b, claimDeleted, replaced}, "ns/a, and others may have written"},
+		"after a restore":     {[]fact{etcdUndoes(a, seen), b, claimDeleted}, "ns/a, and others may have written"},
 		"with no other claim": {[]fact{a, seen, claimDeleted, replaced}, "ns/a. "},
 	} {
 		if status := worded(observe(c.facts...)).Marks.Status; !strings.Contains(status, "It holds the data of the claim "+c.says) {
@@ -234,16 +236,26 @@ func TestTheStatusWarnsOfAClaimThatMayHaveFollowedTheTenant(t *testing.T) {
 	}
 }
 
-// The relink guard goes by the tenant's UID, and only an uncontested tenant's release is an order to wipe.
-func TestAnyDisputeOverAnotherClaimContestsTheTenantAndKeepsItsUID(t *testing.T) {
+func TestAClaimInDoubtIsShutOutOfAnothersDataUntilItIsApproved(t *testing.T) {
 	a, b := claimedBy("a", "a-uid"), claimedBy("b", "b-uid")
-	for reason, facts := range map[marks.DisputeReason][]fact{
-		marks.ClaimReplaced: {b, seen, a, claimDeleted},
-		marks.Rewound:       {a, seen, claimDeleted, etcdUndoes(keptFor("b"), seen, b, seen)},
-		marks.Copied:        {b, seen, a, claimDeleted, replaced},
+	for name, c := range map[string]struct {
+		facts   []fact
+		shutOut bool
+	}{
+		"over a later tenant's data":               {[]fact{a, seen, etcdUndoes(claimDeleted, keptFor("b"), seen, b, seen)}, true},
+		"over the data of its own name":            {[]fact{a, seen, etcdUndoes(keptFor("a"), seen, claimedBy("a", "again"), seen)}, false},
+		"on a volume that the ledger has as clean": {[]fact{ledgerForgets(a, seen)}, false},
+		"on a PV that is newer than the ledger":    {[]fact{b, seen, ledgerForgets(replaced, signedAs("pv-uid-next"), seen, a, seen), func(o *Observation) { o.Record = o.Record.Vanished() }}, false},
 	} {
-		if r := Decide(observe(facts...)).Record; r.PV.Dispute.Reason != reason || !r.Tenant.Contested || r.Tenant.UID != "b-uid" {
-			t.Errorf("%s: the dispute is %+v, and the tenant %+v", reason, r.PV.Dispute, r.Tenant)
+		o := observe(append(c.facts, seen)...)
+		if doubt := o.Record.PV.Doubt; !doubt.Set() || doubt.ShutsOut("a-uid") != c.shutOut {
+			t.Errorf("%s: the doubt is %+v", name, doubt)
+		}
+		o.PV.Annotations[string(marks.ApproveReuse)] = string(o.PV.UID)
+		seen(&o)
+		claimDeleted(&o)
+		if d := Decide(o); d.Action != Intend || d.Record.Owner != "ns/a" {
+			t.Errorf("%s: after approve-reuse, its release meets the row %q, and the owner is %q", name, d.Row, d.Record.Owner)
 		}
 	}
 }
