@@ -115,6 +115,8 @@ func (w *approvalWait) look(ctx context.Context, s sight) (done bool, err error)
 		return false, w.lookAtPending(s)
 	case w.wipe != nil:
 		return w.lookAtWipe(s)
+	case w.approval == Reuse && w.asked.Bound() && !s.ClaimInDoubt:
+		return true, nil
 	case w.approval == Reuse && s.Claim == nil && !s.Taints.Has(w.asked.Taints.Shown()):
 		return true, nil
 	default:

@@ -61,7 +61,8 @@ func noteOtherUsers(s *situation) {
 		s.note(usage.UsedByHost)
 	}
 	// A volume that is held anyway gains data too, which a restored ledger must not hide.
-	shared := s.unbound() && (s.inUse() || s.foreign())
+	unclaimedPV := s.PV != nil && s.unbound()
+	shared := unclaimedPV && (s.inUse() || s.foreign())
 	if shared && !s.Record.Shared {
 		s.Record = s.Record.Outdate()
 	}

@@ -72,7 +72,7 @@ func TestRelinkIsRefusedWhereItCouldHandOverAnothersData(t *testing.T) {
 		"the claim ns/other":        func(o *Observation) { o.Relink.Record.Tenant.Name = "ns/other" },
 		"lost one of the PV x":      func(o *Observation) { o.Relink.Resembles = "x" },
 		"whose UID is other-uid": func(o *Observation) {
-			o.Relink.Record = ledger.Record{Identity: flashed, Usage: used, Tenant: ledger.Tenant{UID: "other-uid", Name: "ns/other"}}.After(usage.Exposed)
+			o.Relink.Record = ledger.Record{Identity: flashed, Usage: used, Tenant: ledger.Tenant{UID: "other-uid"}}
 		},
 		"a mounted directory": func(o *Observation) { o.Relink.Record.Identity.Filesystem.Type = "xfs" },
 		"may be an old one":   func(o *Observation) { o.Record.PV = ledger.Link{} },

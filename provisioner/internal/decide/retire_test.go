@@ -93,7 +93,7 @@ func TestDeparture(t *testing.T) {
 		"retired, then recovered":     {[]fact{released, wiped, retiredByThisPV, deleted}, retired(by(marks.CauseReleased, ""))},
 		"retired, then retained":      {[]fact{released, wiped, retiredByThisPV, deleted, retaining, seen}, Departure{diskrecord.Retired, false, by(marks.CauseDeleted, "")}},
 		"gone clean":                  {[]fact{longGone}, gone(true, by(marks.CauseAbsent, ""))},
-		"gone with data":              {[]fact{released, longGone, with(marks.ApproveRemoval), signed}, gone(false, by(marks.CauseRemoval, "approver"))},
+		"gone with data":              {[]fact{bound, seen, released, longGone, with(marks.ApproveRemoval), signed}, gone(false, by(marks.CauseRemoval, "approver"))},
 		"gone in mid-wipe":            {[]fact{released, wiping, stopped, longGone, ephemeral}, gone(false, by(marks.CauseAbsent, ""))},
 		"gone just after its wipe":    {[]fact{released, wiped, justPulled}, gone(true, by(marks.CauseReleased, ""))},
 		"gone, and deleted by hand":   {[]fact{released, retaining, deleted, justPulled}, gone(false, by(marks.CauseDeleted, ""))},

@@ -22,6 +22,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -149,11 +150,11 @@ func TestNothingIsWrittenToALayoutWithoutALiveRead(t *testing.T) {
 
 func TestAnIntentIsVoidOnceARecordThatItRestsOnChanges(t *testing.T) {
 	for name, change := range map[string]func(ledger.Record) ledger.Record{
-		"a claim had it":    func(r ledger.Record) ledger.Record { return r.After(usage.WasClaimed) },
-		"it was read again": func(r ledger.Record) ledger.Record { return r.After(usage.Unwatched).After(usage.ReadInFull) },
-		"it is cordoned":    func(r ledger.Record) ledger.Record { r.Cordoned = true; return r },
-		"it is retired":     func(r ledger.Record) ledger.Record { r.Retired = &marks.Retired{}; return r },
-		"it is given a PV":  func(r ledger.Record) ledger.Record { r.PV.Name = "pv"; return r },
+		"a claim had it":   func(r ledger.Record) ledger.Record { return r.After(usage.WasClaimed) },
+		"it has had a PV":  func(r ledger.Record) ledger.Record { return tenancy.Settle(r.Removed(true), false) },
+		"it is cordoned":   func(r ledger.Record) ledger.Record { r.Cordoned = true; return r },
+		"it is retired":    func(r ledger.Record) ledger.Record { r.Retired = &marks.Retired{}; return r },
+		"it is given a PV": func(r ledger.Record) ledger.Record { r.PV.Name = "pv"; return r },
 	} {
 		n := newStripeNode(t)
 		member := n.status.Members[0]

@@ -132,7 +132,7 @@ func (w wording) doubt() string {
 	case marks.OtherPV:
 		return "is not the one that the node's ledger has for its volume, as when it is from a backup"
 	case marks.OtherClaim:
-		return "names a claim that was never seen to get the volume, over data that was there before"
+		return "names a claim that the agent did not see come in by an offer or a rescue"
 	case marks.PauseLost:
 		return "waited for a pause that nobody ended, as its Node or StorageClass was deleted"
 	default:

@@ -81,7 +81,7 @@ func (w wording) sentence() line {
 		return ask(marks.NeedsConfig, "Bound, but not checked, as no class in storageClassMap covers it; add class ", w.class(), " again.")
 	case decide.BoundStale:
 		return say("Bound, but the PV ", w.doubt(),
-			", and the volume may have been wiped or given to another claim since; if its data is this claim's, run ", w.run.approveReuse(), ", or else its release waits for an approval.")
+			", and the volume may have been wiped or given to another claim since; check its data, and then run ", w.run.approveReuse(), ", or its release waits for an approval.")
 	case decide.BoundStaleAndShutOut:
 		return ask(marks.NeedsPath, "Bound, but the PV ", w.doubt(),
 			", and the volume may have been given to another claim since, so its path leads nowhere; delete the claim, and the volume is held.", w.ifDataIsOwn())

@@ -53,7 +53,9 @@ func (s *step) newest() bool { return s.PV.CreationTimestamp.Unix() > s.Record.N
 // believable leaves out a release that a copy of the PV could show just as well.
 func (s *step) believable() bool {
 	switch {
-	case s.Record.Stored(), !s.labelled(), s.copied(), s.claimOverTaint():
+	case s.named(), s.Record.Stored():
+		return false
+	case !s.labelled(), s.copied(), s.claimOverTaint():
 		return false
 	default:
 		return s.signed() || !s.claimed() || s.ClaimLives

@@ -91,6 +91,8 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
 	case v.Bound() && v.Attention == marks.NeedsNewDisk:
 		return []Step{step("Move its replica to another disk", "replace")}
+	case v.Bound() && v.ClaimInDoubt:
+		return []Step{approve("If the data is this claim's, end the doubt", "reuse")}
 	case v.Bound() && v.Health == Degraded && !v.Cordoned:
 		return []Step{step("Keep the disk from the next claim", "cordon"), step("Or replace it now", "replace")}
 	case v.Bound():
