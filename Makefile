@@ -10,6 +10,7 @@ BUILD_TAGS := vm
 # Debian's packages of the kernels on which make soak runs the guest tests.
 SOAK_KERNELS ?= linux-image-amd64 linux-image-6.12-amd64
 UNIT_PACKAGES := ./cleaner/... ./cmd/... ./discovery/... ./health/... ./provisioner/...
+PROOF_TESTS := ^(TestThePromisesHoldInEveryState|TestTheProofNeedsEveryRow)$$
 FUZZTIME ?= 30s
 BENCH ?= .
 HELM ?= $(shell go run ./e2e/cmd/tools helm)
@@ -30,7 +31,7 @@ else
 UNIT_TEST := go test
 endif
 
-.PHONY: build dist manifests demo test test-unit test-e2e test-vm soak fuzz bench lint help
+.PHONY: build dist manifests demo test test-unit test-proof test-e2e test-vm soak fuzz bench lint help
 .NOTPARALLEL:
 
 build: ## Build the commands into bin/
@@ -49,10 +50,14 @@ demo: ## Show the agent at work on a local control plane; KEEP=1 leaves it runni
 	@go build -o .tools/bin/demo ./e2e/demo
 	@exec .tools/bin/demo $(if $(filter 1,$(KEEP)),--keep)
 
-test: test-unit test-e2e ## Run the unit and end-to-end tests
+test: test-unit test-proof test-e2e ## Run the unit tests, the proof and the end-to-end tests
 
 test-unit: ## Run the unit tests; RACE=1 adds the race detector
-	$(UNIT_TEST) $(TESTFLAGS) $(UNIT_PACKAGES)
+	$(UNIT_TEST) -skip '$(PROOF_TESTS)' $(TESTFLAGS) $(UNIT_PACKAGES)
+
+# Each search is one goroutine, which the race detector would only slow down.
+test-proof: ## Check the first two promises in every state of a small world, and print the number of states
+	go test -count=1 -timeout 1h -v -run '$(PROOF_TESTS)' ./provisioner/internal/tenancy
 
 # -count=1, because go test cannot see that these depend on the agent's source.
 test-e2e: ## Run the agent against a real control plane and loop devices
@@ -62,7 +67,8 @@ test-e2e: ## Run the agent against a real control plane and loop devices
 test-vm: ## Run the agent in a QEMU guest with emulated disks; GUEST_KERNEL names its kernel's package
 	go test -count=1 -timeout 2h -parallel 1 -tags vm $(TESTFLAGS) ./e2e/vm/...
 
-soak: ## Run a million model steps, the real agent under faults for 10 minutes, and every guest test on each kernel
+soak: ## Run the long proof, a million model steps, the real agent under faults for 10 minutes, and every guest test on each kernel
+	PROOF=long go test -count=1 -timeout 1h -v -run EveryState ./provisioner/internal/tenancy
 	MODEL_STEPS=1000000 go test -count=1 -timeout 30m -v -run Promises ./provisioner/internal/reconcile
 	SOAK=10m go test -count=1 -timeout 30m -v ./e2e/soak
 	for kernel in $(SOAK_KERNELS); do GUEST_KERNEL=$$kernel $(MAKE) test-vm || exit; done

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -106,7 +107,7 @@ func (d DiskID) lookupKeys() []string {
 }
 
 // unitKey leaves out the model, which kernels spell in different ways.
-func (d DiskID) unitKey() string { return fmt.Sprintf("unit:%s/%d", d.Serial, d.Namespace) }
+func (d DiskID) unitKey() string { return "unit:" + d.Serial + "/" + strconv.Itoa(int(d.Namespace)) }
 
 // label is Label, or what it would be for an array whose kernel tells its UUID.
 func (d DiskID) label() string {

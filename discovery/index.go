@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"maps"
 	"path"
 	"slices"
 )
@@ -46,33 +45,51 @@ func ancestors(dir string) []string {
 	return dirs
 }
 
-// buckets lists where id is filed, and where whatever overlaps it is filed.
-func buckets(id Identity) (filed, searched []bucket) {
+// filedIn lists the buckets of a volume.
+func filedIn(id Identity) (filed []bucket) {
 	root := id.Filesystem.Root
 	for _, key := range ownKeys(id) {
-		searched = append(searched, bucket{key, isDevice, ""}, bucket{key, isBuiltOn, ""})
 		if !id.IsFilesystem() {
 			filed = append(filed, bucket{key, isDevice, ""})
-			searched = append(searched, bucket{key, isFilesystem, ""})
 			continue
 		}
 		filed = append(filed, bucket{key, isFilesystem, ""}, bucket{key, isRootedAt, root})
-		searched = append(searched, bucket{key, isRootedAt, root}, bucket{key, isRootedBelow, root})
 		for _, dir := range ancestors(root) {
 			filed = append(filed, bucket{key, isRootedBelow, dir})
-			searched = append(searched, bucket{key, isRootedAt, dir})
 		}
 	}
 	for _, r := range id.Below {
 		for _, key := range r.Disk.lookupKeys() {
 			filed = append(filed, bucket{key, isBuiltOn, ""})
-			searched = append(searched, bucket{key, isDevice, ""})
+		}
+	}
+	return filed
+}
+
+// eachNear visits the buckets in which whatever overlaps a volume is filed.
+func eachNear(id Identity, visit func(bucket)) {
+	root := id.Filesystem.Root
+	for _, key := range ownKeys(id) {
+		visit(bucket{key, isDevice, ""})
+		visit(bucket{key, isBuiltOn, ""})
+		if !id.IsFilesystem() {
+			visit(bucket{key, isFilesystem, ""})
+			continue
+		}
+		visit(bucket{key, isRootedAt, root})
+		visit(bucket{key, isRootedBelow, root})
+		for _, dir := range ancestors(root) {
+			visit(bucket{key, isRootedAt, dir})
+		}
+	}
+	for _, r := range id.Below {
+		for _, key := range r.Disk.lookupKeys() {
+			visit(bucket{key, isDevice, ""})
 			if !id.IsFilesystem() {
-				searched = append(searched, bucket{key, isFilesystem, ""})
+				visit(bucket{key, isFilesystem, ""})
 			}
 		}
 	}
-	return filed, searched
 }
 
 // Set files a volume under name, in place of any earlier one.
@@ -85,8 +102,7 @@ func (x *Index[Name]) Set(name Name, id Identity) {
 		x.identities, x.buckets = map[Name]Identity{}, map[bucket]map[Name]struct{}{}
 	}
 	x.identities[name] = id
-	filed, _ := buckets(id)
-	for _, b := range filed {
+	for _, b := range filedIn(id) {
 		if x.buckets[b] == nil {
 			x.buckets[b] = map[Name]struct{}{}
 		}
@@ -96,8 +112,7 @@ func (x *Index[Name]) Set(name Name, id Identity) {
 
 // Delete drops the volume of that name, if there is one.
 func (x *Index[Name]) Delete(name Name) {
-	filed, _ := buckets(x.identities[name])
-	for _, b := range filed {
+	for _, b := range filedIn(x.identities[name]) {
 		delete(x.buckets[b], name)
 		if len(x.buckets[b]) == 0 {
 			delete(x.buckets, b)
@@ -108,14 +123,14 @@ func (x *Index[Name]) Delete(name Name) {
 
 // Overlapping names, in order, the volumes that overlap id or match it.
 func (x *Index[Name]) Overlapping(id Identity) []Name {
-	candidates := map[Name]struct{}{}
-	_, searched := buckets(id)
-	for _, b := range searched {
-		maps.Copy(candidates, x.buckets[b])
-	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(candidates)), func(name Name) bool {
-		return !id.Overlaps(x.identities[name])
+	var candidates []Name
+	eachNear(id, func(b bucket) {
+		for name := range x.buckets[b] {
+			candidates = append(candidates, name)
+		}
 	})
+	slices.Sort(candidates)
+	return slices.DeleteFunc(slices.Compact(candidates), func(name Name) bool { return !id.Overlaps(x.identities[name]) })
 }
 
 // MayOverlap names, in order, the volumes for which Identity.MayOverlap holds.

@@ -95,6 +95,7 @@ func (b *brakes) actions() []action {
 			if b.pause == 0 {
 				b.pauses++
 				b.pause = b.pauses
+				clear(b.orphaned) // whoever ends this pause ends it for them too
 			}
 		}},
 		{"resume", 5, func() { b.pause = 0 }},

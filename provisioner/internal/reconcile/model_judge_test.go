@@ -240,7 +240,7 @@ func (j *judge) givenUpUnseen(p *pv) bool {
 func (j *judge) needProof(p *pv, what string) {
 	j.keys.agentEnds(p)
 	d := j.node.diskOfPV(p)
-	confirmed := d.absentWhenAsked && (approves(p, marks.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten && d.hidden)
+	confirmed := d.absentWhenAsked && (approves(p, marks.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten)
 	o := j.orders[p.Spec.Local.Path]
 	untraced := o != nil && o.pv == p.UID && o.untraced()
 	if d.data != "" && d.data != hostUser && !confirmed && !untraced && !j.givenUpUnseen(p) {
