@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 )
@@ -83,11 +84,16 @@ func signedAs(uid types.UID) fact {
 func written(o *Observation) {
 	was := o.Record
 	o.Record = storedRecord
-	o.Record.Usage, o.Record.Stamp, o.Record.Shown, o.Record.PV = was.Usage, was.Stamp, was.Shown, was.PV
+	o.Record.Usage, o.Record.Stamp, o.Record.Previous, o.Record.PV = was.Usage, was.Stamp, was.Previous, was.PV
 	o.Record.Tenant, o.Record.Owner = was.Tenant, was.Owner
 }
 
 func rescuedAheadOfTheBinder(o *Observation) { o.PV.Spec.ClaimRef.UID = "" }
+
+func labelledOnly(o *Observation) { marks.SetLabel(o.PV, marks.LabelNode, "node") }
+
+func ledgerFull(o *Observation)   { o.LedgerFault = "no space" }
+func ledgerMended(o *Observation) { o.LedgerFault = "" }
 
 func unmounted(o *Observation) { o.Volume.Holders = nil }
 
@@ -175,6 +181,9 @@ func TestTheMoreCautiousWitnessHolds(t *testing.T) {
 		when("the same, if it is Released already", replaced, a, claimDeleted, unmarked, phaseBegan).then(doubt, Keep),
 		when("an old claimRef is applied over a tenant", b, seen, a, claimDeleted).then(doubt, Keep),
 		when("and is seen before the phase changes", b, seen, claimedBy("b", "older"), func(o *Observation) { o.Claim = ClaimGone }, seen, claimDeleted).then(doubt, Keep),
+		when("the same, if the agent labelled it before it had seen the disk", a, seen, replaced, b, unmarked, labelledOnly, seen, claimDeleted).then(ordinary, Intend),
+		when("a taint turns into a release while the ledger cannot be written", showing(marks.InUse), a, claimDeleted, ledgerForgets(ledgerFull, seen, seen), ledgerMended).
+			then(doubt, Keep),
 		when("a taint turns into a release", holdingData, seen, a, claimDeleted).then(doubt, Keep).saying("did not see come in"),
 		when("the same, with no ledger", holdingData, seen, a, claimDeleted, unrecorded).then(doubt, Keep),
 		when("a claim beats a taint", etcdUndoes(func(o *Observation) { o.Volume.Size *= 2 }, seen), a, seen, claimDeleted).then(doubt, Keep),
@@ -296,5 +305,24 @@ func TestAnOfferIsWrittenOnceMoreAfterTwoSeconds(t *testing.T) {
 	}
 	if annotated(marks.AnnCordon, "")(&o); Decide(o).Marks.OfferedAt != "" {
 		t.Error("a taint keeps the mark, so the next offer would not be written again")
+	}
+}
+
+func TestTheGuardOfARetiredDiskLeavesItsProof(t *testing.T) {
+	retired := func(o *Observation) {
+		o.Record.PV, o.Record.Retired, o.Record.Sanitized = ledger.Link{}, &marks.Retired{}, true
+	}
+	if r := Decide(observe(before129, retired, unmarked, showing(marks.RetiredDisk))).Record; !r.Sanitized || !r.Usage.Clean() {
+		t.Errorf("it is %s, and sanitized: %t", r.Usage.State(), r.Sanitized)
+	}
+}
+
+func TestARestartDrawsNoStampForAUserThatWasKnown(t *testing.T) {
+	before := observe(holdingData, mounted, seen)
+	o := before
+	o.Volume = Volume{}
+	seen(&o)
+	if o.Volume = before.Volume; Decide(o).Record.Stamp != before.Record.Stamp {
+		t.Error("the stamp has changed")
 	}
 }

@@ -64,11 +64,13 @@ func noteOtherUsers(s *situation) {
 	unclaimedPV := s.PV != nil && s.unbound()
 	shared := unclaimedPV && (s.inUse() || s.foreign())
 	if shared && !s.Record.Shared {
-		s.Record = s.Record.Outdate()
+		s.Record = s.Record.NeedingStamp()
 	}
-	s.Record.Shared = shared
+	if shared || s.here() {
+		s.Record.Shared = shared
+	}
 	if shared || hostHasIt {
-		s.followed.Reopened = false
+		s.followed.OpenedByAdmin = false
 	}
 }
 

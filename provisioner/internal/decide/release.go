@@ -27,6 +27,12 @@ func releaseOwesWipe(s *situation) bool { return s.released() && !s.retained() }
 // releaseWaits holds for a Released PV whose wipe needs an approval, or the end of a delay.
 func releaseWaits(s *situation) bool { return s.retained() || s.releasedInDoubt() || isDelayed(s) }
 
+// releaseOrdersWipe repeats what the rows before its own have ruled out, so that it can be read alone.
+func releaseOrdersWipe(s *situation) bool {
+	givenUp := s.released() && s.policyDeletes()
+	return givenUp && !s.releasedInDoubt() && !isDelayed(s)
+}
+
 // usersMayBeLeaving gives kubelet a moment after a release. It removes some of
 // its mounts where the agent gets no notice of it.
 func usersMayBeLeaving(s *situation) bool {

@@ -37,12 +37,12 @@ var withoutPV = []row{
 
 // withPV is the table for a PV. The first row that applies decides.
 var withPV = []row{
-	// These change only what the PV stands for, and where its path leads.
+	// These change only whose the PV is, what it stands for, and where its path leads.
 	{"approve-reuse, for a claim in doubt", admissionApproved, admit},
 	{"approve-relink", relinkApproved, relink},
 	{"bound to its own data, behind another door", ownerLockedOut, handOver},
 
-	// A Bound volume is never written to, tainted or deleted.
+	// No later row applies to a Bound PV, so its data is never written to, and it is never tainted or deleted.
 	{"bound", (*situation).bound, report},
 
 	// Stopping comes before anything that waits.
@@ -74,7 +74,7 @@ var withPV = []row{
 	{"released, policy keeps the data", (*situation).retained, retain},
 	{"released, in doubt", (*situation).releasedInDoubt, awaitApproval},
 	{"released, within wipe.delay", isDelayed, awaitDelay},
-	{"released, policy Delete", (*situation).released, intend(marks.CauseReleased)},
+	{"released, policy Delete", releaseOrdersWipe, intend(marks.CauseReleased)},
 	{"approve-reuse", approved(marks.ApproveReuse), reuse},
 	{"existingData: Wipe", existingDataToWipe, intend(marks.CauseExistingData)},
 	{"its broken stripe was owed a wipe", leftoverToWipe, intend(marks.CauseStripe)},

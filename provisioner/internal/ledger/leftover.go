@@ -29,7 +29,7 @@ func (s Leftover) after(event usage.Event) Leftover {
 // meaning: one of a layout, or with the zero Volume, a disk that has left one.
 func (r Record) Reshaped(v layout.Volume, under layout.Intent, how usage.Reshaping, proof usage.Proof) Record {
 	contents := usage.Reset(usage.State(under.Contents), how, proof)
-	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Stamp: r.Stamp, Outdated: true, NewestPV: r.NewestPV, revision: r.revision}
+	next := Record{ID: r.ID, Identity: r.Identity, Usage: contents, Prepared: v, Stamp: r.Stamp, NeedsStamp: true, NewestPV: r.NewestPV, revision: r.revision}
 	if r.ToErase {
 		next.Retired, next.ToErase = r.Retired, true
 	}

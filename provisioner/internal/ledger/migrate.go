@@ -36,7 +36,7 @@ func (r Record) migrated(wipes []WipeRecord, contested bool) Record {
 	if r.Erased && last >= 0 && r.Retired != nil {
 		r.Sanitized = wipes[last].PVUID == r.Retired.PVUID && wipes[last].Account().Sanitized()
 	}
-	r.UncheckedWipe, r.Shown, r.PV = r.uncheckedWipe(wipes, last), r.Stamp, r.migratedLink()
+	r.UncheckedWipe, r.Previous, r.PV = r.uncheckedWipe(wipes, last), r.Stamp, r.migratedLink()
 	if !contested {
 		r.Owner = r.Tenant.Name
 	}

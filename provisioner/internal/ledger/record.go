@@ -144,12 +144,12 @@ type Record struct {
 	Usage usage.Usage `json:"-"`
 	// Size is the number of bytes of a device that Usage applies to.
 	Size int64 `json:"size,omitempty"`
-	// Stamp is what the PV is to repeat, and Shown what it was last seen with. Outdated
-	// asks package tenancy for a new one.
-	Stamp    marks.Stamp `json:"generation,omitempty"`
-	Shown    marks.Stamp `json:"shown,omitempty"`
-	Outdated bool        `json:"outdated,omitempty"`
-	Tenant   Tenant      `json:"tenant,omitzero"`
+	// Stamp is what the PV is to repeat. Previous is what the PV may have until that write, and
+	// the same as Stamp after it. NeedsStamp asks package tenancy for a new one.
+	Stamp      marks.Stamp `json:"generation,omitempty"`
+	Previous   marks.Stamp `json:"previous,omitempty"`
+	NeedsStamp bool        `json:"needsStamp,omitempty"`
+	Tenant     Tenant      `json:"tenant,omitzero"`
 	// Owner is the claim, as namespace/name, whose alone the data is, or "".
 	Owner string `json:"owner,omitempty"`
 	// Shared says that the host or someone else's PV had the volume when it was last seen.
@@ -264,11 +264,11 @@ func (r Record) Residue() bool {
 // Finding is the record once a content check has found data.
 func (r Record) Finding(what string) Record { return r.using(r.Usage.Finding(what)) }
 
-// using outdates the stamp when the volume becomes less safe to offer or
+// using asks for a new stamp when the volume becomes less safe to offer or
 // to wipe unasked.
 func (r Record) using(next usage.Usage) Record {
 	if !next.Bindable() && (next.State() != r.Usage.State() || next.NeverOffered() != r.Usage.NeverOffered()) {
-		r.Outdated = true
+		r.NeedsStamp = true
 	}
 	r.Usage, r.Proven, r.Leftover.Noise = next, r.Proven && next.Is(usage.Clean), r.Leftover.Noise && next.Clean()
 	if !next.Clean() {
@@ -323,12 +323,12 @@ func (r Record) Vanished() Record {
 // unlinked forgets the PV and its wipe.
 func (r Record) unlinked() Record {
 	r.PV, r.Wipe = Link{}, Wipe{}
-	return r.Outdate()
+	return r.NeedingStamp()
 }
 
-// Outdate is the record once nothing that was said or approved on its PV holds any more.
-func (r Record) Outdate() Record {
-	r.Outdated = true
+// NeedingStamp is the record once nothing that was said or approved on its PV holds any more.
+func (r Record) NeedingStamp() Record {
+	r.NeedsStamp = true
 	return r
 }
 
@@ -354,7 +354,7 @@ func (r Record) Published(pv *corev1.PersistentVolume) Record {
 func (r Record) Continuing(old Record) Record {
 	next := old.After(usage.WasClaimed)
 	next.ID, next.Identity, next.revision, next.Size, next.Wipe = r.ID, r.Identity, r.revision, 0, Wipe{}
-	next.Outdated, next.UncheckedWipe = true, r.UncheckedWipe
+	next.NeedsStamp, next.UncheckedWipe = true, r.UncheckedWipe
 	if old.Identity.Filesystem.Type != r.Identity.Filesystem.Type {
 		next.Root = cleaner.RootState{}
 	}

@@ -101,7 +101,7 @@ func (r *Reconciler) mustNotReach(pv pvcache.Known, there discovery.Identity) bo
 		return true
 	}
 	claim, link := pv.PV.Spec.ClaimRef.UID, r.Ledger.Lookup(there).PV
-	return link.Doubt.ShutsOut(claim) || link.UID != pv.PV.UID && marks.LineageOf(pv.PV).Doubt.ShutsOut(claim)
+	return link.Doubt.ShutsOut(claim) || marks.LineageOf(pv.PV).Doubt.ShutsOut(claim)
 }
 
 // guard carries out the path's order, unless it has just done so. It says when a failed one is due again.

@@ -279,7 +279,7 @@ func (w portrait) String() string {
 	}
 	if w.agent != nil {
 		for _, r := range w.agent.Ledger.All() {
-			fmt.Fprintf(&text, "\n  record %s %v stamp=%d/%d owner=%s %+v wipe=%s done=%t retired=%t", r.Identity, r.Usage, r.Stamp, r.Shown, r.Owner, r.PV, r.Wipe.Intent.ID, r.Wipe.Done(), r.Retired != nil)
+			fmt.Fprintf(&text, "\n  record %s %v stamp=%d/%d owner=%s %+v wipe=%s done=%t retired=%t", r.Identity, r.Usage, r.Stamp, r.Previous, r.Owner, r.PV, r.Wipe.Intent.ID, r.Wipe.Done(), r.Retired != nil)
 		}
 	}
 	return text.String()

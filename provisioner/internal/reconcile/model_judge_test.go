@@ -118,6 +118,9 @@ func (j *judge) noteEdit(old, edited *pv) {
 	if !bindable(old) && bindable(edited) || old.Spec.ClaimRef != nil && edited.Spec.ClaimRef == nil {
 		j.handOpened[old.UID] = true
 	}
+	if d := j.node.diskOfPV(old); marks.BindingOf(edited) == marks.Bound && approves(edited, marks.ApproveReuse) {
+		d.owners = append(d.owners, edited.Spec.ClaimRef.UID)
+	}
 	// Handing a Released PV to its re-created claim is the same thing.
 	if d := j.node.diskOfPV(old); claimed(old) && !claimed(edited) || approves(edited, marks.ApproveReuse) {
 		d.accepted = true

@@ -394,8 +394,11 @@ func (w *world) converge() {
 		w.settle()
 		w.advance(25 * 3600)
 	}
-	for range 5 {
+	// Each wait ends only one of the agent's timers, and a layout that is rebuilt has several.
+	for waits, busy := 0, true; waits < 5 || busy && waits < 12; waits++ {
+		before := w.api.writes
 		wait()
+		busy = w.api.writes != before
 	}
 	// A layout takes several of the agent's timers to be taken apart, and as many to be built.
 	for quiet := 0; w.layouts.inUse && quiet < 3; quiet++ {

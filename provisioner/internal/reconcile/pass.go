@@ -144,7 +144,7 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	// These fields only say up to when the PV is known to have been unclaimed, which stamp
 	// it has shown, and which pause it is under. A cached version is good enough for that.
 	concluded := d.Record
-	concluded.Shown = o.Record.Shown
+	concluded.Previous = o.Record.Previous
 	concluded.PV.AvailableSince, concluded.PV.Version, concluded.PV.PausedBy = o.Record.PV.AvailableSince, o.Record.PV.Version, o.Record.PV.PausedBy
 	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || marks.BindingOf(o.PV) == marks.Released) && s.marked(d) != nil
 }

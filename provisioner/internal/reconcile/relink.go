@@ -85,7 +85,8 @@ func (s *step) relink(ctx context.Context, d decide.Decision) error {
 	s.Rescan() // a selector's link follows the PV
 	if old := s.seen.Record; old.Stored() {
 		old = old.Vanished()
-		old.Tenant = ledger.Tenant{} // an old tenant would keep a later claim from being relinked to these identifiers
+		// These identifiers may come back over a later claim's data.
+		old.Tenant, old.Owner = ledger.Tenant{}, ""
 		_, err := s.Ledger.Put(old)
 		return err
 	}

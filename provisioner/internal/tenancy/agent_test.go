@@ -301,7 +301,7 @@ func realRecord(m record, e etcd) ledger.Record {
 		return ledger.Record{ID: "id", Identity: disk, Usage: usage.New()}
 	}
 	r := storedRecord
-	r.Usage, r.Stamp, r.Shown, r.Outdated, r.Owner = must(usage.Stored{Usage: usages[m.usage]}.Load()), marks.Stamp(m.stamp), marks.Stamp(m.shown), m.outdated, claims[m.owner]
+	r.Usage, r.Stamp, r.Previous, r.NeedsStamp, r.Owner = must(usage.Stored{Usage: usages[m.usage]}.Load()), marks.Stamp(m.stamp), marks.Stamp(m.previous), m.needsStamp, claims[m.owner]
 	if r.Proven, r.NewestPV = r.Usage.Clean(), created(e).Unix(); e.newest {
 		r.NewestPV--
 	}
@@ -322,11 +322,12 @@ func realRecord(m record, e etcd) ledger.Record {
 
 func modelRecord(r ledger.Record) record {
 	m := record{
-		stored: true, usage: uint8(slices.Index(usages, r.Usage.State())), stamp: idOfStamp(r.Stamp), shown: idOfStamp(r.Shown), outdated: r.Outdated,
+		stored: true, usage: uint8(slices.Index(usages, r.Usage.State())), stamp: idOfStamp(r.Stamp), previous: idOfStamp(r.Previous), needsStamp: r.NeedsStamp,
 		owner: names(slices.Index(claims, r.Owner)), reservedFor: names(slices.Index(claims, r.PV.ReservedFor)),
 		stage: stage(slices.Index(stages, r.PV.Stage)), uid: idOf(r.PV.UID), claim: idOf(r.PV.Claim), released: r.PV.Released,
 		since: idOfTime(r.PV.AvailableSince), version: idOf(r.PV.Version), doubt: modelDoubt(r.PV.Doubt), wipe: idOf(r.Wipe.Intent.ID), wiped: r.Wipe.Done(),
 	}
+	// Beside any other usage, it only makes a reservation end with the wipe.
 	if !r.Usage.Is(usage.Accepted) {
 		m.reservedFor = 0
 	}

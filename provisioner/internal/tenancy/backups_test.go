@@ -2,7 +2,8 @@ package tenancy_test
 
 // A backup is old once neither witness has its stamp. Carrying it along in each state would
 // multiply the states by the backups. So every PV that any history has had is restored in every
-// state, and every record likewise. That is more than can really happen, and never less.
+// state, and every record likewise. That is far more than one history can hold. What such a backup
+// may have in common with the present is not searched, but listed in sharedIDs.
 
 // archive has the old backups of one witness, and the states that they are restored in, each
 // without that witness.
@@ -51,7 +52,8 @@ func (c *archive) isNew(w *world) bool {
 }
 
 func (s *search) addTarget(c *archive, t target) {
-	if t.tidy(); c.isNew(&t.world) {
+	t.tidy()
+	if c.isNew(&t.world) {
 		c.targets = append(c.targets, t)
 		for _, b := range c.backups {
 			s.restore(c, t, b)
@@ -92,8 +94,8 @@ func sharedIDs(now, b world) [][][2]id {
 		return [][][2]id{nil, all[:1], all}
 	}
 	e, r := b.etcd, now.record
-	all := [][2]id{{e.stamp, r.shown}, {e.uid, r.uid}, {e.claim, r.claim}, {e.since, r.since}, {e.since, r.version}}
-	if r.shown == r.stamp {
+	all := [][2]id{{e.stamp, r.previous}, {e.uid, r.uid}, {e.claim, r.claim}, {e.since, r.since}, {e.since, r.version}}
+	if r.previous == r.stamp {
 		return [][][2]id{nil, all[1:2], all[1:]}
 	}
 	return [][][2]id{nil, all[1:2], all[1:], all[:2], all}
@@ -121,6 +123,7 @@ func renamed(x id, pairs [][2]id) id {
 	return old + x
 }
 
+// claimHasOneName leaves out pairings that would give one claim two names.
 func (w *world) claimHasOneName() bool {
 	e := w.etcd
 	switch {

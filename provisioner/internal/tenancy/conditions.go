@@ -35,14 +35,15 @@ func (s *step) expected() bool {
 	}
 }
 
-// adoptable holds for a PV without our marks that is newer than any which the volume had.
+// adoptable holds for a PV without a stamp that is newer than any which the volume had.
 // A claimRef that came with the PV itself is from a backup.
 func (s *step) adoptable() bool {
 	switch {
-	case s.named(), s.labelled(), s.stamped():
+	case s.named(), s.stamped():
 		return false
 	case !s.Record.Stored():
-		return !s.claimed() || !s.pending()
+		cameWithClaim := s.claimed() && s.pending()
+		return !s.labelled() && !cameWithClaim
 	default:
 		return s.newest() && (!s.claimed() || s.ClaimLives)
 	}
@@ -50,7 +51,8 @@ func (s *step) adoptable() bool {
 
 func (s *step) newest() bool { return s.PV.CreationTimestamp.Unix() > s.Record.NewestPV }
 
-// believable leaves out a release that a copy of the PV could show just as well.
+// believable holds where the ledger has lost the record of a PV that the agent made. A PV that
+// is made from an export turns Released too, so a release counts only on a signed PV.
 func (s *step) believable() bool {
 	switch {
 	case s.named(), s.Record.Stored():
@@ -64,40 +66,51 @@ func (s *step) believable() bool {
 
 func (s *step) otherPV() bool { return !s.named() || s.copied() }
 
-// otherStamp holds for a stamp that is neither the record's, nor the one that the record's is
-// to replace. A PV that has lost its stamp counts as waiting for it, unless only it knows of data.
+// otherStamp holds for a stamp that is neither the record's, nor the previous one.
 func (s *step) otherStamp() bool {
 	if !s.stamped() {
-		return s.Record.Usage.Bindable() && marks.TaintsOf(s.PV).Has(marks.HoldsData) && !s.Record.Wipe.Done()
+		return s.heldAgainstRecord()
 	}
-	return s.Lineage.Stamp != s.Record.Stamp && s.Lineage.Stamp != s.Record.Shown
+	return s.Lineage.Stamp != s.Record.Stamp && s.Lineage.Stamp != s.Record.Previous
+}
+
+// heldAgainstRecord is for a PV with no stamp to compare. If it is tainted for its data and the
+// record would offer it, the record may be the older of the two.
+func (s *step) heldAgainstRecord() bool {
+	wouldOffer := s.Record.Usage.Bindable() && !s.Record.Wipe.Done()
+	return wouldOffer && marks.TaintsOf(s.PV).Has(marks.HoldsData)
 }
 
 func (s *step) sameClaim() bool {
 	link := s.Record.PV
+	cameBack := link.Released && !s.released()
 	switch {
 	case !s.claimed():
 		return false
 	case link.Claim == ledger.UnnamedClaim:
 		return true
 	default:
-		return link.Claim == s.claim() && (s.released() || !link.Released)
+		return link.Claim == s.claim() && !cameBack
 	}
 }
 
 // claimOnEmpty needs no live claim: if it is gone already, the data is still its own alone.
 func (s *step) claimOnEmpty() bool {
-	return s.claimed() && !s.claimOverTaint() && s.Record.Usage.Clean()
+	suspect := s.claimOverTaint() || s.claimMarkedInDoubt()
+	return s.claimed() && !suspect && s.Record.Usage.Clean()
 }
 
-// claimLetIn holds for a claim that is not the one which the record has. On a PV that
-// has the record's stamp, only the agent or an admin can have let it in. On one that
-// waits for that stamp, a restore can have.
+// claimLetIn holds for a new claim on a volume that has data. If the PV has the record's stamp,
+// only the agent or an admin can have let it in. If it has the previous one, a restore can have.
 func (s *step) claimLetIn() bool {
-	if !s.ClaimLives || s.claim() == s.Record.PV.Claim {
+	switch {
+	case !s.ClaimLives, s.claim() == s.Record.PV.Claim, s.claimMarkedInDoubt():
 		return false
+	case Current(s.Record, s.Sighting):
+		return true
+	default:
+		return s.stamped() && s.openToClaim()
 	}
-	return Current(s.Record, s.Sighting) || s.stamped() && s.openToClaim()
 }
 
 // openToClaim holds where the data has been handed on to any claim, or to one of this name.
@@ -106,7 +119,8 @@ func (s *step) openToClaim() bool {
 	return s.Record.Usage.Is(usage.Accepted) && (reserved == "" || reserved == s.name())
 }
 
-func (s *step) reopened() bool {
+// claimGone holds for an unclaimed PV that has had a claim since the record last saw it unclaimed.
+func (s *step) claimGone() bool {
 	link := s.Record.PV
 	switch {
 	case link.Claim != "":
@@ -116,7 +130,9 @@ func (s *step) reopened() bool {
 	case link.AvailableSince != 0:
 		return s.availableSince() != link.AvailableSince
 	default:
-		return s.PV.Status.Phase != corev1.VolumeAvailable && s.unwatched()
+		// The binder has yet to change the phase of a PV whose claimRef was cleared.
+		stillReleased := s.PV.Status.Phase != corev1.VolumeAvailable
+		return stillReleased && s.unwatched()
 	}
 }
 
@@ -136,7 +152,7 @@ func (s *step) reservedForOwner() bool {
 	return s.whole() && s.name() != "" && s.name() == s.Record.Owner
 }
 
-func (s *step) reopenedOnPurpose() bool { return s.whole() && s.Reopened }
+func (s *step) reopenedOnPurpose() bool { return s.whole() && s.OpenedByAdmin }
 
 // whole holds for data that no wipe has touched.
 func (s *step) whole() bool { return s.Record.Usage.Is(usage.Used, usage.Accepted) }

@@ -4,7 +4,7 @@ import "slices"
 
 // Rows lists the rows of both tables.
 func Rows() (names []Row) {
-	for _, r := range slices.Concat(line, doors) {
+	for _, r := range slices.Concat(line, handovers) {
 		names = append(names, r.name)
 	}
 	return names
@@ -12,8 +12,8 @@ func Rows() (names []Row) {
 
 // Without takes a row out, until putBack is called.
 func Without(name Row) (putBack func()) {
-	wholeLine, allDoors := line, doors
+	wholeLine, allHandovers := line, handovers
 	named := func(r row) bool { return r.name == name }
-	line, doors = slices.DeleteFunc(slices.Clone(line), named), slices.DeleteFunc(slices.Clone(doors), named)
-	return func() { line, doors = wholeLine, allDoors }
+	line, handovers = slices.DeleteFunc(slices.Clone(line), named), slices.DeleteFunc(slices.Clone(handovers), named)
+	return func() { line, handovers = wholeLine, allHandovers }
 }

@@ -12,6 +12,9 @@ func (s *step) note(event usage.Event) { s.Record = s.Record.After(event) }
 
 func (s *step) link() {
 	s.Record, s.linked = s.Record.Linked(s.PV), true
+	if s.tainted() {
+		s.lookAgainFromHere() // no claim can have had it
+	}
 }
 
 // adopt takes a PV as the first that the record knows, with whatever it shows.
@@ -30,12 +33,12 @@ func (s *step) adopt() {
 func (s *step) believe() {
 	s.adopt()
 	r := &s.Record
-	r.Stamp, r.Shown, r.PV.Doubt = s.Lineage.Stamp, s.Lineage.Stamp, s.Lineage.Doubt
+	r.Stamp, r.Previous, r.PV.Doubt = s.Lineage.Stamp, s.Lineage.Stamp, s.Lineage.Doubt
 	switch {
 	case r.PV.Doubt.Set():
 		r.Owner = ""
 	case !s.claimed() && marks.StateOf(s.PV).KeepsTenantData():
-		s.Reopened, r.PV.Claimed = OpenOnPurpose(s.PV), true
+		s.OpenedByAdmin, r.PV.Claimed = OpenOnPurpose(s.PV), true
 	}
 }
 
@@ -43,7 +46,8 @@ func (s *step) believe() {
 func (s *step) takeOver() {
 	_, wiping := s.PV.Annotations[marks.AnnWiping]
 	_, partlyWiped := s.PV.Annotations[marks.AnnPartlyWiped]
-	if s.Record = s.Record.Linked(s.PV).Outdate(); !s.Record.Stored() && (wiping || partlyWiped) {
+	s.Record = s.Record.Linked(s.PV).NeedingStamp()
+	if !s.Record.Stored() && (wiping || partlyWiped) {
 		s.note(usage.WipeBegun)
 	}
 	if ShowsData(s.PV) {
@@ -59,13 +63,14 @@ func doubt(why marks.Why) func(*step) { return func(s *step) { s.doubt(why) } }
 // its approvals are void, and its volume is read in full or held.
 func (s *step) doubt(why marks.Why) {
 	arisen := marks.Doubt{Why: why, Claim: s.claim(), Entitled: s.claimed() && !s.overOthersData()}
-	if standing := s.Record.PV.Doubt; s.named() && standing.Set() && standing.Claim == s.claim() {
-		arisen = standing
+	earlier := s.Record.PV.Doubt
+	if s.named() && earlier.Set() && earlier.Claim == s.claim() {
+		arisen = earlier // the write that was to tell the PV of it has failed
 	}
 	if !s.named() {
 		s.takeOver()
 	}
-	s.Record, s.Doubted = s.Record.Outdate().After(usage.Contradicted), true
+	s.Record, s.Doubted = s.Record.NeedingStamp().After(usage.Contradicted), true
 	if ShowsData(s.PV) {
 		s.note(usage.WasClaimed)
 	}
@@ -90,8 +95,7 @@ func (s *step) overOthersData() bool {
 
 // keepOwnerIfNamed is for every step at which a tenancy may have gone unseen.
 func (s *step) keepOwnerIfNamed() {
-	claimInDoubt := s.claimed() && s.Lineage.Doubt.Claim == s.claim()
-	if s.name() != s.Record.Owner || claimInDoubt {
+	if s.name() != s.Record.Owner || s.claimMarkedInDoubt() {
 		s.Record.Owner = ""
 	}
 }
@@ -108,7 +112,7 @@ func (s *step) carryOn() {
 // begin starts a tenancy, and so ends any doubt. A claim that names another door than
 // the one which the data is behind does not get that data.
 func (s *step) begin() {
-	s.Record = s.Record.Outdate()
+	s.Record = s.Record.NeedingStamp()
 	s.Record.PV.Doubt = marks.Doubt{}
 	if !s.OtherDoor {
 		s.Record.Owner = s.name()
@@ -148,8 +152,9 @@ func (s *step) noteTenant() {
 // end is for a PV whose claimRef someone has cleared. That is an admin's word only if the
 // PV has the record's stamp: a restore to before the claim looks the same otherwise.
 func (s *step) end() {
-	s.Reopened = s.openAsRecorded() || Current(s.Record, s.Sighting) && OpenOnPurpose(s.PV)
-	s.Record = s.Record.Outdate().After(usage.WasClaimed)
+	byAdmin := Current(s.Record, s.Sighting) && OpenOnPurpose(s.PV)
+	s.OpenedByAdmin = byAdmin || s.openAsRecorded()
+	s.Record = s.Record.NeedingStamp().After(usage.WasClaimed)
 	s.Record.PV.Claimed = true
 	s.keepOwnerIfNamed()
 	s.noteClaim()
@@ -158,10 +163,10 @@ func (s *step) end() {
 
 // loseSight voids approvals too, unless a taint has kept every claim out.
 func (s *step) loseSight() {
-	s.Reopened = s.openAsRecorded()
+	s.OpenedByAdmin = s.openAsRecorded()
 	s.note(usage.Unwatched)
 	if !s.tainted() {
-		s.Record = s.Record.Outdate()
+		s.Record = s.Record.NeedingStamp()
 		s.keepOwnerIfNamed()
 	}
 	s.lookAgainFromHere()

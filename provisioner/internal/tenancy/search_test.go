@@ -20,6 +20,7 @@ type search struct {
 	writes       []write
 	steps        []string
 	pvs, records archive
+	outOfBound   int
 }
 
 type state struct {
@@ -80,17 +81,19 @@ func (s *search) reach(from int32, step uint8, w world) int32 {
 		w.number()
 		binderRuns.then(&w)
 	}
-	if w.tidy(); !w.truth.withinBound() {
+	w.tidy()
+	if !w.truth.withinBound() {
+		s.outOfBound++
 		return from
 	}
 	if !s.calm {
 		w.caughtUp, w.inherited = false, false
 	}
 	w.number()
-	// A state in which the admin has allowed less can only be worse for the agent, and stands for this one.
+	// The agent cannot see what was allowed, so a state that allows less has every leak and loss of this one.
 	allowed, hash := w.truth.openTo, uint64(0)
 	for less := range allowed + 1 {
-		if less&^allowed != 0 {
+		if less&^allowed != 0 || s.calm && less != allowed {
 			continue
 		}
 		w.truth.openTo = less
@@ -123,7 +126,8 @@ func (s *search) try(at int32, w world) error {
 		if onward != at || admin.retain || admin.approval == approveReuse {
 			continue
 		}
-		if onward = reached; reached == at && w.offeredBlank() {
+		onward = reached
+		if reached == at && w.offeredBlank() {
 			onward = arrived
 		}
 	}
@@ -139,12 +143,14 @@ func (s *search) tryEvents(at int32, w world) (onward int32) {
 	onward = at
 	next := new(world)
 	for i, e := range s.events {
-		if *next = w; !e.when(next) {
+		*next = w
+		if !e.when(next) {
 			continue
 		}
 		e.then(next)
 		next.caughtUp = false
-		if edited := next.etcd != w.etcd && next.etcd.since == w.etcd.since; edited && s.before129 && hasPV(next) {
+		edited := next.etcd != w.etcd && next.etcd.since == w.etcd.since
+		if edited && s.before129 && hasPV(next) {
 			next.etcd.since = fresh + 1 // it stands for the resourceVersion
 		}
 		reached := s.reach(at, firstEvent+uint8(i), *next)
@@ -164,13 +170,14 @@ func (s *search) tryPass(at int32, w world, setting int) (int32, error) {
 	if s.calm && !v.settings.retain {
 		w.etcd.opening = asUsual // only the policy Retain, throughout, passes data on
 	}
-	w.consent(v.settings)
+	w.passBegins(v.settings)
 	p := s.passOf(v)
 	reached, err := s.follow(at, w, setting, p)
 	if err != nil || !p.checks {
 		return reached, err
 	}
-	if v.check = findsData; w.truth.data == 0 {
+	v.check = findsData
+	if w.truth.data == 0 {
 		v.check = findsNothing
 	}
 	return s.follow(at, w, setting, s.passOf(v))
@@ -205,7 +212,7 @@ func (s *search) follow(at int32, w world, setting int, p span) (int32, error) {
 			s.reach(at, s.passStep(setting), w)
 		}
 	}
-	w.agentHasRun(admin, writes[len(writes)-1].spends)
+	w.passEnds(admin.approval != 0 && !writes[len(writes)-1].spends)
 	err := w.judgeOffer()
 	if err == nil && s.calm {
 		err = w.judgeCalm(was, admin)

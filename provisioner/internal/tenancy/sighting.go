@@ -72,11 +72,14 @@ func (p Sighting) claimOverTaint() bool {
 	return p.PV.Annotations[marks.AnnTaints] != "" || marks.NamesTaint(p.PV.Spec.ClaimRef.Name)
 }
 
+// claimMarkedInDoubt goes by the PV, which alone has a doubt while the ledger cannot be written.
+func (p Sighting) claimMarkedInDoubt() bool { return p.claimed() && p.Lineage.Doubt.Claim == p.claim() }
+
 func (p Sighting) labelled() bool { return p.PV.Labels[marks.LabelNode] != "" }
 
 func (p Sighting) stamped() bool { return p.PV.Annotations[marks.AnnLineage] != "" }
 
-// signed holds for a PV whose lineage has its own UID, and copied for one that has another's.
+// signed holds for a PV on which the agent has written its own UID, in the lineage, and copied for one that has another's.
 func (p Sighting) signed() bool { return p.Lineage.UID == p.PV.UID }
 func (p Sighting) copied() bool { return p.Lineage.UID != "" && !p.signed() }
 

@@ -33,13 +33,13 @@ var line = []row{
 	{"a claim on a volume that held nobody's data", (*step).claimOnEmpty, (*step).begin},
 	{"a live claim that was let in", (*step).claimLetIn, (*step).begin},
 	{"any other claim", (*step).claimed, doubt(marks.OtherClaim)},
-	{"a claim has come and gone", (*step).reopened, (*step).end},
+	{"a claim has come and gone", (*step).claimGone, (*step).end},
 	{"a claim may have come and gone", (*step).unwatched, (*step).loseSight},
 }
 
-// doors says who may have the data on a volume whose PV is unclaimed. The only other
-// doors are rows of package decide: approve-reuse, and a class's existingData.
-var doors = []row{
+// handovers says which claim may have the data on a volume whose PV is unclaimed. The only
+// other ways are in package decide: approve-reuse, and a class's existingData: Publish.
+var handovers = []row{
 	{"reserved for its owner", (*step).reservedForOwner, (*step).open},
 	{"an admin re-opened it", (*step).reopenedOnPurpose, (*step).open},
 	{"its reservation has changed", (*step).reservationChanged, (*step).shut},
@@ -51,8 +51,8 @@ type Outcome struct {
 	Row    Row
 	// Doubted says that the PV has left the line just now.
 	Doubted bool
-	// Reopened says that the PV is bindable by an admin's hand, as the agent last wrote it.
-	Reopened bool
+	// OpenedByAdmin says that an admin has made the PV bindable in a way that hands its data on.
+	OpenedByAdmin bool
 }
 
 // Follow takes one step along the line.
@@ -76,7 +76,7 @@ func Follow(record ledger.Record, pv Sighting) Outcome {
 func HandOn(followed Outcome, pv Sighting) ledger.Record {
 	s := &step{Sighting: pv, Outcome: followed}
 	if !s.claimed() {
-		s.first(doors)
+		s.first(handovers)
 	}
 	return s.Record
 }

@@ -122,8 +122,8 @@ type record struct {
 	stored bool
 	// usage is an index of usages.
 	usage              uint8
-	stamp, shown       id
-	outdated           bool
+	stamp, previous    id
+	needsStamp         bool
 	owner, reservedFor names
 	stage              stage
 	uid, claim         id
@@ -136,30 +136,6 @@ type record struct {
 
 // usages are those that the world can reach.
 var usages = []usage.State{usage.Unconfirmed, usage.Clean, usage.Accepted, usage.Used, usage.PartlyWiped}
-
-// knowledge is what a witness can know of the data, going by what has happened to it.
-type knowledge uint8
-
-const (
-	knows knowledge = iota
-	// missed: the agent has not run since the data came, or the PV's marks were stripped.
-	missed
-	// forgot: the witness was restored or lost.
-	forgot
-)
-
-// truth is the judge's own account. The agent never sees it, and never changes it
-// but by wiping the disk.
-type truth struct {
-	// data has the names whose data is on the disk. tenant is the claim whose release
-	// gives all of that up, if there is one.
-	data   names
-	tenant id
-	// What an admin has allowed for this very data.
-	mayWipe      bool
-	openTo       names
-	etcd, ledger knowledge
-}
 
 // world is one state. It has at most one recent backup, of either witness.
 type world struct {
@@ -184,7 +160,7 @@ func (e *etcd) ids() [10]*id {
 }
 
 func (r *record) ids() [8]*id {
-	return [...]*id{&r.stamp, &r.shown, &r.uid, &r.claim, &r.since, &r.version, &r.doubt.claim, &r.wipe}
+	return [...]*id{&r.stamp, &r.previous, &r.uid, &r.claim, &r.since, &r.version, &r.doubt.claim, &r.wipe}
 }
 
 func (w *world) names() [10]*names {
@@ -238,6 +214,7 @@ func (w *world) tidy() {
 		*t, e.opening, e.unwritten = truth{}, asUsual, false
 		old.knows, old.mayWipe, old.etcd.opening, old.etcd.unwritten = false, false, asUsual, false
 	}
+	// No PV can name a claim again whose id nothing refers to.
 	if t.tenant != e.claim && t.tenant != w.record.claim && t.tenant != old.etcd.claim {
 		t.tenant = 0
 	}

@@ -31,7 +31,7 @@ const (
 // Event is one column of the table.
 type Event string
 
-// The events. A verified wipe is one more, and takes a Proof: see Verified.
+// The events. Those of a verified wipe take a Proof: see Verified.
 const (
 	// Claimed: a claim has the volume now.
 	Claimed Event = "claimed"
@@ -65,7 +65,8 @@ const (
 	// Withdrawn: the agent itself ended its PV.
 	Withdrawn Event = "withdrawn"
 
-	wipeVerified Event = "wipe verified"
+	wipeVerified    Event = "wipe verified"
+	wipeLeftResidue Event = "wipe left residue"
 )
 
 // table lists, for each state, the events that change it. Any other event
@@ -99,7 +100,7 @@ var table = map[State]map[Event]State{
 	},
 	PartlyWiped: {
 		Claimed:      Used,
-		wipeVerified: Clean, Accept: Accepted,
+		wipeVerified: Clean, wipeLeftResidue: Residue, Accept: Accepted,
 	},
 }
 

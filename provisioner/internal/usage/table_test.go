@@ -15,7 +15,7 @@ import (
 var (
 	events = []Event{
 		Claimed, WasClaimed, UsedByHost, Exposed, Vanished, Contradicted, Unwatched, Grown, FoundData,
-		Sampled, ReadInFull, WipeBegun, wipeVerified, Accept, Offered, Withdrawn,
+		Sampled, ReadInFull, WipeBegun, wipeVerified, wipeLeftResidue, Accept, Offered, Withdrawn,
 	}
 	disk = discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
 )
@@ -65,7 +65,7 @@ func TestOnlyAWipeOrAnAdminFreesAVolumeThatHoldsData(t *testing.T) {
 	for state := range table {
 		for _, event := range events {
 			before := Usage{state: state}
-			if after := before.After(event); before.HoldsData() && !after.HoldsData() && event != wipeVerified && event != Accept {
+			if after := before.After(event); before.HoldsData() && !after.HoldsData() && event != wipeVerified && event != wipeLeftResidue && event != Accept {
 				t.Errorf("%s, %s: it became %s", state, event, after.State())
 			}
 		}

@@ -63,14 +63,14 @@ func (u Usage) Finding(what string) Usage {
 // Verified is the usage once a wipe has been proven. Without a proof it stays
 // as it is.
 func (u Usage) Verified(proof Proof) Usage {
-	if !proof.Valid() || u.state != PartlyWiped {
+	switch {
+	case !proof.Valid(), u.state != PartlyWiped:
 		return u
+	case proof.stored.Residue:
+		return u.After(wipeLeftResidue)
+	default:
+		return u.After(wipeVerified)
 	}
-	u = u.After(wipeVerified)
-	if proof.stored.Residue {
-		u.state = Residue
-	}
-	return u
 }
 
 // Stored is a Usage as the ledger's files hold it.

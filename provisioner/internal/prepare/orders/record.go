@@ -91,7 +91,7 @@ func (g *guard) free(intent layout.Intent, member prepare.Freed) error {
 	how := usage.Abandoned
 	switch {
 	case end.Stage == layout.Planned && (member.Found == layout.Blank || member.Found == layout.Unsure):
-		return nil // nothing was written, so its record is still true
+		return nil // nothing was written, so its record stands, even if a build has taken it
 	case end.Stage == layout.Planned && record.PV != ledger.Link{}:
 		return nil // the layout gives way to that PV, whose passes keep the record
 	case member.Found == layout.Blank && end.WipeOwed && record.Leftover.WipeOwed:
