@@ -42,7 +42,7 @@ func TestPVFromABackupKeepsItsDataForItsClaim(t *testing.T) {
 			restored := n.CreatePV(backup)
 			restored.WaitPhase(corev1.VolumeReleased)
 			n.Start()
-			restored.WaitStatus("is a copy of another PV")
+			restored.WaitStatus("as when it is from a backup")
 			keepsData(n, restored, d)
 
 			restored.Patch(`{"spec":{"claimRef":{"uid":null,"resourceVersion":null}}}`)
@@ -84,7 +84,7 @@ func TestReleaseOutOfATaintWipesNothing(t *testing.T) {
 	n.Start()
 	pv := n.WaitTainted("a", "HoldsData")
 	pv.Patch(`{"spec":{"claimRef":{"namespace":"db","name":"data","uid":"` + string(olderUID) + `"}}}`)
-	pv.WaitStatus("got its claimRef while it was tainted")
+	pv.WaitStatus("did not see come in")
 	keepsData(n, pv, d)
 }
 
@@ -105,7 +105,7 @@ func TestOlderLedgerLiftsNoTaint(t *testing.T) {
 	n.Kill()
 	scope.Must(t, os.WriteFile(record, older, 0o600))
 	n.Start()
-	pv.WaitStatus("a history that the node's ledger lacks")
+	pv.WaitStatus("tells another history")
 	staysHeld(n, "a", d)
 }
 

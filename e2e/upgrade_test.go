@@ -117,6 +117,48 @@ func upgradeFrom(t *testing.T, release lab.Release) {
 	recycled("bound", "deleted", "cordoned", "missing", "retained", "held", "in-use", "sampled")
 }
 
+func TestUpgradeKeepsWhatIsDisputedDelayedOrRescued(t *testing.T) {
+	n := newNode(t, lab.With("wipe: {delay: 1h}"))
+	n.Binary = lab.Format2.Agent(t)
+	disks, pvs := map[string]*disk.Disk{}, map[string]*lab.PV{}
+	for _, entry := range []string{"disputed", "delayed", "rescued"} {
+		disks[entry] = n.Disk(entry, disk.Size(4*disk.MiB))
+	}
+	disks["disputed"].Fill()
+	n.Start()
+	for _, entry := range []string{"delayed", "rescued"} {
+		pvs[entry] = n.WaitOffered(entry)
+		claim := pvs[entry].Bind(lab.Named(entry))
+		disks[entry].Fill()
+		pvs[entry].WaitStatus("Bound")
+		claim.Release()
+		pvs[entry].WaitStatus("wipe.delay")
+	}
+	pvs["rescued"].Patch(`{"spec":{"claimRef":{"uid":null,"resourceVersion":null}}}`)
+	pvs["rescued"].WaitStatus("Reserved with its data")
+	pvs["disputed"] = n.WaitTainted("disputed", "HoldsData")
+	pvs["disputed"].Patch(`{"spec":{"claimRef":{"namespace":"db","name":"data","uid":"` + string(olderUID) + `"}}}`)
+	pvs["disputed"].WaitStatus("its release does not start a wipe")
+
+	n.Stop()
+	n.Binary = ""
+	n.Start()
+	for entry, status := range map[string]string{"disputed": "tells another history", "delayed": "kubectl diskwarden approve wipe", "rescued": "Reserved with its data"} {
+		pvs[entry].WaitStatus(status)
+		keepsData(n, pvs[entry], disks[entry])
+	}
+	wantEqual(t, "the delayed release's state", pvs["delayed"].Get().Annotations["diskwarden.io/wipe-at"] != "", true)
+	claim := pvs["rescued"].Bind(lab.Named("rescued"))
+	pvs["rescued"].WaitStatus("Bound; nothing to do")
+	claim.Release()
+	pvs["rescued"].WaitStatus("wipe.delay")
+	for entry, pv := range pvs {
+		pv.Approve(lab.Wipe)
+		pv.WaitRecycled()
+		wantClean(t, disks[entry])
+	}
+}
+
 func TestUpgradeKeepsThePathOfAMountedVolumeUntilItsWipe(t *testing.T) {
 	n := newNode(t, lab.Filesystem)
 	n.Binary = lab.Format2.Agent(t)

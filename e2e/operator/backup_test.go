@@ -1,6 +1,9 @@
 package operator
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -9,6 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/e2e/internal/cluster"
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
 
 // followBackupGuide types the commands under a heading of docs/backup.md, and
@@ -101,6 +105,44 @@ func TestRestoreOfEtcdByTheGuide(t *testing.T) {
 			t.Errorf("%s is offered with data", entry)
 		}
 	}
+}
+
+// The ledger goes back to the first tenant, so the second looks like a claim that a restore has let in.
+func TestApprovingReuseEndsTheDoubtOverABoundClaim(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t, delayed)
+	d := n.Disk("a")
+	pv, claim := occupied(n, d)
+	volumes, backup := filepath.Join(n.StateDir, "volumes"), t.TempDir()
+	n.Stop()
+	scope.Must(t, os.CopyFS(backup, os.DirFS(volumes)))
+	n.Start()
+	claim.Release()
+	waitState(pv, "Waiting")
+	sh := shellFor(t, n, pv)
+	sh.ok("rescue $PV --claim " + n.Name + "/heir --yes")
+	heir := n.Claim(lab.Named("heir"))
+	heir.WaitBound()
+	waitState(pv, "Bound")
+	sh.refused("approve reuse $PV --yes", "it is Bound")
+
+	n.Stop()
+	scope.Must(t, errors.Join(os.RemoveAll(volumes), os.CopyFS(volumes, os.DirFS(backup))))
+	n.Start()
+	heir.WaitEvent("Warning HistoryDisputed")
+	pv.WaitStatus("its path leads nowhere")
+	opens := func() bool { _, err := os.Stat(pv.Path); return err == nil }
+	if opens() {
+		t.Error("the link is open")
+	}
+	sh.ok("approve reuse $PV --yes --wait")
+	n.Until("the link is open again", opens)
+	pv.WaitStatus("Bound; nothing to do")
+	expectCanaries(t, d, d.Size())
+
+	pv.SetPolicy(corev1.PersistentVolumeReclaimDelete)
+	heir.Release()
+	pv.WaitStatus("wipe.delay")
 }
 
 func TestARescueThatARestoreBringsBackEndsWithTheWipe(t *testing.T) {

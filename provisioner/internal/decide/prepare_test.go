@@ -116,7 +116,7 @@ func init() {
 		when("plain, and its class now says encrypt", striped, wanting(layout.Shape{Encrypt: true})).then("tainted", Keep, marks.Unprepared),
 		when("raw, and wiped on approval", raw, holdingData, with(marks.ApproveWipe), wiped).then("wiped, released or retiring", Remove, marks.HoldsData),
 		when("released with its disk gone", encrypted, released, memberGone, ephemeral).then("released, policy Delete", Intend),
-		when("released with its disk gone, and approved for removal", encrypted, released, memberGone, with(marks.ApproveRemoval)).then("released, policy Delete", Intend),
+		when("released with its disk gone, and approved for removal", encrypted, bound, seen, released, memberGone, with(marks.ApproveRemoval)).then("released, policy Delete", Intend),
 		when("retained with its disk gone", encrypted, released, retaining, memberGone).then("released, policy keeps the data", Keep),
 		when("retained with its disk gone, and to be retired", encrypted, released, retaining, memberGone, ephemeral, annotated(marks.AnnRetireOnRelease, "pv-uid")).
 			then("released, policy keeps the data", Keep),
@@ -125,7 +125,7 @@ func init() {
 		when("erased on a dead disk", encrypted, released, wiped, closed, keyIs(layout.KeyDestroyed)).then("wiped, released or retiring", Remove).retiring(),
 		when("released without its key", encrypted, released, keyIs(layout.KeyMissing), ephemeral).then("released, cannot be wiped now", Keep).saying("the.key is missing"),
 		when("its key is lost after the intent", encrypted, released, intended, keyIs(layout.KeyMissing)).then("intent no longer holds", Keep),
-		when("released without its key, and approved", encrypted, released, closed, keyIs(layout.KeyMissing), with(marks.ApproveWipe)).then("approve-wipe", Intend),
+		when("released without its key, and approved", encrypted, bound, seen, released, closed, keyIs(layout.KeyMissing), with(marks.ApproveWipe)).then("approve-wipe", Intend),
 		when("approved with neither key nor disk", encrypted, released, memberGone, keyIs(layout.KeyMissing), with(marks.ApproveWipe)).then("approval cannot apply", Keep),
 		when("offered without its key", encrypted, keyIs(layout.KeyMissing)).then("tainted", Keep, marks.Unreachable),
 		when("bound without its key", encrypted, bound, keyIs(layout.KeyMissing)).then("bound", Keep).saying("lost at the next reboot"),
