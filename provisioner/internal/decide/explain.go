@@ -27,6 +27,8 @@ func boundReason(s *situation) (Reason, EventReason) {
 	switch {
 	case s.Class == nil:
 		return Reason{Code: BoundClassMissing}, ""
+	case s.inDoubt() && s.behindAnotherDoor():
+		return Reason{Code: BoundBehindAnotherDoor}, HistoryDisputed
 	case s.inDoubt() && (s.Volume.Closed || doorless):
 		return Reason{Code: BoundStaleAndShutOut}, HistoryDisputed
 	case s.inDoubt():
@@ -218,7 +220,7 @@ func removedAfterGrace(s *situation) bool {
 	case s.Class.RemoveAbsent == config.Automatic:
 		return true
 	default:
-		return cleanAndUnbound(s) && !s.Record.Identity.Weak()
+		return cleanAndUnbound(s) && !s.Record.Identity.Weak() && !s.outranked()
 	}
 }
 

@@ -48,7 +48,7 @@ func finish(s *situation, d *Decision) {
 
 func finishPV(s *situation, d *Decision) {
 	// The write that brings the PV up to date must not make an old approval look new.
-	if len(d.Marks.Spent) == 0 && s.hasApproval() && approvalsOutdated(s) {
+	if len(d.Marks.Spent) == 0 && approvalsOutdated(s) && approvalRefused(s) {
 		spendRefused(s, d)
 	}
 	d.Marks.Policy = policyToFollow(s, d)

@@ -207,8 +207,9 @@ func (l *Ledger) remember(r Record) {
 	if r.PV.Path != "" {
 		l.byPath[r.PV.Path] = append(l.byPath[r.PV.Path], r.ID)
 	}
-	if l.retired[r.ID] = true; r.Retired == nil {
-		delete(l.retired, r.ID)
+	delete(l.retired, r.ID)
+	if r.Retired != nil {
+		l.retired[r.ID] = true
 	}
 	l.records[r.ID] = r
 	l.index.Set(r.ID, r.Identity)

@@ -249,7 +249,8 @@ func (r Record) After(event usage.Event) Record {
 
 // OnlySampled holds for a device that nothing but a sample has found clean.
 func (r Record) OnlySampled() bool {
-	return r.Usage.Is(usage.Clean) && !r.Identity.IsFilesystem() && !r.Proven && !r.Erased
+	cleanDevice := r.Usage.Is(usage.Clean) && !r.Identity.IsFilesystem()
+	return cleanDevice && !r.Proven && !r.Erased
 }
 
 // Residue reports whether old data may be read from the disks of a volume that is clean.
@@ -283,7 +284,8 @@ func (r Record) Wiped() Record {
 	if r.Wipe.Done() {
 		r.Remains, r.UncheckedWipe = r.Wipe.Proof.Remains(), cleaner.Report{}
 	}
-	if r.Usage = r.Usage.Verified(r.Wipe.Proof); r.Usage.Clean() {
+	r.Usage = r.Usage.Verified(r.Wipe.Proof)
+	if r.Usage.Clean() {
 		if proof := r.Wipe.Proof; proof.Valid() {
 			r.Erased, r.Sanitized = true, proof.Thorough() && r.Wipe.Account().Sanitized()
 			if r.Wipe.Intent.Cause == marks.CauseBurnIn {

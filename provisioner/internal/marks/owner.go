@@ -63,7 +63,8 @@ var uidSuffix = regexp.MustCompile(`^-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
 // node with this name and hostname label, under any Node UID.
 func BelongsTo(pv *corev1.PersistentVolume, node, hostname string) bool {
 	rest, named := strings.CutPrefix(pv.Annotations[AnnProvisionedBy], provisionerPrefix+node)
-	if pv.Spec.Local == nil || !named || rest != "" && !uidSuffix.MatchString(rest) {
+	nothingButUID := rest == "" || uidSuffix.MatchString(rest)
+	if pv.Spec.Local == nil || !named || !nothingButUID {
 		return false
 	}
 	// One node's name can equal another's name followed by its UID, so the node-name

@@ -67,7 +67,10 @@ func (t Taints) Shown() Taint {
 // ReuseIsForData reports whether approve-reuse would accept the volume's data. On a failed
 // disk it would forget the faults instead, unless the PV is reserved for a claim.
 func (t Taints) ReuseIsForData(reserved bool) bool {
-	return t.Shown() == HoldsData || reserved && t.Shown() == DiskFailed && t.Has(HoldsData)
+	if t.Shown() == DiskFailed {
+		return reserved && t.Has(HoldsData)
+	}
+	return t.Shown() == HoldsData
 }
 
 func (t Taints) String() string {
@@ -82,7 +85,10 @@ func (t Taints) String() string {
 // claimRef counts as a taint: the annotation alone stops nobody.
 func TaintsOf(pv *corev1.PersistentVolume) Taints {
 	ref := pv.Spec.ClaimRef
-	if ref == nil || ref.UID != "" || ref.Namespace != TaintNamespace || !strings.HasPrefix(ref.Name, taintPrefix) {
+	if ref == nil || ref.UID != "" {
+		return nil
+	}
+	if ref.Namespace != TaintNamespace || !NamesTaint(ref.Name) {
 		return nil
 	}
 	taints := Taints{Taint(strings.TrimPrefix(ref.Name, taintPrefix))}

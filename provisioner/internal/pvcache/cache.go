@@ -149,7 +149,8 @@ func (c *Cache) Ask(name string, read func() (*corev1.PersistentVolume, error)) 
 		}
 		if pv != nil {
 			delete(c.gone, pv.UID)
-			if now = c.byName[name]; c.losses != losses {
+			now = c.byName[name]
+			if c.losses != losses {
 				now.Unsure = true // it may have ended since the answer
 				c.byName[name], changes = now, append(changes, change{pv: now})
 			}

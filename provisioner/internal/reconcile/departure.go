@@ -90,7 +90,8 @@ func (r *Reconciler) Deliver(ctx context.Context, store func(context.Context, di
 		if err != nil {
 			return fmt.Errorf("cannot read the PV %s: %w", pv.Name, err)
 		}
-		if live != nil && live.UID == pv.UID && (live.DeletionTimestamp == nil || slices.Contains(live.Finalizers, marks.Finalizer)) {
+		exists := live != nil && live.UID == pv.UID
+		if exists && (live.DeletionTimestamp == nil || slices.Contains(live.Finalizers, marks.Finalizer)) {
 			continue
 		}
 		// The last pass over the PV may have changed the record, or taken it back.

@@ -135,7 +135,8 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 	marks.SetAnnotation(pv, marks.AnnStatus, m.Status)
 	marks.SetAnnotation(pv, marks.AnnAdopted, string(m.Adoption))
 	marks.SetAnnotation(pv, marks.AnnOfferedAt, m.OfferedAt)
-	if delete(pv.Annotations, marks.AnnWholeDisk); d.Record.ToErase {
+	delete(pv.Annotations, marks.AnnWholeDisk)
+	if d.Record.ToErase {
 		marks.SetAnnotation(pv, marks.AnnWholeDisk, "true")
 	}
 	marks.SetBrakes(pv, m.Paused, m.WipeAt, m.PartlyWiped)

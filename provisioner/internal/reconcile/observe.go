@@ -52,7 +52,8 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 		o.Class = s.place.Class
 	}
 	o.Pause = s.pauseBy(r.Pauses.Known)
-	if o.Volume = s.sight(pv); o.Volume.PathState == decide.Here {
+	o.Volume = s.volumeAt(pv)
+	if o.Volume.PathState == decide.Here {
 		s.identity = o.Volume.Identity
 		if s.identity.IsFilesystem() {
 			s.observeDoors()
@@ -104,16 +105,17 @@ func (s *step) observe(ctx context.Context) error {
 	return err
 }
 
-// sight compares what is at the path with what the PV stands for.
-func (s *step) sight(pv pvcache.Known) decide.Volume {
+// volumeAt compares what is at the path with what the PV stands for.
+func (s *step) volumeAt(pv pvcache.Known) decide.Volume {
 	there := s.place.Volume
+	unidentifiedDevice := pv.PV != nil && pv.Identity.IsZero() && modeOf(pv.PV) == corev1.PersistentVolumeBlock
 	var v decide.Volume
 	switch {
 	case errors.Is(s.place.Err, discovery.ErrPending), pv.PV != nil && s.view.ClassOfPV(pv.PV) == nil:
 		v.PathState = decide.NotYetSeen
 	case !s.place.Usable():
 		v.PathState, v.Problem, v.Failure = decide.Nothing, s.view.Problem(s.path), s.view.Failure(s.path, pv.Identity)
-	case pv.Identity.IsZero() && pv.PV != nil && modeOf(pv.PV) == corev1.PersistentVolumeBlock && there.Mount != nil:
+	case unidentifiedDevice && there.Mount != nil:
 		v.PathState, v.Problem = decide.Nothing, fmt.Sprintf("the PV is a block device, but %s is a directory", s.path)
 	case pv.Identity.IsZero() || pv.Identity.Matches(there.Identity):
 		return decide.Volume{
@@ -135,13 +137,17 @@ func (s *step) sight(pv pvcache.Known) decide.Volume {
 	}
 	v.Presence = s.view.Presence(s.path, pv.Identity, find)
 	for _, elsewhere := range s.view.Places {
-		if elsewhere.Usable() && elsewhere.Volume.Identity.Matches(pv.Identity) && v.Presence == discovery.Doubtful {
-			v.Presence = discovery.Present // it has no hardware to look for, but is mounted elsewhere
+		if !elsewhere.Usable() {
+			continue
 		}
-		if v.Presence == discovery.Absent && elsewhere.Usable() && elsewhere.Volume.Identity.MayOverlap(pv.Identity) && len(s.PVs.Overlapping(elsewhere.Volume.Identity)) == 0 {
+		other := elsewhere.Volume.Identity
+		switch {
+		case v.Presence == discovery.Doubtful && other.Matches(pv.Identity):
+			v.Presence = discovery.Present // it has no hardware to look for, but is mounted elsewhere
+		case v.Presence == discovery.Absent && other.MayOverlap(pv.Identity) && len(s.PVs.Overlapping(other)) == 0:
 			v.Presence = discovery.Doubtful // its filesystem may be on a disk that is new to the node
 		}
-		v.Reformatted = v.Reformatted || elsewhere.Usable() && elsewhere.Volume.Identity.Reformats(pv.Identity)
+		v.Reformatted = v.Reformatted || other.Reformats(pv.Identity)
 	}
 	return v
 }
@@ -189,7 +195,10 @@ func (s *step) claimUnconfirmed() bool {
 
 func (s *step) observeClaim(ctx context.Context) error {
 	pv := s.seen.PV
-	if !s.live() || pv == nil || marks.BindingOf(pv) != marks.Released && !s.claimUnconfirmed() {
+	if !s.live() || pv == nil {
+		return nil
+	}
+	if marks.BindingOf(pv) != marks.Released && !s.claimUnconfirmed() {
 		return nil
 	}
 	ref := pv.Spec.ClaimRef

@@ -67,7 +67,8 @@ func (r *Reconciler) takeStep(ctx context.Context, path Path, pv pvcache.Known) 
 	// taken on it until the ledger has recorded that.
 	var noteErr error
 	if d.Exposes {
-		if noteErr = s.noteExposure(); noteErr != nil && d.Action != decide.Keep {
+		noteErr = s.noteExposure()
+		if noteErr != nil && d.Action != decide.Keep {
 			return 0, noteErr
 		}
 	}
@@ -146,7 +147,11 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	concluded := d.Record
 	concluded.Previous = o.Record.Previous
 	concluded.PV.AvailableSince, concluded.PV.Version, concluded.PV.PausedBy = o.Record.PV.AvailableSince, o.Record.PV.Version, o.Record.PV.PausedBy
-	return d.Store && !concluded.Equal(o.Record) || (d.Pausable || marks.BindingOf(o.PV) == marks.Released) && s.marked(d) != nil
+	if d.Store && !concluded.Equal(o.Record) {
+		return true
+	}
+	restsOnPauseOrClaim := d.Pausable || marks.BindingOf(o.PV) == marks.Released
+	return restsOnPauseOrClaim && s.marked(d) != nil
 }
 
 // Read asks the API server for the PV of a name, and puts the answer in place of
@@ -247,9 +252,10 @@ func (s *step) awaitWhatIsAsked(d decide.Decision) {
 	if d.Queued {
 		s.Schedule.Await(s.path, s.identity)
 	}
+	awaitsResume := d.Marks.Paused != "" && s.seen.Pause.Watched
 	if d.Search {
 		s.Foreign.Ask(s.path)
-	} else if d.Action == decide.Keep && (s.seen.PV != nil || d.Marks.Paused != "" && s.seen.Pause.Watched) {
+	} else if d.Action == decide.Keep && (s.seen.PV != nil || awaitsResume) {
 		s.Foreign.Spend(s.path) // whatever it was for is no longer due
 	}
 	if d.Ready && s.stored {

@@ -57,7 +57,8 @@ func (s *step) publish(ctx context.Context, d decide.Decision) (err error) {
 			return errors.Join(err, getErr)
 		}
 		// It may be this very volume's: look again before taking another name.
-		if holder.PV != nil && (!known || marks.PathOf(holder.PV) == s.path) || len(s.Foreign.At(s.view, s.path, s.identity)) > 0 {
+		mayBeOwn := holder.PV != nil && (!known || marks.PathOf(holder.PV) == s.path)
+		if mayBeOwn || len(s.Foreign.At(s.view, s.path, s.identity)) > 0 {
 			s.Enqueue(s.path)
 			return nil
 		}
@@ -104,7 +105,8 @@ func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
 	now := s.seen
-	if now.Neighbours = s.neighbours(); decide.Outranked(now) || !s.View().Places[s.path].Same(s.place) {
+	now.Neighbours = s.neighbours()
+	if decide.Outranked(now) || !s.View().Places[s.path].Same(s.place) {
 		return record, ledger.ErrChanged
 	}
 	if err := s.awaitLayout(record); err != nil {

@@ -29,7 +29,14 @@ func (r *Reconciler) settleVanished(ctx context.Context, path Path) error {
 	for _, record := range r.Ledger.LinkedTo(string(path)) {
 		link := record.PV
 		isLinked := func(pv pvcache.Known) bool {
-			return pv.PV != nil && (pv.PV.UID == link.UID || link.UID == "" && marks.PathOf(pv.PV) == path && pv.Identity.Matches(record.Identity))
+			switch {
+			case pv.PV == nil:
+				return false
+			case link.UID == "": // it was being created
+				return marks.PathOf(pv.PV) == path && pv.Identity.Matches(record.Identity)
+			default:
+				return pv.PV.UID == link.UID
+			}
 		}
 		if pv, _ := r.PVs.Get(link.Name); isLinked(pv) {
 			continue
