@@ -254,6 +254,7 @@ func TestAClaimInDoubtIsShutOutOfAnothersDataUntilItIsApproved(t *testing.T) {
 		shutOut bool
 	}{
 		"over a later tenant's data":               {[]fact{a, seen, etcdUndoes(claimDeleted, keptFor("b"), seen, b, seen)}, true},
+		"on a PV that has ended, over a namesake":  {[]fact{a, seen, etcdUndoes(replaced, signedAs("pv-uid-next"), seen, claimedBy("a", "again"), seen)}, true},
 		"over the data of its own name":            {[]fact{a, seen, etcdUndoes(keptFor("a"), seen, claimedBy("a", "again"), seen)}, false},
 		"on a volume that the ledger has as clean": {[]fact{ledgerForgets(a, seen)}, false},
 		"on a PV that is newer than the ledger":    {[]fact{b, seen, ledgerForgets(replaced, signedAs("pv-uid-next"), seen, a, seen), func(o *Observation) { o.Record = o.Record.Vanished() }}, false},

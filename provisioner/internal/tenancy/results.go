@@ -80,16 +80,19 @@ func (s *step) doubt(why marks.Why) {
 	s.Record.PV.Doubt = arisen
 }
 
-// overOthersData holds if the PV's claim must be kept from the volume. A PV that the agent
-// itself made after the record's last cannot be from an earlier tenancy.
+// overOthersData holds if the PV's claim must be kept from the volume.
 func (s *step) overOthersData() bool {
+	hasData := s.Record.Usage.HoldsData() || s.Record.Usage.Is(usage.Accepted)
 	switch {
 	case s.claimOverTaint(), s.Lineage.Doubt.ShutsOut(s.claim()):
 		return true
-	case s.name() == s.Record.Owner, s.openToClaim(), s.signed() && s.newest():
+	case !hasData:
 		return false
+	case s.signed() && !s.named():
+		// The agent made this PV for another tenancy than the record's. Only an earlier one is over.
+		return !s.newest() && s.claim() != s.Record.Tenant.UID
 	default:
-		return s.Record.Usage.HoldsData() || s.Record.Usage.Is(usage.Accepted)
+		return s.name() != s.Record.Owner && !s.openToClaim()
 	}
 }
 

@@ -48,7 +48,6 @@ var handovers = []row{
 // Outcome is a record that has taken in what its PV shows.
 type Outcome struct {
 	Record ledger.Record
-	Row    Row
 	// Doubted says that the PV has left the line just now.
 	Doubted bool
 	// OpenedByAdmin says that an admin has made the PV bindable in a way that hands its data on.
@@ -62,17 +61,17 @@ func Follow(record ledger.Record, pv Sighting) Outcome {
 	if s.named() && pv.PV.DeletionTimestamp == nil {
 		s.Record.PV.Stage = ledger.Live
 	}
-	s.Row = s.first(line)
+	applied := s.first(line)
 	if s.linked {
-		s.Row = s.first(line) // the PV may have gone on since it was made
+		applied = s.first(line) // the PV may have gone on since it was made
 	}
-	if s.Row == "" {
+	if !applied {
 		s.stay()
 	}
 	return s.Outcome
 }
 
-// HandOn follows Follow, for a volume that nothing else uses and no wipe is ordered for.
+// HandOn comes after Follow, and after what the node shows, for a PV with no wipe ordered.
 func HandOn(followed Outcome, pv Sighting) ledger.Record {
 	s := &step{Sighting: pv, Outcome: followed}
 	if !s.claimed() {
@@ -81,12 +80,13 @@ func HandOn(followed Outcome, pv Sighting) ledger.Record {
 	return s.Record
 }
 
-func (s *step) first(table []row) Row {
+// first applies the first row that holds, and reports whether there was one.
+func (s *step) first(table []row) bool {
 	for _, r := range table {
 		if r.when(s) {
 			r.then(s)
-			return r.name
+			return true
 		}
 	}
-	return ""
+	return false
 }
