@@ -332,8 +332,11 @@ func (l *layouts) waits(d *disk) bool {
 	}
 }
 
-// blocked reports whether a PV, or a retired volume, has a part of one of these disks.
+// blocked reports whether the host, a PV or a retired volume has a part of one of these disks.
 func (l *layouts) blocked(members []*disk) bool {
+	if slices.ContainsFunc(members, func(d *disk) bool { return d.user == hostUser }) {
+		return true
+	}
 	has := func(id discovery.Identity) bool {
 		return slices.ContainsFunc(members, func(d *disk) bool { return id.Overlaps(d.identity()) })
 	}

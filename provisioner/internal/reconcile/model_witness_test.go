@@ -35,7 +35,7 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
 		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
 		// Both witnesses may now be from a day on which an admin had offered the disk as it was.
-		d.accepted = d.accepted || d.restoredOver && backup.accepted[d]
+		d.accepted = d.accepted || d.restoredOver && (backup.accepted[d] || j.everAccepted[d] && j.isReserved(d))
 	}
 	// Or from one on which such an approval was waiting.
 	for _, p := range j.api.all() {
@@ -51,6 +51,11 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 			o.revoked, o.heard = false, false
 		}
 	}
+}
+
+// isReserved holds for a disk whose PV says that it was rescued.
+func (j *judge) isReserved(d *disk) bool {
+	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return j.node.diskOfPV(p) == d && marks.StateOf(p) == marks.StateReserved })
 }
 
 func (j *judge) hasPV(d *disk) bool {

@@ -34,12 +34,12 @@ func (s *step) believe() {
 	s.adopt()
 	r := &s.Record
 	r.Stamp, r.Previous, r.PV.Doubt = s.Lineage.Stamp, s.Lineage.Stamp, s.Lineage.Doubt
-	switch {
-	case r.PV.Doubt.Set():
+	if r.PV.Doubt.Set() {
 		r.Owner = ""
-	case !s.claimed() && marks.StateOf(s.PV).KeepsTenantData():
-		s.OpenedByAdmin, r.PV.Claimed = OpenOnPurpose(s.PV), true
+		return
 	}
+	// A rescue that the agent had confirmed still holds. An offer of data to any claim does not.
+	s.OpenedByAdmin = marks.StateOf(s.PV) == marks.StateReserved && marks.ReservedFor(s.PV) != ""
 }
 
 // takeOver ties the record to a PV that it did not expect.
