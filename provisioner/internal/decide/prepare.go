@@ -58,6 +58,7 @@ func prepare(s *situation) Decision {
 	if s.Raw.Awaits != "" {
 		d = d.because(NotPreparedYet)
 		d.Action, d.Pausable, d.Checking = Keep, false, s.Raw.Settling
+		d.Again = slowTick // not every change in another disk's health or record wakes this one
 	}
 	if s.Raw.Settling {
 		d.Again = time.Second

@@ -185,7 +185,9 @@ func (b *brakes) passEnded(path string, err error) {
 		known, _ := b.agent.PVs.Get(p.Name)
 		seen := err == nil && known.PV != nil && known.PV.UID == p.UID && known.PV.ResourceVersion == p.ResourceVersion &&
 			slices.ContainsFunc(b.knownAtStart, func(k pvcache.Known) bool { return k.PV.UID == p.UID })
-		if seen && b.rescued[p.UID] && p.Spec.ClaimRef == nil && p.DeletionTimestamp == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
+		// A version that the pass met only in the answer to a failed request is left to the next.
+		decidedOn := seen && slices.ContainsFunc(b.knownAtStart, func(k pvcache.Known) bool { return k.PV.ResourceVersion == p.ResourceVersion })
+		if decidedOn && b.rescued[p.UID] && p.Spec.ClaimRef == nil && p.DeletionTimestamp == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
 			b.t.Fatalf("LEAK: %s was rescued for one claim, and the agent leaves it open to all", p.Name)
 		}
 		// Left to an action, this would hardly ever come before the owner's claim.

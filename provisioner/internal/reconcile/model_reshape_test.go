@@ -49,6 +49,33 @@ func TestPromisesHoldThroughLayouts(t *testing.T) {
 	}
 }
 
+func TestAStripeGoesOnWithoutADiskOnceThatIsCordoned(t *testing.T) {
+	setDefault(t, "rapid.nofailfile", "true")
+	setDefault(t, "rapid.seed", "1")
+	cordoned := 0
+	rapid.Check(t, func(rt *rapid.T) {
+		w := newWorldOf(rt, new(tally), true)
+		defer w.close()
+		w.faulty = false
+		w.letTimePass(4)
+		if !w.class.Prepare.Stripe || len(w.manager.files) > 0 {
+			return
+		}
+		cordoned++
+		for _, p := range w.api.all() {
+			// As from a backup, so that only the ledger has anything to learn.
+			w.api.edit(p, func(p *pv) {
+				marks.SetAnnotation(p, marks.AnnCordon, "yes")
+				marks.SetTaints(p, marks.TaintsOf(p).With(marks.Cordoned))
+			})
+		}
+		w.converge()
+	})
+	if cordoned == 0 && !t.Failed() {
+		t.Error("no stripe waited for a disk")
+	}
+}
+
 func (w *world) layoutChapters() []action {
 	then := func(do func()) func() {
 		return func() {
