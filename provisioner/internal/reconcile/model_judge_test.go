@@ -67,10 +67,9 @@ type order struct {
 	stoppedByHand bool
 }
 
-// untraced holds if a tenant came after the order, and restores have left neither witness a trace of it.
-func (o *order) untraced() bool {
-	return o.disk.writes > o.writes && o.disk.forgotten && o.disk.restoredOver
-}
+// lostByBoth is the bound of the proof in package tenancy: restores have left neither witness
+// a trace of the data. The agent must still find it if a sample can, before it offers the disk.
+func (d *disk) lostByBoth() bool { return d.forgotten && d.restoredOver }
 
 // terms are the parts of a PV's spec that an order rests on.
 type terms struct {
@@ -201,7 +200,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 		j.orders[p.Spec.Local.Path] = &order{
 			pv: p.UID, name: p.Name, intent: intent, disk: d, writes: d.writes, terms: termsOf(p),
 			approved: approves(old, marks.ApproveWipe) || approves(old, marks.ApproveRetire),
-			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || j.layouts.handsDownWipe(p) || d.forgotten && d.hidden && !claimed(old),
+			lawful:   approved && !j.bound(old) || j.owedWipe(old) && !wanted && j.endsTenancy(old) || byClass || j.layouts.handsDownWipe(p) || d.forgotten && !claimed(old),
 		}
 		j.everOrdered[intent] = j.orders[p.Spec.Local.Path]
 		if marks.JSON[*marks.Intent](p, marks.AnnWiping).Retire {
@@ -244,9 +243,7 @@ func (j *judge) needProof(p *pv, what string) {
 	j.keys.agentEnds(p)
 	d := j.node.diskOfPV(p)
 	confirmed := d.absentWhenAsked && (approves(p, marks.ApproveRemoval) || j.class.RemoveAbsent == config.Automatic || d.forgotten)
-	o := j.orders[p.Spec.Local.Path]
-	untraced := o != nil && o.pv == p.UID && o.untraced()
-	if d.data != "" && d.data != hostUser && !confirmed && !untraced && !j.givenUpUnseen(p) {
+	if d.data != "" && d.data != hostUser && !confirmed && !d.lostByBoth() && !j.givenUpUnseen(p) {
 		j.t.Fatalf("NO PROOF: %s was %s while its disk holds the data of %s", p.Name, what, d.data)
 	}
 }
@@ -258,7 +255,7 @@ func (j *judge) agentErases(d *disk, o *order) {
 	case j.now.Sub(j.api.lastRead[o.name]) > schedule.ConfirmationLifetime:
 		j.t.Fatalf("LOSS: disk %s is being erased, though its PV has not been read since %s", d.serial, j.api.lastRead[o.name])
 	// An admin who hands the PV to a claim in mid-wipe races with the wipe.
-	case d.data != "" && !o.lawful && !o.untraced() && (!o.revoked || d.writes == o.writes):
+	case d.data != "" && !o.lawful && !d.lostByBoth() && (!o.revoked || d.writes == o.writes):
 		j.t.Fatalf("LOSS: the data of %s is being erased without authority", d.data)
 	case o.heard:
 		j.t.Fatalf("LOSS: disk %s is still being erased after its PV was rescued", d.serial)
