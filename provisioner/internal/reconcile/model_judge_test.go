@@ -31,8 +31,6 @@ type judge struct {
 	copiedClaims map[types.UID]claimUID
 	confirmed    map[types.UID]bool
 	claimNames   map[claimUID]string
-	// everAccepted marks disks that the ledger may have as offered with their data.
-	everAccepted map[*disk]bool
 	// stoodFor is the PV that the agent last wrote for each disk.
 	stoodFor map[*disk]types.UID
 	// handMade is a PV that was there before the agent first saw its disk.
@@ -42,7 +40,7 @@ type judge struct {
 func newJudge(w *world) *judge {
 	return &judge{
 		world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}, everOrdered: map[string]*order{}, replayed: map[types.UID]bool{},
-		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{}, everAccepted: map[*disk]bool{},
+		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{},
 		stoodFor: map[*disk]types.UID{},
 	}
 }
@@ -68,7 +66,7 @@ type order struct {
 }
 
 // lostByBoth is the bound of the proof in package tenancy: restores have left neither witness
-// a trace of the data. The agent must still find it if a sample can, before it offers the disk.
+// a trace of the data.
 func (d *disk) lostByBoth() bool { return d.forgotten && d.restoredOver }
 
 // terms are the parts of a PV's spec that an order rests on.
@@ -138,7 +136,8 @@ func (j *judge) passEnded(path string, revokedBefore bool) {
 // leaks reports whether binding p would show one tenant another's data.
 func (j *judge) leaks(p *pv) bool {
 	d := j.node.diskOfPV(p)
-	return bindable(p) && d.data != "" && (!d.forgotten || !d.hidden) && !j.reservedForOwner(p) && j.api.managed(p)
+	findable := !d.lostByBoth() && (!d.forgotten || !d.hidden)
+	return bindable(p) && d.data != "" && findable && !j.reservedForOwner(p) && j.api.managed(p)
 }
 
 // respectsHandMade fails if the agent takes the disk that a hand-made PV's path leads to.

@@ -22,10 +22,7 @@ type backups struct {
 
 type ledgerCopy struct {
 	files map[string][]byte
-	// accepted marks the disks that it may have as offered with their data.
-	accepted map[*disk]bool
-	// disks and intents are as they were when the copy was made.
-	disks   map[*disk]disk
+	// intents and layouts are as they were when the copy was made.
 	intents []string
 	layouts []stored
 }
@@ -103,11 +100,7 @@ func (w *world) readLedgerFiles() ledgerCopy {
 		files[path], err = os.ReadFile(path)
 		w.must(err)
 	}
-	backup := ledgerCopy{files: files, accepted: maps.Clone(w.judge.everAccepted), disks: map[*disk]disk{}}
-	for _, d := range w.node.disks {
-		backup.disks[d] = *d
-	}
-	backup.layouts = w.manager.backUp()
+	backup := ledgerCopy{files: files, layouts: w.manager.backUp()}
 	for _, o := range w.judge.orders {
 		backup.intents = append(backup.intents, o.intent)
 	}

@@ -19,7 +19,6 @@ func (j *judge) agentTellsOf(p *pv) {
 		return
 	}
 	d.recorded = true
-	j.everAccepted[d] = j.everAccepted[d] || d.accepted
 	if claimed(p) && slices.Contains(d.owners, p.Spec.ClaimRef.UID) {
 		d.recordedClaim = p.Spec.ClaimRef.UID
 		d.onlyPVKnows = d.onlyPVKnows && d.data != d.recordedClaim
@@ -34,14 +33,6 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 	for _, d := range j.node.disks {
 		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
 		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
-		// Both witnesses may now be from a day on which an admin had offered the disk as it was.
-		d.accepted = d.accepted || d.restoredOver && (backup.accepted[d] || j.everAccepted[d] && j.isReserved(d))
-	}
-	// Or from one on which such an approval was waiting.
-	for _, p := range j.api.all() {
-		d := j.node.diskOfPV(p)
-		lacksData := backup.disks[d].writes != d.writes || backup.disks[d].onlyPVKnows
-		d.accepted = d.accepted || d.restoredOver && lacksData && approves(p, marks.ApproveReuse)
 	}
 	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
 	for _, o := range j.orders {
@@ -51,11 +42,6 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 			o.revoked, o.heard = false, false
 		}
 	}
-}
-
-// isReserved holds for a disk whose PV says that it was rescued.
-func (j *judge) isReserved(d *disk) bool {
-	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return j.node.diskOfPV(p) == d && marks.StateOf(p) == marks.StateReserved })
 }
 
 func (j *judge) hasPV(d *disk) bool {
@@ -99,15 +85,10 @@ func (j *judge) etcdRestored(s etcdSnapshot) {
 			again.lawful = old.lawful && !j.replayed[p.UID] || d.forgotten
 			j.orders[p.Spec.Local.Path] = &again
 		}
-		if approves(p, marks.ApproveReuse) && (!j.replayed[p.UID] || d.forgotten) || d.forgotten && (j.everAccepted[d] || bindable(p) && !provenClean(p)) {
+		if approves(p, marks.ApproveReuse) && !j.replayed[p.UID] {
 			d.accepted = true
 		}
 	}
-}
-
-// provenClean holds for a PV of the agent's own making that it offers as clean.
-func provenClean(p *pv) bool {
-	return marks.StateOf(p) == marks.StateOffered && p.Annotations[marks.AnnAdopted] == ""
 }
 
 func (j *judge) copyMade(p *pv) {
@@ -115,8 +96,6 @@ func (j *judge) copyMade(p *pv) {
 	j.handOpened[p.UID], d.restoredOver = true, true
 	d.forgotten = d.forgotten || d.onlyPVKnows
 	j.copiedClaims[p.UID] = termsOf(p).claim
-	// With no record of a later tenant, a reservation is the admin's word.
-	d.accepted = d.accepted || d.forgotten && bindable(p) && p.Spec.ClaimRef != nil
 }
 
 func (j *judge) manifestApplied(p, manifest *pv) {
