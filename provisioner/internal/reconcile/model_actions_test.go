@@ -229,7 +229,7 @@ func (w *world) hardwareActions() []action {
 
 func (w *world) isSpare(p *pv) bool {
 	d := w.node.diskOfPV(p)
-	offered := bindable(p) && marks.StateOf(p) == marks.StateOffered
+	offered := bindable(p) && marks.StateOf(p) == marks.StateOffered && w.judge.leftOnOffer[d]
 	return offered && d.data == "" && len(w.jobs) == 0 && d.recorded
 }
 

@@ -33,6 +33,8 @@ type judge struct {
 	claimNames   map[claimUID]string
 	// stoodFor is the PV that the agent last wrote for each disk.
 	stoodFor map[*disk]types.UID
+	// leftOnOffer says that this write left the PV bindable.
+	leftOnOffer map[*disk]bool
 	// handMade is a PV that was there before the agent first saw its disk.
 	handMade *pv
 }
@@ -41,7 +43,7 @@ func newJudge(w *world) *judge {
 	return &judge{
 		world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}, everOrdered: map[string]*order{}, replayed: map[types.UID]bool{},
 		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{},
-		stoodFor: map[*disk]types.UID{},
+		stoodFor: map[*disk]types.UID{}, leftOnOffer: map[*disk]bool{},
 	}
 }
 

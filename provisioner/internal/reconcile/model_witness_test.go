@@ -14,7 +14,7 @@ import (
 // the PV shows.
 func (j *judge) agentTellsOf(p *pv) {
 	d := j.node.diskOfPV(p)
-	j.stoodFor[d] = p.UID
+	j.stoodFor[d], j.leftOnOffer[d] = p.UID, bindable(p)
 	if d.hadPV = true; j.ledgerFails || j.sharedWithAnother(p) {
 		return
 	}
@@ -104,6 +104,8 @@ func (j *judge) manifestApplied(p, manifest *pv) {
 	}
 	d := j.node.diskOfPV(p)
 	d.restoredOver, d.forgotten = true, d.forgotten || d.onlyPVKnows
+	// The admin has put this PV together, and so answers for an approval that is left on it.
+	delete(j.replayed, p.UID)
 	// Putting a living claim's own claimRef back binds it, as only the binder can tell.
 	if claimed(manifest) && j.bound(p) {
 		d.owners = append(d.owners, p.Spec.ClaimRef.UID)
