@@ -159,6 +159,7 @@ func wipesReachTheMedia(t *testing.T, g *guest.Guest, d fleet) {
 	// The first release discarded through every stack, and recorded Clear.
 	r.Stop()
 	r.sh(`sed -i -e 's/"method": "Write"/"method": "Discard"/' -e /stackChecked/d $(grep -l -e /lvmirror -e /trim %s/wipes/*)`, r.StateDir)
+	r.sh(`sed -i 's/"format": *3/"format": 2/' $(grep -l -e /lvmirror -e /trim %s/volumes/*)`, r.StateDir)
 	r.Start()
 	for entry, why := range map[string]string{"lvmirror": "md11 is a raid1 array", "trim": "does not promise zeros"} {
 		pvs[entry].WaitTaint("HoldsData")
