@@ -141,10 +141,12 @@ func (s *step) claimGone() bool {
 func (s *step) unwatched() bool {
 	link := s.Record.PV
 	switch {
-	case link.AvailableSince != 0, s.neverBound():
+	case link.AvailableSince != 0, s.neverBound(), link.Version == s.PV.ResourceVersion:
 		return false
+	case s.PV.DeletionTimestamp != nil:
+		return s.Watch != Unbroken // the PV may be gone before the watch has caught up
 	default:
-		return link.Version != s.PV.ResourceVersion && s.Watch == Gap
+		return s.Watch == Gap
 	}
 }
 
