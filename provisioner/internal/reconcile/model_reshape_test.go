@@ -1,9 +1,7 @@
 package reconcile_test
 
 import (
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -32,15 +30,7 @@ func TestPromisesHoldThroughLayouts(t *testing.T) {
 		}
 		w.converge()
 	}
-	if steps, _ := strconv.Atoi(os.Getenv("MODEL_STEPS")); steps > 0 {
-		for total.steps < steps/30 && !t.Failed() {
-			rapid.Check(t, property)
-		}
-	} else {
-		setDefault(t, "rapid.seed", "1")
-		setDefault(t, "rapid.checks", "400")
-		rapid.Check(t, property)
-	}
+	checkStories(t, property, &total, 30)
 	t.Logf("%+v", total)
 	for what, count := range total.ofLayouts() {
 		if count == 0 && !t.Failed() {

@@ -29,17 +29,24 @@ func TestPromisesHoldThroughRestores(t *testing.T) {
 		}
 		w.converge()
 	}
-	if steps, _ := strconv.Atoi(os.Getenv("MODEL_STEPS")); steps > 0 {
-		for total.steps < steps/10 && !t.Failed() {
-			rapid.Check(t, property)
-		}
-	} else {
+	checkStories(t, property, &total, 10)
+	if t.Logf("%+v", total); !t.Failed() && min(total.wipes, total.etcdRestores, total.ledgerRestores, total.copies) < total.histories/4 {
+		t.Error("the histories held too few wipes, restores or copies")
+	}
+}
+
+// checkStories runs 400 seeded histories, or new ones until they have taken MODEL_STEPS/divisor steps.
+func checkStories(t *testing.T, property func(*rapid.T), total *tally, divisor int) {
+	t.Helper()
+	steps, _ := strconv.Atoi(os.Getenv("MODEL_STEPS"))
+	if steps <= 0 {
 		setDefault(t, "rapid.seed", "1")
 		setDefault(t, "rapid.checks", "400")
 		rapid.Check(t, property)
+		return
 	}
-	if t.Logf("%+v", total); !t.Failed() && min(total.wipes, total.etcdRestores, total.ledgerRestores, total.copies) < total.histories/4 {
-		t.Error("the histories held too few wipes, restores or copies")
+	for total.steps < steps/divisor && !t.Failed() {
+		rapid.Check(t, property)
 	}
 }
 
