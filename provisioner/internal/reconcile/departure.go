@@ -20,9 +20,15 @@ import (
 // only once the PV is gone.
 func (s *step) settleDeparture(d decide.Decision) error {
 	pv := s.seen.PV
-	switch ending := d.Action == decide.Remove || d.Action == decide.LetGo; {
-	case pv == nil:
+	if pv == nil {
 		return nil
+	}
+	if s.postedTooGood(d) {
+		if err := s.Ledger.Unpost(pv.UID); err != nil {
+			return err
+		}
+	}
+	switch ending := d.Action == decide.Remove || d.Action == decide.LetGo; {
 	case d.Departure != decide.Departure{}:
 	case ending || pv.DeletionTimestamp == nil && s.seen.Volume.PathState != decide.NotYetSeen:
 		return s.Ledger.Unpost(pv.UID)
@@ -42,6 +48,14 @@ func (s *step) settleDeparture(d decide.Decision) error {
 		s.event(pv, decide.Event{Warning: true, Reason: decide.DataLeftUnwiped, Message: "The volume leaves service without an erasure of its device, so its disk may still hold data."})
 	}
 	return nil
+}
+
+// postedTooGood holds if the volume has gained data since its record was written, as when a
+// claim binds a PV that is being deleted.
+func (s *step) postedTooGood(d decide.Decision) bool {
+	posted, kept := s.Ledger.Posted(s.seen.PV.UID)
+	holdsData := d.Record.Usage.HoldsData() && !d.Record.Wipe.Done()
+	return kept && posted.Outcome != diskrecord.Unwiped && holdsData
 }
 
 func (s *step) diskRecord(d decide.Decision) diskrecord.Spec {

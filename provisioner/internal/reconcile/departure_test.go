@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/metrics"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // leaving is a node whose one volume leaves service. It stands for the API server too.
@@ -89,6 +91,36 @@ func TestADiskRecordIsSentOnlyOnceItsPVHasEnded(t *testing.T) {
 		err := l.r.Deliver(t.Context(), func(context.Context, diskrecord.Spec) error { sent = true; return nil })
 		if _, kept := l.r.Ledger.Posted("uid"); err != nil || sent != c.sent || kept == sent {
 			t.Errorf("%s: the record is sent: %t, and kept: %t (%v)", name, sent, kept, err)
+		}
+	}
+}
+
+func TestARecordOfAnUnusedDiskIsVoidOnceAClaimHasHadIt(t *testing.T) {
+	gone := decide.Departure{Reason: diskrecord.DiskGone}
+	used := ledger.Record{Usage: usage.New()}.After(usage.Claimed)
+	for name, c := range map[string]struct {
+		then decide.Decision
+		want []diskrecord.Outcome
+	}{
+		"the claim has it":        {decide.Decision{Action: decide.Keep, Record: used}, nil},
+		"it leaves with the data": {decide.Decision{Action: decide.LetGo, Record: used, Departure: gone}, []diskrecord.Outcome{diskrecord.Unwiped}},
+		"no claim came":           {decide.Decision{Action: decide.Keep}, []diskrecord.Outcome{diskrecord.Unused}},
+	} {
+		l := newLeaving(t)
+		l.pv.DeletionTimestamp = new(metav1.Now())
+		unused := diskrecord.Describe(l.pv, "node", time.Now())
+		unused.Reason, unused.Outcome = diskrecord.DiskGone, diskrecord.Unused
+		testdisk.Must(t, l.r.Ledger.Post(unused))
+
+		s := &step{Reconciler: l.r, path: marks.PathOf(l.pv)}
+		s.seen.PV = l.pv
+		testdisk.Must(t, s.settleDeparture(c.then))
+		var got []diskrecord.Outcome
+		for _, record := range l.r.Ledger.Outbox() {
+			got = append(got, record.Outcome)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s: the records say %v, and should say %v", name, got, c.want)
 		}
 	}
 }

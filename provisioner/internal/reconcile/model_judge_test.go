@@ -35,6 +35,8 @@ type judge struct {
 	stoodFor map[*disk]types.UID
 	// leftOnOffer says that this write left the PV bindable.
 	leftOnOffer map[*disk]bool
+	// letGo has the PVs that the agent has ended. The ledger no longer expects them.
+	letGo map[types.UID]bool
 	// handMade is a PV that was there before the agent first saw its disk.
 	handMade *pv
 }
@@ -43,7 +45,7 @@ func newJudge(w *world) *judge {
 	return &judge{
 		world: w, orders: map[string]*order{}, handOpened: map[types.UID]bool{}, everOrdered: map[string]*order{}, replayed: map[types.UID]bool{},
 		copiedClaims: map[types.UID]claimUID{}, confirmed: map[types.UID]bool{}, claimNames: map[claimUID]string{},
-		stoodFor: map[*disk]types.UID{}, leftOnOffer: map[*disk]bool{},
+		stoodFor: map[*disk]types.UID{}, leftOnOffer: map[*disk]bool{}, letGo: map[types.UID]bool{},
 	}
 }
 
@@ -216,6 +218,8 @@ func (j *judge) agentUpdates(old, p *pv) {
 			j.needProof(old, "let go")
 		}
 		j.records.agentLetsGo(old)
+		j.layouts.agentEnds(old)
+		j.letGo[old.UID], d.recordedClaim = true, ""
 	}
 }
 
@@ -232,6 +236,7 @@ func (j *judge) agentDeletes(p *pv) {
 		j.tally.absences++
 	}
 	j.needProof(p, "deleted")
+	j.layouts.agentEnds(p)
 }
 
 // givenUpUnseen holds for a PV of upstream's that names only a path, which leads nowhere. The

@@ -115,7 +115,6 @@ func (k *keys) agentEnds(p *pv) {
 	if v.key == layout.KeyKept && tenants && due {
 		k.t.Fatalf("NO PROOF: %s left with the data of %s, though its key could have been destroyed", p.Name, v.data)
 	}
-	k.layouts.agentEnds(p)
 }
 
 func (k *keys) atRest() {

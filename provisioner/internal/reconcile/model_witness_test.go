@@ -15,6 +15,7 @@ import (
 func (j *judge) agentTellsOf(p *pv) {
 	d := j.node.diskOfPV(p)
 	j.stoodFor[d], j.leftOnOffer[d] = p.UID, bindable(p)
+	delete(j.letGo, p.UID)
 	if d.hadPV = true; j.ledgerFails || j.sharedWithAnother(p) {
 		return
 	}
@@ -55,7 +56,8 @@ func (j *judge) showsData(d *disk) bool {
 // pvEnded is for a PV that left by anyone's write.
 func (j *judge) pvEnded(p *pv) {
 	d := j.node.diskOfPV(p)
-	d.forgotten = d.forgotten || d.onlyPVKnows && !d.recorded
+	missed := d.recorded && !j.letGo[p.UID]
+	d.forgotten = d.forgotten || d.onlyPVKnows && !missed
 	d.restoredOver = d.data != ""
 }
 
