@@ -26,7 +26,9 @@ const (
 	// RetiredDisk is on the PV that stands guard over a retired disk while
 	// another provisioner runs.
 	RetiredDisk Taint = "Retired"
-	HoldsData   Taint = "HoldsData"
+	// Copying is on a spare while a claim's data is copied to it.
+	Copying   Taint = "Copying"
+	HoldsData Taint = "HoldsData"
 	// UnzeroedPool is on a thin volume whose pool does not zero new blocks.
 	UnzeroedPool Taint = "UnzeroedPool"
 	// NoRoom is on a clean directory whose filesystem is promised to other volumes.
@@ -38,7 +40,7 @@ const (
 	Cordoned     Taint = "Cordoned"
 )
 
-var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, UnzeroedPool, HoldsData, Unprepared, NoRoom, DiskDegraded, Cordoned}
+var gravestFirst = []Taint{DiskMissing, DiskFailed, Unreachable, InUse, RetiredDisk, UnzeroedPool, Copying, HoldsData, Unprepared, NoRoom, DiskDegraded, Cordoned}
 
 // AllTaints lists every reason.
 func AllTaints() Taints { return slices.Clone(gravestFirst) }
