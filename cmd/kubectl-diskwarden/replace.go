@@ -19,8 +19,9 @@ and asks once. It then sets the policy Retain, cordons the disk, and moves one r
 it evicts the pod, deletes its claim, and waits until the new pod is Ready. A replica whose owner
 has another way is handed off to that owner.
 
-No data is copied: the application has to rebuild the replica from its others. Nothing is erased
-until you run the retire command that it ends with.
+The application has to rebuild the replica from its others, unless you give --copy. The agents then
+copy each volume to a spare, and the claim comes back there under its name. Nothing is erased until
+you run the retire command that it ends with.
 
 After an interruption, the same command carries on.`,
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: firstOnly(c.values(plugin.Volume.Ref)),
@@ -28,13 +29,14 @@ After an interruption, the same command carries on.`,
 	addConsent(cmd, &r.Consent)
 	flags := cmd.Flags()
 	flags.StringVar(&r.Node, "node", "", "Move every replica off this node, with all of a pod's local claims together")
-	flags.StringSliceVar(&r.Allow, "allow", nil, "Waive these checks, and no other: "+strings.Join(replace.Checks(), ", "))
+	flags.StringSliceVar(&r.Allow, "allow", nil, "Waive these checks, and no other: "+strings.Join(replace.Checks(), ", ")+"; "+replace.Unreadable+" lets a copy go without what cannot be read")
+	flags.BoolVar(&r.Copy, "copy", false, "Take each replica's data along to its spare")
 	force := flags.Bool("force", false, "Waive all three checks of --allow; a disruption budget still holds")
 	keep := flags.Bool("keep-data", true, "Erase nothing; with =false, retire the disk once every new pod is Ready")
-	flags.BoolVar(&r.GiveUp, "give-up", false, "End the unfinished moves where they are")
+	flags.BoolVar(&r.GiveUp, "give-up", false, "End the unfinished moves where they are; a copy goes back to its old volume")
 	flags.StringVar((*string)(&r.UID), "uid", "", "Refuse unless the PV has this UID")
 	completeFlag(cmd, "node", c.values(func(v plugin.Volume) string { return v.Node }))
-	completeFlag(cmd, "allow", choices(replace.Checks()...))
+	completeFlag(cmd, "allow", choices(append(replace.Checks(), replace.Unreadable)...))
 	cmd.MarkFlagsMutuallyExclusive("node", "uid")
 	for _, flag := range []string{"allow", "force", "keep-data"} {
 		cmd.MarkFlagsMutuallyExclusive("give-up", flag)

@@ -136,8 +136,11 @@ func movedByUs(pv *corev1.PersistentVolume) bool {
 }
 
 // personAtWork holds while a person's replace may be about to delete the claim. A mark
-// that it has left lying is taken over.
+// that it has left lying is taken over, but never a copy's: that would throw away the data that is being saved.
 func personAtWork(pv *corev1.PersistentVolume) bool {
+	if move.CopyOf(pv) != nil {
+		return true
+	}
 	mark := move.MarkOf(pv)
 	return mark != nil && mark.By != move.ByController && move.AtWork(*mark)
 }

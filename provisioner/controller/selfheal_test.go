@@ -65,6 +65,10 @@ func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
 		"a person's move that is left lying": {func(d *dueMove) {
 			marks.SetAnnotation(d.PV, marks.AnnMoving, move.Mark{By: move.ByPlugin, ClaimUID: "claim", At: time.Now().Add(-time.Minute)}.JSON())
 		}, true, ""},
+		"a copy, however old": {func(d *dueMove) {
+			record := &move.Copy{Phase: move.Warming, Parts: []move.Part{{Order: marks.CopyOrder{ID: "copy"}}}}
+			marks.SetAnnotation(d.PV, marks.AnnMoving, move.Mark{By: move.ByPlugin, ClaimUID: "claim", Copy: record}.JSON())
+		}, false, "a person is moving it"},
 		"now only a prediction": {func(d *dueMove) { d.PV.Annotations[marks.AnnFailure] = string(marks.FailurePredicted) }, true, "no longer seen to have failed"},
 		"a lost path":           {func(d *dueMove) { d.PV.Labels[marks.LabelAttention] = string(marks.NeedsPath) }, true, "other than a new disk"},
 		"a paused Node":         {func(d *dueMove) { d.node.Annotations = map[string]string{marks.AnnPause: ""} }, true, "is paused"},

@@ -45,9 +45,9 @@ func (c *Console) Note(line string) { _ = c.write(c.ErrOut, line+"\n") }
 // Warn takes text that a disk or a tenant may have chosen.
 func (c *Console) Warn(text string) { c.Note("Warning: " + discovery.Printable(text)) }
 
-// progress redraws one line on a terminal, and adds a line to a log. It is for
+// Progress redraws one line on a terminal, and adds a line to a log. It is for
 // one volume at a time.
-func (c *Console) progress(bar string) {
+func (c *Console) Progress(bar string) {
 	switch file, _ := c.ErrOut.(*os.File); {
 	case bar == c.bar:
 	case isTerminal(file):

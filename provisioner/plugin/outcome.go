@@ -149,7 +149,7 @@ func (w *approvalWait) lookAtWipe(s sight) (done bool, err error) {
 	case s.Wipe.Step == "":
 		w.tell(s.Status)
 	case !w.group.several:
-		w.Console.progress(render.Progress(s.Wipe.Progress))
+		w.Console.Progress(render.Progress(s.Wipe.Progress))
 	default:
 		if tenths := 1 + 10*s.Wipe.DoneBytes/max(s.Wipe.TotalBytes, 1); tenths != w.tenths {
 			w.tenths = tenths

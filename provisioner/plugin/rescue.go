@@ -14,6 +14,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -92,6 +93,9 @@ func (p *Plugin) planRescue(e *entry, r Rescue) (claim volume.Claim, err error) 
 	}
 	if why := p.Shell.RescueRefusal(e.Volume); why != "" {
 		return claim, fmt.Errorf("%s cannot be rescued: %s", e.Name, why)
+	}
+	if e.Move != nil && e.Move.Copy != "" {
+		return claim, fmt.Errorf("%s cannot be rescued: a copy off it is unfinished. To give its claim this volume back: %s", e.Name, p.Shell.Plugin("replace", e.Name, "--give-up"))
 	}
 	wanted := r.Claim
 	if owner := e.Owner(); wanted == "" && owner != nil {
@@ -231,15 +235,11 @@ func retained(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 // reserved is pv as the rescue leaves it.
 func (r rescuer) reserved(ctx context.Context, pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	want := pv.DeepCopy()
-	// An approval that waits, as under a pause, would wipe the volume later.
-	marks.WithdrawApprovals(want)
+	ref := move.Reservation(want, r.claim.Namespace, r.claim.Name)
 	marks.ForgetMove(want)
-	// The binder may clear a claimRef that it takes for its own.
-	delete(want.Annotations, marks.AnnBoundByBinder)
 	if !r.own && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete {
 		marks.FollowClass(want, corev1.PersistentVolumeReclaimRetain)
 	}
-	ref := &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.claim.Namespace, Name: r.claim.Name}
 	taints := marks.TaintsOf(pv)
 	if len(taints) == 0 {
 		want.Spec.ClaimRef = ref

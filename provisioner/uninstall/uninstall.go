@@ -61,6 +61,9 @@ func Run(ctx context.Context, o Options) (err error) {
 		u.dryRun = []string{metav1.DryRunAll}
 		u.say("A dry run: none of this is done.")
 	}
+	if err := u.checkNoCopy(ctx); err != nil {
+		return fmt.Errorf("no agent was stopped, and no PV changed: %w", err)
+	}
 	if err := u.eachNode(ctx, u.tellAgent); err != nil {
 		return fmt.Errorf("no agent was stopped, and no PV changed: %w", err)
 	}

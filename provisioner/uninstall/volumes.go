@@ -17,6 +17,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
 
 type (
@@ -36,6 +37,15 @@ func (u *uninstaller) volumes(ctx context.Context, match filter) (names []string
 		return nil, fmt.Errorf("cannot list the PVs: %w", err)
 	}
 	return names, nil
+}
+
+// checkNoCopy keeps a copy's mark from being removed, which would leave its claim held for good.
+func (u *uninstaller) checkNoCopy(ctx context.Context) error {
+	names, err := u.volumes(ctx, func(pv *corev1.PersistentVolume) bool { return move.CopyOf(pv) != nil })
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	return fmt.Errorf("the copy off %s is unfinished; finish it, or give it up with: kubectl diskwarden replace %s --give-up", strings.Join(names, ", "), names[0])
 }
 
 // pending holds for a PV that an earlier run has not dealt with. The agent can

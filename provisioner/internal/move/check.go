@@ -64,14 +64,18 @@ func (c *cluster) plan(o Order, spares *spares, earlier []*Plan) *Plan {
 	p.Replica = w.Replica
 	c.findOtherVolumes(p, w)
 	c.checkApplication(p, w, earlier)
-	if p.Begun {
+	switch {
+	case o.Copy:
+		c.checkCopy(p, workloads, spares)
+	case p.Begun:
 		p.Objections = nil
 		c.resume(p)
 		return p
-	}
-	c.checkOwner(p, workloads)
-	if p.Replica.Kind != "" {
-		spares.find(p, workloads)
+	default:
+		c.checkOwner(p, workloads)
+		if p.Replica.Kind != "" {
+			spares.find(p, workloads)
+		}
 	}
 	if o.ThenErase && (p.lacksSpare() || p.Replica.Kind == "") {
 		p.veto("%s is erased only once a new pod is Ready, which takes a spare and an owner; keep the data for now, and retire the disk afterwards", p.Volumes[0].PV.Name)
@@ -94,6 +98,9 @@ func (c *cluster) findVolumes(p *Plan) {
 			claim = nil
 		}
 		switch p.Namespace = ref.Namespace; {
+		case pv != nil && CopyOf(pv) != nil:
+			p.veto("a copy off %s is unfinished; finish it, or give it up", pv.Name)
+			return
 		case claim == nil && !sameTenancy(shown, pv):
 			pv = shown // released, and removed or rescued already
 		case !sameTenancy(shown, pv), claim != nil && claim.Spec.VolumeName != pv.Name:
@@ -186,7 +193,11 @@ func (c *cluster) rehearse(p *Plan, w workload) {
 	if p.HandOff == nil {
 		c.rehearseEvictions(p, w)
 	}
-	if c.err == nil {
+	switch {
+	case c.err != nil:
+	case p.Copies():
+		c.err = c.rehearseCopy(p)
+	default:
 		c.err = c.mark(c.ctx, p, dryRun)
 	}
 	for _, v := range p.Volumes {
@@ -209,7 +220,7 @@ func (c *cluster) rehearseEvictions(p *Plan, w workload) {
 		op := c.operatorOf(p.Namespace, w.lineage)
 		mayShield := op != nil && op.shieldsPods
 		shielded := answer.byOwner || mayShield && c.neverEvicted(pod)
-		if shielded && !p.unattended() {
+		if shielded && !p.unattended() && !p.Copies() {
 			p.HandOff = &HandOff{Why: answer.why, Procedure: op.procedureFor(p, w)}
 		} else {
 			p.veto("%s", answer.why)

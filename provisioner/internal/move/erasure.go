@@ -46,6 +46,9 @@ func (m Mover) CheckErasure(ctx context.Context, volumes []Vacated, allow []Chec
 		if !c.runsElsewhere(v.PV, w, name) {
 			p.veto("no new pod is Ready on a sound volume in place of the claim %s/%s; to erase %s all the same, retire it", ref.Namespace, ref.Name, v.PV.Name)
 		}
+		if claim := c.boundClaim(ref.Namespace, name); claim != nil {
+			p.order.Copy = holdsCopyOf(c.pv(claim.Spec.VolumeName), ref.UID)
+		}
 		c.checkApplication(p, w, nil)
 		plans = append(plans, p)
 	}

@@ -32,6 +32,10 @@ const (
 	Unreplaced
 	// GivenUp: someone has taken the mark off.
 	GivenUp
+	// Returned: a copy has gone back, and the claim is on its old volume.
+	Returned
+	// Astray: a copy has ended with the claim on neither volume, and a person has to act.
+	Astray
 )
 
 // Progress is one look at a move.
@@ -39,6 +43,8 @@ type Progress struct {
 	Stage Stage
 	// Status is a sentence: what the move waits for, or how it ended.
 	Status string
+	// Filling is the spare that a copy is being written to, which shows how far that is.
+	Filling *corev1.PersistentVolume
 	// claims are the successor's new ones.
 	claims []*corev1.PersistentVolumeClaim
 }
@@ -88,7 +94,12 @@ func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 	if pod == nil {
 		return progress, nil
 	}
-	if answer, err := m.evict(ctx, pod, nil); err != nil || answer.refused() {
+	return c.turnOut(pod)
+}
+
+// turnOut evicts a pod that is in the way.
+func (c *cluster) turnOut(pod *corev1.Pod) (Progress, error) {
+	if answer, err := c.evict(c.ctx, pod, nil); err != nil || answer.refused() {
 		return Leaving.waiting("an eviction: %s", answer.why), err
 	}
 	return c.awaitEnd(pod), c.err
@@ -197,11 +208,18 @@ func (c *cluster) successor(move Move) Progress {
 		if slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Spec.VolumeName == move.PV }) {
 			return Progress{Stage: Unreplaced, Status: fmt.Sprintf("%s is Ready, but on %s again.", pods[0].Name, move.PV)}
 		}
-		return Progress{Replaced, fmt.Sprintf("%s is Ready on %s, with the volume %s.", pods[0].Name, pods[0].Spec.NodeName, claims[0].Spec.VolumeName), claims}
+		return Progress{Stage: Replaced, Status: fmt.Sprintf("%s is Ready on %s, with the volume %s.", pods[0].Name, pods[0].Spec.NodeName, claims[0].Spec.VolumeName), claims: claims}
 	case c.unwanted(mark):
 		return Progress{Stage: Unreplaced, Status: fmt.Sprintf("The claim %s/%s is gone, and no workload is known to make a new one.", mark.Namespace, mark.Claim)}
-	case awaited == nil:
-		return Starting.waiting("the %s %s to make a pod in place of %s", mark.Replica.Kind, mark.Replica.Workload, mark.Replica.Pod)
+	default:
+		return awaitPod(mark.Replica, awaited)
+	}
+}
+
+// awaitPod says what the replica's new pod, which is nil until it is made, has yet to do.
+func awaitPod(r Replica, awaited *corev1.Pod) Progress {
+	if awaited == nil {
+		return Starting.waiting("the %s %s to make a pod in place of %s", r.Kind, r.Workload, r.Pod)
 	}
 	for _, condition := range awaited.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Message != "" {

@@ -36,6 +36,8 @@ type Mark struct {
 	HandOff bool `json:"handOff,omitempty"`
 	// WholeNode says that the replica leaves its node, with all of its local claims.
 	WholeNode bool `json:"wholeNode,omitempty"`
+	// Copy is set if the replica takes its data along.
+	Copy *Copy `json:"copy,omitempty"`
 }
 
 // Replica is a pod, and the workload that owns it. Where no workload would make
@@ -50,12 +52,14 @@ type Replica struct {
 	Peers []string `json:"peers,omitempty"`
 }
 
-// MarkOf gives the move that is under way for pv's present claim, or nil.
+// MarkOf gives the move that is under way for pv's present claim, or nil. A copy counts
+// whatever the claim, since one that goes back gives the PV to a new one.
 func MarkOf(pv *corev1.PersistentVolume) *Mark {
-	if !marks.Moving(pv) {
+	mark := markOn(pv)
+	if mark == nil || !marks.Moving(pv) && !mark.Copy.isOff(pv) {
 		return nil
 	}
-	return markOn(pv)
+	return mark
 }
 
 // markOn also finds a mark that has outlasted its claimRef.

@@ -14,6 +14,8 @@
 //
 // The eviction comes before the deletion, so that no claim is lost to a move that
 // the disruption budget then forbids. A hand-off leaves steps 4 to 6 to the owner.
+//
+// A move that copies shares the checks and the mark. Its own steps are the phases of a Copier.
 package move
 
 import (
@@ -63,6 +65,10 @@ type Order struct {
 	WholeNode bool
 	// ThenErase says that the caller will erase the volumes once the new pod is Ready.
 	ThenErase bool
+	// Copy says that the replica takes its data along. Such an order is for BeginCopy.
+	Copy bool
+	// AllowUnreadable lets a copy go without what cannot be read.
+	AllowUnreadable bool
 	// Allow waives these checks.
 	Allow []Check
 	// Permit, if set, can veto a move at each check before its claim is deleted.
@@ -78,6 +84,9 @@ func AtWork(move Mark) bool { return time.Since(move.At).Abs() < markLease }
 // Begin takes a move through step 5. The plan that it returns has the Moves to pass to
 // Finish. If it is refused with every claim in place, it leaves no mark, but Retain stays.
 func (m Mover) Begin(ctx context.Context, o Order) (*Plan, error) {
+	if o.Copy {
+		return nil, errors.New("an order to copy was given as a plain move")
+	}
 	ctx, cancel := context.WithTimeout(ctx, beginLimit)
 	defer cancel()
 	plan, err := m.begin(ctx, o)

@@ -24,9 +24,7 @@ func (c *cluster) checkOwner(p *Plan, workloads []workload) {
 		return
 	}
 	op := c.operatorOf(p.Namespace, w.lineage)
-	if op != nil && op.primary.on(w.labels) {
-		p.object(Owner, "primary", "%s is the primary; first make another replica the primary, with %s", w.Pod, op.switchover)
-	}
+	p.checkPrimary(op, w)
 	switch why := c.whyHandOff(p, op, workloads); {
 	case p.agreedHandOff() != nil:
 		p.HandOff = p.agreedHandOff()
@@ -35,6 +33,12 @@ func (c *cluster) checkOwner(p *Plan, workloads []workload) {
 		p.object(Owner, "procedure", "%s", why)
 	default:
 		p.HandOff = &HandOff{Why: why, Procedure: op.procedureFor(p, w)}
+	}
+}
+
+func (p *Plan) checkPrimary(op *operator, w workload) {
+	if op != nil && op.primary.on(w.labels) {
+		p.object(Owner, "primary", "%s is the primary; first make another replica the primary, with %s", w.Pod, op.switchover)
 	}
 }
 

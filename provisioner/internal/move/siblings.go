@@ -118,12 +118,18 @@ func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
 // yieldsTo reports whether a sibling's move holds this one up, though its claim is not
 // deleted. One that a person has left lying never holds up self-healing.
 func (p *Plan) yieldsTo(other Mark) bool {
+	if other.Copy != nil {
+		return other.Copy.Phase == Stopping // until then its pod runs, and it checks again
+	}
 	return AtWork(other) || other.HandOff && !p.unattended()
 }
 
 // movedTo is when a sibling came to a volume, or zero if that was over an hour ago. Only a move
 // that a mover saw end has a note. Any other shows by a volume that is new beside the replica's old claim.
 func (p *Plan) movedTo(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) time.Time {
+	if pv.Annotations[annCopiedFrom] != "" {
+		return time.Time{} // it came with its data
+	}
 	if noted, err := time.Parse(time.RFC3339, pv.Annotations[marks.AnnMovedIn]); err == nil && time.Since(noted) < catchUp {
 		return noted
 	}
@@ -151,10 +157,10 @@ func (p *Plan) checkCopies(earlier []*Plan) {
 	}
 	needsFullCopy := p.order.ThenErase || p.unattended()
 	switch {
-	case p.Replica.Kind == "":
+	case p.Replica.Kind == "", p.Copies():
 	// A lone replica that has opted in to self-healing has said that it can start empty.
 	case stores == 0 && !p.unattended():
-		p.object(Siblings, "copies", "%s is the only replica, so it would start again with none of its data", p.Replica.Pod)
+		p.object(Siblings, "copies", "%s is the only replica, so it would start again with none of its data; --copy takes the data along", p.Replica.Pod)
 	case stores > 0 && established == 0 && needsFullCopy:
 		p.object(Siblings, "copies", "every other replica is moved within an hour of %s, and may still be empty", p.Replica.Pod)
 	}

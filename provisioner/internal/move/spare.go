@@ -47,6 +47,8 @@ type search struct {
 	fitting map[string][]*corev1.PersistentVolume
 	barred  map[string]bool
 	reasons []string
+	// unfit says of the volumes that fit a claim why they cannot take its copy.
+	unfit []string
 }
 
 // find gives each volume of the plan a spare, or objects. It looks at the replica's own
@@ -55,6 +57,9 @@ func (s *spares) find(p *Plan, workloads []workload) {
 	q := &search{spares: s, plan: p, pod: &corev1.Pod{Spec: workloads[0].nextPod}, fitting: map[string][]*corev1.PersistentVolume{}, barred: map[string]bool{}}
 	for i, w := range workloads {
 		q.claims = append(q.claims, nextClaim(w, p.Volumes[i]))
+	}
+	if p.Replica.Pod == "" {
+		q.pod.Spec.Tolerations = tolerationsFor(s.node(marks.NodeOf(p.Volumes[0].PV)))
 	}
 	home := p.Volumes[0].PV.Labels[marks.LabelNode]
 	if !p.order.WholeNode && q.among(s.pvsLabelled(onOffer+","+marks.LabelNode+"="+home)) {
@@ -68,6 +73,10 @@ func (s *spares) find(p *Plan, workloads []workload) {
 	if len(q.fitting) > 0 {
 		q.reasons = append(q.reasons, "no node has a fitting volume for each of the claims")
 	}
+	if p.Copies() {
+		p.veto("%s", q.noRoomForCopy())
+		return
+	}
 	wanted := q.claims[0].Spec
 	lack := fmt.Sprintf("there is no spare for %s: no free, Healthy volume of class %s and at least %s fits its claim",
 		p.Replica.Pod, *wanted.StorageClassName, wanted.Resources.Requests.Storage())
@@ -75,6 +84,23 @@ func (s *spares) find(p *Plan, workloads []workload) {
 		lack += " where its pod may run (" + strings.Join(q.reasons[:min(len(q.reasons), namedNodes)], "; ") + ")"
 	}
 	p.object(NoSpare, "", "%s", lack)
+}
+
+// tolerationsFor are those that a claim's pod, which is not there to be read, needs on its present node.
+func tolerationsFor(node *corev1.Node) (tolerations []corev1.Toleration) {
+	for _, taint := range cmp.Or(node, &corev1.Node{}).Spec.Taints {
+		tolerations = append(tolerations, corev1.Toleration{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+	}
+	return tolerations
+}
+
+func (q *search) noRoomForCopy() string {
+	v := q.plan.Volumes[0]
+	lack := fmt.Sprintf("there is no spare to copy %s to: no free, Healthy volume of class %s on another disk can take it", v.ClaimName, v.PV.Spec.StorageClassName)
+	if reasons := slices.Concat(q.reasons, q.unfit); len(reasons) > 0 {
+		lack += " (" + strings.Join(reasons[:min(len(reasons), namedNodes)], "; ") + ")"
+	}
+	return lack
 }
 
 func nextClaim(w workload, v Volume) *corev1.PersistentVolumeClaim {
@@ -117,12 +143,11 @@ func (q *search) among(offers []*corev1.PersistentVolume) bool {
 
 // serves reports whether a PV is free, and fits one of the claims.
 func (q *search) serves(pv *corev1.PersistentVolume) bool {
-	_, cordoned := pv.Annotations[marks.AnnCordon]
 	fits := func(claim *corev1.PersistentVolumeClaim) bool {
-		return match([]*corev1.PersistentVolumeClaim{claim}, []*corev1.PersistentVolume{pv}, nil) != nil
+		return bestMatch(claim, []*corev1.PersistentVolume{pv}, nil) != nil
 	}
 	switch {
-	case pv.Spec.ClaimRef != nil, cordoned, slices.Contains(q.taken, pv.Name), !slices.ContainsFunc(q.claims, fits):
+	case !offered(pv), slices.Contains(q.taken, pv.Name), !slices.ContainsFunc(q.claims, fits):
 		return false
 	case slices.ContainsFunc(q.leaving, func(left *corev1.PersistentVolume) bool { return ShareDisk(left, pv) }):
 		return false
@@ -133,7 +158,15 @@ func (q *search) serves(pv *corev1.PersistentVolume) bool {
 			return false
 		}
 	}
-	return true
+	if slices.ContainsFunc(q.plan.Volumes, func(v Volume) bool { return q.suits(pv, v) }) {
+		return true
+	}
+	q.unfit = append(q.unfit, cannotTake(pv, q.plan.Volumes[0]))
+	return false
+}
+
+func (q *search) suits(spare *corev1.PersistentVolume, v Volume) bool {
+	return !q.plan.Copies() || cannotTake(spare, v) == ""
 }
 
 // yieldsSpare reports whether the move off another PV is still going to need its spare.
@@ -154,14 +187,14 @@ func (q *search) yieldsSpare(old *corev1.PersistentVolume, move Mark) bool {
 // settleOn gives the plan its spares, if the node has them all and can take the pod.
 func (q *search) settleOn(name string) bool {
 	offers := q.fitting[name]
-	if match(q.claims, offers, nil) == nil {
+	if q.match(offers, nil) == nil {
 		return false
 	}
 	why := q.bars(q.node(name))
 	if why == "" {
 		why = q.silence(offers[0])
 	}
-	found := match(q.claims, offers, q.node(name))
+	found := q.match(offers, q.node(name))
 	if why != "" || found == nil {
 		q.barred[name], q.reasons = true, append(q.reasons, cmp.Or(why, "the volumes of "+name+" do not match its labels"))
 		delete(q.fitting, name)
@@ -174,17 +207,25 @@ func (q *search) settleOn(name string) bool {
 }
 
 // match gives each claim a PV of its own, or nil if one goes without.
-func match(claims []*corev1.PersistentVolumeClaim, free []*corev1.PersistentVolume, node *corev1.Node) (found []*corev1.PersistentVolume) {
-	chosen := map[string]*corev1.PersistentVolume{}
-	for _, claim := range claims {
-		pv, _ := volume.FindMatchingVolume(claim, free, node, chosen, false, true) // a broken selector matches nothing
-		// A template that names its volume binds that one alone.
-		if pv == nil || claim.Spec.VolumeName != "" && claim.Spec.VolumeName != pv.Name {
+func (q *search) match(free []*corev1.PersistentVolume, node *corev1.Node) (found []*corev1.PersistentVolume) {
+	for i, claim := range q.claims {
+		ruledOut := func(pv *corev1.PersistentVolume) bool { return among(found, pv) || !q.suits(pv, q.plan.Volumes[i]) }
+		pv := bestMatch(claim, slices.DeleteFunc(slices.Clone(free), ruledOut), node)
+		if pv == nil {
 			return nil
 		}
-		chosen[pv.Name], found = pv, append(found, pv)
+		found = append(found, pv)
 	}
 	return found
+}
+
+func bestMatch(claim *corev1.PersistentVolumeClaim, free []*corev1.PersistentVolume, node *corev1.Node) *corev1.PersistentVolume {
+	pv, _ := volume.FindMatchingVolume(claim, free, node, nil, false, true) // a broken selector matches nothing
+	// A template that names its volume binds that one alone.
+	if pv == nil || claim.Spec.VolumeName != "" && claim.Spec.VolumeName != pv.Name {
+		return nil
+	}
+	return pv
 }
 
 // bars says why the replica's next pod could not run on a node, or "".

@@ -2,6 +2,7 @@ package move
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -9,6 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
@@ -50,7 +54,42 @@ func (m Mover) write(ctx context.Context, name string, dryRun []string, change f
 	return nil
 }
 
-// mark is step 2. A PV whose tenancy has ended is left to the next check.
+// patch conflicts unless pv is the current version.
+func (m Mover) patch(ctx context.Context, pv *corev1.PersistentVolume, patch *kube.Patch) error {
+	patch.Version = pv.ResourceVersion
+	if _, err := kube.Apply(ctx, m.client.CoreV1().PersistentVolumes(), pv.Name, *patch, metav1.PatchOptions{}); err != nil {
+		return fmt.Errorf("cannot write the PV %s: %w", pv.Name, err)
+	}
+	return nil
+}
+
+// rewrite is patch for a change that a kube.Patch cannot hold.
+func (m Mover) rewrite(ctx context.Context, pv *corev1.PersistentVolume, change func(*corev1.PersistentVolume)) error {
+	want := pv.DeepCopy()
+	change(want)
+	body, err := Difference(pv, want)
+	if err == nil {
+		_, err = m.client.CoreV1().PersistentVolumes().Patch(ctx, pv.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write the PV %s: %w", pv.Name, err)
+	}
+	return nil
+}
+
+// Difference is the strategic merge patch that makes was into want, and conflicts on any other version.
+func Difference(was, want runtime.Object) ([]byte, error) {
+	// The patch holds only what differs, so this puts the resourceVersion into it.
+	old := was.DeepCopyObject()
+	if meta, ok := old.(metav1.Object); ok {
+		meta.SetResourceVersion("")
+	}
+	before, _ := json.Marshal(old) // an API object can always be encoded
+	after, _ := json.Marshal(want)
+	return strategicpatch.CreateTwoWayMergePatch(before, after, was)
+}
+
+// mark is step 2. A PV whose tenancy has ended, or that is being copied, is left to the next check.
 func (m Mover) mark(ctx context.Context, plan *Plan, dryRun []string) error {
 	for _, pv := range plan.alsoAtRisk() {
 		if err := m.retain(ctx, pv, dryRun); err != nil {
@@ -59,7 +98,7 @@ func (m Mover) mark(ctx context.Context, plan *Plan, dryRun []string) error {
 	}
 	for _, v := range plan.Volumes {
 		err := m.write(ctx, v.PV.Name, dryRun, func(now *corev1.PersistentVolume) *kube.Patch {
-			if !sameTenancy(v.PV, now) {
+			if !sameTenancy(v.PV, now) || CopyOf(now) != nil {
 				return nil
 			}
 			return marking(plan.Move(v).Mark)
@@ -103,6 +142,9 @@ func (m Mover) withdraw(ctx context.Context, pv *corev1.PersistentVolume, by Act
 		if move := MarkOf(now); move == nil || move.By != by || !sameTenancy(pv, now) {
 			return nil
 		}
+		if CopyOf(now) != nil {
+			return nil
+		}
 		return unmarking()
 	})
 }
@@ -122,7 +164,7 @@ func (m Mover) End(ctx context.Context, move Move, progress Progress) error {
 		}
 	}
 	return m.write(ctx, move.PV, nil, func(now *corev1.PersistentVolume) *kube.Patch {
-		if mark := markOn(now); mark == nil || mark.ClaimUID != move.Mark.ClaimUID {
+		if mark := markOn(now); mark == nil || mark.ClaimUID != move.Mark.ClaimUID || mark.Copy.ID() != move.Mark.Copy.ID() {
 			return nil
 		}
 		return unmarking()

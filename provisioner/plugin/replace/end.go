@@ -78,7 +78,7 @@ func (r *replacement) remains(ctx context.Context, now bool) (m remains, err err
 func (r *replacement) concludeNode(ctx context.Context, m remains, failure error) error {
 	node := r.request.Node
 	if !r.request.Erase && len(m.left) > 0 {
-		r.Console.Say(fmt.Sprintf("No replica is left on %s. Do not pull its disks: they are not wiped.\n%s: %s", node, onceRebuilt, r.Shell.Plugin("retire", "--node", node)))
+		r.Console.Say(fmt.Sprintf("No replica is left on %s. Do not pull its disks: they are not wiped.\n%s: %s", node, r.whenToErase(), r.Shell.Plugin("retire", "--node", node)))
 		return nil
 	}
 	if len(m.missed)+len(m.left) > 0 && failure == nil {
@@ -87,7 +87,12 @@ func (r *replacement) concludeNode(ctx context.Context, m remains, failure error
 	return errors.Join(failure, r.ReportDisks(ctx, node))
 }
 
-const onceRebuilt = "Ready does not mean that a replica has caught up. Once the application has all of its copies again, erase the old data"
+func (r *replacement) whenToErase() string {
+	if r.request.Copy {
+		return "Once you have seen the application work on its copy, erase the old data"
+	}
+	return "Ready does not mean that a replica has caught up. Once the application has all of its copies again, erase the old data"
+}
 
 func (r *replacement) conclude(ctx context.Context, m remains, failure error) error {
 	node, left := r.volumes[0].Node, m.left
@@ -110,7 +115,7 @@ func (r *replacement) conclude(ctx context.Context, m remains, failure error) er
 	case missing:
 		r.Console.Say(fmt.Sprintf("The disk is gone from %s, so it is not wiped, and may still hold data: %s\nIf it will not return: %s", node, render.Disks(left[0].Volume), r.removal(left)))
 	case len(left) > 0 && (failure != nil || !r.request.Erase):
-		r.Console.Say(fmt.Sprintf("No claim uses the disk now. Do not pull it: it is not wiped.\n%s: %s", onceRebuilt, retire))
+		r.Console.Say(fmt.Sprintf("No claim uses the disk now. Do not pull it: it is not wiped.\n%s: %s", r.whenToErase(), retire))
 	case failure != nil:
 	case len(m.missed)+len(left) > 0:
 		return r.notRetired(m)

@@ -22,9 +22,10 @@ const (
 	refusalPause = 250 * time.Millisecond
 )
 
+// unfinished are the moves that copy nothing.
 func unfinished(volumes []plugin.Target) (moves []move.Move) {
 	for _, t := range volumes {
-		if t.Move != nil {
+		if t.Move != nil && move.CopyOf(t.PV) == nil {
 			moves = append(moves, move.Move{PV: t.Name, Mark: *move.MarkOf(t.PV)})
 		}
 	}
@@ -82,23 +83,16 @@ func (r *replacement) finishReleased(ctx context.Context) error {
 func (r *replacement) move(ctx context.Context, order move.Order) error {
 	// The replica before this one may have taken hours.
 	order.Permit = func(*move.Plan) error { return r.unpaused(ctx) }
-	// Refusals and errors are tried again for a while. A budget learns a moment late
-	// that the last replica is Ready, and a write to the claim can make its deletion conflict.
+	if order.Copy {
+		return r.copy(ctx, order)
+	}
 	var plan *move.Plan
-	var refusal error
-	err := r.Poll(ctx, nil, func() (begun bool, err error) {
+	err := r.begin(ctx, order, func() (err error) {
 		plan, err = r.Mover.Begin(ctx, order)
-		refusal = nil
-		if errors.As(err, new(*move.Refusal)) {
-			refusal, err = err, nil
-			kube.Sleep(ctx, refusalPause)
-		}
-		return refusal == nil, err
+		return err
 	})
 	if err != nil {
 		return err
-	} else if refusal != nil {
-		return fmt.Errorf("%s is not moved: %w. It stays cordoned, with the policy Retain. The same command carries on once that is mended", order.PVs[0].Name, refusal)
 	}
 	var moves []move.Move
 	for _, v := range plan.Volumes {
@@ -111,6 +105,24 @@ func (r *replacement) move(ctx context.Context, order move.Order) error {
 		r.Console.Say(render.HandOff(plan.Replica.Pod, r.Shell.Procedure(plan.HandOff.Procedure)))
 	}
 	return r.finish(ctx, moves...)
+}
+
+// begin tries again for a while after a refusal or an error. A budget learns a moment late
+// that the last replica is Ready, and a write to the claim can make its deletion conflict.
+func (r *replacement) begin(ctx context.Context, order move.Order, try func() error) error {
+	var refusal error
+	err := r.Poll(ctx, nil, func() (begun bool, err error) {
+		err, refusal = try(), nil
+		if errors.As(err, new(*move.Refusal)) {
+			refusal, err = err, nil
+			kube.Sleep(ctx, refusalPause)
+		}
+		return refusal == nil, err
+	})
+	if err == nil && refusal != nil {
+		return fmt.Errorf("%s is not moved: %w. It stays cordoned, with the policy Retain. The same command carries on once that is mended", order.PVs[0].Name, refusal)
+	}
+	return err
 }
 
 // finish waits for the end of one replica's moves. Only --timeout limits that, as a replica may
@@ -157,11 +169,16 @@ func (r *replacement) endMove(ctx context.Context, m move.Move, progress move.Pr
 	return r.Poll(ctx, nil, func() (bool, error) { return true, r.Mover.End(ctx, m, progress) })
 }
 
-// giveUp takes the marks off. All else stays, since the replica may be half gone.
+// giveUp takes the marks off. All else stays, since the replica may be half gone. A copy goes back first.
 func (r *replacement) giveUp(ctx context.Context) error {
-	moves := unfinished(r.volumes)
-	if len(moves) == 0 {
+	moves, copies := unfinished(r.volumes), unfinishedCopies(r.volumes)
+	if len(moves)+len(copies) == 0 {
 		r.Console.Say("There is no unfinished move to give up.")
+	}
+	for _, mark := range copies {
+		if err := r.giveUpCopy(ctx, mark); err != nil {
+			return err
+		}
 	}
 	for _, m := range moves {
 		if r.request.DryRun {

@@ -25,9 +25,11 @@ type Request struct {
 	Volume, Node string
 	// UID, if set, must be the PV's.
 	UID types.UID
-	// Allow holds values of Checks. It waives them as far as the preview has shown
+	// Allow holds values of Checks, and Unreadable. It waives them as far as the preview has shown
 	// them to fail. Nothing waives a disruption budget.
 	Allow []string
+	// Copy takes each replica's data along.
+	Copy bool
 	// Erase retires the volumes once every new pod is Ready.
 	Erase bool
 	// GiveUp ends the unfinished moves, and makes none.
@@ -35,7 +37,11 @@ type Request struct {
 	plugin.Consent
 }
 
-// Checks lists the values of Request.Allow.
+// Unreadable is the value of Request.Allow that lets a copy lose what cannot be read. It is
+// none of Checks, so that --force never loses data unasked.
+const Unreadable = "unreadable"
+
+// Checks lists the values of Request.Allow that waive a check.
 func Checks() (names []string) {
 	for _, check := range move.Checks() {
 		names = append(names, string(check))
@@ -63,10 +69,13 @@ type replacement struct {
 func Run(ctx context.Context, p *plugin.Plugin, request Request) error {
 	r := &replacement{Plugin: p, request: request, successors: map[string]string{}}
 	for _, name := range request.Allow {
-		if !slices.Contains(Checks(), name) {
-			return fmt.Errorf("--allow %q is not known; use %s", name, strings.Join(Checks(), ", "))
+		switch {
+		case name == Unreadable:
+		case slices.Contains(Checks(), name):
+			r.allow = append(r.allow, move.Check(name))
+		default:
+			return fmt.Errorf("--allow %q is not known; use %s, or with --copy, %s", name, strings.Join(Checks(), ", "), Unreadable)
 		}
-		r.allow = append(r.allow, move.Check(name))
 	}
 	if err := r.choose(ctx); errors.Is(err, plugin.ErrNoVolume) {
 		return r.afterRemoval(ctx, err)
@@ -75,6 +84,19 @@ func Run(ctx context.Context, p *plugin.Plugin, request Request) error {
 	}
 	if request.GiveUp {
 		return r.giveUp(ctx)
+	}
+	// Whatever the flags, a disk that is being copied off is not left by a plain move.
+	copies := unfinishedCopies(r.volumes)
+	r.request.Copy = request.Copy || len(copies) > 0
+	switch {
+	case r.allowsUnreadable() && !r.request.Copy:
+		return errors.New("--allow=" + Unreadable + " is for a copy; add --copy")
+	case len(copies) > 0 && request.DryRun:
+		r.Console.Say("The unfinished copy would be carried on" + request.Suffix() + ".")
+		return nil
+	}
+	if err := r.resumeCopies(ctx, copies); err != nil {
+		return err
 	}
 	// First, since a replica that is still on its way would hold up the next.
 	if err := r.resume(ctx); err != nil {
@@ -164,7 +186,10 @@ func (r *replacement) agree(ctx context.Context) (orders []move.Order, err error
 		return nil, err
 	}
 	for _, pvs := range groups {
-		orders = append(orders, move.Order{PVs: pvs, By: move.ByPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow})
+		orders = append(orders, move.Order{
+			PVs: pvs, By: move.ByPlugin, WholeNode: r.wholeNode(), ThenErase: r.request.Erase, Allow: r.allow,
+			Copy: r.request.Copy, AllowUnreadable: r.allowsUnreadable(),
+		})
 	}
 	moves, err := r.Mover.Check(ctx, orders...)
 	erasures, erasuresErr := r.checkErasure(ctx, nil)

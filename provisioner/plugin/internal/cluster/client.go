@@ -5,7 +5,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 
@@ -16,13 +15,13 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 )
 
 // Client reaches one cluster.
@@ -131,12 +130,7 @@ func patchOptions(dryRun bool) metav1.PatchOptions {
 
 // PatchPV makes pv into want. It fails with a conflict unless pv is the current version.
 func (c *Client) PatchPV(ctx context.Context, pv, want *corev1.PersistentVolume, dryRun bool) (*corev1.PersistentVolume, error) {
-	// The patch holds only what differs, so this puts the resourceVersion into it.
-	old := pv.DeepCopy()
-	old.ResourceVersion = ""
-	before, _ := json.Marshal(old) // a PV can always be encoded
-	after, _ := json.Marshal(want)
-	body, err := strategicpatch.CreateTwoWayMergePatch(before, after, pv)
+	body, err := move.Difference(pv, want)
 	if err != nil {
 		return nil, err
 	}

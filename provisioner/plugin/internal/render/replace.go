@@ -51,7 +51,9 @@ func (r Replacement) String() string {
 		p.plan(plan)
 	}
 	p.WriteString("\n")
-	if slices.ContainsFunc(r.Plans, func(plan *move.Plan) bool { return plan.HandOff == nil && !plan.Begun }) {
+	if slices.ContainsFunc(r.Plans, func(plan *move.Plan) bool { return plan.Copies() && !plan.Begun }) {
+		p.WriteString("One replica at a time, its pod will be evicted, and the claims above copied, deleted and made again on their spares. If a copy fails, they get their old volumes back.\n")
+	} else if slices.ContainsFunc(r.Plans, func(plan *move.Plan) bool { return plan.HandOff == nil && !plan.Begun }) {
 		p.WriteString("One replica at a time, its pod will be evicted and the claims above deleted. It starts again on empty volumes: no data is copied.\n")
 	}
 	if r.Erase {
@@ -94,6 +96,9 @@ func (p *page) plan(plan *move.Plan) {
 	field("Moves", each(plan.Volumes, func(v move.Volume) string {
 		return fmt.Sprintf("%s/%s, from %s; %s", plan.Namespace, v.ClaimName, v.PV.Name, destination(plan, v))
 	})...)
+	if plan.Copies() {
+		p.copyCost(plan)
+	}
 	kept := each(plan.Kept, func(pv *corev1.PersistentVolume) string {
 		if plan.HandOff != nil {
 			return fmt.Sprintf("%s is on %s, which gets the policy Retain too, in case its owner deletes that claim", pv.Spec.ClaimRef.Name, withHealth(pv))
@@ -165,6 +170,9 @@ func Procedure(pod string, steps []volume.Step) string {
 func unfinishedMove(v volume.Volume) string {
 	if v.Move == nil {
 		return ""
+	}
+	if v.Move.Copy != "" {
+		return unfinishedCopy(*v.Move)
 	}
 	how := "its new pod has not been seen Ready"
 	if v.Bound() && v.Move.HandOff {

@@ -26,6 +26,9 @@ type Move struct {
 	At        time.Time  `json:"at,omitzero"`
 	HandOff   bool       `json:"handOff,omitempty"`
 	WholeNode bool       `json:"wholeNode,omitempty"`
+	// Copy is the phase of a move that takes the data along, and Spare is where to.
+	Copy  move.Phase `json:"copy,omitempty"`
+	Spare string     `json:"spare,omitempty"`
 }
 
 func moveOf(pv *corev1.PersistentVolume) *Move {
@@ -33,7 +36,11 @@ func moveOf(pv *corev1.PersistentVolume) *Move {
 	if mark == nil {
 		return nil
 	}
-	return &Move{By: text(mark.By), Pod: text(mark.Replica.Pod), At: mark.At, HandOff: mark.HandOff, WholeNode: mark.WholeNode}
+	m := &Move{By: text(mark.By), Pod: text(mark.Replica.Pod), At: mark.At, HandOff: mark.HandOff, WholeNode: mark.WholeNode}
+	if record := move.CopyOf(pv); record != nil {
+		m.Copy, m.Spare = text(record.Phase), text(mark.Spare)
+	}
+	return m
 }
 
 // Unreachable reports whether the volume's Node is NotReady or gone, so that no agent can act.
@@ -44,7 +51,7 @@ func (v Volume) Needs() marks.Attention {
 	// What these ask for is the move, or has to wait for its end.
 	afterMove := []marks.Attention{"", marks.NeedsNewDisk, marks.NeedsWipeApproval, marks.NeedsRemovalApproval}
 	switch {
-	case v.Move != nil && slices.Contains(afterMove, v.Attention):
+	case v.Move != nil && v.Move.Copy != "", v.Move != nil && slices.Contains(afterMove, v.Attention):
 		return NeedsMoveFinished
 	case v.Bound() && v.Unreachable():
 		return NeedsNode
@@ -58,6 +65,9 @@ func (s Shell) moveSteps(v Volume) []Step {
 	replace := []string{"replace", v.Name}
 	if v.Move.WholeNode {
 		replace = []string{"replace", "--node", v.Node}
+	}
+	if v.Move.Copy != "" {
+		return []Step{{"Finish the copy", s.Plugin(append(replace, "--copy")...)}, {"Or give the copy up, and go back to this volume", s.Plugin(append(replace, "--give-up")...)}}
 	}
 	return []Step{{"Finish the move of its replica", s.Plugin(replace...)}, {"Or give the move up", s.Plugin(append(replace, "--give-up")...)}}
 }

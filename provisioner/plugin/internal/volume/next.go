@@ -46,6 +46,7 @@ func (s Shell) Plugin(args ...string) string {
 func (s Shell) Next(v Volume) []Step {
 	step := func(why string, args ...string) Step { return Step{why, s.Plugin(append(args, v.Ref())...)} }
 	approve := func(why, what string) Step { return Step{why, s.Plugin("approve", what, v.Name, "--wait")} }
+	withData := func(why string) Step { return Step{why, s.Plugin("replace", v.Name, "--copy")} }
 	switch {
 	case v.Retired != nil:
 		back := step("Or take it back into use", "unretire")
@@ -89,12 +90,16 @@ func (s Shell) Next(v Volume) []Step {
 		return []Step{{"It holds no data; to have its disk prepared, delete the PVs on it", s.DeletePVs(v.Name)}}
 	case v.Attention == marks.NeedsConfig:
 		return []Step{{Why: "Mend what the status names; the agent then carries on"}}
+	case v.Bound() && v.Attention == marks.NeedsNewDisk && v.Health != Missing:
+		return []Step{step("Move its replica to another disk", "replace"), withData("Or, while the disk still reads, take its data along, as a lone replica must")}
 	case v.Bound() && v.Attention == marks.NeedsNewDisk:
 		return []Step{step("Move its replica to another disk", "replace")}
 	case v.Bound() && v.ClaimInDoubt:
 		return []Step{approve("If the data is this claim's, end the doubt", "reuse")}
 	case v.Bound() && v.Health == Degraded && !v.Cordoned:
-		return []Step{step("Keep the disk from the next claim", "cordon"), step("Or replace it now", "replace")}
+		return []Step{step("Keep the disk from the next claim", "cordon"), step("Or replace it now", "replace"), withData("Or replace it and take its data along")}
+	case v.Bound() && v.Health == Degraded:
+		return []Step{withData("To replace the disk before it fails, take its data to a spare")}
 	case v.Bound():
 		return nil
 	case v.Attention == marks.NeedsRemovalApproval && v.Health != Missing:

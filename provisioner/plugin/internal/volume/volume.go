@@ -168,7 +168,7 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 		CordonReason: text(pv.Annotations[marks.AnnCordon]), Located: text(pv.Annotations[marks.AnnLocated]),
 		Disks: disksOf(marks.JSON[[]marks.Disk](pv, marks.AnnDisks)),
 	}
-	progress := progressOf(pv)
+	progress := ProgressOf(pv)
 	if intent := marks.JSON[*marks.Intent](pv, marks.AnnWiping); intent != nil {
 		v.Wipe = &Wipe{ID: text(intent.ID), Cause: text(intent.Cause), Retire: intent.Retire, Progress: progress}
 	} else if progress.TotalBytes > 0 && len(v.Taints) > 0 {
@@ -207,7 +207,8 @@ func FromPV(pv *corev1.PersistentVolume) Volume {
 	return v
 }
 
-func progressOf(pv *corev1.PersistentVolume) Progress {
+// ProgressOf is what the agent last showed of its work on pv.
+func ProgressOf(pv *corev1.PersistentVolume) Progress {
 	p := cmp.Or(marks.JSON[*marks.Progress](pv, marks.AnnProgress), &marks.Progress{})
 	return Progress{Step: text(p.Step), DoneBytes: p.Done, TotalBytes: p.Total, Files: p.Files, BytesPerSecond: p.BytesPerSecond, SecondsLeft: p.SecondsLeft, MovedAt: p.At}
 }
