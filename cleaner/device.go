@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 	"github.com/diskwarden/diskwarden/cleaner/methodlist"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
@@ -62,7 +62,7 @@ func (w *deviceWipe) measure() error {
 	if before := w.medium.Size; before != 0 && before != m.Size {
 		return fmt.Errorf("%w: the device went from %d to %d bytes meanwhile", ErrNotVerified, before, m.Size)
 	}
-	m.Bulk, m.Admit, m.Done = true, w.plan.Limiter.wait, w.advance
+	m.Bulk, m.Admit, m.Done = true, w.plan.Limiter.Wait, w.advance
 	w.medium = m
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 )
 
 // External is a cleaner that opens the device by its path. Its word is not

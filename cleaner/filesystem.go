@@ -136,7 +136,7 @@ func (w *filesystemWipe) overwriteFreeSpace(ctx context.Context) error {
 		total *= 2
 	}
 	w.begin(StepFreeSpace, 0, total)
-	filler := freespace.Filler{Admit: w.plan.Limiter.wait, Done: w.advance}
+	filler := freespace.Filler{Admit: w.plan.Limiter.Wait, Done: w.advance}
 	defer filler.Release()
 	written, err := filler.Fill(ctx, w.root)
 	if err != nil {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
 	"github.com/diskwarden/diskwarden/cleaner/internal/tree"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 	"github.com/diskwarden/diskwarden/discovery"
 )
 
@@ -113,7 +113,7 @@ func (i Inspection) device(ctx context.Context, fd int) (string, error) {
 func (i Inspection) metered(m medium.Medium) medium.Medium {
 	var mu sync.Mutex
 	progress := Progress{Step: StepVerifying, Total: m.Size}
-	m.Admit, m.Bulk = i.Limiter.wait, true
+	m.Admit, m.Bulk = i.Limiter.Wait, true
 	if i.Progress != nil {
 		m.Done = func(bytes int64) {
 			mu.Lock()

@@ -6,13 +6,13 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 )
 
 // limiterBurst is also the longest reservation, so a new rate soon applies.
 const limiterBurst = medium.Chunk
 
-// Limiter caps the bytes that all wipes together read and write.
+// Limiter caps the bytes that all wipes and copies together read and write.
 type Limiter struct{ bucket *rate.Limiter }
 
 // NewLimiter makes a Limiter with no cap.
@@ -27,7 +27,8 @@ func (l *Limiter) SetRate(bytesPerSecond int64) {
 	l.bucket.SetLimit(rate.Limit(bytesPerSecond))
 }
 
-func (l *Limiter) wait(ctx context.Context, bytes int64) error {
+// Wait delays the moving of that many bytes, until ctx ends. A nil Limiter has no cap.
+func (l *Limiter) Wait(ctx context.Context, bytes int64) error {
 	for ; l != nil && bytes > 0 && ctx.Err() == nil; bytes -= limiterBurst {
 		// Not WaitN, which fails early, with an error of its own, before a deadline.
 		if delay := l.bucket.ReserveN(time.Now(), int(min(bytes, limiterBurst))).Delay(); delay > 0 {

@@ -6,8 +6,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
 	"github.com/diskwarden/diskwarden/cleaner/internal/stack"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 )

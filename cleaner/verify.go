@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 )
 
 // toVerify chooses what to read back. Samples differ each time, so nothing

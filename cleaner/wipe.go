@@ -107,16 +107,20 @@ func (j *job) notify(kind NoticeKind, text string) {
 	}
 }
 
-// watched runs work, and stops it if the volume gains a user or changes.
 func (j *job) watched(ctx context.Context, work func(context.Context) error) error {
+	return Watched(ctx, j.volume, "wipe", work)
+}
+
+// Watched runs the named work, and stops it if the volume gains a user or changes.
+func Watched(ctx context.Context, v *discovery.Opened, name string, work func(context.Context) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer stop(nil)
 	watcher.Go(func() {
 		for pause(ctx, recheckEvery); ctx.Err() == nil; pause(ctx, recheckEvery) {
-			if err := j.volume.Recheck(); err != nil {
-				stop(fmt.Errorf("the wipe was stopped: %w", err))
+			if err := v.Recheck(); err != nil {
+				stop(fmt.Errorf("the %s was stopped: %w", name, err))
 			}
 		}
 	})

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 )
 
 // zero goes down the ladder until a primitive leaves the device verified. It

@@ -13,7 +13,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/cleaner/internal/inode"
 	"github.com/diskwarden/diskwarden/cleaner/internal/ioprio"
-	"github.com/diskwarden/diskwarden/cleaner/internal/medium"
+	"github.com/diskwarden/diskwarden/cleaner/medium"
 )
 
 // Filler holds the free space from Fill until Release.

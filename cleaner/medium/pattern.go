@@ -44,14 +44,14 @@ func (p Pattern) Differs(data []byte, at int64) int {
 	if p.key != nil {
 		p.xor(data, at)
 	}
-	if blank(data) {
+	if Blank(data) {
 		return -1
 	}
 	return slices.IndexFunc(data, func(b byte) bool { return b != 0 })
 }
 
-// blank is vectorised, unlike a search for another byte.
-func blank(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }
+// Blank reports whether data is all zeros. It is vectorised, unlike a search for another byte.
+func Blank(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }
 
 func (p Pattern) expect(at int64, data []byte) error {
 	if i := p.Differs(data, at); i >= 0 {

@@ -1,5 +1,7 @@
 // Package medium moves bytes to and from one descriptor with direct IO, in
 // bounded memory. It opens nothing, and does not choose what to erase.
+//
+// It is exported only so that the copy of a volume can share it.
 package medium
 
 import (
@@ -139,15 +141,23 @@ func (m Medium) transfer(verb string, call func(int, []byte, int64) (int, error)
 	return nil
 }
 
+// ReadAt fills buf with one request, which nothing delays or cancels.
+func (m Medium) ReadAt(buf []byte, at int64) error {
+	// A read that claims success and moves nothing must not pass for zeros.
+	for i := 0; i < len(buf); i += page {
+		buf[i] = 0xff
+	}
+	return m.transfer("read", unix.Pread, buf, at)
+}
+
+// WriteAt is the reverse of ReadAt.
+func (m Medium) WriteAt(buf []byte, at int64) error { return m.transfer("write", unix.Pwrite, buf, at) }
+
 // Read shows each piece of the spans to look, which is called concurrently and
 // may change the bytes but not keep them.
 func (m Medium) Read(ctx context.Context, spans iter.Seq[Span], look func(at int64, data []byte) error) error {
 	return m.eachPiece(ctx, spans, func(s Span, buf []byte) error {
-		// A read that claims success and moves nothing must not pass for zeros.
-		for i := 0; i < len(buf); i += page {
-			buf[i] = 0xff
-		}
-		if err := m.transfer("read", unix.Pread, buf, s.Offset); err != nil {
+		if err := m.ReadAt(buf, s.Offset); err != nil {
 			return err
 		}
 		return look(s.Offset, buf)
@@ -158,7 +168,7 @@ func (m Medium) Read(ctx context.Context, spans iter.Seq[Span], look func(at int
 func (m Medium) Write(ctx context.Context, spans iter.Seq[Span], p Pattern) error {
 	return m.eachPiece(ctx, spans, func(s Span, buf []byte) error {
 		p.Fill(buf, s.Offset)
-		return m.transfer("write", unix.Pwrite, buf, s.Offset)
+		return m.WriteAt(buf, s.Offset)
 	})
 }
 
@@ -167,7 +177,7 @@ func (m Medium) Write(ctx context.Context, spans iter.Seq[Span], p Pattern) erro
 func (m Medium) Scrub(ctx context.Context, spans iter.Seq[Span]) error {
 	unit := int(max(m.Block, page))
 	return m.Read(ctx, spans, func(at int64, data []byte) error {
-		used := func(i int) bool { return i < len(data) && !blank(data[i:min(i+unit, len(data))]) }
+		used := func(i int) bool { return i < len(data) && !Blank(data[i:min(i+unit, len(data))]) }
 		for from := 0; from < len(data); {
 			to := from
 			for used(to) {
@@ -175,7 +185,7 @@ func (m Medium) Scrub(ctx context.Context, spans iter.Seq[Span]) error {
 			}
 			run := data[from:min(to, len(data))]
 			clear(run)
-			if err := m.transfer("write", unix.Pwrite, run, at+int64(from)); err != nil {
+			if err := m.WriteAt(run, at+int64(from)); err != nil {
 				return err
 			}
 			from = to + unit // the page at to is blank
@@ -199,11 +209,11 @@ func (m Medium) Expect(ctx context.Context, spans iter.Seq[Span], p Pattern) err
 func (m Medium) ExpectZerosOr(ctx context.Context, spans iter.Seq[Span], p Pattern) error {
 	const sector = 512
 	return m.Read(ctx, spans, func(at int64, data []byte) error {
-		if blank(data) {
+		if Blank(data) {
 			return nil
 		}
 		for i := 0; i < len(data); i += sector {
-			if blank(data[i : i+sector]) {
+			if Blank(data[i : i+sector]) {
 				p.Fill(data[i:i+sector], at+int64(i))
 			}
 		}
