@@ -1,0 +1,77 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/discovery"
+	"github.com/diskwarden/diskwarden/discovery/kernel"
+)
+
+// ErrSectorsDiffer is Fit's warning. Such a copy is exact and is not refused, but a partition
+// table in it is misread, and a filesystem made for smaller sectors does not mount.
+var ErrSectorsDiffer = errors.New("the two devices have different logical sector sizes")
+
+// Shape is what decides whether one volume can be copied to another.
+type Shape struct {
+	Mounted bool `json:"mounted,omitempty"`
+	// Size is a device's or a filesystem's. Sector is a device's logical sector size, or 0 if unknown.
+	Size   int64 `json:"size"`
+	Sector int64 `json:"sector,omitempty"`
+}
+
+// ShapeOf asks only sysfs.
+func ShapeOf(v discovery.Volume) Shape {
+	if v.Identity.IsFilesystem() {
+		return Shape{Mounted: true, Size: v.Size}
+	}
+	queue := v.Device.SysDir
+	if v.Device.Kind == discovery.KindPartition {
+		queue = v.Device.Below[0].SysDir
+	}
+	return Shape{Size: v.Size, Sector: kernel.Number(filepath.Join(queue, "queue"), "logical_block_size")}
+}
+
+// Fit says why spare should not take source's data: ErrKindsDiffer, ErrTooSmall or
+// ErrSectorsDiffer. Whether files fit is for the caller to judge, with Measure.
+func Fit(source, spare Shape) error {
+	sectorsKnown := source.Sector != 0 && spare.Sector != 0
+	switch {
+	case source.Mounted != spare.Mounted:
+		return ErrKindsDiffer
+	case source.Mounted:
+		return nil
+	case spare.Size < source.Size:
+		return fmt.Errorf("%w: it has %d bytes, and the source %d", ErrTooSmall, spare.Size, source.Size)
+	case sectorsKnown && source.Sector != spare.Sector:
+		return fmt.Errorf("%w: the source's have %d bytes, and the spare's %d", ErrSectorsDiffer, source.Sector, spare.Sector)
+	}
+	return nil
+}
+
+// Measure gives the bytes that a copy needs: a device's size, or the space in
+// use below dir. Only a directory of a shared filesystem has to be walked.
+func Measure(ctx context.Context, source *discovery.Opened, dir string) (int64, error) {
+	v := source.Volume()
+	if !v.Identity.IsFilesystem() {
+		return v.Size, nil
+	}
+	return abandonable(ctx, source, func(fd int) (int64, error) {
+		if v.Mount.Root == "/" {
+			return spaceInUse(fd)
+		}
+		return spaceBelow(ctx, fd, dir)
+	})
+}
+
+func spaceInUse(fd int) (int64, error) {
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(fd, &fs); err != nil {
+		return 0, fmt.Errorf("cannot stat the source: %w", err)
+	}
+	return int64(fs.Blocks-fs.Bfree) * fs.Frsize, nil
+}
