@@ -21,11 +21,13 @@ func newAgentCommand() *cobra.Command {
 		Use:   "diskwarden",
 		Short: "Publish local disks as PersistentVolumes, watch their health, and wipe them with proof",
 		Long: `With no command, diskwarden is the node agent. It needs MY_NODE_NAME, and
-KUBECONFIG outside a pod. Cleanup Jobs use MY_NAMESPACE and JOB_CONTAINER_IMAGE.`,
+KUBECONFIG outside a pod. Cleanup Jobs use MY_NAMESPACE and JOB_CONTAINER_IMAGE,
+and copies from other nodes MY_POD_IP.`,
 		Args: cobra.NoArgs,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.ListenAddress, "listen-address", ":8080", "address of the metrics and health routes")
+	flags.Uint16Var(&o.CopyPort, "copy-port", 8479, "first of the 8 ports on which copies from other nodes are received, on the host of --listen-address")
 	flags.StringVar(&o.MetricsPath, "metrics-path", "/metrics", "route of the metrics")
 	flags.DurationVar(&o.DiscoveryPeriod, "discovery-period", 10*time.Second, "longest time between scans; changes are noticed at once")
 	flags.DurationVar(&o.ConfigSyncPeriod, "config-sync-period", 5*time.Second, "time between looks at the configuration")
@@ -49,7 +51,7 @@ KUBECONFIG outside a pod. Cleanup Jobs use MY_NAMESPACE and JOB_CONTAINER_IMAGE.
 }
 
 func readEnvironment(o *agent.Options) (err error) {
-	o.NodeName = os.Getenv("MY_NODE_NAME")
+	o.NodeName, o.PodIP = os.Getenv("MY_NODE_NAME"), os.Getenv("MY_POD_IP")
 	if o.NodeName == "" {
 		return errors.New("MY_NODE_NAME is not set; set it to the name of this Node, in a pod from spec.nodeName")
 	}

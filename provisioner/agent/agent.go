@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/copier"
 	"github.com/diskwarden/diskwarden/provisioner/internal/jobs"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
@@ -44,11 +46,14 @@ type Options struct {
 	JobPullSecrets             string
 	ConfigDir, StateDir        string
 	ListenAddress, MetricsPath string
-	DiscoveryPeriod            time.Duration
-	ConfigSyncPeriod           time.Duration
-	Version                    string
-	API                        *rest.Config
-	Log                        *slog.Logger
+	// PodIP and CopyPort are where other agents reach this one during a copy.
+	PodIP            string
+	CopyPort         uint16
+	DiscoveryPeriod  time.Duration
+	ConfigSyncPeriod time.Duration
+	Version          string
+	API              *rest.Config
+	Log              *slog.Logger
 }
 
 type agent struct {
@@ -231,11 +236,13 @@ func (a *agent) assemble(ctx context.Context) {
 	a.jobs = jobs.New(a.cluster.client.BatchV1().Jobs(a.Namespace), a.NodeName, a.JobImage, ids(a.JobPullSecrets))
 	a.pauses = newPauses(a.cluster.client, a.NodeName, func() { a.reconciler.EnqueueAll() })
 	a.cluster.recordAs(nodeOf(a.node.Load()).Owner(a.config.Load().UseNodeNameOnly), a.NodeName)
+	listenHost, _, _ := net.SplitHostPort(a.ListenAddress) // the server already listens there
 	a.reconciler = reconcile.New(reconcile.Options{
 		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.layouts, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Uptime: a.host.Uptime, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
 		Overlays:       teardown.On(a.host),
+		Copier:         copier.New(a.host, copier.Network{Host: listenHost, PodIP: a.PodIP, FirstPort: a.CopyPort}),
 		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
 		Go:             func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})

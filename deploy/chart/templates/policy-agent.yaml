@@ -108,7 +108,7 @@
       reason: Forbidden
       expression: >-
         !variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k in [
-          'diskwarden.io/locate', 'diskwarden.io/retire-on-release', 'diskwarden.io/approved-by', 'diskwarden.io/moving']) &&
+          'diskwarden.io/locate', 'diskwarden.io/retire-on-release', 'diskwarden.io/approved-by', 'diskwarden.io/moving', 'diskwarden.io/copy']) &&
         (variables.creating || !(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/cordon-scope']))
 
 {{- include "diskwarden.policy" (dict "root" . "name" "agent-node" "resource" "nodes" "operations" "UPDATE") }}

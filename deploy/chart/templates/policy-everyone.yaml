@@ -48,6 +48,14 @@
       expression: >-
         !('diskwarden.io/moving' in variables.written) || variables.approver ||
         authorizer.group('diskwarden.io').resource('volumes').check('move').allowed()
+    - message: to copy a volume {{ $needsRole }}
+      reason: Forbidden
+      expression: "!('diskwarden.io/copy' in variables.written) || variables.approver"
+    # It has the fingerprint of the key that the other agent trusts with the data. A PV that is
+    # created, as from a backup, has a new UID, so no order on it can apply.
+    - message: only the agent writes the annotation diskwarden.io/copy-report
+      reason: Forbidden
+      expression: "!('diskwarden.io/copy-report' in variables.written) || oldObject == null || variables.agent"
     # An approver creates such PVs to uninstall, or to restore a backup.
     - message: only the agent writes the annotations diskwarden.io/identity, node-name and adopted
       reason: Forbidden

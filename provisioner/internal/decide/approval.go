@@ -90,6 +90,8 @@ func obstacleToReuse(s *situation) Obstacle {
 		return obstacle
 	case !s.here() && s.Volume.pathObstacle() != "": // a key can be destroyed without the disk, but an offer needs it
 		return NotAtPath
+	case s.reuseIsForData() && s.Record.Usage.Is(usage.PartlyCopied):
+		return PartOfACopy
 	case s.reuseIsForData() && doorsOf(s).leavesDataOut():
 		return DataBeyondDoor
 	default:

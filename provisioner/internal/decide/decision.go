@@ -42,6 +42,9 @@ const (
 	Prepare   Action = "Prepare"
 	Finish    Action = "Finish"
 	TakeApart Action = "TakeApart"
+	// Send and Receive start one end of a copy, or let it go on. Any other action stops it.
+	Send    Action = "Send"
+	Receive Action = "Receive"
 	// Remove deletes the PV and lets it go.
 	Remove Action = "Remove"
 	// LetGo drops our finalizer from a PV that an admin deleted.
@@ -82,7 +85,7 @@ type Decision struct {
 	Rival string
 	// Leftover is for TakeApart.
 	Leftover rules.Leftover
-	// Door is for Publish, HandOver and the checks: the directory that the PV names.
+	// Door is for Publish, HandOver, a copy and the checks: the directory that the PV names.
 	Door discovery.Door
 	// Depth is for Inspect, and Strength for Intend and Wipe.
 	Depth    cleaner.Depth
@@ -90,6 +93,8 @@ type Decision struct {
 	// ReadTime is the estimate for a read in full, which Uncapped frees from the bandwidth cap.
 	ReadTime time.Duration
 	Uncapped bool
+	// Copy is set for a PV that has the order of one.
+	Copy CopyStanding
 	// Warrant and Departure are for Remove and LetGo.
 	Warrant   Warrant
 	Departure Departure
@@ -113,6 +118,8 @@ type Marks struct {
 	Adoption  marks.Adoption
 	Lineage   *marks.Lineage
 	OfferedAt string
+	// CopyReport lacks its Why, which package status fills in.
+	CopyReport *marks.CopyReport
 	// Paused, WipeAt and PartlyWiped are the annotations of those names.
 	Paused      string
 	WipeAt      time.Time

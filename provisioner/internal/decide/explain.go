@@ -45,6 +45,8 @@ func boundReason(s *situation) (Reason, EventReason) {
 		return Reason{Code: BoundMissing}, missing
 	case s.Volume.PathState == Nothing:
 		return Reason{Code: BoundUnreachable}, unreachable
+	case s.isSource():
+		return Reason{Code: BoundCopying}, ""
 	case s.failed():
 		return Reason{Code: BoundFailed, Next: fateAfterRelease(s)}, failed
 	case s.behindAnotherDoor():
@@ -90,6 +92,8 @@ func unboundReason(s *situation, gravest marks.Taint) Reason {
 			return Reason{Code: HeldToErase}
 		}
 		return Reason{Code: HeldRetired}
+	case marks.Copying:
+		return Reason{Code: HeldForCopy}
 	case marks.HoldsData:
 		return dataReason(s)
 	case marks.UnzeroedPool:
@@ -136,6 +140,8 @@ func dataReason(s *situation) Reason {
 	switch {
 	case u.Is(usage.PartlyWiped):
 		return Reason{Code: HeldPartlyWiped}
+	case u.Is(usage.PartlyCopied):
+		return Reason{Code: HeldPartlyCopied}
 	case !u.HoldsData():
 		return Reason{Code: HeldUnproven}
 	case s.Record.Tenant.Name != "":

@@ -57,6 +57,7 @@ func finishPV(s *situation, d *Decision) {
 	}
 	announce(s, d)
 	showBrakes(s, d)
+	showCopy(s, d)
 	d.Exposes = s.Volume.PathState == Other && !s.unbound()
 	if d.Event == (Event{}) && s.unbound() {
 		d.Event = taintEvent(s.shown.Shown(), d.Marks.Taints.Shown())
@@ -89,7 +90,7 @@ func taintEvent(was, now marks.Taint) Event {
 	case "":
 		return Event{Reason: TaintLifted, Text: TellsWholeStatus}
 	default:
-		return Event{Warning: now != marks.Cordoned, Reason: EventReason(now), Text: TellsWholeStatus}
+		return Event{Warning: now != marks.Cordoned && now != marks.Copying, Reason: EventReason(now), Text: TellsWholeStatus}
 	}
 }
 

@@ -26,6 +26,7 @@ func learn(s *situation) {
 		notePause(s)
 		checkIntent(s)
 		timeRelease(s)
+		noteCopy(s)
 	}
 	noteAcceptedRoot(s)
 	noteContent(s)

@@ -58,6 +58,7 @@ type Observation struct {
 	Search     Search
 	Content    Content
 	Wipe       WipeJob
+	Copy       Copy
 	Pause      Pause
 	// CleanupJob names an unfinished Job that is not the current wipe's.
 	CleanupJob string

@@ -6,7 +6,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
-// Obstacle is what stands in the way of a wipe, an approval or a relink. The empty one is none.
+// Obstacle is what stands in the way of a wipe, an approval, a relink or a copy. The empty one is none.
 type Obstacle string
 
 // What keeps a volume from being opened for a wipe, or offered on an approval.
@@ -21,6 +21,7 @@ const (
 	JobUnfinished       Obstacle = "JobUnfinished"
 	Unwritable          Obstacle = "Unwritable"
 	DataBeyondDoor      Obstacle = "DataBeyondDoor"
+	PartOfACopy         Obstacle = "PartOfACopy"
 )
 
 // What uses a volume.
@@ -69,6 +70,22 @@ const (
 	TargetRetired          Obstacle = "TargetRetired"
 	TargetHasTenant        Obstacle = "TargetHasTenant"
 	TargetMayHaveTenant    Obstacle = "TargetMayHaveTenant"
+)
+
+// What else holds a copy up, or ends it.
+const (
+	DoorGone        Obstacle = "DoorGone"
+	CopyPaused      Obstacle = "CopyPaused"
+	Unscanned       Obstacle = "Unscanned"
+	LedgerFails     Obstacle = "LedgerFails"
+	PeerLacksOrder  Obstacle = "PeerLacksOrder"
+	PeerNotReady    Obstacle = "PeerNotReady"
+	ClaimNotDeleted Obstacle = "ClaimNotDeleted"
+	SpareBeingTaken Obstacle = "SpareBeingTaken"
+	SpareUnfit      Obstacle = "SpareUnfit"
+	CopyStarts      Obstacle = "CopyStarts"
+	CopyRetries     Obstacle = "CopyRetries"
+	CopyBroke       Obstacle = "CopyBroke"
 )
 
 // obstacle is why the volume cannot be opened for a wipe now.

@@ -29,6 +29,8 @@ type pvFacts struct {
 	namedDoor        discovery.Door
 	// moving says that the PV has the only record of a replica's unfinished move.
 	moving bool
+	// copyOrder is nil if the PV is no end of a copy.
+	copyOrder *marks.CopyOrder
 }
 
 func readPV(pv *corev1.PersistentVolume, claim Claim) pvFacts {
@@ -38,7 +40,7 @@ func readPV(pv *corev1.PersistentVolume, claim Claim) pvFacts {
 	p := pvFacts{
 		pv: pv, binding: marks.BindingOf(pv), shown: marks.TaintsOf(pv), lineage: marks.LineageOf(pv),
 		shownIntent: marks.JSON[*marks.Intent](pv, marks.AnnWiping), progress: marks.JSON[*marks.Progress](pv, marks.AnnProgress),
-		namedDoor: marks.DoorOf(pv), moving: marks.Moving(pv), reservedFor: marks.KeptFor(pv),
+		namedDoor: marks.DoorOf(pv), moving: marks.Moving(pv), reservedFor: marks.KeptFor(pv), copyOrder: marks.CopyOrderOf(pv),
 	}
 	if p.binding == marks.Released && claim == ClaimHolds {
 		p.binding = marks.Bound

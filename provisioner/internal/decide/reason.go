@@ -81,6 +81,7 @@ const (
 
 	// A Bound PV.
 	BoundWell
+	BoundCopying
 	BoundCordoned
 	BoundToRetire
 	BoundDegraded
@@ -158,6 +159,9 @@ const (
 	HeldObstructed // [Obstacle]
 	HeldToErase
 	HeldRetired
+	HeldForCopy
+	CopyEnding
+	HeldPartlyCopied
 	HeldPartlyWiped
 	HeldUnproven
 	HeldTenantData // [Claim, Contested]

@@ -42,11 +42,14 @@ var withPV = []row{
 	{"approve-relink", relinkApproved, relink},
 	{"bound to its own data, behind another door", ownerLockedOut, handOver},
 
-	// No later row applies to a Bound PV, so its data is never written to, and it is never tainted or deleted.
+	// No row after these two applies to a Bound PV, so its data is never written to, and it is never tainted or deleted.
+	{"bound, and to be copied", sendDue, send},
 	{"bound", (*situation).bound, report},
 
 	// Stopping comes before anything that waits.
 	{"intent no longer holds", intentVoid, withdraw},
+	{"taken as the spare of a copy", receiveDue, receive},
+	{"a copy is ending", copyRunning, awaitCopyEnd},
 	{"paused", isPaused, awaitPause},
 	{"not looked at yet", firstLookPending, wait},
 	{"approval cannot apply", approvalRefused, refuse},

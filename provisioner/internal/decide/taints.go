@@ -41,6 +41,7 @@ func (s *situation) outwardTaints() marks.Taints {
 	add(diskFailed && !isRescued(s), marks.DiskFailed)
 	add(s.inUse() || anothersToo || s.jobUnfinished(), marks.InUse)
 	add(s.retired(), marks.RetiredDisk)
+	add(takenAsSpare(s) || s.Copy.Job.Writing, marks.Copying)
 	// An outward taint puts off the check of the contents, which a new volume still needs.
 	add(isWithheld(s) && s.Record.Usage.Bindable() && !s.Raw.Wanted, marks.DiskDegraded)
 	add(unprepared(s), marks.Unprepared)

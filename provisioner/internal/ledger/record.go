@@ -177,11 +177,12 @@ type Record struct {
 	Foreign []string `json:"foreign,omitempty"`
 	Cordon
 	// Root is a filesystem's root directory as the admin set it up.
-	Root    cleaner.RootState `json:"root,omitzero"`
-	PV      Link              `json:"pv,omitzero"`
-	Wipe    Wipe              `json:"wipe,omitzero"`
-	BurnIn  BurnIn            `json:"burnIn,omitzero"`
-	Retired *marks.Retired    `json:"retired,omitempty"`
+	Root     cleaner.RootState `json:"root,omitzero"`
+	PV       Link              `json:"pv,omitzero"`
+	Wipe     Wipe              `json:"wipe,omitzero"`
+	BurnIn   BurnIn            `json:"burnIn,omitzero"`
+	Incoming Incoming          `json:"copy,omitzero"`
+	Retired  *marks.Retired    `json:"retired,omitempty"`
 	// ToErase gives a whole disk a PV although it is Retired, so that its wipe can be approved.
 	ToErase bool `json:"toErase,omitempty"`
 	// Prepared is set for a volume of a layout.
@@ -231,6 +232,10 @@ func (r Record) After(event usage.Event) Record {
 		r.Owner = ""
 	}
 	switch event {
+	case usage.Claimed, usage.WasClaimed, usage.UsedByHost, usage.Exposed, usage.Contradicted, usage.WipeBegun:
+		r.Incoming = Incoming{}
+	}
+	switch event {
 	case usage.Claimed, usage.UsedByHost, usage.Contradicted:
 		r.Wipe = Wipe{}
 	case usage.Exposed, usage.Grown:
@@ -275,7 +280,7 @@ func (r Record) using(next usage.Usage) Record {
 	if !next.Clean() {
 		r.Erased, r.Sanitized, r.Written = false, false, discovery.Written{}
 	}
-	r.HeldData = r.HeldData || next.Is(usage.Used, usage.Accepted)
+	r.HeldData = r.HeldData || next.Is(usage.Used, usage.Accepted, usage.PartlyCopied)
 	return r
 }
 
@@ -322,9 +327,9 @@ func (r Record) Vanished() Record {
 	return r.Wiped().After(event).unlinked()
 }
 
-// unlinked forgets the PV and its wipe.
+// unlinked forgets the PV, its wipe and its copy.
 func (r Record) unlinked() Record {
-	r.PV, r.Wipe = Link{}, Wipe{}
+	r.PV, r.Wipe, r.Incoming = Link{}, Wipe{}, Incoming{}
 	return r.NeedingStamp()
 }
 

@@ -148,6 +148,7 @@ func (s *step) decorate(pv *corev1.PersistentVolume, d decide.Decision) {
 		marks.SetAnnotation(pv, marks.AnnProvisionedBy, s.node.Load().Owner(s.view.Config.UseNodeNameOnly))
 	}
 	marks.SetJSON(pv, marks.AnnWiping, m.Intent)
+	marks.SetJSON(pv, marks.AnnCopyReport, m.CopyReport)
 	if shown := marks.JSON[*marks.Progress](pv, marks.AnnProgress); shown == nil || m.Progress == nil || m.Progress.At.Sub(shown.At) >= progressPeriod {
 		marks.SetJSON(pv, marks.AnnProgress, m.Progress)
 	}

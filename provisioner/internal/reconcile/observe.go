@@ -60,9 +60,10 @@ func (r *Reconciler) locate(path Path, pv pvcache.Known, readAt time.Time) *step
 		}
 		o.Content = r.Schedule.CheckOf(path, s.identity, o.Volume.Size)
 	}
-	// The wipe is looked at before the ledger, so that a wipe which is seen to have ended
+	// A wipe or a copy is looked at before the ledger, so that one which is seen to have ended
 	// has its result in the record.
 	o.Wipe = r.Schedule.WipeOf(path, uid, intent, s.identity)
+	o.Copy.Job = r.Schedule.CopyOf(path, s.copyOrder())
 	if !s.identity.IsZero() {
 		o.Record = r.Ledger.Lookup(s.identity)
 	}
@@ -100,7 +101,7 @@ func (s *step) observe(ctx context.Context) error {
 	s.observePreparation()
 	s.observeOverlay()
 	o.LedgerFault, o.Search = errorText(s.Ledger.Fault()), s.Foreign.State(s.path)
-	err := s.observeClaim(ctx)
+	err := errors.Join(s.observeClaim(ctx), s.observeCopy(ctx))
 	o.CleanupJob = s.Jobs.Unfinished(s.jobKey())
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +21,7 @@ import (
 // nothing happens before then; 0 is never. A step that changes anything asks
 // for another pass.
 func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Duration, err error) {
-	defer r.stopOrphanedWipe(path)
+	defer r.stopOrphans(path)
 	// The first is for a path that leads to another disk, which must not wait for the API server.
 	r.guard(path)
 	defer func() { again = decide.Sooner(again, r.guard(path)) }()
@@ -96,6 +97,7 @@ func (r *Reconciler) decide(ctx context.Context, path Path, pv pvcache.Known, re
 	if pv.PV != nil {
 		r.Schedule.StopWipe(path, pv.PV.UID, d.Marks.Intent, d.Action == decide.Wipe)
 		s.noteWipeConfirmed(d)
+		s.stopUnwantedCopy(d)
 	}
 	return s, d, err
 }
@@ -139,7 +141,7 @@ func (s *step) needsLiveRead(d decide.Decision) bool {
 	if o.PV == nil {
 		return false
 	}
-	if s.claimUnconfirmed() || s.setsDelete(d) || s.pauseUnaccounted() {
+	if s.claimUnconfirmed() || s.setsDelete(d) || s.pauseUnaccounted() || s.copyOrder() != nil {
 		return true
 	}
 	// These fields only say up to when the PV is known to have been unclaimed, which stamp
@@ -189,12 +191,14 @@ func (r *Reconciler) confirmUnsure(ctx context.Context, path Path) error {
 	return nil
 }
 
-func (r *Reconciler) stopOrphanedWipe(path Path) {
+// stopOrphans stops a wipe or a copy whose PV is gone.
+func (r *Reconciler) stopOrphans(path Path) {
 	var uids []types.UID
 	for _, pv := range r.PVs.At(path) {
 		uids = append(uids, pv.PV.UID)
 	}
 	r.Schedule.StopOrphanedWipe(path, uids)
+	r.Schedule.StopCopy(path, func(pv types.UID) bool { return !slices.Contains(uids, pv) })
 }
 
 // act writes the ledger before the PV. A wipe starts only in a later pass than
@@ -234,6 +238,8 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 		}
 	case decide.Wipe:
 		s.wipe(d)
+	case decide.Send, decide.Receive:
+		s.copy(d)
 	case decide.Inspect, decide.Recheck, decide.HandOver:
 		s.inspect(d)
 	case decide.Keep, decide.Intend, decide.StandBy, decide.Publish:

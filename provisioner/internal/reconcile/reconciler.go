@@ -19,6 +19,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
+	"github.com/diskwarden/diskwarden/provisioner/internal/copier"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/foreign"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
@@ -88,6 +89,15 @@ type Jobs interface {
 	Cleaner(pv *corev1.PersistentVolume, wipe marks.WipeID, class *config.Class, tolerations []corev1.Toleration) cleaner.External
 }
 
+// Copier moves the bytes of a copy, and keeps its keys.
+type Copier interface {
+	// Fingerprint is that of the PV's key for the copy, which Forget destroys.
+	Fingerprint(pv string, id marks.CopyID) (string, error)
+	Forget(pv string)
+	Send(ctx context.Context, source copier.End) error
+	Receive(ctx context.Context, end copier.End, spare copier.Spare) (marks.CopyOutcome, error)
+}
+
 // Options is what a Reconciler is made of.
 type Options struct {
 	Cluster  Cluster
@@ -98,6 +108,7 @@ type Options struct {
 	Overlays Overlays
 	Pauses   Pauses
 	Guards   Guards
+	Copier   Copier
 	Ledger   *ledger.Ledger
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger

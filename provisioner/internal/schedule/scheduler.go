@@ -1,4 +1,4 @@
-// Package schedule owns the wipes and content checks that run beside the work
+// Package schedule owns the wipes, content checks and copies that run beside the work
 // queue: which may run now, how far each has come, and when a failed one is
 // tried again. It decides nothing about a volume, and touches no disk itself.
 package schedule
@@ -26,6 +26,8 @@ const (
 	poolRetry = 15 * time.Second
 	// overlayRetry is the longest wait for an overlay to be closed, of which no event tells.
 	overlayRetry = 30 * time.Second
+	// copyRetry is the longest wait before a copy is tried again, since a pod may be down meanwhile.
+	copyRetry = 5 * time.Second
 	// defaultWipes is how many wipes run at once unless an admin sets a limit. Reads then have none.
 	defaultWipes = 8
 )
@@ -41,8 +43,8 @@ type Options struct {
 	Wake func(marks.Path)
 }
 
-// Scheduler holds at most one wipe and one check for each path. It is safe for
-// concurrent use.
+// Scheduler holds at most one wipe, one check and one end of a copy for each path. It is
+// safe for concurrent use.
 type Scheduler struct {
 	Options
 	limiter *cleaner.Limiter
@@ -51,6 +53,7 @@ type Scheduler struct {
 	parallel *int
 	wipes    map[marks.Path]*wipe
 	checks   map[marks.Path]*check
+	copies   map[marks.Path]*copying
 	// busy holds the running jobs that work through a whole volume.
 	busy    map[*job]marks.Path
 	waiting map[marks.Path]bool
@@ -67,9 +70,10 @@ type kind int
 const (
 	wiping kind = iota
 	reading
+	transferring
 )
 
-// job is what wipes and checks share. Scheduler.mu guards it.
+// job is what wipes, checks and copies share. Scheduler.mu guards it.
 type job struct {
 	kind     kind
 	volume   discovery.Identity
@@ -78,13 +82,16 @@ type job struct {
 	rate     rate
 	failures int
 	failure  Failure
+	// disarm stops the timer of its lease, if it has one.
+	disarm func() bool
 }
 
 // New makes a Scheduler. SetLimits must come before the first job.
 func New(o Options) *Scheduler {
 	return &Scheduler{
 		Options: o, limiter: cleaner.NewLimiter(),
-		wipes: map[marks.Path]*wipe{}, checks: map[marks.Path]*check{}, busy: map[*job]marks.Path{}, waiting: map[marks.Path]bool{},
+		wipes: map[marks.Path]*wipe{}, checks: map[marks.Path]*check{}, copies: map[marks.Path]*copying{},
+		busy: map[*job]marks.Path{}, waiting: map[marks.Path]bool{},
 	}
 }
 
@@ -156,6 +163,27 @@ func (s *Scheduler) prepare(path marks.Path, j *job, work func(context.Context, 
 	}
 }
 
+// lease lets a job run until ConfirmationLifetime after the live read that confirmed it. It has a
+// timer of its own, so that neither a request that hangs nor a full work queue can keep it running.
+func (s *Scheduler) lease(j *job, confirmed time.Time, blinded func()) {
+	if j.disarm != nil {
+		j.disarm()
+	}
+	left := confirmed.Add(ConfirmationLifetime).Sub(s.Now())
+	if left <= 0 {
+		j.cancel() // the read was too slow, and the job must not race with the timer
+	}
+	j.disarm = s.After(left, func() {
+		s.mu.Lock()
+		running := j.running
+		j.cancel()
+		s.mu.Unlock()
+		if running {
+			blinded()
+		}
+	})
+}
+
 func (s *Scheduler) conclude(path marks.Path, j *job, err error, stopped bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -165,6 +193,9 @@ func (s *Scheduler) conclude(path marks.Path, j *job, err error, stopped bool) {
 	} else if !stopped {
 		j.failures++
 		j.failure = Failure{Error: err.Error(), RetryAt: s.Now().Add(backoff.After(j.failures))}
+		if j.kind == transferring {
+			j.failure.RetryAt = s.Now().Add(min(backoff.After(j.failures), copyRetry))
+		}
 		if errors.Is(err, cleaner.ErrUnzeroedPool) {
 			j.failure.UnzeroedPool, j.failure.RetryAt = true, s.Now().Add(poolRetry)
 		}

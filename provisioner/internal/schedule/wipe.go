@@ -11,8 +11,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
-// ConfirmationLifetime is how long a wipe goes on after a live read last showed its
-// intent. Past it, a rescue could be going unseen.
+// ConfirmationLifetime is how long a wipe or a copy goes on after a live read last showed its
+// order. Past it, a rescue could be going unseen.
 const ConfirmationLifetime = 20 * time.Second
 
 // Wipe is an order to wipe one volume.
@@ -31,7 +31,6 @@ type wipe struct {
 	job
 	pv     string
 	intent marks.Intent
-	disarm func() bool
 }
 
 func (w *wipe) concerns(pv types.UID, volume discovery.Identity) bool {
@@ -57,28 +56,9 @@ func (s *Scheduler) ConfirmWipe(path marks.Path, order Wipe) bool {
 		return false
 	}
 	if w.intent.ID == order.Intent.ID {
-		w.disarm()
-		s.arm(w, order)
+		s.lease(&w.job, order.Confirmed, order.Blinded)
 	}
 	return true
-}
-
-// arm gives the wipe a timer of its own, so that neither a request that hangs
-// nor a full work queue can keep it running.
-func (s *Scheduler) arm(w *wipe, order Wipe) {
-	left := order.Confirmed.Add(ConfirmationLifetime).Sub(s.Now())
-	if left <= 0 {
-		w.cancel() // the read was too slow, and the wipe must not race with the timer
-	}
-	w.disarm = s.After(left, func() {
-		s.mu.Lock()
-		running := w.running
-		w.cancel()
-		s.mu.Unlock()
-		if running {
-			order.Blinded()
-		}
-	})
 }
 
 // StartWipe starts the wipe, unless it has to wait for its turn.
@@ -94,7 +74,7 @@ func (s *Scheduler) StartWipe(path marks.Path, order Wipe) {
 	}
 	s.wipes[path], s.busy[&w.job] = w, path
 	launch := s.prepare(path, &w.job, order.Run)
-	s.arm(w, order)
+	s.lease(&w.job, order.Confirmed, order.Blinded)
 	s.mu.Unlock()
 	launch()
 }

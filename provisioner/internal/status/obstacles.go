@@ -34,6 +34,8 @@ func (w wording) clause(obstacle decide.Obstacle) string {
 		return o.Volume.Unwritable
 	case decide.DataBeyondDoor:
 		return "a claim would get only what is in " + w.path() + ", so first move the rest of the volume's data there"
+	case decide.PartOfACopy:
+		return "it holds only part of a copy"
 
 	// What uses a volume.
 	case decide.UsedUnseen:
@@ -107,6 +109,6 @@ func (w wording) clause(obstacle decide.Obstacle) string {
 	case decide.TargetMayHaveTenant:
 		return "that volume may hold the data of another claim, whose UID is " + string(o.Relink.Record.Tenant.UID)
 	default:
-		return ""
+		return w.copyClause(obstacle)
 	}
 }

@@ -71,6 +71,8 @@ func (w wording) sentence() line {
 	// A Bound PV.
 	case decide.BoundWell:
 		return say("Bound", w.caveats(), "; nothing to do.")
+	case decide.BoundCopying:
+		return w.sourceLine()
 	case decide.BoundCordoned:
 		return say("Bound", w.caveats(), "; it is cordoned, and will not be offered again after its release.")
 	case decide.BoundToRetire:
@@ -246,6 +248,12 @@ func (w wording) sentence() line {
 	case decide.HeldRetired:
 		return say("Its disk is retired; pull it if kubectl diskwarden list says PullDisk, or to take it back, run ", w.run.unretire(w.d.Record.ID),
 			".")
+	case decide.HeldForCopy:
+		return w.spareLine()
+	case decide.CopyEnding:
+		return say("Its copy is being stopped.")
+	case decide.HeldPartlyCopied:
+		return ask(marks.NeedsWipeApproval, "Held, as it has part of a copy that was not finished; to erase that, run ", w.run.approveWipe(), ".")
 	case decide.HeldPartlyWiped:
 		return w.heldForData("a wipe was stopped part-way")
 	case decide.HeldUnproven:

@@ -26,13 +26,16 @@ type Names struct {
 	PV string
 }
 
-// Word fills in the status, the attention and the event's message of a decision that was made on o.
+// Word fills in the status, the attention, a copy's Why and the event's message of a decision that was made on o.
 // Wording a decision again replaces them.
 func Word(o decide.Observation, d decide.Decision, names Names) decide.Decision {
 	w := wording{o: &o, d: &d, r: &d.Reason, run: commands(names)}
 	own := w.line()
 	whole := w.withReverts(own)
 	d.Marks.Status, d.Marks.Attention = whole.text, whole.attention
+	if d.Marks.CopyReport != nil {
+		d.Marks.CopyReport.Why = w.whyCopyStands()
+	}
 	if d.Event.Reason != "" {
 		d.Event.Message = w.message(own, whole)
 	}

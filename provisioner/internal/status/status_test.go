@@ -58,6 +58,7 @@ func TestEveryObstacleHasAClause(t *testing.T) {
 	}
 	for _, match := range declared {
 		d := because(decide.Reason{Code: decide.HeldObstructed, Obstacle: decide.Obstacle(match[1])})
+		d.Record.Incoming.Failure = "the spare is full"
 		if Word(quotable(), d, names).Marks.Status == "Held, as ." {
 			t.Errorf("the obstacle %s has no words", match[1])
 		}

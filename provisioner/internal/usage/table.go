@@ -26,6 +26,8 @@ const (
 	Used State = "Used"
 	// PartlyWiped is Used, and a wipe has begun to destroy that data.
 	PartlyWiped State = "PartlyWiped"
+	// PartlyCopied is a spare that may hold part of a copy. Nobody can accept that.
+	PartlyCopied State = "PartlyCopied"
 )
 
 // Event is one column of the table.
@@ -58,6 +60,9 @@ const (
 	ReadInFull Event = "read in full"
 	// WipeBegun: the first byte is about to be destroyed.
 	WipeBegun Event = "wipe begun"
+	// CopyBegun: the first byte of a copy is about to be written. CopyVerified: all of it has been read back.
+	CopyBegun    Event = "copy begun"
+	CopyVerified Event = "copy verified"
 	// Accept: an admin chose to offer it with its data.
 	Accept Event = "accepted"
 	// Offered: a PV has become bindable.
@@ -80,14 +85,14 @@ var table = map[State]map[Event]State{
 	Clean: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, FoundData: Used,
 		Exposed: Unconfirmed, Contradicted: Unconfirmed, Unwatched: Unconfirmed, Grown: Unconfirmed,
-		WipeBegun: PartlyWiped,
-		Accept:    Accepted,
+		WipeBegun: PartlyWiped, CopyBegun: PartlyCopied,
+		Accept: Accepted,
 	},
 	Residue: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used, Exposed: Used,
 		Contradicted: Unconfirmed, Unwatched: Unconfirmed, Grown: Unconfirmed,
-		WipeBegun: PartlyWiped,
-		Accept:    Accepted,
+		WipeBegun: PartlyWiped, CopyBegun: PartlyCopied,
+		Accept: Accepted,
 	},
 	Accepted: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used,
@@ -101,6 +106,10 @@ var table = map[State]map[Event]State{
 	PartlyWiped: {
 		Claimed:      Used,
 		wipeVerified: Clean, wipeLeftResidue: Residue, Accept: Accepted,
+	},
+	PartlyCopied: {
+		Claimed: Used, CopyVerified: Used,
+		WipeBegun: PartlyWiped,
 	},
 }
 

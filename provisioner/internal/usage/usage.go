@@ -25,7 +25,7 @@ func (u Usage) Is(states ...State) bool { return slices.Contains(states, u.state
 func (u Usage) Clean() bool { return u.Is(Clean, Residue) }
 
 // HoldsData reports whether only a wipe or an admin can free the volume.
-func (u Usage) HoldsData() bool { return u.Is(Used, PartlyWiped) }
+func (u Usage) HoldsData() bool { return u.Is(Used, PartlyWiped, PartlyCopied) }
 
 // NeverOffered holds while whatever is on the volume came with it, and so
 // cannot be a tenant's or the host's. A class's existingData, and its firstCheck
