@@ -12,8 +12,8 @@ import (
 	"github.com/diskwarden/diskwarden/discovery/kernel"
 )
 
-// ErrSectorsDiffer is Fit's warning. Such a copy is exact and is not refused, but a partition
-// table in it is misread, and a filesystem made for smaller sectors does not mount.
+// ErrSectorsDiffer refuses a copy in which a partition table would be misread, or a
+// filesystem made for smaller sectors would not mount.
 var ErrSectorsDiffer = errors.New("the two devices have different logical sector sizes")
 
 // Shape is what decides whether one volume can be copied to another.

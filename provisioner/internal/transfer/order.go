@@ -14,6 +14,7 @@ type Pass string
 // The passes.
 const (
 	// Warm copies a mounted volume whose pod still runs. It only shortens Final.
+	// Of a device it copies nothing, and shows only that the spare is reached and fits.
 	Warm Pass = "Warm"
 	// Final copies a source that is at rest, and proves the copy.
 	Final Pass = "Final"

@@ -71,7 +71,7 @@ func fill(ctx context.Context, w *wire, spare *discovery.Opened, o Order) (repor
 	}
 	if from.Shape.Mounted {
 		report, err = fillTree(ctx, w, from, spare, o)
-	} else {
+	} else if o.Pass == Final {
 		report, err = fillDevice(ctx, w, from, spare, o)
 	}
 	switch {
@@ -97,10 +97,8 @@ func admit(from greeting, spare *discovery.Opened, o Order) error {
 		return fmt.Errorf("there is no pass %q", o.Pass)
 	case from.Pass != o.Pass:
 		return fmt.Errorf("%w: %w: the sender is at %.16q, and the receiver at %q", ErrInterrupted, ErrOtherPass, from.Pass, o.Pass)
-	case o.Pass == Warm && !from.Shape.Mounted:
-		return errors.New("a device cannot be copied while it is in use")
 	}
-	if err := Fit(from.Shape, ShapeOf(spare.Volume())); err != nil && !errors.Is(err, ErrSectorsDiffer) {
+	if err := Fit(from.Shape, ShapeOf(spare.Volume())); err != nil {
 		return err
 	}
 	return spare.Recheck()

@@ -15,7 +15,7 @@ import (
 var (
 	events = []Event{
 		Claimed, WasClaimed, UsedByHost, Exposed, Vanished, Contradicted, Unwatched, Grown, FoundData,
-		Sampled, ReadInFull, WipeBegun, wipeVerified, wipeLeftResidue, Accept, Offered, Withdrawn,
+		Sampled, ReadInFull, WipeBegun, CopyBegun, CopyVerified, wipeVerified, wipeLeftResidue, Accept, Offered, Withdrawn,
 	}
 	disk = discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}
 )
