@@ -277,6 +277,9 @@ var withoutPVCases = []rowCase{
 
 var withPVCases = []rowCase{
 	when("bound", bound).then("bound", Keep),
+	when("the source of a copy", sending).then("bound, and to be copied", Send).saying("being copied to other"),
+	when("the spare of a copy", receiving).then("taken as the spare of a copy", Receive, marks.Copying, marks.HoldsData).saying("a copy of the claim ns/db"),
+	when("a spare that is still written to", receiving, unordered, copyRuns).then("a copy is ending", Keep, marks.Copying, marks.HoldsData),
 	when("bound in doubt, and approved", ledgerForgets(claimedBy("a", "a-uid"), seen), seen, with(marks.ApproveReuse)).then("approve-reuse, for a claim in doubt", Keep),
 	when("bound and failed", bound, failed).then("bound", Keep).saying("has failed"),
 	when("bound, approved and deleted", bound, with(marks.ApproveWipe), deleted).then("bound", Keep),

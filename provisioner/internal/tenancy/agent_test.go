@@ -30,6 +30,8 @@ type write struct {
 	record record
 	// destroys says that bytes of the disk go, and blanks that the last of them does.
 	destroys, blanks bool
+	// receives says that bytes of a copy are written, and completes that the last of them is.
+	receives, completes bool
 	// spends says that the approval has been taken off the PV.
 	spends bool
 }
@@ -56,12 +58,16 @@ type pass struct {
 	writes []write
 	// checks says that it has asked for the contents to be checked.
 	checks bool
+	// sends says that it would let the volume be copied for its claim.
+	sends bool
 }
 
 // agent has no memory, as if it died after each pass.
 type agent struct {
 	// phaseTimes is false before Kubernetes 1.29.
 	phaseTimes bool
+	// copies has it asked, in each pass, whether the PV may be a source.
+	copies bool
 }
 
 func (g agent) pass(v view) (p pass) {
@@ -76,6 +82,7 @@ func (g agent) pass(v view) (p pass) {
 		store(r.Vanished())
 	}
 	d := decision(g.realPV(v.etcd, v.settings), r, v)
+	p.sends = g.copies && v.etcd.claim != 0 && decision(asSource(g.realPV(v.etcd, v.settings)), r, v).Action == decide.Send
 	p.checks = d.Action == decide.Inspect || d.Checking
 	if d.Action == decide.Publish {
 		d.Record.PV = ledger.Link{Name: pvName, Path: pvPath, Stage: ledger.Creating}
@@ -101,12 +108,25 @@ func (g agent) pass(v view) (p pass) {
 		store(r)
 		r.Wipe.Proof = proof
 		store(r)
+	case decide.Receive:
+		now.receives = true
+		store(r)
+		now.completes = true
+		store(r)
+		now.receives, now.completes = false, false
+		store(r.Copied(marks.FinalPass, marks.CopyOutcome{}, ""))
 	}
 	if now.etcd.uid != 0 {
 		now.etcd, now.spends = now.etcd.marked(d.Marks), len(d.Marks.Spent) > 0
 	}
 	p.writes = append(p.writes, now)
 	return p
+}
+
+func asSource(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
+	ref := pv.Spec.ClaimRef
+	marks.SetJSON(pv, marks.AnnCopy, &marks.CopyOrder{ID: "out", Claim: ref.Namespace + "/" + ref.Name, ClaimUID: ref.UID, Source: marks.CopyEndOf(pv), Pass: marks.FinalPass})
+	return pv
 }
 
 func (r record) lostItsPV(e etcd) bool {
@@ -121,6 +141,7 @@ func decision(pv *corev1.PersistentVolume, r ledger.Record, v view) decide.Decis
 		Now: epoch.Add(1000 * time.Hour), Since: epoch, Path: pvPath, PV: pv, Record: r, Class: class, Sampled: true, Search: decide.Search{Done: true},
 		Volume:  decide.Volume{PathState: decide.Here, Identity: disk, Presence: discovery.Present},
 		Verdict: health.Verdict{State: health.Healthy, Probed: true},
+		Copy:    decide.Copy{Agreed: true, SameNode: true, ClaimEnding: true},
 	}
 	if v.etcd.lives {
 		o.Claim = decide.ClaimHolds
@@ -240,12 +261,19 @@ func (g agent) realPV(e etcd, admin settings) *corev1.PersistentVolume {
 	if pv.Status.Phase = phases[e.phase]; g.phaseTimes {
 		pv.Status.LastPhaseTransitionTime = &metav1.Time{Time: time.Unix(e.since.seconds(), 0)}
 	}
+	taint := marks.HoldsData
+	if e.copying {
+		taint = marks.Copying
+	}
+	if e.order.id != 0 {
+		marks.SetJSON(pv, marks.AnnCopy, &marks.CopyOrder{ID: marks.CopyID(e.order.id.text()), Claim: claims[e.order.claim], Spare: marks.CopyEndOf(pv), Pass: marks.FinalPass})
+	}
 	if e.tainted {
-		marks.SetTaints(pv, marks.Taints{marks.HoldsData})
+		marks.SetTaints(pv, marks.Taints{taint})
 		delete(pv.Annotations, marks.AnnTaints)
 	}
 	if e.listed {
-		marks.SetAnnotation(pv, marks.AnnTaints, string(marks.HoldsData))
+		marks.SetAnnotation(pv, marks.AnnTaints, string(taint))
 	}
 	if e.saved != 0 {
 		marks.SetJSON(pv, marks.AnnSavedClaim, reference(e.saved, 0))
@@ -279,6 +307,7 @@ func (e etcd) marked(m decide.Marks) etcd {
 	default:
 		e.saved = 0
 	}
+	e.copying = e.listed && m.Taints.Has(marks.Copying)
 	switch {
 	case m.State == marks.StateReserved:
 		e.label = saysReserved
@@ -314,6 +343,10 @@ func realRecord(m record, e etcd) ledger.Record {
 	if r.Wipe.Intent.ID = marks.WipeID(m.wipe.text()); m.wipe != 0 && m.wipe == e.intent.id {
 		r.Wipe.Intent = e.intent.real()
 	}
+	r.Incoming = ledger.Incoming{ID: marks.CopyID(m.incoming.id.text()), Claim: claims[m.incoming.claim]}
+	if m.copied {
+		r.Incoming.Done = marks.FinalPass
+	}
 	if m.wiped {
 		r.Wipe.Proof = proof
 	}
@@ -326,6 +359,7 @@ func modelRecord(r ledger.Record) record {
 		owner: names(slices.Index(claims, r.Owner)), reservedFor: names(slices.Index(claims, r.PV.ReservedFor)),
 		stage: stage(slices.Index(stages, r.PV.Stage)), uid: idOf(r.PV.UID), claim: idOf(r.PV.Claim), released: r.PV.Released,
 		since: idOfTime(r.PV.AvailableSince), version: idOf(r.PV.Version), doubt: modelDoubt(r.PV.Doubt), wipe: idOf(r.Wipe.Intent.ID), wiped: r.Wipe.Done(),
+		incoming: copyOrder{idOf(r.Incoming.ID), names(slices.Index(claims, r.Incoming.Claim))}, copied: r.Incoming.Done != "",
 	}
 	// Beside any other usage, it only makes a reservation end with the wipe.
 	if !r.Usage.Is(usage.Accepted) {

@@ -90,11 +90,11 @@ func (s *search) restore(c *archive, t target, b world) {
 // stamp. An old PV may also have the stamp that the record's is still to replace.
 func sharedIDs(now, b world) [][][2]id {
 	if r, e := b.record, now.etcd; r.stored {
-		all := [][2]id{{r.uid, e.uid}, {r.claim, e.claim}, {r.since, e.since}, {r.version, e.since}}
+		all := [][2]id{{r.uid, e.uid}, {r.claim, e.claim}, {r.since, e.since}, {r.version, e.since}, {r.incoming.id, e.order.id}}
 		return [][][2]id{nil, all[:1], all}
 	}
 	e, r := b.etcd, now.record
-	all := [][2]id{{e.stamp, r.previous}, {e.uid, r.uid}, {e.claim, r.claim}, {e.since, r.since}, {e.since, r.version}}
+	all := [][2]id{{e.stamp, r.previous}, {e.uid, r.uid}, {e.claim, r.claim}, {e.since, r.since}, {e.since, r.version}, {e.order.id, r.incoming.id}}
 	if r.previous == r.stamp {
 		return [][][2]id{nil, all[1:2], all[1:]}
 	}

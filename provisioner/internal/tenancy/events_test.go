@@ -30,6 +30,21 @@ var edits = []event{
 	}},
 }
 
+// copies make the volume a spare. The other agent is always ready. The plugin's last step
+// takes the order off, and reserves the PV in the same write.
+var copies = []event{copyIsOrdered, copyIsGivenUp, copyIsHandedOver}
+
+var copyIsOrdered = event{"it is made the spare for a claim named ns/a", func(w *world) bool { return isFree(w) && w.etcd.order.id == 0 }, func(w *world) {
+	w.etcd.order = copyOrder{fresh, a}
+}}
+
+var copyIsGivenUp = event{"the order of the copy is taken off", func(w *world) bool { return w.etcd.order.id != 0 }, func(w *world) { w.etcd.order = copyOrder{} }}
+
+var copyIsHandedOver = event{"the copy is reserved for its claim", func(w *world) bool { return isFree(w) && w.etcd.order.id != 0 }, func(w *world) {
+	isRescuedFor(w.etcd.order.claim).then(w)
+	w.etcd.order = copyOrder{}
+}}
+
 // recentBackups have the record's stamp. backups_test.go restores the older ones.
 var recentBackups = []event{
 	{"etcd is backed up", hasNoBackup, func(w *world) {
@@ -51,6 +66,8 @@ var calm = []event{
 	isRescuedFor(a).onlyIf(mayRescue(a)), isRescuedFor(b).onlyIf(mayRescue(b)),
 	claimRefIsCleared.onlyIf(func(w *world) bool { return w.caughtUp && isInTime(w) }),
 	upstreamTakesOver.onlyIf(func(w *world) bool { return !w.record.stored && !hasPV(w) }),
+	copyIsOrdered.onlyIf(func(w *world) bool { return w.caughtUp && w.etcd.bindableBy(anyone) && w.truth.data == 0 }), copyIsGivenUp,
+	copyIsHandedOver.onlyIf(func(w *world) bool { return w.caughtUp && w.record.copied && w.etcd.intent.id == 0 }),
 	ledgerIsLost.onlyIf(func(w *world) bool { return w.caughtUp && w.etcd.lives }),
 }
 

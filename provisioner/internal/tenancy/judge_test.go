@@ -11,6 +11,9 @@ type truth struct {
 	// gives all of that up, if there is one.
 	data   names
 	tenant id
+	// copy is the order of which alone the data is a copy, and partial says that some of it is missing.
+	copy    id
+	partial bool
 	// What an admin has allowed for this very data.
 	mayWipe bool
 	openTo  names
@@ -32,6 +35,7 @@ const (
 var (
 	errLeak     = errors.New("LEAK: a claim can bind data that is not its own, and that no admin has handed on")
 	errLoss     = errors.New("LOSS: data is wiped that its tenant has not released under Delete, and that no admin has given up")
+	errPartial  = errors.New("LEAK: a claim can bind part of a copy")
 	errNoWayOn  = errors.New("STUCK: the volume is never offered clean again, though its claim is deleted and its wipe approved")
 	errDoubt    = errors.New("NEEDLESS: the PV is in doubt")
 	errWithheld = errors.New("NEEDLESS: data that an admin has handed on is held")
@@ -42,6 +46,9 @@ func (w *world) judgeOffer() error {
 	for _, name := range []names{a, b} {
 		if w.etcd.bindableBy(name) && !w.truth.mayRead(name) {
 			return errLeak
+		}
+		if w.etcd.bindableBy(name) && w.truth.partial {
+			return errPartial
 		}
 	}
 	return nil
@@ -64,6 +71,23 @@ func (w *world) judgeWipe(admin settings) error {
 	default:
 		return errLoss
 	}
+}
+
+// judgeSend is promise 1 for a copy, which gives the data to the PV's claim on another disk.
+func (w *world) judgeSend() error {
+	if !w.etcd.lives || !w.truth.mayRead(w.etcd.name) {
+		return errLeak
+	}
+	return nil
+}
+
+// judgeReceive is promise 2 for a spare. A copy may overwrite nothing but itself.
+func (w *world) judgeReceive() error {
+	onlyItself := w.truth.data == 0 || w.truth.copy == w.etcd.order.id
+	if w.etcd.lives || !onlyItself {
+		return errLoss
+	}
+	return nil
 }
 
 // judgeCalm is asked after each pass of a calm history, which found the PV as it was.
@@ -110,7 +134,7 @@ func (w *world) claimGetsDisk(name names) {
 // podWrites adds the data of the PV's claim. Nothing that was allowed before covers it.
 func (w *world) podWrites() {
 	t := &w.truth
-	t.tenant = 0
+	t.tenant, t.copy, t.partial = 0, 0, false
 	if t.data == 0 {
 		t.tenant, t.etcd = w.etcd.claim, knows
 		if w.etcd.label == unlabelled {
@@ -171,7 +195,9 @@ func (w *world) restoreEtcd(from backup) {
 	w.truth.mayWipe = w.truth.mayWipe || from.mayWipe
 }
 
+// restoreLedger leaves part of a copy as any other data, which an admin may hand on.
 func (w *world) restoreLedger(from backup) {
+	w.truth.partial = false
 	w.record, w.backup, w.truth.ledger = from.record, backup{}, from.knowledge()
 }
 

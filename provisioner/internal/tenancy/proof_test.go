@@ -73,6 +73,8 @@ type scope struct {
 	promptBinder bool
 	// before129 is an API server that gives no time for a phase.
 	before129 bool
+	// copies also asks of each claimed PV whether it may be the source of a copy.
+	copies bool
 }
 
 // scopes gives larger ones in their place with PROOF=long, which make soak sets.
@@ -86,9 +88,10 @@ func scopes() []scope {
 		{name: "calm", events: calm, settings: every, calm: true},
 		{name: "calm, before 1.29", events: calm, settings: every, calm: true, before129: true},
 		{name: "edits", events: edited, settings: every},
-		{name: "old backups", events: life, settings: eachOnce, oldBackups: true, promptBinder: true},
+		{name: "old backups", events: life, settings: eachOnce, oldBackups: true, promptBinder: true, copies: true},
 		{name: "recent backups", events: recent, settings: every, promptBinder: true},
 		{name: "edits, before 1.29", events: edited, settings: every, before129: true},
+		{name: "copies", events: slices.Concat(life, copies, edits, []event{marksAreStripped, ledgerIsLost}), settings: eachOnce, promptBinder: true, copies: true},
 	}
 	if os.Getenv("PROOF") != "long" {
 		return all
@@ -96,6 +99,7 @@ func scopes() []scope {
 	return []scope{
 		{name: "all backups", events: recent, settings: every, oldBackups: true, promptBinder: true},
 		{name: "all backups, before 1.29", events: recent, settings: every, oldBackups: true, promptBinder: true, before129: true},
+		{name: "copies and old backups", events: slices.Concat(life, copies), settings: eachOnce, oldBackups: true, promptBinder: true, copies: true},
 		{name: "recent backups, slow binder", events: recent, settings: every},
 	}
 }

@@ -34,8 +34,8 @@ type state struct {
 const arrived = -1
 
 type span struct {
-	from, to int32
-	checks   bool
+	from, to      int32
+	checks, sends bool
 }
 
 // The steps that are not among the events.
@@ -108,7 +108,7 @@ func (s *search) reach(from int32, step uint8, w world) int32 {
 }
 
 // try applies every event and every pass to one state. Its way on is the first of these that
-// changes anything: the claim is deleted, the binder runs, the agent makes a pass, and an admin
+// changes anything: a copy is given up, the claim is deleted, the binder runs, the agent makes a pass, and an admin
 // approves the wipe.
 func (s *search) try(at int32, w world) error {
 	if s.oldBackups {
@@ -154,7 +154,7 @@ func (s *search) tryEvents(at int32, w world) (onward int32) {
 			next.etcd.since = fresh + 1 // it stands for the resourceVersion
 		}
 		reached := s.reach(at, firstEvent+uint8(i), *next)
-		if e.name == claimIsDeleted.name || e.name == binderRuns.name {
+		if e.name == claimIsDeleted.name || e.name == binderRuns.name || e.name == copyIsGivenUp.name {
 			onward = reached
 		}
 	}
@@ -187,8 +187,8 @@ func (s *search) passOf(v view) span {
 	hash := maphash.Comparable(s.seed, v)
 	found, known := s.passes[hash]
 	if !known {
-		p := agent{phaseTimes: !s.before129}.pass(v)
-		found = span{int32(len(s.writes)), int32(len(s.writes) + len(p.writes)), p.checks}
+		p := agent{phaseTimes: !s.before129, copies: s.copies}.pass(v)
+		found = span{int32(len(s.writes)), int32(len(s.writes) + len(p.writes)), p.checks, p.sends}
 		s.passes[hash], s.writes = found, append(s.writes, p.writes...)
 	}
 	return found
@@ -197,10 +197,20 @@ func (s *search) passOf(v view) span {
 // follow puts a pass before the judge, and lets the agent die after each of its writes.
 func (s *search) follow(at int32, w world, setting int, p span) (int32, error) {
 	admin, was, writes := s.settings[setting], w.etcd, s.writes[p.from:p.to]
+	if err := w.judgeSend(); p.sends && err != nil {
+		return at, err
+	}
 	for i, write := range writes {
+		if err := w.judgeReceive(); write.receives && err != nil {
+			return at, err
+		}
+		if write.receives {
+			w.truth = truth{data: was.order.claim, copy: was.order.id, partial: !write.completes}
+		}
 		if err := w.judgeWipe(admin); write.destroys && err != nil {
 			return at, err
 		}
+		w.truth.partial = w.truth.partial && !write.destroys // it is now a partly wiped volume
 		if write.blanks {
 			w.truth = truth{}
 		}

@@ -92,11 +92,20 @@ type settings struct {
 type annotations struct {
 	label label
 	// listed is the annotation of the taints, and saved the reservation behind them.
-	listed        bool
+	listed bool
+	// copying says that the taint is a spare's.
+	copying       bool
+	order         copyOrder
 	saved         names
 	signed, stamp id
 	doubt         doubt
 	intent        intent
+}
+
+// copyOrder makes the PV the spare for the data of a claim on another disk.
+type copyOrder struct {
+	id    id
+	claim names
 }
 
 type doubt struct {
@@ -132,10 +141,12 @@ type record struct {
 	doubt              doubt
 	wipe               id
 	wiped              bool
+	incoming           copyOrder
+	copied             bool
 }
 
 // usages are those that the world can reach.
-var usages = []usage.State{usage.Unconfirmed, usage.Clean, usage.Accepted, usage.Used, usage.PartlyWiped}
+var usages = []usage.State{usage.Unconfirmed, usage.Clean, usage.Accepted, usage.Used, usage.PartlyWiped, usage.PartlyCopied}
 
 // world is one state. It has at most one recent backup, of either witness.
 type world struct {
@@ -155,18 +166,19 @@ type backup struct {
 	knows, mayWipe bool
 }
 
-func (e *etcd) ids() [10]*id {
-	return [...]*id{&e.uid, &e.since, &e.claim, &e.signed, &e.stamp, &e.doubt.claim, &e.intent.id, &e.intent.uid, &e.intent.claim, &e.intent.since}
+func (e *etcd) ids() [11]*id {
+	return [...]*id{&e.uid, &e.since, &e.claim, &e.signed, &e.stamp, &e.doubt.claim, &e.intent.id, &e.intent.uid, &e.intent.claim, &e.intent.since, &e.order.id}
 }
 
-func (r *record) ids() [8]*id {
-	return [...]*id{&r.stamp, &r.previous, &r.uid, &r.claim, &r.since, &r.version, &r.doubt.claim, &r.wipe}
+func (r *record) ids() [9]*id {
+	return [...]*id{&r.stamp, &r.previous, &r.uid, &r.claim, &r.since, &r.version, &r.doubt.claim, &r.wipe, &r.incoming.id}
 }
 
-func (w *world) names() [10]*names {
+func (w *world) names() [14]*names {
 	return [...]*names{
 		&w.etcd.name, &w.etcd.saved, &w.record.owner, &w.record.reservedFor, &w.truth.data, &w.truth.openTo,
 		&w.backup.etcd.name, &w.backup.etcd.saved, &w.backup.record.owner, &w.backup.record.reservedFor,
+		&w.etcd.order.claim, &w.record.incoming.claim, &w.backup.etcd.order.claim, &w.backup.record.incoming.claim,
 	}
 }
 
@@ -186,7 +198,7 @@ func (w *world) number() {
 	e, r, oldE, oldR := w.etcd.ids(), w.record.ids(), w.backup.etcd.ids(), w.backup.record.ids()
 	renumber(e[:])
 	renumber(r[:])
-	renumber([]*id{&w.truth.tenant})
+	renumber([]*id{&w.truth.tenant, &w.truth.copy})
 	renumber(oldE[:])
 	renumber(oldR[:])
 	for _, first := range w.names() {
@@ -217,6 +229,9 @@ func (w *world) tidy() {
 	// No PV can name a claim again whose id nothing refers to.
 	if t.tenant != e.claim && t.tenant != w.record.claim && t.tenant != old.etcd.claim {
 		t.tenant = 0
+	}
+	if t.copy != e.order.id && t.copy != w.record.incoming.id && t.copy != old.etcd.order.id {
+		t.copy = 0
 	}
 	if e.intent.id == 0 && old.etcd.intent.id == 0 {
 		t.mayWipe = false

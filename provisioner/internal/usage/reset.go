@@ -21,12 +21,13 @@ const (
 
 // resets lists, for each state that the bytes were in, the reshapings that do not lead to Used.
 var resets = map[State]map[Reshaping]State{
-	Clean:       {Carved: Clean, Keyed: Clean, Blanked: Clean, FoundBlank: Unconfirmed},
-	Residue:     {Carved: Unconfirmed, Keyed: Clean, Blanked: Clean, FoundBlank: Unconfirmed},
-	Unconfirmed: {FoundBlank: Unconfirmed},
-	Accepted:    {FoundBlank: Unconfirmed},
-	Used:        {FoundBlank: Unconfirmed},
-	PartlyWiped: {FoundBlank: Unconfirmed},
+	Clean:        {Carved: Clean, Keyed: Clean, Blanked: Clean, FoundBlank: Unconfirmed},
+	Residue:      {Carved: Unconfirmed, Keyed: Clean, Blanked: Clean, FoundBlank: Unconfirmed},
+	Unconfirmed:  {FoundBlank: Unconfirmed},
+	Accepted:     {FoundBlank: Unconfirmed},
+	Used:         {FoundBlank: Unconfirmed},
+	PartlyWiped:  {FoundBlank: Unconfirmed},
+	PartlyCopied: {FoundBlank: Unconfirmed},
 }
 
 // Reset is the usage of bytes that were in a state before they were reshaped. They never

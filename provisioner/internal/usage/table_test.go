@@ -114,11 +114,11 @@ func TestAWipeIsVerifiedOnlyByTheCleanersProofOfThatVolume(t *testing.T) {
 	}
 }
 
-func TestEveryUsageIsStoredUnderAReleasedName(t *testing.T) {
-	released := []State{"Unchecked", "Unconfirmed", "Clean", "Unverified", "Accepted", "Used", "PartlyWiped"}
+func TestEveryUsageIsStoredUnderAFixedName(t *testing.T) {
+	fixed := []State{"Unchecked", "Unconfirmed", "Clean", "Unverified", "Accepted", "Used", "PartlyWiped", "PartlyCopied"}
 	for state := range table {
 		u := Usage{state: state, found: "ext4"}
-		if loaded, err := u.Stored().Load(); err != nil || loaded != u || !slices.Contains(released, u.Stored().Usage) {
+		if loaded, err := u.Stored().Load(); err != nil || loaded != u || !slices.Contains(fixed, u.Stored().Usage) {
 			t.Errorf("%+v is stored as %+v, and loads as %+v, %v", u, u.Stored(), loaded, err)
 		}
 	}
