@@ -1,6 +1,7 @@
 package reconcile_test
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -285,16 +286,22 @@ func (j *judge) shared(p *pv) bool {
 
 // atRest holds once faults have ended and the agent has gone quiet.
 func (j *judge) atRest() {
-	standsFor := map[*disk]bool{}
+	retired := map[*disk]bool{}
+	for _, entry := range j.agent.Retired.List() {
+		retired[j.node.diskOf(entry.Identity)] = true
+	}
+	standsFor := maps.Clone(retired)
 	for _, p := range j.api.all() {
 		d, waiting := j.node.diskOfPV(p), p.Labels[marks.LabelAttention] != ""
 		standsFor[d] = true
 		if j.bound(p) { // Kubelet goes by the path.
 			standsFor[j.node.at(p.Spec.Local.Path)] = true
 		}
-		// An upstream PV that appears is not searched for until its path has an entry.
-		if !j.api.managed(p) || p.Labels[marks.LabelNode] == "" && j.node.at(p.Spec.Local.Path) == nil {
-			standsFor[j.node.at(p.Spec.Local.Path)] = true
+		// An upstream PV that appears is not searched for until its path has a volume to publish.
+		there := j.node.at(p.Spec.Local.Path)
+		nothingToPublish := there == nil || retired[there]
+		if !j.api.managed(p) || p.Labels[marks.LabelNode] == "" && nothingToPublish {
+			standsFor[there] = true
 			continue
 		}
 		switch {
@@ -323,9 +330,6 @@ func (j *judge) atRest() {
 				j.t.Fatalf("%s still carries %s, which could fire later", p.Name, a)
 			}
 		}
-	}
-	for _, entry := range j.agent.Retired.List() {
-		standsFor[j.node.diskOf(entry.Identity)] = true
 	}
 	for name, d := range j.node.links {
 		// After a restore, upstream's PV can be adopted again with another disk. The first one then waits for that PV to go.
