@@ -742,7 +742,7 @@ spec:
       reason: Forbidden
       expression: >-
         !variables.written.exists(k, k.startsWith('diskwarden.io/approve-') || k in [
-          'diskwarden.io/locate', 'diskwarden.io/retire-on-release', 'diskwarden.io/approved-by', 'diskwarden.io/moving']) &&
+          'diskwarden.io/locate', 'diskwarden.io/retire-on-release', 'diskwarden.io/approved-by', 'diskwarden.io/moving', 'diskwarden.io/copy']) &&
         (variables.creating || !(variables.written + variables.removed).exists(k, k in ['diskwarden.io/cordon', 'diskwarden.io/cordon-scope']))
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -919,6 +919,14 @@ spec:
       expression: >-
         !('diskwarden.io/moving' in variables.written) || variables.approver ||
         authorizer.group('diskwarden.io').resource('volumes').check('move').allowed()
+    - message: to copy a volume takes the permission approve on volumes.diskwarden.io; ask for the ClusterRole diskwarden-approver
+      reason: Forbidden
+      expression: "!('diskwarden.io/copy' in variables.written) || variables.approver"
+    # It has the fingerprint of the key that the other agent trusts with the data. A PV that is
+    # created, as from a backup, has a new UID, so no order on it can apply.
+    - message: only the agent writes the annotation diskwarden.io/copy-report
+      reason: Forbidden
+      expression: "!('diskwarden.io/copy-report' in variables.written) || oldObject == null || variables.agent"
     # An approver creates such PVs to uninstall, or to restore a backup.
     - message: only the agent writes the annotations diskwarden.io/identity, node-name and adopted
       reason: Forbidden

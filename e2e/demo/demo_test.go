@@ -106,7 +106,7 @@ func TestDemoTellsItsStoryAndStaysUntilCtrlC(t *testing.T) {
 	r := makeDemo(t, "KEEP=1")
 	r.waitFor("Press Ctrl-C")
 	r.expectInOrder("Offered", "holds 33554432 bytes", "Bound", "Released", "finds 0 bytes", "safe to pull: 48Mi", "PullDisk", "Tainted(DiskFailed)", "is pulled", "96Mi",
-		"StatefulSet node2/db", "db-1 is Ready", "Do not pull", "safe to pull: 16Mi", "OUTCOME", "node2/data-db-1   Wiped")
+		"StatefulSet node2/db", "db-1 is Ready", "Do not pull", "safe to pull: 16Mi", "--copy", "db-2 is Ready", "on both disks", "OUTCOME", "node2/data-db-1   Wiped")
 
 	hints := regexp.MustCompile(`(?s)export KUBECONFIG=.*list -o wide`).FindString(r.output())
 	if table := proc.Run(t, "sh", "-euc", hints); strings.Count(table, "\nnode1 ") != 3 {

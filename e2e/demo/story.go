@@ -63,7 +63,8 @@ func (d *demo) replaceUnderDatabase() {
 	}
 	n.Start()
 	n.RunPods()
-	old := n.Database().WaitSettled()[1]
+	db := n.Database()
+	old := db.WaitSettled()[1]
 	disks[old.Entry].Fill()
 	n.Until("the fourth disk is a spare", func() bool { return len(n.Offered()) == 1 })
 	d.list("--node", n.Name)
@@ -80,12 +81,28 @@ func (d *demo) replaceUnderDatabase() {
 		d.t.Fatalf("the old disk still holds %d bytes of the replica's data", left)
 	}
 
+	d.copyReplica(n, db, disks)
+
 	d.step("Each disk that has left service has a record, which outlives its node.")
 	n.Until("the record is delivered", func() bool {
 		waiting, _ := n.Metric("diskwarden_undelivered_records")
 		return waiting == 0
 	})
 	d.kubectl("diskwarden", "records")
+}
+
+// copyReplica plugs in a new spare, since the last one is taken.
+func (d *demo) copyReplica(n *lab.Node, db *lab.Database, disks map[string]*disk.Disk) {
+	d.step("A database that could not rebuild a replica needs its data. With --copy, db-2 takes that along to a new spare.")
+	source, spare := db.WaitSettled()[2], n.Disk("v", disk.Size(16*disk.MiB))
+	disks[source.Entry].Fill()
+	n.WaitOffered("v")
+	d.kubectl("diskwarden", "replace", source.Name, "--copy", "--yes")
+	copied, kept := spare.Canaries(), disks[source.Entry].Canaries()
+	if copied != spare.Size() || kept != copied {
+		d.t.Fatalf("the spare holds %d bytes of the replica's data, and the old disk %d", copied, kept)
+	}
+	d.say("The demo's own check finds all %d bytes of the replica's data on both disks.", copied)
 }
 
 // withMounts is what a user namespace allows. why says what is wrong with disks.

@@ -233,6 +233,9 @@ func TestAgentWritesOnlyItsOwnVolumes(t *testing.T) {
 		{"pass a cordon on", allowed, agent.creates(annotated("diskwarden.io/cordon", "true"))},
 		{"approve", approval, agent.updates(free, annotated(string(lab.Retire), string(free.UID)))},
 		{"mend an approval", approval, agent.updates(approved, annotated(string(lab.Wipe), string(approved.UID)))},
+		{"order a copy", approval, agent.updates(free, annotated("diskwarden.io/copy", "{}"))},
+		{"answer a copy", allowed, agent.updates(free, annotated("diskwarden.io/copy-report", "{}"))},
+		{"answer for another node's copy", own, stranger.updates(free, annotated("diskwarden.io/copy-report", "{}"))},
 		{"create approved", approval, agent.creates(annotated(string(lab.Reuse), "x"))},
 		{"uncordon", approval, agent.updates(approved, without("diskwarden.io/cordon"))},
 	})
@@ -318,7 +321,7 @@ func TestApprovingTakesItsOwnPermission(t *testing.T) {
 	r.Until("the editor has the role", func() bool { return !apierrors.IsForbidden(editor.updates(pv)()) })
 
 	var rules []rule
-	for _, key := range []lab.Approval{lab.Wipe, lab.Removal, lab.Reuse, lab.Retire, lab.Relink, "diskwarden.io/cordon", "diskwarden.io/locate"} {
+	for _, key := range []lab.Approval{lab.Wipe, lab.Removal, lab.Reuse, lab.Retire, lab.Relink, "diskwarden.io/cordon", "diskwarden.io/locate", "diskwarden.io/copy"} {
 		patch := annotation(string(key), `"x"`)
 		rules = append(rules, rule{"editor: " + string(key), needed, editor.patches(pv, patch)}, rule{"approver: " + string(key), allowed, approver.patches(pv, patch)})
 	}
@@ -339,6 +342,7 @@ func TestApprovingTakesItsOwnPermission(t *testing.T) {
 		{"remove an identity", "diskwarden.io/identity", admin.updates(pv, without(identity))},
 		{"create with an identity", "diskwarden.io/identity", editor.creates(annotated(identity, "{}"))},
 		{"restore a backup", allowed, admin.creates(annotated(identity, "{}"))},
+		{"forge a copy's fingerprint", "diskwarden.io/copy-report", admin.updates(pv, annotated("diskwarden.io/copy-report", "{}"))},
 		{"forge an intent", wiping, admin.updates(pv, annotated(wiping, "{}"))},
 		{"change an intent", wiping, admin.updates(erasing, annotated(wiping, `{"x":1}`))},
 		{"stop a wipe", allowed, editor.updates(erasing, without(wiping))},

@@ -10,8 +10,8 @@ out=$1 work=$2 kernel=$3
 mkdir -p "$out" "$work/debs/partial"
 cd "$work"
 
-base=(bash coreutils cryptsetup-bin dmsetup e2fsprogs fdisk grep mdadm mount sed smartmontools util-linux)
-node=(bcache-tools btrfs-progs busybox-static containerd containernetworking-plugins hdparm kmod lvm2 nvme-cli runc sg3-utils udev xfsprogs)
+base=(bash coreutils cryptsetup-bin dmsetup e2fsprogs fdisk grep mdadm mount rsync sed smartmontools util-linux)
+node=(bcache-tools btrfs-progs busybox-static containerd containernetworking-plugins hdparm kmod lvm2 nvme-cli runc sg3-utils sqlite3 udev xfsprogs)
 early_modules=(virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p)
 
 # With an empty status file apt resolves the whole closure, whatever the host has.
