@@ -61,8 +61,8 @@ type Part struct {
 	Order marks.CopyOrder `json:"order"`
 	// Manifest is the claim as it is to be made again, but for its volume.
 	Manifest corev1.PersistentVolumeClaim `json:"manifest"`
-	// Policy is the one that the source had before the move.
-	Policy corev1.PersistentVolumeReclaimPolicy `json:"policy"`
+	// Retained says that the source had the policy Retain before the move.
+	Retained bool `json:"retained,omitempty"`
 	// Lost is what the final pass could not read.
 	Lost string `json:"lost,omitempty"`
 }
@@ -128,7 +128,7 @@ func (p *Plan) copyMark() Mark {
 				Source: marks.CopyEndOf(v.PV), Spare: marks.CopyEndOf(v.Spare), Pass: marks.WarmPass, AllowUnreadable: p.order.AllowUnreadable,
 			},
 			// The order has the PV as it was shown, before the caller gave it Retain.
-			Manifest: manifestOf(v.Claim), Policy: p.order.PVs[i].Spec.PersistentVolumeReclaimPolicy,
+			Manifest: manifestOf(v.Claim), Retained: retained(p.order.PVs[i]),
 		})
 	}
 	for _, o := range p.Objections {

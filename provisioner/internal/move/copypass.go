@@ -236,9 +236,9 @@ func (v copyVolume) commit(spare *corev1.PersistentVolume) {
 	delete(spare.Annotations, marks.AnnCopy)
 	marks.SetAnnotation(spare, annCopiedFrom, string(v.Order.ClaimUID))
 	v.reserve(spare)
-	if v.Policy == corev1.PersistentVolumeReclaimRetain {
+	if v.Retained {
 		delete(spare.Annotations, marks.AnnClassPolicy)
-		spare.Spec.PersistentVolumeReclaimPolicy = v.Policy
+		spare.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
 }
 
