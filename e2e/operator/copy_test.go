@@ -121,7 +121,7 @@ func TestALoneReplicaIsCopiedToASpareThatCanTakeIt(t *testing.T) {
 
 	spare, onto := addSpare(l.Node, "spare", 2*copySize)
 	l.Cluster.Kubectl(t, "label", "pvc/data-db-0", "-n", l.Name, "team=blue")
-	l.sh.ok("replace $PV --copy --dry-run", spare.Name, "8MiB, in about", "Pod is down", "dry run")
+	l.sh.ok("replace $PV --copy --dry-run", spare.Name, "8MiB, in about", "Pod down", "dry run")
 	said := l.sh.ok("replace $PV --copy --yes", "with its data", "db-0 is Ready", "Do not pull", "retire")
 	l.expectCopied(spare, onto)
 	if claim := claimNamed(t, l.Node, "data-db-0"); claim.Labels["team"] != "blue" || spare.Get().Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
@@ -194,7 +194,7 @@ func TestAMountedVolumeIsCopiedOnlyToAMountedOneWithRoom(t *testing.T) {
 	n.MountedDisk("small", disk.Size(8*disk.MiB))
 	offeredSpare(n, "small")
 	was := claimNamed(t, n, "data-db-0").UID
-	sh.refused("replace $PV --copy --yes", "at most", "has gone back")
+	sh.refused("replace $PV --copy --yes", "at most", "has gone back", "space")
 	if expectOn(t, n, "data-db-0", source); claimNamed(t, n, "data-db-0").UID != was {
 		t.Error("a spare that is full cost the replica its claim")
 	}

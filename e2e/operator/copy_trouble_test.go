@@ -1,15 +1,23 @@
 package operator
 
 import (
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/e2e/internal/cluster"
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
+	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
 
 const (
@@ -70,6 +78,7 @@ func TestACopyIsGivenUpInEachPhaseUntilItIsCommitted(t *testing.T) {
 	expectCanaries(t, onto, 0)
 
 	l.killAt("Switching")
+	l.sh.start(lab.AgentBinary(t)+" uninstall --dry-run").fails("no PV changed", l.source.Name, "is unfinished")
 	l.sh.refused("replace $PV --give-up", "cannot go back", "--copy")
 	l.sh.ok("replace $PV", "Carrying on with the copy", "db-0 is Ready")
 	l.expectCopied(spare, onto)
@@ -141,24 +150,39 @@ func TestBadSectorsFailACopyUnlessTheirLossIsAllowed(t *testing.T) {
 	l.source.WaitPhase(corev1.VolumeReleased)
 }
 
-func TestAnApproverCopiesOnlyWithTheRightToMakeTheClaimAgain(t *testing.T) {
+// The chart's policies are for a whole cluster, so this test has its own.
+func TestAnApproverCopiesAndGoesBackUnderTheChartsPoliciesAndRoles(t *testing.T) {
 	t.Parallel()
-	l := newLoner(t, lab.NewNode(t, lab.WaitForFirstConsumer))
-	spare, onto := addSpare(l.Node, "spare", copySize)
-	user := *l.Cluster.Config
-	user.Impersonate.UserName = "approver-" + l.Name
-	grant := func(name, verbs, resources string) {
-		name += "-" + l.Name
-		l.Cluster.Kubectl(t, "create", "clusterrole", name, "--verb="+verbs, "--resource="+resources)
-		l.Cluster.Kubectl(t, "create", "clusterrolebinding", name, "--clusterrole="+name, "--user="+user.Impersonate.UserName)
+	c := cluster.Start(t)
+	lab.InstallCRD(t, c)
+	n := lab.NewNode(t, lab.WaitForFirstConsumer, lab.On(c))
+	values := filepath.Join(n.Scratch, "values.yaml")
+	scope.Must(t, os.WriteFile(values, fmt.Appendf(nil, `{nodeSelector: {runs: nowhere}, rbac: {approvers: [{kind: Group, name: storage}]},
+  classes: [{name: %s, hostDir: %s, volumeMode: Block}]}`, n.Name, n.Dir), 0o644))
+	c.Helm(t, "install", n.Name, checkoutPath(t, "deploy/chart"), "--namespace", n.Name, "--values", values)
+	n.Env = append(n.Env, "KUBECONFIG="+cluster.WriteKubeconfig(t, c.PodOnNode(t, n.Name, n.Name+"-diskwarden", n.Name)))
+	l := newLoner(t, n)
+	addSpare(n, "first", copySize)
+	spare, onto := addSpare(n, "second", 2*copySize)
+	n.Until("the policies are in force", func() bool {
+		forgery := []byte(`{"metadata":{"annotations":{"diskwarden.io/copy-report":"{}"}}}`)
+		_, err := c.Client.CoreV1().PersistentVolumes().Patch(t.Context(), spare.Name, types.MergePatchType, forgery, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		return apierrors.IsForbidden(err)
+	})
+	grant := func(name, verbs, resource string) {
+		c.Kubectl(t, "create", "role", name, "-n", n.Name, "--verb="+verbs, "--resource="+resource)
+		c.Kubectl(t, "create", "rolebinding", name, "-n", n.Name, "--role="+name, "--group=storage")
 	}
-	grant("read", "get,list,watch", "pv,pvc,nodes,pods,events,storageclasses,statefulsets,pdb")
-	grant("mark", "patch", "pv")
 	grant("evict", "create", "pods/eviction")
 	grant("delete", "delete,patch", "pvc")
-	sh := newShell(t, proxy.Start(t, &user).Config())
-	sh.refused("replace --copy --yes "+l.source.Name, "cannot make the claim", "nothing was changed")
+	approver, replace := newShell(t, c.User(t, "ann", "storage")), "replace --copy --yes "+l.source.Name
+	approver.refused(replace, "cannot make the claim", "nothing was changed")
+
 	grant("make", "create", "pvc")
-	sh.ok("replace --copy --yes "+l.source.Name, "db-0 is Ready")
+	l.data.Set(disk.Fault{FailReads: disk.Range{Offset: 3 * disk.MiB, Length: 4096}})
+	approver.refused(replace, "has gone back", "with all of its data")
+	l.data.Heal()
+	l.expectBack()
+	approver.ok(replace, "db-0 is Ready")
 	l.expectCopied(spare, onto)
 }

@@ -121,8 +121,8 @@ func (w *world) serveDeletion(a clienttesting.DeleteActionImpl) error {
 		w.t.Fatalf("a deletion of %s %s, or of whatever has that name", a.Resource.Resource, a.Name)
 	case claim == nil:
 		return apierrors.NewNotFound(claims.GroupResource(), a.Name)
-	case claim.UID != *only.UID:
-		return apierrors.NewConflict(claims.GroupResource(), a.Name, errors.New("another UID"))
+	case claim.UID != *only.UID, claim.ResourceVersion != *only.ResourceVersion:
+		return apierrors.NewConflict(claims.GroupResource(), a.Name, errors.New("another UID or version"))
 	case len(a.DeleteOptions.DryRun) == 0:
 		if pv := get[*corev1.PersistentVolume](w, pvs, "", claim.Spec.VolumeName); kube.TenantOf(pv) == claim.UID && !retained(pv) {
 			w.t.Fatalf("the claim %s is deleted under the policy Delete", a.Name)

@@ -126,7 +126,7 @@ func (k *Copier) Step(ctx context.Context) (Progress, error) {
 	switch {
 	case s.err != nil:
 		return Progress{}, s.err
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(err), apierrors.IsNotFound(err): // the next look shows what has changed
 		return Progress{}, nil
 	default:
 		return progress, err
@@ -144,7 +144,7 @@ func (s *copyStep) take() (Progress, error) {
 	}
 	if s.record.Phase.MayTurnBack() {
 		if why := s.whyTurnBack(); why != "" {
-			s.record.Outrun = s.record.Phase == Warming && slices.ContainsFunc(s.volumes, copyVolume.spareTaken)
+			s.record.Cause = s.cause()
 			return Progress{}, s.turnBack(why)
 		}
 	}

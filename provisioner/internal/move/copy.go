@@ -50,10 +50,20 @@ type Copy struct {
 	// Waived are the objections to its siblings that a person has seen and allowed.
 	Waived []waiver `json:"waived,omitempty"`
 	// Why is the clause that says why it is Returning.
-	Why string `json:"why,omitempty"`
-	// Outrun says that it is Returning only because something else took a spare first.
-	Outrun bool `json:"outrun,omitempty"`
+	Why   string `json:"why,omitempty"`
+	Cause Cause  `json:"cause,omitempty"`
 }
+
+// Cause is set for the reasons to go back that a caller has an answer to.
+type Cause string
+
+// The causes.
+const (
+	// SpareTaken: something else took a spare before the pod was stopped, so another may do.
+	SpareTaken Cause = "SpareTaken"
+	// AgentFailed: an agent has reported that the pass cannot be finished.
+	AgentFailed Cause = "AgentFailed"
+)
 
 // Part is the copy of one volume.
 type Part struct {

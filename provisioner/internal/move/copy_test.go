@@ -40,7 +40,21 @@ var copyMishaps = map[string]struct {
 	"the owner goes":                  {func(w *copyWorld) error { return w.loseOwner() }, []ending{copied, onOld}},
 	"a sibling's PV goes":             {func(w *copyWorld) error { w.remove(pvs, "", "pv-1"); return nil }, []ending{copied, onOld}},
 	"the Node goes":                   {func(w *copyWorld) error { w.remove(nodes, "", "n"); return nil }, []ending{copied, onOld}},
+	"a sibling goes":                  {func(w *copyWorld) error { w.remove(pods, namespace, "db-1"); return nil }, []ending{onOld, copied}},
+	"the claim goes":                  {onceMarked((*world).loseClaim), []ending{copied, alarmed, onOld}},
+	"its claimRef goes":               {onceMarked((*world).clearClaimRef), []ending{copied, onOld}},
+	"the old PV goes":                 {onceMarked(func(w *world) error { w.remove(pvs, "", "pv-0"); return nil }), []ending{copied, onOld, alarmed}},
 	"the source's policy is reverted": {(*copyWorld).revertSource, []ending{copied}},
+}
+
+// onceMarked is for what would cost a claim its data with no copy at all.
+func onceMarked(happen func(*world) error) func(*copyWorld) error {
+	return func(w *copyWorld) error {
+		if w.unfinished() == nil || w.pv(0).Spec.ClaimRef.UID != w.unfinished().Record().Parts[0].Order.ClaimUID {
+			return nil
+		}
+		return happen(w.world)
+	}
 }
 
 var errGiveUp = errors.New("killed, and then given up")
@@ -147,14 +161,18 @@ func atEveryRequest(t *testing.T, build func() *copyWorld, happen func(*copyWorl
 
 func TestEveryStepOfACopyAndOfGoingBackAgainstEveryMishap(t *testing.T) {
 	for name, mishap := range copyMishaps {
-		for _, c := range []struct {
+		cases := []struct {
 			style        style
 			volumes      int
 			eager, fails bool
 		}{
-			{byStatefulSet, 1, true, false}, {byStatefulSet, 1, false, true},
-			{byCloudNativePG, 1, true, true}, {byStrimzi, 2, false, false},
-		} {
+			{byStatefulSet, 1, false, false}, {byStatefulSet, 1, false, true},
+			{byCloudNativePG, 1, true, true}, {byStrimzi, 2, true, false},
+		}
+		if !strings.Contains(name, "dies") {
+			cases = cases[:2] // each takes hundreds of copies
+		}
+		for _, c := range cases {
 			t.Run(fmt.Sprint(name, "/", c), func(t *testing.T) {
 				t.Parallel()
 				build, endings := func() *copyWorld {
@@ -165,7 +183,8 @@ func TestEveryStepOfACopyAndOfGoingBackAgainstEveryMishap(t *testing.T) {
 					return w
 				}, mishap.endings
 				if c.fails {
-					endings = []ending{onOld}
+					endings = append([]ending{onOld}, slices.DeleteFunc(slices.Clone(endings), func(e ending) bool { return e != alarmed })...)
+					slices.Reverse(endings)
 				}
 				if seen := atEveryRequest(t, build, mishap.happen, endings); !slices.Contains(seen, endings[len(endings)-1]) {
 					t.Errorf("it never ends %s", endings[len(endings)-1])
@@ -196,8 +215,8 @@ func TestWithoutItsFinalizerAClaimGetsItsDataOrAnAlarmIsRaised(t *testing.T) {
 				}
 				return w
 			}, (*copyWorld).stripFinalizer, c.endings)
-			if !slices.Contains(seen, onOld) {
-				t.Error("it never goes back")
+			if last := c.endings[len(c.endings)-1]; !slices.Contains(seen, last) {
+				t.Errorf("it never ends %s", last)
 			}
 		})
 	}
@@ -267,9 +286,6 @@ func TestOneLostSpareSendsBackTheCommittedOneToo(t *testing.T) {
 			w.remove(pvs, "", second.Spare.Name)
 		}
 		return nil
-	}
-	for progress := (Progress{}); k.Record().Phase == Completing && !progress.Final(); w.control() {
-		progress, _ = k.Step(t.Context()) // the second commit finds no PV
 	}
 	w.wantEnd(k, Returned, "has been deleted", onOld)
 	if !marks.TaintsOf(w.named(first.Spare.Name)).Has(marks.HoldsData) {

@@ -54,6 +54,21 @@ func (s *copyStep) whyTurnBack() string {
 	return ""
 }
 
+func (s *copyStep) cause() Cause {
+	failed := func(v copyVolume) bool {
+		order := v.orderFor(s.record.Phase)
+		return failure(v.spare, order)+failure(v.source, order) != ""
+	}
+	switch {
+	case slices.ContainsFunc(s.volumes, failed):
+		return AgentFailed
+	case s.record.Phase == Warming && slices.ContainsFunc(s.volumes, copyVolume.spareTaken):
+		return SpareTaken
+	default:
+		return ""
+	}
+}
+
 func (s *copyStep) spareFault(v copyVolume) string {
 	name := v.Order.Spare.Name
 	switch {
@@ -93,6 +108,9 @@ func (s *copyStep) sourceFault(v copyVolume) string {
 }
 
 func failure(pv *corev1.PersistentVolume, order marks.CopyOrder) string {
+	if pv == nil {
+		return ""
+	}
 	if report := marks.CopyReportOf(pv, order); report.State == marks.CopyFailed {
 		return fmt.Sprintf("the agent of %s reports: %s", pv.Name, report.Why)
 	}

@@ -3,6 +3,7 @@ package move
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -13,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -195,7 +195,7 @@ func (w *copyWorld) tend(pv *corev1.PersistentVolume) {
 	case marks.ReservationOf(pv) != nil:
 		pv.Labels[marks.LabelState] = string(marks.StateReserved)
 	}
-	if was.String() != pv.String() {
+	if !reflect.DeepEqual(was, pv) {
 		w.must(w.store.Update(pvs, pv, ""))
 	}
 }
@@ -208,7 +208,7 @@ func (w *copyWorld) fill(spare *corev1.PersistentVolume, order marks.CopyOrder) 
 	report := w.answer(order)
 	report.ID, report.Pass = order.ID, order.Pass
 	marks.SetJSON(spare, marks.AnnCopyReport, &report)
-	if order.Pass != marks.FinalPass || report.State != marks.CopyDone || kube.TenantOf(source) != order.ClaimUID {
+	if order.Pass != marks.FinalPass || report.State != marks.CopyDone || marks.BindingOf(source) != marks.Bound {
 		return
 	}
 	if pod := w.pod("db-0"); pod != nil && pod.Spec.NodeName != "" {

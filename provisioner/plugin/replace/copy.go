@@ -77,7 +77,7 @@ func (r *replacement) copy(ctx context.Context, order move.Order) error {
 			return err
 		}
 		record := copier.Record()
-		if !record.Outrun || choice == spareChoices {
+		if record.Cause != move.SpareTaken || choice == spareChoices {
 			return r.reportCopy(ctx, record, progress)
 		}
 		r.Console.Note(discovery.Printable("Choosing again, as " + record.Why + "."))
@@ -135,7 +135,7 @@ func (r *replacement) reportCopy(ctx context.Context, record move.Copy, progress
 	status := discovery.Printable(progress.Status)
 	if progress.Stage == move.Returned {
 		r.tellOfSpares(ctx, record)
-		return fmt.Errorf("%s\n%s\nIf a part of the disk cannot be read, --allow=%s takes the rest; if none can, only replace without --copy is left", status, r.whatStays(record), Unreadable)
+		return errors.New(status + "\n" + r.whatStays(record) + r.adviceOnReads(record))
 	}
 	for _, part := range record.Parts {
 		if part.Lost != "" {
@@ -150,6 +150,18 @@ func (r *replacement) reportCopy(ctx context.Context, record move.Copy, progress
 	}
 	r.Console.Say(status)
 	return nil
+}
+
+// adviceOnReads is for a copy that an agent has failed, which a dying source is the usual cause of.
+func (r *replacement) adviceOnReads(record move.Copy) string {
+	switch {
+	case record.Cause != move.AgentFailed:
+		return ""
+	case record.Parts[0].Order.AllowUnreadable:
+		return "\nIf the old disk no longer reads at all, replace without --copy moves the replica, and leaves the data behind"
+	default:
+		return "\nIf a part of the old disk cannot be read, --allow=" + Unreadable + " takes the rest; if none can, use replace without --copy"
+	}
 }
 
 func (r *replacement) whatStays(record move.Copy) string {

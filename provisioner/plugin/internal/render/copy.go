@@ -53,7 +53,7 @@ func (p *page) copyCost(plan *move.Plan) {
 	}
 	p.field("Copies", fmt.Sprintf(cost, size(bytes), duration.HumanDuration(ofDevices+ofFiles)), "at the disks' usual speeds; a failing disk, the network or a bandwidth cap makes it longer")
 	if plan.Replica.Pod != "" {
-		p.field("Pod is down", down)
+		p.field("Pod down", down)
 	}
 }
 
