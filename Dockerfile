@@ -16,12 +16,12 @@ RUN --mount=type=cache,target=/cache \
 
 FROM ${BASE_IMAGE}
 # bash, util-linux and e2fsprogs serve custom blockCleanerCommand scripts, smartctl
-# reads disks behind RAID controllers, and the rest prepare disks. A base that has
-# them all, such as an in-house one, needs neither apt nor a network.
-RUN if ! (for tool in bash blkdiscard cryptsetup dmsetup mdadm mkfs.ext4 partx sfdisk smartctl; do command -v $tool || exit; done) >/dev/null; then \
+# reads disks behind RAID controllers, rsync copies mounted volumes, and the rest prepare
+# disks. A base that has them all, such as an in-house one, needs neither apt nor a network.
+RUN if ! (for tool in bash blkdiscard cryptsetup dmsetup mdadm mkfs.ext4 partx rsync sfdisk smartctl; do command -v $tool || exit; done) >/dev/null; then \
         apt-get update && \
         DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-            bash cryptsetup-bin dmsetup e2fsprogs fdisk mdadm smartmontools util-linux && \
+            bash cryptsetup-bin dmsetup e2fsprogs fdisk mdadm rsync smartmontools util-linux && \
         rm -rf /var/lib/apt/lists/*; \
     fi
 COPY --from=build /out/diskwarden /diskwarden

@@ -80,6 +80,7 @@ fuzz: ## Run each fuzz target for FUZZTIME
 bench: ## Measure the figures of docs/performance.md; LAB_UPSTREAM adds upstream's binary
 	go test -run '^$$' -timeout 2h -bench '$(BENCH)' -benchtime 3x -p 1 -tags vm ./e2e/bench ./e2e/operator ./e2e/vm
 	go test -run '^$$' -timeout 2h -bench '$(BENCH)' -benchtime 3x ./cleaner -files 1000000
+	go test -run '^$$' -timeout 2h -bench '$(BENCH)' -benchtime 3x ./provisioner/internal/transfer -files 1000000
 
 lint: ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -tags $(BUILD_TAGS) -f '{{.Dir}}' ./...) | sort -u); \

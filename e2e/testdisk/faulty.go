@@ -23,6 +23,8 @@ type Faults struct {
 	// Drops is where writes are acknowledged and lost.
 	Drops                 Range
 	ReadError, WriteError Range
+	// Read is asked before each read. It may count it, delay it or fail it.
+	Read func(Range) syscall.Errno
 	// Offload answers discards and write-zeroes, without doing them.
 	Offload func() syscall.Errno
 }
@@ -107,6 +109,14 @@ func (f *faultyFile) Open(context.Context, uint32) (fs.FileHandle, uint32, sysca
 func (f *faultyFile) Fsync(context.Context, fs.FileHandle, uint32) syscall.Errno { return 0 }
 
 func (f *faultyFile) Read(_ context.Context, _ fs.FileHandle, into []byte, at int64) (fuse.ReadResult, syscall.Errno) {
+	f.mu.Lock()
+	ask := f.faults.Read
+	f.mu.Unlock()
+	if ask != nil {
+		if errno := ask(Range{at, at + int64(len(into))}); errno != 0 {
+			return nil, errno
+		}
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.faults.ReadError.meets(at, len(into)) {

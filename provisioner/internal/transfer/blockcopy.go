@@ -72,7 +72,6 @@ func copyBlocks(ctx context.Context, w *wire, from greeting, spare medium.Medium
 	if err := c.copyAll(ctx); err != nil {
 		return Report{}, err
 	}
-	slices.SortFunc(c.state.Lost.Ranges, func(a, b Range) int { return int(a.From - b.From) })
 	willFail := c.state.Lost.Count > 0 && !o.AllowUnreadable
 	if left := inherited.check.Bytes(); left > 0 && !willFail {
 		o.tell(StepVerifying, c.source.Size-left, c.source.Size)

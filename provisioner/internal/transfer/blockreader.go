@@ -173,7 +173,7 @@ func (b *blockReader) try(ctx context.Context, buf []byte, at int64) (ok bool, e
 		return false, err
 	}
 	if b.isFile {
-		_, err = readFile(b.medium.Fd, buf[:roundUp(int64(len(buf)), b.medium.Block)], at)
+		_, err = readFile(b.medium.Fd, buf[:roundUp(int64(len(buf)), b.medium.Block)], at, b.medium.Size)
 	} else {
 		err = b.medium.ReadAt(buf, at)
 	}

@@ -103,5 +103,8 @@ func admit(from greeting, spare *discovery.Opened, o Order) error {
 	if err := Fit(from.Shape, ShapeOf(spare.Volume())); err != nil && !errors.Is(err, ErrSectorsDiffer) {
 		return err
 	}
+	if err := spare.Volume().Unwritable(); err != nil {
+		return err
+	}
 	return spare.Recheck()
 }

@@ -48,10 +48,10 @@ type verb string
 const (
 	verbRead    verb = "read"    // Range, Grain and Careful: pieces
 	verbRsync   verb = "rsync"   // rsync's own stream, both ways
-	verbEnter   verb = "enter"   // one name, or none for the top: a fault
+	verbEnter   verb = "enter"   // one name, or none for the top: its finding
 	verbList    verb = "list"    // a listing of the entered directory's next names
 	verbExamine verb = "examine" // names: findings
-	verbOpen    verb = "open"    // one name, which verbRead then reads: a fault
+	verbOpen    verb = "open"    // one name, which verbRead then reads: its Shape
 	verbLeave   verb = "leave"   // no answer
 	verbRecheck verb = "recheck" // an empty answer, if the source is still at rest
 	verbDone    verb = "done"    // no answer
@@ -59,10 +59,10 @@ const (
 
 type request struct {
 	Verb    verb
-	Range   Range    `json:",omitzero"`
-	Grain   int64    `json:",omitempty"`
-	Careful bool     `json:",omitempty"`
-	Names   [][]byte `json:",omitempty"`
+	Range   Range  `json:",omitzero"`
+	Grain   int64  `json:",omitempty"`
+	Careful bool   `json:",omitempty"`
+	Names   []name `json:",omitempty"`
 }
 
 // failure is the other side's error.

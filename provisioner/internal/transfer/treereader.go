@@ -1,0 +1,224 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/diskwarden/diskwarden/cleaner/medium"
+)
+
+// maxDepth is more than rsync's longest path allows.
+const maxDepth = unix.PathMax / 2
+
+// treeReader shows a mounted source to the spare's side, one directory at a time.
+type treeReader struct {
+	jail     *jail
+	order    SendOrder
+	examiner examiner
+	// entered leads from the top to the present directory.
+	entered []*os.File
+	// damaged is the file that verbRead reads, or -1.
+	damaged int
+}
+
+func (s *sender) serveTree(ctx context.Context, fd int, hello greeting) error {
+	j, err := newJail(fd, s.order.SourceDir, forReading)
+	if err != nil {
+		return err
+	}
+	defer j.close()
+	s.tree = &treeReader{jail: j, order: s.order, damaged: -1}
+	s.tree.examiner = examiner{memory: s.blocks.memory, stamper: newStamper(j.top), admit: s.order.Limiter.Wait}
+	defer s.tree.close()
+	hello.AtTop = s.order.SourceDir == ""
+	if s.source.Volume().Mount.Root == "/" {
+		hello.Used, _ = spaceInUse(fd) // it only scales the progress
+	}
+	return s.serve(ctx, hello)
+}
+
+func (t *treeReader) close() {
+	closeFD(t.damaged)
+	for _, dir := range t.entered {
+		_ = dir.Close()
+	}
+}
+
+func (t *treeReader) here() *os.File { return t.entered[len(t.entered)-1] }
+
+// allows reports whether the request names only what is in the present directory.
+func (t *treeReader) allows(r request) bool {
+	if len(r.Names) > maxListing || slices.ContainsFunc(r.Names, func(n name) bool { return !n.valid() }) {
+		return false
+	}
+	inside := len(t.entered) > 0
+	switch r.Verb {
+	case verbRsync:
+		return true
+	case verbEnter:
+		return len(r.Names) == min(len(t.entered), 1) && len(t.entered) <= maxDepth
+	case verbOpen:
+		return inside && len(r.Names) == 1
+	case verbList, verbExamine, verbLeave:
+		return inside
+	}
+	return false
+}
+
+func (s *sender) answerForTree(ctx context.Context, r request) (err error) {
+	t := s.tree
+	if !t.allows(r) {
+		return fmt.Errorf("%w: it asked to %.16q out of turn", ErrProtocol, r.Verb)
+	}
+	var answer any
+	switch r.Verb {
+	case verbRsync:
+		return serveRsync(ctx, t.jail, s.wire, t.order.Limiter)
+	case verbLeave:
+		_ = t.here().Close()
+		t.entered = t.entered[:len(t.entered)-1]
+		return nil
+	case verbEnter:
+		answer, err = t.enter(ctx, r.Names)
+	case verbList:
+		answer, err = t.list()
+	case verbExamine:
+		answer, err = t.examine(ctx, r.Names)
+	case verbOpen:
+		answer, err = t.open(r.Names[0], s.blocks)
+	}
+	if err != nil {
+		return err
+	}
+	return s.wire.send(answer)
+}
+
+// excuse passes over damage, and whatever a running pod may cause. Anything else,
+// such as a lack of memory, must not count as lost data.
+func (t *treeReader) excuse(what string, err error) error {
+	if err == nil || t.order.Pass == Warm || isDamage(err) {
+		return nil
+	}
+	return fmt.Errorf("cannot read %s on the source: %w", shown(what), err)
+}
+
+// enter stays where it is if the finding is a fault.
+func (t *treeReader) enter(ctx context.Context, names []name) (finding, error) {
+	parent, step := t.jail.top, "."
+	if len(names) > 0 {
+		parent, step = int(t.here().Fd()), string(names[0])
+	}
+	fd, err := unix.Openat(parent, step, openDirectory, 0)
+	if err != nil {
+		return finding{Fault: true}, t.excuse(step, err)
+	}
+	f := t.examiner.one(ctx, fd, ".", t.examiner.memory)
+	if f.Fault {
+		closeFD(fd)
+	} else {
+		t.entered = append(t.entered, os.NewFile(uintptr(fd), step))
+	}
+	return f, t.excuse(step, f.err)
+}
+
+func (t *treeReader) list() (l listing, err error) {
+	dir, atTop := t.here(), len(t.entered) == 1 && t.order.SourceDir == ""
+	for len(l.Entries) < maxListing {
+		names, err := dir.Readdirnames(1)
+		if errors.Is(err, io.EOF) {
+			l.End = true
+			return l, nil
+		} else if err != nil {
+			l.End, l.Fault = true, true
+			return l, t.excuse(dir.Name(), errors.Unwrap(err))
+		}
+		if atTop && names[0] == lostAndFound {
+			continue
+		}
+		var st unix.Stat_t
+		e := entry{Name: name(names[0])}
+		if err = unix.Fstatat(int(dir.Fd()), names[0], &st, unix.AT_SYMLINK_NOFOLLOW); err == nil {
+			e.Attributes, e.Stamp = attributesOf(&st), t.examiner.stamper.stamp(&st)
+		}
+		e.Fault = err != nil
+		l.Entries = append(l.Entries, e)
+		if err := t.excuse(names[0], err); err != nil || e.Attributes.isDir() {
+			return l, err
+		}
+	}
+	return l, nil
+}
+
+func (t *treeReader) examine(ctx context.Context, names []name) ([]finding, error) {
+	findings := t.examiner.all(ctx, int(t.here().Fd()), names)
+	for i, f := range findings {
+		if err := t.excuse(string(names[i]), f.err); err != nil {
+			return nil, err
+		}
+	}
+	return findings, context.Cause(ctx)
+}
+
+// open has blocks read a damaged file, past the cache, which would read ahead into the damage.
+func (t *treeReader) open(file name, blocks *blockReader) (Shape, error) {
+	fd, st, err := openRegular(int(t.here().Fd()), string(file), unix.O_RDONLY, true)
+	if err != nil {
+		return Shape{}, fmt.Errorf("cannot open %s on the source again: %w", shown(string(file)), err)
+	}
+	closeFD(t.damaged)
+	t.damaged = fd
+	blocks.medium, blocks.isFile = medium.Medium{Fd: fd, Size: st.Size, Block: page}, true
+	return Shape{Size: st.Size, Sector: page}, nil
+}
+
+// spaceBelow counts a file with several names in shares, and passes over what it cannot read.
+func spaceBelow(ctx context.Context, volume int, door string) (int64, error) {
+	j, err := newJail(volume, door, forReading)
+	if err != nil {
+		return 0, err
+	}
+	defer j.close()
+	var used int64
+	var walk func(parent int, step string, depth int)
+	walk = func(parent int, step string, depth int) {
+		_ = eachName(ctx, parent, step, func(dir int, child string) {
+			var st unix.Stat_t
+			if unix.Fstatat(dir, child, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+				return
+			}
+			if attributesOf(&st).isDir() && depth < maxDepth {
+				st.Nlink = 1
+				walk(dir, child, depth+1)
+			}
+			used += st.Blocks * 512 / max(int64(st.Nlink), 1)
+		})
+	}
+	walk(j.top, ".", 0)
+	return used, context.Cause(ctx)
+}
+
+// eachName lists a directory in bounded memory.
+func eachName(ctx context.Context, parent int, step string, visit func(dir int, child string)) error {
+	fd, err := unix.Openat(parent, step, openDirectory, 0)
+	if err != nil {
+		return err
+	}
+	dir := os.NewFile(uintptr(fd), "a directory")
+	defer dir.Close()
+	for ctx.Err() == nil {
+		names, err := dir.Readdirnames(1)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		visit(fd, names[0])
+	}
+	return context.Cause(ctx)
+}
