@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -39,6 +40,8 @@ type blockCopy struct {
 	skip     int64
 	free     chan []byte
 	verified int64
+	// callbacks keeps Save and Progress apart.
+	callbacks sync.Mutex
 }
 
 // batch is what one request has brought.
@@ -74,11 +77,11 @@ func copyBlocks(ctx context.Context, w *wire, from greeting, spare medium.Medium
 	}
 	willFail := c.state.Lost.Count > 0 && !o.AllowUnreadable
 	if left := inherited.check.Bytes(); left > 0 && !willFail {
-		o.tell(StepVerifying, c.source.Size-left, c.source.Size)
+		c.tell(StepVerifying, c.source.Size-left)
 		if err := c.verify(ctx, inherited); err != nil {
 			return Report{}, err
 		}
-		o.tell(StepVerifying, c.source.Size, c.source.Size)
+		c.tell(StepVerifying, c.source.Size)
 	}
 	return Report{BytesCopied: c.state.Copied, BytesVerified: c.verified, Unreadable: c.state.Lost}, nil
 }
@@ -98,10 +101,18 @@ func (c *blockCopy) save(state Checkpoint) error {
 	if c.order.Save == nil {
 		return nil
 	}
+	c.callbacks.Lock()
+	defer c.callbacks.Unlock()
 	if err := c.order.Save(state); err != nil {
 		return fmt.Errorf("%w: cannot save its progress: %w", ErrInterrupted, err)
 	}
 	return nil
+}
+
+func (c *blockCopy) tell(step Step, done int64) {
+	c.callbacks.Lock()
+	defer c.callbacks.Unlock()
+	c.order.tell(step, done, c.source.Size)
 }
 
 func (c *blockCopy) copyAll(ctx context.Context) error {
@@ -176,7 +187,7 @@ func (c *blockCopy) copyBatch(ctx context.Context, t task) (b batch, err error) 
 			return c.write(ctx, buf, from, runs)
 		})
 		at += p.Length
-		c.order.tell(step, before+at-t.From, c.source.Size)
+		c.tell(step, before+at-t.From)
 	}
 }
 

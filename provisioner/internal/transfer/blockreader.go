@@ -163,7 +163,7 @@ func (b *blockReader) read(ctx context.Context, buf []byte, at int64, careful bo
 			p.Lost = append(p.Lost, int64(i))
 		}
 	}
-	// A grain leaves the end of its buffer free.
+	// A grain leaves the rest of its buffer free.
 	return p, b.stillAnswers(ctx, buf[stripe:2*stripe], at)
 }
 
@@ -199,9 +199,9 @@ func (b *blockReader) stillAnswers(ctx context.Context, scratch []byte, failed i
 	if b.isFile {
 		return nil
 	}
-	places := []int64{b.good}
-	if b.good == 0 {
-		places = nil
+	var places []int64
+	if b.good != 0 {
+		places = append(places, b.good)
 	}
 	for _, s := range slices.Backward(b.medium.Spread("", elsewhere)) {
 		places = append(places, s.Offset)

@@ -177,7 +177,7 @@ func (c *comparison) examine(ctx context.Context, dir int, names []name) error {
 		return fmt.Errorf("%w: %d findings for %d names", ErrProtocol, len(theirs), len(names))
 	}
 	for i, n := range names {
-		if err := errors.Join(context.Cause(ctx), c.judge(ctx, dir, n, theirs[i], ours[i])); err != nil {
+		if err := c.judge(ctx, dir, n, theirs[i], ours[i]); err != nil {
 			return err
 		}
 	}
@@ -187,10 +187,11 @@ func (c *comparison) examine(ctx context.Context, dir int, names []name) error {
 func (c *comparison) judge(ctx context.Context, dir int, n name, theirs, ours finding) error {
 	missing := errors.Is(ours.err, unix.ENOENT)
 	// rsync also gives up on a file that fails only now and then.
-	needsRescue := theirs.Damaged || c.leftOut != "" && theirs.Attributes.isFile()
+	givenUp := c.leftOut != "" && theirs.Attributes.isFile() && !theirs.sameData(ours)
+	needsRescue := theirs.Damaged || givenUp
 	switch {
 	case ctx.Err() != nil:
-		return nil
+		return context.Cause(ctx)
 	case ours.err != nil && !missing:
 		return c.spareFault(n, ours.err)
 	case theirs.sameData(ours) && theirs.sameMetadata(ours):

@@ -214,7 +214,7 @@ func TestEveryGrainIsCopiedOnceHoweverManyAreBad(t *testing.T) {
 	var copied int64
 	order := saving(t, &Order{})
 	for task, ok := c.state.next(size); ok; task, ok = c.state.next(size) {
-		at, failed := task.To, int64(0)
+		var at, failed int64
 		if task.careful {
 			c.state.lose(Range{task.From, task.From + 512})
 			at = task.From + mib

@@ -26,8 +26,9 @@ var (
 	ErrSpareFull   = errors.New("the spare is full")
 	ErrTooSmall    = errors.New("the spare is too small")
 	ErrKindsDiffer = errors.New("one volume is a device and the other is mounted")
-	ErrIncomplete  = errors.New("rsync could not copy everything")
-	ErrProtocol    = errors.New("the other agent broke the protocol")
+	// ErrIncomplete is rsync's own failure, with its words.
+	ErrIncomplete = errors.New("rsync could not copy everything")
+	ErrProtocol   = errors.New("the other agent broke the protocol")
 )
 
 // causes keep their identity across the wire.

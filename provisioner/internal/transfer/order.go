@@ -19,7 +19,7 @@ const (
 	Final Pass = "Final"
 )
 
-// Order is one pass's orders. Its callbacks may be nil. Each is called one at
+// Order is one pass's orders. Its callbacks may be nil. They are called one at
 // a time, from any goroutine, and never after the pass has returned.
 type Order struct {
 	Pass Pass
