@@ -10,8 +10,12 @@ import (
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
 
-// maxReportFile is room for the reports of some ten thousand drives.
-const maxReportFile = 256 << 20
+const (
+	// maxReportFile is room for the reports of some ten thousand drives. It bounds the time.
+	maxReportFile = 256 << 20
+	// maxReports bounds the memory, which grows with the results alone.
+	maxReports = 50_000
+)
 
 // CheckSmartctlReports judges each report in the output of smartctl --json by the
 // agent's policy. Reports may follow one another or be in an array; where there
@@ -19,36 +23,37 @@ const maxReportFile = 256 << 20
 // is Unknown, since there is no read to go by.
 func CheckSmartctlReports(name string, output io.Reader, cfg Config) (Results, error) {
 	name = discovery.Printable(name)
-	text, err := io.ReadAll(io.LimitReader(output, maxReportFile+1))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s: %w", name, err)
-	}
-	if len(text) > maxReportFile {
+	var results Results
+	limited := &io.LimitedReader{R: output, N: maxReportFile + 1}
+	err := drive.SplitSmartctl(limited, func(report []byte) error {
+		if len(results) == maxReports {
+			return fmt.Errorf("it has more than %d reports; give them in several files", maxReports)
+		}
+		result, err := checkReport(report, cfg)
+		if err != nil {
+			return fmt.Errorf("report %d: %w", len(results)+1, err)
+		}
+		result.Device = fmt.Sprintf("%s#%d", name, len(results)+1)
+		results = append(results, result)
+		return nil
+	})
+	switch {
+	case limited.N == 0:
 		return nil, fmt.Errorf("cannot use %s: it is over the limit of %d MiB; give its reports in several files", name, maxReportFile>>20)
-	}
-	reports, err := drive.SplitSmartctl(text)
-	if err != nil {
+	case err != nil:
 		return nil, fmt.Errorf("cannot use %s: %w", name, err)
-	}
-	results := make(Results, len(reports))
-	for i, report := range reports {
-		device := name
-		if len(reports) > 1 {
-			device = fmt.Sprintf("%s#%d", name, i+1)
-		}
-		if results[i], err = checkReport(device, report, cfg); err != nil {
-			return nil, err
-		}
+	case len(results) == 1:
+		results[0].Device = name
 	}
 	return results, nil
 }
 
-func checkReport(device string, text []byte, cfg Config) (Result, error) {
+func checkReport(text []byte, cfg Config) (Result, error) {
 	report, err := drive.DecodeSmartctl(text)
 	if report == nil {
-		return Result{}, fmt.Errorf("cannot use %s: %w", device, err)
+		return Result{}, err
 	}
-	result := Result{Device: device, Model: report.Model, Serial: report.Serial, Size: report.Size}
+	result := Result{Model: report.Model, Serial: report.Serial, Size: report.Size}
 	if err != nil {
 		report = nil
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 )
 
@@ -37,6 +38,29 @@ func TestReportsOfRealDrivesGetAnAcceptedVerdict(t *testing.T) {
 		}
 	}
 	t.Logf("%d reports: %v", len(rows), tally)
+}
+
+func TestReportsAreFoundWhereverAReadEnds(t *testing.T) {
+	const two = `[ {"smart_status": {"passed": true}}, {"smart_status": {"passed": false}}`
+	results, err := CheckSmartctlReports("f", iotest.OneByteReader(strings.NewReader("a warning\n"+two+" ]")), DefaultConfig())
+	if err != nil || len(results) != 2 || results[1].Device != "f#2" || results[1].Health != Failed {
+		t.Errorf("got %+v and %v", results, err)
+	}
+	if _, err = CheckSmartctlReports("f", iotest.OneByteReader(strings.NewReader(two)), DefaultConfig()); err == nil {
+		t.Error("an array that is cut short passes")
+	}
+}
+
+func TestAFileOfReportsIsRefusedAtEachLimit(t *testing.T) {
+	for want, text := range map[string]string{
+		"more than 50000 reports":             strings.Repeat(`{"smart_status":{"passed":true}}`, maxReports+1),
+		"report 1 is over the limit of 1 MiB": `{"ata_smart_attributes":{"table":[` + strings.Repeat("{},", 1<<20) + "{}]}}",
+		"over the limit of 256 MiB":           strings.Repeat("x", maxReportFile+1),
+	} {
+		if _, err := CheckSmartctlReports("f", strings.NewReader(text), DefaultConfig()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
 }
 
 func TestTableHasARowForEachReason(t *testing.T) {

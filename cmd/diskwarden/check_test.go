@@ -76,7 +76,7 @@ func TestCheckJudgesEveryReport(t *testing.T) {
 	for input, words := range map[string]string{
 		sound + failing[:20]:     "report 2 is not",
 		"[" + sound + ",":        "cut short after report 1",
-		sound + `{"kind":"Pod"}`: "input#2: it is JSON, but not",
+		sound + `{"kind":"Pod"}`: "report 2: it is JSON, but not",
 		"[]":                     "no JSON",
 	} {
 		if _, code, message := runCheck(t, input, "--smartctl-json", "-"); code != checkNotMade || !strings.Contains(message, words) {

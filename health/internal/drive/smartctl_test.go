@@ -1,12 +1,15 @@
 package drive
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/diskwarden/diskwarden/health/internal/fact"
@@ -89,8 +92,21 @@ func FuzzSmartctl(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		r, err := DecodeSmartctl(text)
 		checkSane(t, r, err)
-		if reports, err := SplitSmartctl(text); (err == nil) != (len(reports) > 0) || slices.ContainsFunc(reports, func(r []byte) bool { return !json.Valid(r) }) {
-			t.Errorf("it splits into %q, %v", reports, err)
+		split := func(file io.Reader) (reports []string, err error) {
+			err = SplitSmartctl(file, func(report []byte) error {
+				if reports = append(reports, string(report)); !json.Valid(report) {
+					t.Errorf("%q is taken for a report", report)
+				}
+				return nil
+			})
+			return reports, err
+		}
+		reports, err := split(bytes.NewReader(text))
+		if err == nil && len(reports) == 0 {
+			t.Error("it gives neither a report nor an error")
+		}
+		if piped, pipeErr := split(iotest.HalfReader(bytes.NewReader(text))); !slices.Equal(reports, piped) || (err == nil) != (pipeErr == nil) {
+			t.Errorf("it splits into %q, %v, but from a pipe into %q, %v", reports, err, piped, pipeErr)
 		}
 	})
 }
