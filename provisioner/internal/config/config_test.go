@@ -1,8 +1,10 @@
 package config_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -133,6 +135,35 @@ func TestAMistakeIsNamedWithItsLineAndFix(t *testing.T) {
 	} {
 		if _, err := parse(c.key, c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: %q gave %v, want an error that says %q", c.key, c.text, err, c.want)
+		}
+	}
+}
+
+func TestASmallFileCannotCostMuch(t *testing.T) {
+	numbered := func(count int, format string) string {
+		var text strings.Builder
+		for i := range count {
+			fmt.Fprintf(&text, format+"\n", i)
+		}
+		return text.String()
+	}
+	long := strings.Repeat("k", 500_000)
+	for _, c := range []struct{ key, text, want string }{
+		{"labelsForPV", "x: &s " + long + "\n" + numbered(20_000, "l%d: *s"), "remove the aliases"},
+		{"storageClassMap", "? " + long + "\n: {blockCleanerCommand: [" + strings.Repeat("a,", 90_000) + "]}", "a key is longer"},
+		{"storageClassMap", "x: {devices: &s [" + strings.Repeat("~,", 200_000) + "]}\n" + numbered(9000, "c%d: {devices: *s}"), "remove the aliases"},
+		{"storageClassMap", "x: &s {" + strings.Repeat("k", 500) + ": 1}\n" + numbered(30_000, "c%d: *s"), "unknown key"},
+		{"storageClassMap", "x: &s {wipe: {passes: -1}}\n" + numbered(15_000, "c%d: *s"), "passes"},
+		{"storageClassMap", "x: {hostDir: /a, mountDir: /a, namePattern: '" + strings.Repeat("a ,", 300_000) + "'}", "fewer and wider globs"},
+		{"wiping", "bandwidth: 1e-999999999", "is not a size"},
+		{"wiping", "bandwidth: 1e99", "is not a size"},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := parse(c.key, c.text)
+		runtime.ReadMemStats(&after)
+		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > 400 || err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%.40q allocated %d MiB and gave %.200v, want an error that says %q", c.text, used, err, c.want)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -15,9 +16,20 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// maxValues stops aliases from blowing a small file up. The library's budget
-// does not apply to a tree of nodes, which alone keeps the lines.
-const maxValues = 100_000
+// These stop aliases from blowing a small file up. The library's budget does not
+// apply to a tree of nodes, which alone keeps the lines.
+const (
+	maxValues = 100_000
+	// maxText counts each value with the whole path of its key.
+	maxText = 8 << 20
+)
+
+const (
+	// maxKey is above the longest key of a label.
+	maxKey = 512
+	// maxErrors is how many mistakes are shown.
+	maxErrors = 20
+)
 
 // place is where a value stands: the dotted path from its file's key, and the
 // line within that file.
@@ -40,14 +52,14 @@ type decoder struct {
 	errs     []error
 	warnings []string
 	lines    map[string]int
-	values   int
+	// values and text are what has been spent of maxValues and maxText.
+	values, text int
 }
 
 func newDecoder() *decoder { return &decoder{lines: map[string]int{}} }
 
 func (d *decoder) fail(at place, err error) {
-	const shown = 20
-	if err != nil && len(d.errs) < shown {
+	if err != nil && len(d.errs) < maxErrors {
 		d.errs = append(d.errs, fmt.Errorf("%s: %w", at, err))
 	}
 }
@@ -72,12 +84,19 @@ func (d *decoder) at(key string) place {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
-func (d *decoder) overBudget(at place) bool {
-	d.values++
-	if d.values == maxValues {
-		d.errs = append(d.errs, fmt.Errorf("%s: more than %d keys and values; remove the aliases that multiply them", at, maxValues))
+func (d *decoder) spent() bool { return d.values >= maxValues || d.text > maxText }
+
+// overBudget pays for one node.
+func (d *decoder) overBudget(n *yaml.Node, at place) bool {
+	if d.spent() {
+		return true
 	}
-	return d.values >= maxValues
+	d.values++
+	d.text += len(at.key) + len(n.Value)
+	if d.spent() {
+		d.errs = append(d.errs, fmt.Errorf("%s: more than %d keys and values, or %d MiB of text; remove the aliases that multiply them", at, maxValues, maxText>>20))
+	}
+	return d.spent()
 }
 
 func (d *decoder) decode(n *yaml.Node, into field, at place) {
@@ -87,7 +106,7 @@ func (d *decoder) decode(n *yaml.Node, into field, at place) {
 	if at.line == 0 {
 		at.line = n.Line
 	}
-	if d.overBudget(at) {
+	if d.overBudget(n, at) {
 		return
 	}
 	d.lines[at.key] = at.line
@@ -118,8 +137,8 @@ func (d *decoder) decodeList(n *yaml.Node, into field, at place) {
 		items = []*yaml.Node{n}
 	}
 	list := reflect.MakeSlice(into.value.Type(), len(items), len(items))
-	for i, item := range items {
-		d.decode(item, field{value: list.Index(i), bytes: into.bytes}, place{key: at.key + "." + strconv.Itoa(i)})
+	for i := 0; i < len(items) && !d.spent(); i++ {
+		d.decode(items[i], field{value: list.Index(i), bytes: into.bytes}, place{key: at.key + "." + strconv.Itoa(i)})
 	}
 	into.value.Set(list)
 }
@@ -135,8 +154,12 @@ func (d *decoder) decodeMapping(n *yaml.Node, into reflect.Value, at place, give
 	}
 	seen := map[string]int{}
 	var merges []*yaml.Node
-	for i := 0; i < len(n.Content) && !d.overBudget(at); i += 2 {
+	for i := 0; i < len(n.Content) && !d.overBudget(n.Content[i], at); i += 2 {
 		key, value := n.Content[i], n.Content[i+1]
+		if len(key.Value) > maxKey {
+			d.fail(place{at.key, key.Line}, fmt.Errorf("a key is longer than %d bytes; shorten it", maxKey))
+			continue
+		}
 		if key.Tag == "!!merge" {
 			merges = append(merges, value)
 			continue
@@ -174,7 +197,7 @@ func (d *decoder) decodeMapping(n *yaml.Node, into reflect.Value, at place, give
 func (d *decoder) decodeMerges(sources []*yaml.Node, into reflect.Value, at place, given map[string]bool) {
 	for _, source := range sources {
 		switch source = cmp.Or(source.Alias, source); {
-		case d.overBudget(at), isNull(source):
+		case d.overBudget(source, at), isNull(source):
 		case source.Kind == yaml.SequenceNode:
 			d.decodeMerges(source.Content, into, at, given)
 		default:
@@ -199,12 +222,7 @@ func decodeScalar(n *yaml.Node, into field) error {
 		}
 		value.SetInt(int64(duration))
 	case into.bytes:
-		size, err := resource.ParseQuantity(strings.TrimSuffix(strings.ReplaceAll(text, " ", ""), "B"))
-		// 500m would be half a byte.
-		if err != nil || size.Sign() < 0 || strings.Contains(text, "m") {
-			return fmt.Errorf("%q is not a size; write it like 500Mi, 100G or 2Ti", text)
-		}
-		value.SetInt(size.Value())
+		return decodeSize(text, value)
 	case value.Kind() == reflect.Bool:
 		if !isBoolean {
 			return fmt.Errorf("%q is neither true nor false; write one of those", text)
@@ -218,6 +236,19 @@ func decodeScalar(n *yaml.Node, into field) error {
 		return decodeNumber(text, value)
 	}
 	return nil
+}
+
+// sizeForm leaves out 500m, which is half a byte, and what resource would take hours to work out, such as 1e-999999999.
+var sizeForm = regexp.MustCompile(`^\+?[0-9.]{1,30}([KMGTPE]i|[kMGTPE]|[eE][-+]?[0-9]{1,2})?$`)
+
+func decodeSize(text string, value reflect.Value) error {
+	if quantity := strings.TrimSuffix(strings.ReplaceAll(text, " ", ""), "B"); sizeForm.MatchString(quantity) {
+		if size, err := resource.ParseQuantity(quantity); err == nil && size.CmpInt64(math.MaxInt64) <= 0 {
+			value.SetInt(size.Value())
+			return nil
+		}
+	}
+	return fmt.Errorf("%q is not a size; write it like 500Mi, 100G or 2Ti", text)
 }
 
 func decodeNumber(text string, value reflect.Value) error {

@@ -27,6 +27,9 @@ func (d *decoder) settle(c *Config, stateDir string) {
 		}
 		c.Classes[name].Name = name
 		d.settleClass(c.Classes[name], stateDir)
+		if len(d.errs) >= maxErrors {
+			return // to find the line of a mistake may take a search of every key
+		}
 	}
 	d.checkDirectories(c)
 	for _, key := range slices.Sorted(maps.Keys(c.LabelsForPV)) {
@@ -102,20 +105,32 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")
 
-	c.NamePattern = cmp.Or(c.NamePattern, "*")
-	for _, glob := range c.globs() {
-		_, err := filepath.Match(glob, "")
-		d.require(err == nil, key+".namePattern", fmt.Sprintf("%q is not a valid glob; close its brackets or escape them", glob))
-		if glob != strings.TrimSpace(glob) {
-			d.warn(d.at(key+".namePattern"), fmt.Sprintf("the space in %q is part of the glob; remove it unless names have it", glob))
-		}
-	}
+	d.settlePattern(c, key+".namePattern")
 	d.require(len(c.Devices) == 0 || c.NamePattern == "*", key+".namePattern", "cannot be used with devices, whose links the agent names; use byID or exclude")
 	for i, selector := range c.Devices {
 		d.fail(d.at(key+".devices."+strconv.Itoa(i)), selector.Validate())
 	}
 	d.settleCleaning(c, key)
 	d.checkPrepare(c, key)
+}
+
+func (d *decoder) settlePattern(c *Class, key string) {
+	// Every scan tries each glob on each entry.
+	const maxPattern = 4096
+	if c.NamePattern = cmp.Or(c.NamePattern, "*"); len(c.NamePattern) > maxPattern {
+		d.fail(d.at(key), fmt.Errorf("is longer than %d bytes; use fewer and wider globs", maxPattern))
+		return
+	}
+	globs := c.globs()
+	for _, glob := range globs {
+		if _, err := filepath.Match(glob, ""); err != nil {
+			d.fail(d.at(key), fmt.Errorf("%q is not a valid glob; close its brackets or escape them", glob))
+			return
+		}
+	}
+	if i := slices.IndexFunc(globs, func(glob string) bool { return glob != strings.TrimSpace(glob) }); i >= 0 {
+		d.warn(d.at(key), fmt.Sprintf("the space in %q is part of the glob; remove it unless names have it", globs[i]))
+	}
 }
 
 func (d *decoder) checkPrepare(c *Class, key string) {
