@@ -72,6 +72,9 @@ func TestCleanupByDefaultOnlyReleasesTheFinalizer(t *testing.T) {
 	first.WaitLog("watching for deleted nodes")
 	second.Start()
 	first.Holds(awhile, "the PV of a live Node is left to its agent", doomed.Exists)
+	waitMetric(first, 1, "diskwarden_node_has_volumes", `node="`+r.Name+`"`)
+	_, needsAgent := first.Metric("diskwarden_node_has_volumes", `node="`+first.Name+`"`)
+	want(t, "a Node with no PV needs an agent", needsAgent, false)
 	want(t, "the second replica works", strings.Contains(second.Logs(), "watching"), false)
 	first.Stop()
 	second.WaitLog("watching for deleted nodes")
@@ -83,6 +86,7 @@ func TestCleanupByDefaultOnlyReleasesTheFinalizer(t *testing.T) {
 	second.Holds(time.Second, "the rest is untouched", func() bool {
 		return held(bound.Get()) && claim.Get().DeletionTimestamp == nil && kept.Get().DeletionTimestamp == nil
 	})
+	waitMetric(second, 0, "diskwarden_node_has_volumes", `node="`+r.Name+`"`)
 	claim.Release()
 	bound.WaitGone()
 	waitMetric(second, 2, "diskwarden_node_cleanup_finalizer_release_total")

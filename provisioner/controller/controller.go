@@ -136,6 +136,7 @@ func (c *controller) run(ctx context.Context) error {
 		c.Log.Info("watching for failed disks", "classes", c.AutoReplace.Classes, "after", c.AutoReplace.After.String())
 		loops.Go(func() { wait.UntilWithContext(ctx, r.sweep, r.tick) })
 	}
+	loops.Go(func() { wait.Until(c.publishOwners, c.Interval, ctx.Done()) })
 	wait.UntilWithContext(ctx, c.sweep, c.Interval)
 	return nil
 }

@@ -59,20 +59,19 @@ func (c *controller) sweep(ctx context.Context) {
 }
 
 // overdue lists the PVs that have been orphans for the whole delay.
-func (c *controller) overdue() (due []*corev1.PersistentVolume) {
+func (c *controller) overdue() (due []*volume) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	orphans := map[types.UID]orphan{}
-	for _, pv := range c.cachedPVs() {
-		next, nodes := plan(pv, c.Classes)
-		if next == leave || slices.ContainsFunc(nodes, func(node string) bool { return c.cached(node, next) }) {
+	for pv := range c.cachedVolumes() {
+		if pv.next == leave || slices.ContainsFunc(pv.nodes, func(node string) bool { return c.cached(node, pv.next) }) {
 			continue
 		}
 		o, known := c.orphans[pv.UID]
-		o.nodes = nodes
+		o.nodes = pv.nodes
 		if !known {
 			o.since = time.Now()
-			c.announce(pv, next, nodes)
+			c.announce(pv)
 		}
 		orphans[pv.UID] = o
 		if time.Since(o.since) >= c.Delay {
@@ -83,11 +82,11 @@ func (c *controller) overdue() (due []*corev1.PersistentVolume) {
 	return due
 }
 
-func (c *controller) announce(pv *corev1.PersistentVolume, next action, nodes []string) {
-	c.Log.Info("the node of a volume is gone", "pv", pv.Name, "nodes", nodes)
-	if next == deleteClaim {
-		c.recorder.Eventf(claimOf(pv), corev1.EventTypeWarning, "ReferencedNodeDeleted",
-			"The Node %s of the volume %s is gone. Unless it returns within %s, this claim is deleted.", nodes[0], pv.Name, c.Delay)
+func (c *controller) announce(pv *volume) {
+	c.Log.Info("the node of a volume is gone", "pv", pv.Name, "nodes", pv.nodes)
+	if pv.next == deleteClaim {
+		c.recorder.Eventf(pv.claim, corev1.EventTypeWarning, "ReferencedNodeDeleted",
+			"The Node %s of the volume %s is gone. Unless it returns within %s, this claim is deleted.", pv.nodes[0], pv.Name, c.Delay)
 	}
 }
 

@@ -41,19 +41,20 @@ type failure struct {
 // OnAdd leaves out the volumes that were Released before this leader began: they
 // wait for a person, and would hold up every later move.
 func (f *failures) OnAdd(object any, initial bool) {
-	if pv, ok := object.(*corev1.PersistentVolume); ok && (!initial || marks.BindingOf(pv) != marks.Released) {
-		f.note(pv)
+	if v, ok := object.(*volume); ok && (!initial || marks.BindingOf(v.pv()) != marks.Released) {
+		f.note(v.pv())
 	}
 }
 
 func (f *failures) OnUpdate(old, object any) {
-	was, _ := old.(*corev1.PersistentVolume)
-	pv, ok := object.(*corev1.PersistentVolume)
-	if !ok || was == nil {
+	before, _ := old.(*volume)
+	now, ok := object.(*volume)
+	if !ok || before == nil {
 		return
 	}
+	was, pv := before.pv(), now.pv()
 	if was.UID != pv.UID { // a fresh list found its successor
-		f.OnDelete(was)
+		f.OnDelete(before)
 	}
 	if !marks.Broken(was) || !marks.Broken(pv) || marks.BindingOf(pv) != marks.Released {
 		f.note(pv)
@@ -64,7 +65,7 @@ func (f *failures) OnDelete(object any) {
 	if unknown, ok := object.(cache.DeletedFinalStateUnknown); ok {
 		object = unknown.Obj
 	}
-	if pv, ok := object.(*corev1.PersistentVolume); ok {
+	if pv, ok := object.(*volume); ok {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if was, known := f.broken[pv.UID]; known {

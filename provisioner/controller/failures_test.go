@@ -19,6 +19,8 @@ func volumeOn(name, disk string, health marks.Health, failure marks.Failure) *co
 	return pv
 }
 
+func inCache(pv *corev1.PersistentVolume) *volume { return volumeOf(pv, nil) }
+
 func failuresAt(now *time.Time) *failures {
 	return &failures{classes: []string{"fast"}, now: func() time.Time { return *now }, broken: map[types.UID]failure{}}
 }
@@ -40,10 +42,10 @@ func TestOnlyAnUnbrokenObservedFailureKeepsItsTime(t *testing.T) {
 	} {
 		now := start
 		f := failuresAt(&now)
-		f.OnAdd(failed, true)
+		f.OnAdd(inCache(failed), true)
 		now = now.Add(time.Minute)
-		f.OnUpdate(failed, c.between)
-		f.OnUpdate(c.between, failed)
+		f.OnUpdate(inCache(failed), inCache(c.between))
+		f.OnUpdate(inCache(c.between), inCache(failed))
 		if since, _ := f.of(failed); since.Equal(start) != c.keeps {
 			t.Errorf("%s: broken since %v after the start", name, since.Sub(start))
 		}
@@ -53,21 +55,21 @@ func TestOnlyAnUnbrokenObservedFailureKeepsItsTime(t *testing.T) {
 func TestFailuresAreTogetherByDiskClassAndTime(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	f := failuresAt(&now)
-	f.OnAdd(volumeOn("long ago", "d0", marks.Missing, ""), false)
+	f.OnAdd(inCache(volumeOn("long ago", "d0", marks.Missing, "")), false)
 	now = now.Add(2 * failureWindow)
 
 	mine, elsewhere, dealtWith := volumeOn("a", "d1", marks.Missing, ""), volumeOn("b", "d2", marks.Missing, ""), volumeOn("c", "d3", marks.Missing, "")
 	elsewhere.Spec.StorageClassName = "slow"
 	dealtWith.Spec.ClaimRef, dealtWith.Status.Phase = &corev1.ObjectReference{UID: "1"}, corev1.VolumeReleased
 	for _, pv := range []*corev1.PersistentVolume{mine, elsewhere, dealtWith, volumeOn("same disk", "d1", marks.Missing, "")} {
-		f.OnAdd(pv, true)
+		f.OnAdd(inCache(pv), true)
 	}
-	f.OnUpdate(dealtWith, dealtWith)
+	f.OnUpdate(inCache(dealtWith), inCache(dealtWith))
 	if _, together := f.of(mine); together != 1 {
 		t.Errorf("%d failures, want its own alone", together)
 	}
 	now = now.Add(failureWindow / 2)
-	f.OnAdd(volumeOn("later", "d4", marks.Missing, ""), false)
+	f.OnAdd(inCache(volumeOn("later", "d4", marks.Missing, "")), false)
 	if _, together := f.of(mine); together != 2 {
 		t.Errorf("%d failures, want 2", together)
 	}
@@ -78,21 +80,21 @@ func TestLostDisksStayTogetherWhenTheirFreePVsAreRemoved(t *testing.T) {
 	f := failuresAt(&now)
 	bound, free, other := volumeOn("a", "d1", marks.Missing, ""), volumeOn("b", "d2", marks.Missing, ""), volumeOn("c", "d3", marks.Missing, "")
 	for _, pv := range []*corev1.PersistentVolume{bound, free, other} {
-		f.OnAdd(pv, false)
+		f.OnAdd(inCache(pv), false)
 	}
 	now = now.Add(2 * failureWindow)
-	f.OnDelete(free)
-	f.OnDelete(other)
+	f.OnDelete(inCache(free))
+	f.OnDelete(inCache(other))
 	if _, together := f.of(bound); together != 3 {
 		t.Errorf("%d failures, want all 3", together)
 	}
 	back := volumeOn("b", "d2", marks.Healthy, "")
 	back.UID = "successor"
-	f.OnAdd(back, false)
+	f.OnAdd(inCache(back), false)
 	if _, together := f.of(bound); together != 2 {
 		t.Errorf("%d failures once a disk is back, want 2", together)
 	}
-	if f.OnDelete(bound); len(f.broken) > 0 {
+	if f.OnDelete(inCache(bound)); len(f.broken) > 0 {
 		t.Errorf("old failures are kept for ever: %v", f.broken)
 	}
 }
@@ -106,8 +108,8 @@ func TestTheCacheKeepsWhatTellsABrokenDisk(t *testing.T) {
 		volumeOn("c", "d", marks.Failed, marks.FailureObserved):  true,
 		volumeOn("d", "d", marks.Failed, marks.FailurePredicted): false,
 	} {
-		if _, err := slim(pv); err != nil || marks.Broken(pv) != broken {
-			t.Errorf("in the cache %s is broken: %t, want %t (%v)", pv.Name, marks.Broken(pv), broken, err)
+		if got := marks.Broken(inCache(pv).pv()); got != broken {
+			t.Errorf("in the cache %s is broken: %t, want %t", pv.Name, got, broken)
 		}
 	}
 }
@@ -116,7 +118,7 @@ func TestTenantsFilesystemsDoNotCountAgainstADisk(t *testing.T) {
 	f := failuresAt(new(time.Unix(1e9, 0)))
 	dead, stopped := volumeOn("a", "d1", marks.Missing, ""), volumeOn("b", "d2", marks.Failed, marks.FailureOfTenant)
 	for _, pv := range []*corev1.PersistentVolume{dead, stopped, volumeOn("c", "d3", marks.Failed, marks.FailureOfTenant)} {
-		f.OnAdd(pv, false)
+		f.OnAdd(inCache(pv), false)
 	}
 	for pv, want := range map[*corev1.PersistentVolume]int{dead: 1, stopped: 3} {
 		if _, together := f.of(pv); together != want {

@@ -28,7 +28,7 @@ type metrics struct {
 	volumes, claims, finalizers outcomes
 	replacements                outcomes
 	requests, departures        *prometheus.CounterVec
-	replacing                   *flags
+	replacing, owners           *flags
 }
 
 // flags is a gauge whose series are all 1, and are replaced in one step.
@@ -69,8 +69,25 @@ func newMetrics() *metrics {
 	m.departures.WithLabelValues(string(diskrecord.Unwiped)) // so that the first one shows as a rise
 	m.replacing = &flags{desc: prometheus.NewDesc("diskwarden_auto_replace_volume", "1 for each broken volume whose claim has opted in.",
 		[]string{"pv", "node", "storage_class", "claim", "state"}, nil)}
-	m.registry.MustRegister(m.replacing)
+	m.owners = &flags{desc: prometheus.NewDesc("diskwarden_node_has_volumes", "1 for each Node that exists and has PVs of an agent's.", []string{"node"}, nil)}
+	m.registry.MustRegister(m.replacing, m.owners)
 	return m
+}
+
+// publishOwners names the nodes that need an agent, since one that has none cannot say so.
+func (c *controller) publishOwners() {
+	var series [][]string
+	seen := map[string]bool{}
+	for v := range c.cachedVolumes() {
+		if seen[v.owner] {
+			continue
+		}
+		seen[v.owner] = true
+		if _, exists, _ := c.nodes.GetStore().GetByKey(v.owner); exists { // a store's lookup cannot fail
+			series = append(series, []string{v.owner})
+		}
+	}
+	c.metrics.owners.series.Store(&series)
 }
 
 type requestCounter struct {

@@ -77,12 +77,12 @@ func (r *replacer) openCases() map[types.UID]*replaceCase {
 			cases[uid] = c
 		}
 	}
-	for _, pv := range r.cachedPVs() {
-		broken := marks.BindingOf(pv) == marks.Bound && marks.Broken(pv)
-		if cases[pv.UID] != nil || !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) {
+	for v := range r.cachedVolumes() {
+		pv := v.troubled
+		if pv == nil || cases[pv.UID] != nil || !slices.Contains(r.AutoReplace.Classes, pv.Spec.StorageClassName) {
 			continue
 		}
-		if broken || movedByUs(pv) {
+		if marks.BindingOf(pv) == marks.Bound || movedByUs(pv) {
 			cases[pv.UID] = cmp.Or(r.cases[pv.UID], &replaceCase{})
 			cases[pv.UID].pv = pv
 		}

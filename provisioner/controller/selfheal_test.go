@@ -37,7 +37,7 @@ func newDueMove(change func(*dueMove)) *dueMove {
 		Volume:   move.Volume{PV: pv, Claim: claim},
 		node:     &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
 	}
-	d.failures.OnAdd(pv, true)
+	d.failures.OnAdd(inCache(pv), true)
 	change(d)
 	c.client = fake.NewSimpleClientset(d.Claim, d.node)
 	return d
@@ -56,7 +56,7 @@ func TestBothChecksOfSelfHealingHoldAlone(t *testing.T) {
 		"no opt-in":   {func(d *dueMove) { d.Claim.Annotations[annAutoReplace] = "false" }, false, "is not annotated"},
 		"many failures": {func(d *dueMove) {
 			for i := range 2 {
-				d.failures.OnAdd(volumeOn(fmt.Sprint(i), fmt.Sprint(i), marks.Missing, ""), false)
+				d.failures.OnAdd(inCache(volumeOn(fmt.Sprint(i), fmt.Sprint(i), marks.Missing, "")), false)
 			}
 		}, false, "failed together"},
 		"a person's move": {func(d *dueMove) {
@@ -91,7 +91,7 @@ func TestSelfHealingLooksOnlyAtTheClassesThatItIsGiven(t *testing.T) {
 			d.AutoReplace.Classes, d.AutoReplace.After = []string{"fast"}, 3*time.Hour
 		})
 		d.metrics, d.pvs = newMetrics(), coreinformers.NewPersistentVolumeInformer(d.client, 0, nil)
-		if err := d.pvs.GetStore().Add(d.PV); err != nil {
+		if err := d.pvs.GetStore().Add(inCache(d.PV)); err != nil {
 			t.Fatal(err)
 		}
 		d.sweep(t.Context())
