@@ -22,7 +22,7 @@ func newScanCommand() *cobra.Command {
 			if output != "table" && output != "json" {
 				return fmt.Errorf("--output %q is not known; use table or json", output)
 			}
-			survey, err := agent.TakeSurvey(configDir, stateDir)
+			survey, err := agent.TakeSurvey(cmd.Context(), configDir, stateDir, readEnvironment)
 			if err != nil {
 				return err
 			}

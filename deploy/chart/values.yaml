@@ -28,7 +28,9 @@ classes:
     # devices:                     # whole disks; hostDir is then optional
     #   - {transport: [nvme], minSize: 500Gi}
     # prepare: {stripe: false, minDisks: 0, partitions: 0, encrypt: false}
-    # storageClass: true           # or {reclaimPolicy, isDefaultClass, provisioner}
+    # storageClass: true           # or {reclaimPolicy, isDefaultClass, mountOptions, provisioner}
+    # nodeSelector: {}             # take volumes only on these of the agent's nodes
+    # labelsForPV: {}
     # allowedTopologies: []        # a list, or a template that gives one
     # selector: []                 # other nodes that reach the same disks
 
@@ -37,7 +39,7 @@ health: {}
 # Limits on all wipes and full reads of a node together: parallel, and bandwidth in bytes per second.
 wiping: {}
 
-# Labels for new PVs: copied from the Node, and fixed.
+# Labels for new PVs: copied from the Node, and fixed. Quote a label that is a number.
 nodeLabels: []
 labelsForPV: {}
 # Make the Node the owner of its PVs, so that they are deleted with it.

@@ -105,3 +105,20 @@ func TestACriticalAgentGetsAQuotaOutsideKubeSystem(t *testing.T) {
 	want(t, "its scope", fmt.Sprint(quota.Spec.ScopeSelector.MatchExpressions), "[{PriorityClass In [system-node-critical]}]")
 	want(t, "a quota in kube-system", strings.Contains(render(t, critical, "--namespace=kube-system"), "ResourceQuota"), false)
 }
+
+func TestALabelStaysAsItWasTypedOrIsRefused(t *testing.T) {
+	t.Parallel()
+	for _, place := range []string{
+		"labelsForPV: %s", "podLabels: %s", "podAnnotations: %s", "nodeSelector: %s", "nodeCleanup: {nodeSelector: %s}",
+		"classes: [{name: a, hostDir: /a, labelsForPV: %s}]", "classes: [{name: a, hostDir: /a, nodeSelector: %s}]",
+		"podMonitor: {enabled: true, additionalLabels: %s}",
+	} {
+		for _, number := range []string{"123456789", "1.10"} {
+			wantRefusal(t, template(t, fmt.Sprintf(place, "{cost: "+number+"}")), "the value of cost is a number")
+		}
+		rendered := render(t, fmt.Sprintf(place, `{cost: "0123456789", rack: 42}`))
+		want(t, "the labels of "+place, strings.Contains(rendered, `cost: "0123456789"`) && strings.Contains(rendered, `rack: "42"`), true)
+	}
+	want(t, "a number from --set", strings.Contains(render(t, "{}", "--set=labelsForPV.cost=123456789"), `cost: "123456789"`), true)
+	wantRefusal(t, template(t, "{}", "--set=nodeSelector.example.com/pool=db"), "write each dot")
+}

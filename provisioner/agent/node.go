@@ -57,7 +57,9 @@ func (a *agent) watchNode(ctx context.Context) {
 		known := nodeOf(node)
 		known.Deleted = deleted
 		a.reconciler.SetNode(*known)
-		a.node.Store(node)
+		if before := a.node.Swap(node); !maps.Equal(before.Labels, node.Labels) {
+			a.rescan.raise()
+		}
 		a.resyncNode.raise()
 	}
 	go follower[*corev1.Node]{

@@ -20,6 +20,7 @@ type scanner struct {
 	watcher   *discovery.Watcher
 	linker    linker
 	warner    warner
+	pool      pool
 	// applied is the configuration that the health monitor has.
 	applied *config.Config
 }
@@ -40,7 +41,7 @@ func (s *scanner) first(context.Context) error {
 
 // scan also says when another is due because a new device has settled.
 func (s *scanner) scan() (due time.Duration, err error) {
-	cfg := s.config.Load()
+	cfg := s.pool.fit(s.config.Load(), s.node.Load().Labels)
 	if cfg != s.applied {
 		s.applied = cfg
 		s.monitor.Configure(cfg.Health)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -18,9 +19,13 @@ type Survey = forecast.Survey
 // Finding is one line of a Survey.
 type Finding = forecast.Finding
 
-// TakeSurvey looks at the node as the agent would, and changes nothing.
-func TakeSurvey(configDir, stateDir string) (Survey, error) {
+// TakeSurvey looks at the node as the agent would, and changes nothing. locate
+// fills in the Node's name and the API server, if they are needed.
+func TakeSurvey(ctx context.Context, configDir, stateDir string, locate func(*Options) error) (Survey, error) {
 	cfg, err := config.Load(configDir, stateDir)
+	if err == nil {
+		cfg, err = fitOnce(ctx, cfg, locate)
+	}
 	if err != nil {
 		return Survey{}, err
 	}

@@ -6,6 +6,9 @@
   {{- range $field, $value := omit . "name" "storageClass" "allowedTopologies" -}}
     {{- if $value }}{{ $_ := set $class $field $value }}{{ end -}}
   {{- end -}}
+  {{- range $field, $labels := pick $class "nodeSelector" "labelsForPV" -}}
+    {{- $_ := set $class $field (include "diskwarden.strings" $labels | fromYaml) -}}
+  {{- end -}}
   {{- if not (or .hostDir .devices) -}}
     {{- fail (printf "class %s has no volumes: give it a hostDir, or devices" .name) -}}
   {{- end -}}
@@ -46,9 +49,21 @@
 {{- compact $names | toJson -}}
 {{- end -}}
 
-{{/* A map whose values are all strings, as labels must be. */}}
+{{/*
+A map whose values are all strings, as labels must be. Helm has read a bare number in a
+file as a float by now, so that 1.10 is 1.1, and a long one has lost zeros or digits.
+*/}}
 {{- define "diskwarden.strings" -}}
 {{- $strings := dict -}}
-{{- range $key, $value := . }}{{ $_ := set $strings $key (toString $value) }}{{ end -}}
+{{- range $key, $value := . -}}
+  {{- $text := ternary "" (toString $value) (kindIs "invalid" $value) -}}
+  {{- if and (kindIs "float64" $value) (not (regexMatch "^-?[0-9]{1,6}$" $text)) -}}
+    {{- fail (printf "the value of %s is a number that Helm does not keep as it was typed: put it in quotes" $key) -}}
+  {{- end -}}
+  {{- if or (kindIs "map" $value) (kindIs "slice" $value) -}}
+    {{- fail (printf "the value of %s is not text: with --set, write each dot in a key as \\." $key) -}}
+  {{- end -}}
+  {{- $_ := set $strings $key $text -}}
+{{- end -}}
 {{- toYaml $strings -}}
 {{- end -}}

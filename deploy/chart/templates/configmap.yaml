@@ -8,7 +8,8 @@ metadata:
 data:
   storageClassMap: |
     {{- include "diskwarden.classes" . | nindent 4 }}
-  {{- $keys := pick .Values "observeOnly" "health" "wiping" "labelsForPV" "minResyncPeriod" "setPVOwnerRef" "useJobForCleaning" "useNodeNameOnly" "removeNodeNotReadyTaint" }}
+  {{- $keys := pick .Values "observeOnly" "health" "wiping" "minResyncPeriod" "setPVOwnerRef" "useJobForCleaning" "useNodeNameOnly" "removeNodeNotReadyTaint" }}
+  {{- $_ := set $keys "labelsForPV" (include "diskwarden.strings" .Values.labelsForPV | fromYaml) }}
   {{- $_ := set $keys "nodeLabelsForPV" .Values.nodeLabels }}
   {{- $_ := set $keys "jobTolerations" .Values.tolerations }}
   {{- if .Values.removeNodeNotReadyTaint }}

@@ -36,7 +36,7 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       nodeSelector:
-        {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 8 }}
+        {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | include "diskwarden.strings" | nindent 8 }}
       {{- range $field, $value := set (pick $values "affinity" "tolerations" "priorityClassName") "imagePullSecrets" .Values.imagePullSecrets }}
       {{- if $value }}
       {{- dict $field $value | toYaml | nindent 6 }}

@@ -60,13 +60,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "diskwarden.selector" . | fromYaml) (dict "diskwarden.io/component" "agent") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge (include "diskwarden.selector" . | fromYaml) (dict "diskwarden.io/component" "agent") (.Values.podLabels | default dict) | include "diskwarden.strings" | nindent 8 }}
         {{- if $observes }}
         diskwarden.io/observe-only: "true"
         {{- end }}
       {{- with .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
+        {{- include "diskwarden.strings" . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "diskwarden.serviceAccount" . }}
@@ -74,7 +74,7 @@ spec:
       priorityClassName: {{ . }}
       {{- end }}
       nodeSelector:
-        {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
+        {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | include "diskwarden.strings" | nindent 8 }}
       {{- $tolerations := .Values.tolerations | default list }}
       {{- if .Values.removeNodeNotReadyTaint }}
       {{- $tolerations = append $tolerations (dict "key" .Values.provisionerNotReadyNodeTaintKey "operator" "Exists") }}

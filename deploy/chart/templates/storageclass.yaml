@@ -24,6 +24,9 @@ metadata:
 provisioner: {{ $options.provisioner | default "kubernetes.io/no-provisioner" }}
 reclaimPolicy: {{ $options.reclaimPolicy | default "Delete" }}
 volumeBindingMode: WaitForFirstConsumer
+{{- with $options.mountOptions }}
+mountOptions: {{ toJson . }}
+{{- end }}
 {{- with .allowedTopologies }}
 allowedTopologies: {{ if kindIs "string" . }}{{ tpl . $ }}{{ else }}{{ toJson . }}{{ end }}
 {{- end }}

@@ -37,6 +37,11 @@ type Class struct {
 	Wipe          WipeSettings         `json:"wipe"`
 	Devices       []discovery.Selector `json:"devices"`
 	Prepare       Prepare              `json:"prepare"`
+
+	NodeSelector map[string]string `json:"nodeSelector"`
+	LabelsForPV  map[string]string `json:"labelsForPV"`
+	// Matched says that NodeSelector picks this node.
+	Matched bool `json:"-"`
 }
 
 // Prepare is what the class builds from its blank disks.
@@ -122,7 +127,7 @@ func (c *Class) Takes(entry string) bool {
 
 // Selects reports whether one of the class's device selectors picks a disk.
 func (c *Class) Selects(disk discovery.Candidate) bool {
-	return slices.ContainsFunc(c.Devices, func(s discovery.Selector) bool { return len(s.Rejects(disk)) == 0 })
+	return c.Applies() && slices.ContainsFunc(c.Devices, func(s discovery.Selector) bool { return len(s.Rejects(disk)) == 0 })
 }
 
 // Cleaning gives the class's wipe settings, and the command that replaces the

@@ -32,13 +32,7 @@ func (d *decoder) settle(c *Config, stateDir string) {
 		}
 	}
 	d.checkDirectories(c)
-	for _, key := range slices.Sorted(maps.Keys(c.LabelsForPV)) {
-		problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(c.LabelsForPV[key]))
-		if strings.HasPrefix(key, marks.Prefix) {
-			problems = append(problems, "the prefix "+marks.Prefix+" is the agent's own")
-		}
-		d.require(len(problems) == 0, "labelsForPV."+key, "is not a usable label: "+strings.Join(problems, "; "))
-	}
+	d.checkPVLabels(c.LabelsForPV, "labelsForPV")
 	for i, key := range c.NodeLabelsForPV {
 		if len(validation.IsQualifiedName(key)) > 0 {
 			d.warn(d.at("nodeLabelsForPV."+strconv.Itoa(i)), fmt.Sprintf("no node can have the label %q; write one `- name` per line", key))
@@ -58,6 +52,20 @@ func (d *decoder) settle(c *Config, stateDir string) {
 	}
 	if len(c.Classes) == 0 {
 		d.warn(d.at("storageClassMap"), "names no class, so no volume will be published")
+	}
+}
+
+func (d *decoder) checkLabels(labels map[string]string, parent string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(labels[key]))
+		d.require(len(problems) == 0, parent+"."+key, "is not a usable label: "+strings.Join(problems, "; "))
+	}
+}
+
+func (d *decoder) checkPVLabels(labels map[string]string, parent string) {
+	d.checkLabels(labels, parent)
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		d.require(!strings.HasPrefix(key, marks.Prefix), parent+"."+key, "is not a usable label: the prefix "+marks.Prefix+" is the agent's own")
 	}
 }
 
@@ -110,6 +118,8 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	for i, selector := range c.Devices {
 		d.fail(d.at(key+".devices."+strconv.Itoa(i)), selector.Validate())
 	}
+	d.checkLabels(c.NodeSelector, key+".nodeSelector")
+	d.checkPVLabels(c.LabelsForPV, key+".labelsForPV")
 	d.settleCleaning(c, key)
 	d.checkPrepare(c, key)
 }

@@ -95,7 +95,7 @@ func (s *seer) whyNoPV() string {
 	case s.Place.Class == nil && s.Place.Usable() && s.View.LayoutOn(s.Place.Volume.Identity) != nil:
 		return "It has been prepared, and the volumes that were made from it have the PVs."
 	case s.Place.Class == nil:
-		return "Not offered: no class's namePattern or selectors admit it."
+		return "Not offered: no class's namePattern, nodeSelector or selectors admit it."
 	default:
 		return "Not offered until its disk has answered a probe."
 	}

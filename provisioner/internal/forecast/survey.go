@@ -108,6 +108,10 @@ func surveyDevice(view *nodeview.View, inventory *discovery.Inventory, c discove
 	}
 	rejections := len(f.Reasons)
 	for _, class := range view.Config.SortedClasses() {
+		if len(class.Devices) > 0 && !class.Applies() {
+			f.Reasons = append(f.Reasons, "class "+class.Name+": its nodeSelector does not match this node")
+			continue
+		}
 		for _, selector := range class.Devices {
 			for _, reason := range selector.Rejects(c) {
 				f.Reasons = append(f.Reasons, "class "+class.Name+": "+reason)
@@ -125,7 +129,7 @@ func surveyEntry(view *nodeview.View, path marks.Path) Finding {
 	f := findingOf(string(path), place.Volume)
 	err := place.Refusal
 	if place.Class == nil {
-		err = errors.New("no class's namePattern or selectors admit it")
+		err = errors.New("no class's namePattern, nodeSelector or selectors admit it")
 	} else if err == nil {
 		entries := view.Contenders(path, func(marks.Path) bool { return true }, func(discovery.Identity) bool { return false })
 		better := decide.BestEntry(entries).Path

@@ -47,7 +47,7 @@ func ClassOf(cfg *config.Config, l layout.Layout) *config.Class {
 		return own
 	}
 	for _, class := range cfg.SortedClasses() {
-		if class.HostDir == l.Dir {
+		if class.Applies() && class.HostDir == l.Dir {
 			return class
 		}
 	}

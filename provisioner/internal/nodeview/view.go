@@ -84,7 +84,8 @@ func New(cfg *config.Config, listings map[string]discovery.Listing, hardware Har
 }
 
 func (v *View) admits(class *config.Class, entry discovery.Entry) bool {
-	return class.Takes(entry.Name) && (len(class.Devices) == 0 || !v.Hardware.Deselected(entry, class))
+	takes := class.Applies() && class.Takes(entry.Name)
+	return takes && (len(class.Devices) == 0 || !v.Hardware.Deselected(entry, class))
 }
 
 // Set puts a place at a path. It is only for a view that no pass can see yet.
@@ -116,7 +117,7 @@ func (v *View) ClassOfPV(pv *corev1.PersistentVolume) *config.Class {
 		return ClassOf(v.Config, place.Prepared.Status.Layout)
 	}
 	for _, class := range v.Config.SortedClasses() {
-		if class.HostDir == dir && class.Takes(filepath.Base(string(path))) {
+		if class.Applies() && class.HostDir == dir && class.Takes(filepath.Base(string(path))) {
 			return class
 		}
 	}
