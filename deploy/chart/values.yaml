@@ -2,7 +2,7 @@
 # An unknown key is refused.
 
 # Only probe and report, beside another provisioner. The release gets a read-only role,
-# and makes no StorageClass, policy, controller or directory: see docs/brakes.md.
+# and no controller or directory: see docs/brakes.md.
 observeOnly: false
 
 # One entry for each StorageClass. Apart from name, storageClass and
@@ -16,8 +16,11 @@ classes:
     accessMode: ReadWriteOnce
     fsType: ext4
     namePattern: "*"
-    # Two random passes and one of zeros. Leave it out for the fastest verified wipe.
-    blockCleanerCommand: [/scripts/shred.sh, "2"]
+    # Make the StorageClass: true, or {reclaimPolicy, isDefaultClass, mountOptions, provisioner}.
+    # auto: unless the cluster has one of this name. A release that keeps the names of
+    # local-static-provisioner also keeps its default class: no StorageClass, and shred.sh.
+    storageClass: auto
+    # blockCleanerCommand: []      # in place of the fastest verified wipe
     # wipe: {method: Auto, verify: Full, delay: 0}
     # firstCheck: Full             # or BurnIn, or Sample, the default for instance stores
     # capacity: Share              # or Whole
@@ -28,7 +31,6 @@ classes:
     # devices:                     # whole disks; hostDir is then optional
     #   - {transport: [nvme], minSize: 500Gi}
     # prepare: {stripe: false, minDisks: 0, partitions: 0, encrypt: false}
-    # storageClass: true           # or {reclaimPolicy, isDefaultClass, mountOptions, provisioner}
     # nodeSelector: {}             # take volumes only on these of the agent's nodes
     # labelsForPV: {}
     # allowedTopologies: []        # a list, or a template that gives one
@@ -84,10 +86,13 @@ hostPID: false
 # auto: on where the cluster has OpenShift's security API.
 openShift: auto
 
+# The chart makes no NetworkPolicy. Yours must let the agents reach the API server, and
+# each other on TCP 8479 for "replace --copy", and let Prometheus reach TCP 8080.
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
-# For the agent and its Jobs.
+# For the agent and its Jobs. A node with a taint that is not listed gets no agent.
+# Such as: [{key: dedicated, value: database, effect: NoSchedule}]
 tolerations: []
 affinity: {}
 # Empty: a class of the release's own, with the priority below; 0 makes none.
@@ -99,7 +104,8 @@ resources: {}
 updateStrategy:
   type: RollingUpdate
   rollingUpdate:
-    maxUnavailable: 1
+    # Agents that restart at once. Each dead node takes up one of these places.
+    maxUnavailable: 10
 
 # A probe that names no action asks /healthz, or for readiness /ready/agent.
 # null turns it off.
@@ -143,7 +149,7 @@ nodeCleanup:
   replicas: 1
   extraArgs: []
   resources:
-    requests: {cpu: 5m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 96Mi}
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -160,7 +166,7 @@ autoReplace:
   maxFailures: 2
 
 diskRecords:
-  # false if something else installs files/diskrecords.yaml. An uninstall keeps the CRD.
+  # false if something else installs files/diskrecords.yaml. Helm, Argo CD and Flux never delete the CRD.
   installCRD: true
 
 # For the Prometheus Operator: enable one of the two. Series get the labels node

@@ -138,7 +138,7 @@ classes:
 	}
 }
 
-// Argo CD and Flux remove what a render no longer has, and an observer's has neither of these.
+// Argo CD and Flux remove what a render no longer has.
 func TestClassesAndRecordsOutlastAPruningSync(t *testing.T) {
 	t.Parallel()
 	rendered := render(t, "classes: [{name: db, hostDir: /mnt/db, storageClass: true}]")

@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"fmt"
 	"net/http"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/e2e/internal/cluster"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/proc"
 	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 	"github.com/diskwarden/diskwarden/e2e/internal/tools"
@@ -70,19 +72,48 @@ func recordsComeWithAnUpgradeAndOutliveTheRelease(t *testing.T, c *cluster.Clust
 	r.Cluster.Kubectl(t, "get", "diskrecord", own)
 }
 
+const recordsCRD = "crd/diskrecords.diskwarden.io"
+
+func guarded(t *testing.T, c *cluster.Cluster) func() bool {
+	return func() bool {
+		out, _ := c.Command(t, tools.Kubectl, "delete", recordsCRD, "--dry-run=server").CombinedOutput()
+		return strings.Contains(string(out), "every DiskRecord")
+	}
+}
+
 func recordsOutliveThePlainManifests(t *testing.T, c *cluster.Cluster) {
 	manifests := inCheckout(t, "deploy/manifests")
+	c.Kubectl(t, "apply", "-f", chart(t)+"/files/diskrecords.yaml")
 	c.Kubectl(t, "apply", "-k", manifests)
-	scope.Until(t, "the CRD is served and guarded", func() bool {
-		out, _ := c.Command(t, tools.Kubectl, "delete", "crd", "diskrecords.diskwarden.io", "--dry-run=server").CombinedOutput()
-		return strings.Contains(string(out), "every DiskRecord")
-	})
-	wantRefusal(t, c.Command(t, tools.Kubectl, "delete", "-k", manifests, "--wait=false"), "every DiskRecord")
-	want(t, "the policies that are left", c.Kubectl(t, "get", "validatingadmissionpolicies", "-o", "name"), "")
+	scope.Until(t, "the CRD is guarded", guarded(t, c))
+	for range 2 { // the second meets no policy
+		c.Kubectl(t, "delete", "-k", manifests, "--wait=false", "--ignore-not-found")
+		scope.Until(t, "the policy is gone", func() bool { return !guarded(t, c)() })
+	}
 	c.Kubectl(t, "get", "diskrecords")
-	scope.Until(t, "the CRD can be deleted on purpose", func() bool {
-		return c.Command(t, tools.Kubectl, "delete", "crd", "diskrecords.diskwarden.io").Run() == nil
-	})
+	c.Kubectl(t, "delete", recordsCRD)
+}
+
+// kubectl prunes whatever the annotations say. The cluster is its own, since it owns the CRD.
+func TestNoChangeOfValuesTakesTheRecordsUnderAPruningSync(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t)
+	sync := func(values string) *exec.Cmd {
+		apply := c.Command(t, tools.Kubectl, "apply", "--namespace=default", "--server-side", "--prune", "--applyset=sync", "-f", "-")
+		apply.Env = append(apply.Environ(), "KUBECTL_APPLYSET=true")
+		apply.Stdin = strings.NewReader(render(t, nowhere+"classes: [{name: db, hostDir: /mnt/db, storageClass: true}]\n"+values, "--namespace=default"))
+		return apply
+	}
+	for _, values := range []string{"", "observeOnly: true", "admissionPolicies: {actions: [Warn]}"} {
+		_, err := proc.Output(t.Context(), sync(values))
+		scope.Must(t, err)
+		c.Kubectl(t, "get", recordsCRD, "storageclass/db")
+	}
+	scope.Until(t, "the CRD is guarded", guarded(t, c))
+	for _, values := range []string{"", "admissionPolicies: {enabled: false}", "observeOnly: true"} {
+		wantRefusal(t, sync("diskRecords: {installCRD: false}\n"+values), "every DiskRecord")
+	}
+	c.Kubectl(t, "get", "diskrecords")
 }
 
 func TestControllerRecordsADeletedNodesVolumesFirst(t *testing.T) {

@@ -30,6 +30,10 @@ kept in .Release, or every label would cost a request. All subcharts share
 {{- get .Release $key -}}
 {{- end -}}
 
+{{- define "diskwarden.wasUpstream" -}}
+{{- if has (include "diskwarden.name" .) (list "local-static-provisioner" "provisioner") }}true{{ end -}}
+{{- end -}}
+
 {{- define "diskwarden.fullname" -}}
 {{- include "diskwarden.fullnameFor" (dict "root" . "name" (include "diskwarden.name" .)) -}}
 {{- end -}}

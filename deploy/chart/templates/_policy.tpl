@@ -1,6 +1,6 @@
 {{/*
-The start of a policy, after its binding. Takes root, name, group, resources
-and operations. The caller adds the rest of its spec.
+The start of a policy, after its binding. Takes root, name, group, resource,
+operations and optionally actions. The caller adds the rest of its spec.
 */}}
 {{- define "diskwarden.policy" -}}
 {{- $name := printf "%s-%s" (include "diskwarden.fullname" .root) .name }}
@@ -13,7 +13,7 @@ metadata:
     {{- include "diskwarden.labels" .root | nindent 4 }}
 spec:
   policyName: {{ $name }}
-  validationActions: {{ toJson .root.Values.admissionPolicies.actions }}
+  validationActions: {{ toJson (.actions | default .root.Values.admissionPolicies.actions) }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

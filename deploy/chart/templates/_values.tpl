@@ -9,6 +9,9 @@
   {{- range $field, $labels := pick $class "nodeSelector" "labelsForPV" -}}
     {{- $_ := set $class $field (include "diskwarden.strings" $labels | fromYaml) -}}
   {{- end -}}
+  {{- if and (eq .name "fast-disks") (eq (toString .storageClass) "auto") (include "diskwarden.wasUpstream" $) -}}
+    {{- $_ := set $class "blockCleanerCommand" (.blockCleanerCommand | default (list "/scripts/shred.sh" "2")) -}}
+  {{- end -}}
   {{- if not (or .hostDir .devices) -}}
     {{- fail (printf "class %s has no volumes: give it a hostDir, or devices" .name) -}}
   {{- end -}}
@@ -31,9 +34,13 @@
 {{- toYaml $probe -}}
 {{- end -}}
 
+{{- define "diskwarden.policiesPossible" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
+{{- end -}}
+
 {{- define "diskwarden.policiesOn" -}}
 {{- $enabled := toString .Values.admissionPolicies.enabled -}}
-{{- $possible := and (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) (not .Values.kubeConfigEnv) -}}
+{{- $possible := and (include "diskwarden.policiesPossible" .) (not .Values.kubeConfigEnv) -}}
 {{- if and (not .Values.observeOnly) (or (eq $enabled "true") (and (eq $enabled "auto") $possible)) }}true{{ end -}}
 {{- end -}}
 

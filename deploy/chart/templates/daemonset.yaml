@@ -99,6 +99,9 @@ spec:
             - name: MY_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            - name: MY_POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
             - name: JOB_CONTAINER_IMAGE
               value: {{ tpl .Values.image . | quote }}
             {{- with include "diskwarden.pullSecrets" . | fromJsonArray }}
@@ -112,6 +115,8 @@ spec:
           ports:
             - name: metrics
               containerPort: 8080
+            - name: copy
+              containerPort: 8479
           {{- range $kind, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/ready/agent" "startupProbe" "/healthz" }}
           {{- with get $.Values $kind }}
           {{ $kind }}:

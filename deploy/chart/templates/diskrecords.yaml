@@ -2,17 +2,19 @@
 The CRD is a template and not in crds/, which helm upgrade leaves alone. One
 release owns it; another in the same cluster uses it as it is.
 */}}
-{{- if and (dig "installCRD" true (.Values.diskRecords | default dict)) (not .Values.observeOnly) }}
-{{- $present := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "diskrecords.diskwarden.io" }}
-{{- $owner := $present | dig "metadata" "annotations" dict }}
-{{- if or (not $present) (and (eq (get $owner "meta.helm.sh/release-name") .Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") .Release.Namespace)) }}
+{{- $install := dig "installCRD" true (.Values.diskRecords | default dict) }}
+{{- if $install }}
+{{- if include "diskwarden.mayOwn" (dict "root" . "found" (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "diskrecords.diskwarden.io")) }}
 {{ .Files.Get "files/diskrecords.yaml" }}
 {{- end }}
 {{- end }}
-{{- if include "diskwarden.policiesOn" . }}
 
-{{- /* kubectl delete -k knows no resource-policy, and reaches the CRD before this policy. */}}
-{{- include "diskwarden.policy" (dict "root" . "name" "keep-records" "group" "apiextensions.k8s.io" "resource" "customresourcedefinitions" "operations" "DELETE") }}
+{{- /*
+kubectl deletes and prunes whatever the CRD's annotations say. So a render that may
+go to kubectl has the CRD or this policy, whatever the other values are.
+*/}}
+{{- if or (include "diskwarden.policiesOn" .) (and (not $install) (include "diskwarden.policiesPossible" .) (include "diskwarden.blind" .)) }}
+{{- include "diskwarden.policy" (dict "root" . "name" "keep-records" "group" "apiextensions.k8s.io" "resource" "customresourcedefinitions" "operations" "DELETE" "actions" (list "Deny")) }}
   matchConditions:
     - name: records
       expression: oldObject.metadata.name == 'diskrecords.diskwarden.io'
@@ -20,7 +22,9 @@ release owns it; another in the same cluster uses it as it is.
     - message: this would delete every DiskRecord; if that is meant, delete the CRD again once diskwarden is uninstalled
       reason: Forbidden
       expression: "false"
+{{- end }}
 
+{{- if include "diskwarden.policiesOn" . }}
 {{- include "diskwarden.policy" (dict "root" . "name" "agent-records" "group" "diskwarden.io" "resource" "diskrecords" "operations" "CREATE") }}
   {{- include "diskwarden.forAgent" . }}
   validations:

@@ -1,11 +1,5 @@
 {{- range .Values.classes }}
-{{- $wanted := .storageClass }}
-{{- if and $wanted $.Values.observeOnly }}
-{{- /* An observer makes no class, but a release that turns into one must not lose those that it has. */}}
-{{- $notes := lookup "storage.k8s.io/v1" "StorageClass" "" .name | dig "metadata" "annotations" dict }}
-{{- $wanted = and (eq (get $notes "meta.helm.sh/release-name") $.Release.Name) (eq (get $notes "meta.helm.sh/release-namespace") $.Release.Namespace) }}
-{{- end }}
-{{- if $wanted }}
+{{- if include "diskwarden.makesStorageClass" (dict "root" $ "class" .) }}
 {{- $options := ternary .storageClass dict (kindIs "map" .storageClass) }}
 ---
 apiVersion: storage.k8s.io/v1
@@ -15,8 +9,8 @@ metadata:
   labels:
     {{- include "diskwarden.labels" $ | nindent 4 }}
   annotations:
-    {{- /* These tools render with no view of the cluster, so an observer's classes drop out. */}}
-    argocd.argoproj.io/sync-options: Prune=false
+    {{- /* The class of an observer may be that of the provisioner beside it. */}}
+    argocd.argoproj.io/sync-options: Prune=false{{ if $.Values.observeOnly }},Delete=false{{ end }}
     kustomize.toolkit.fluxcd.io/prune: disabled
     {{- if $options.isDefaultClass }}
     storageclass.kubernetes.io/is-default-class: "true"
