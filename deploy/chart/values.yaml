@@ -187,6 +187,12 @@ prometheusRule:
   enabled: false
   namespace: ""
   additionalLabels: {}
+  # By the name of an alert in docs/monitoring.md: enabled, for, threshold, except,
+  # labels, annotations or expr.
+  rules: {}
+  #   DiskwardenDiskSlow: {enabled: false}
+  #   DiskwardenAgentDown: {for: 30m, labels: {severity: critical}}
+  #   DiskwardenMassRelease: {threshold: 10, except: {storage_class: [scratch]}}
 # A ConfigMap for Grafana's sidecar.
 dashboard:
   enabled: false

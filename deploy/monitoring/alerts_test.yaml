@@ -25,6 +25,59 @@ tests:
           - labels: 'ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing", severity="critical", node="n1", pv="pv1", storage_class="fast", claim="db/data"}'
             value: 1
 
+  - name: a forecast opens a ticket, and pages once the disk is dead, whatever the disk's own metric says
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Bound", health="Healthy", claim="db/data"}'
+        values: 1x1 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Bound", health="Failed", claim="db/data", failure="Predicted"}'
+        values: _x2 1x2 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Bound", health="Failed", claim="db/data", failure="Observed"}'
+        values: _x5 1x5
+      - series: 'diskwarden_volume_disk{job="diskwarden", node="n1", pv="pv1", disk="a"}'
+        values: 1x10
+      - series: 'diskwarden_disk_health{job="diskwarden", node="n1", disk="a", state="Missing"}'
+        values: 0x4 1x5
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenFailurePredicted", alertstate="firing"}
+        eval_time: 1m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenFailurePredicted", alertstate="firing"}
+        eval_time: 2m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenFailurePredicted", alertstate="firing", severity="warning", node="n1", pv="pv1", storage_class="fast", claim="db/data"}'
+            value: 1
+      - expr: ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing"}
+        eval_time: 4m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing", severity="critical", node="n1", pv="pv1", storage_class="fast", claim="db/data"}'
+            value: 1
+      - expr: ALERTS{alertname="DiskwardenFailurePredicted", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+
+  - name: of the warnings of an NVMe drive, only that it is read-only pages
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Bound", health="Failed", claim="db/data", failure="Predicted"}'
+        values: 1x10
+      - series: 'diskwarden_volume_disk{job="diskwarden", node="n1", pv="pv1", disk="a"}'
+        values: 1x10
+      - series: 'diskwarden_disk_critical_warning{job="diskwarden", node="n1", disk="a"}'
+        values: 21x4 29x5
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing"}
+        eval_time: 4m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenBoundDiskFailed", alertstate="firing", severity="critical", node="n1", pv="pv1", storage_class="fast", claim="db/data"}'
+            value: 1
+
   - name: a missing disk under a claim pages, unless it is back at once
     interval: 1m
     input_series:
@@ -319,25 +372,73 @@ tests:
           - labels: 'ALERTS{alertname="DiskwardenVolumeBlocked", alertstate="firing", severity="warning", node="n1", pv="pv1", storage_class="fast", attention="FreeVolume"}'
             value: 1
 
-  - name: a class is exhausted only if every node is
+  - name: a class is exhausted only if every node is, and not if it has always been full
     interval: 1m
     input_series:
       - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n1", storage_class="fast"}'
-        values: 0x40
+        values: 1x9 0x1500
       - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n2", storage_class="fast"}'
-        values: 0x40
+        values: 0x1510
       - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n1", storage_class="slow"}'
-        values: 0x40
+        values: 1x9 0x1500
       - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n2", storage_class="slow"}'
-        values: 1x40
+        values: 1x1510
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n1", storage_class="full"}'
+        values: 0x1510
     promql_expr_test:
       - expr: ALERTS{alertname="DiskwardenClassExhausted", alertstate="firing"}
-        eval_time: 29m
+        eval_time: 39m
         exp_samples: []
       - expr: ALERTS{alertname="DiskwardenClassExhausted", alertstate="firing"}
-        eval_time: 30m
+        eval_time: 40m
         exp_samples:
           - labels: 'ALERTS{alertname="DiskwardenClassExhausted", alertstate="firing", severity="warning", storage_class="fast"}'
+            value: 1
+      - expr: ALERTS{alertname="DiskwardenClassExhausted", alertstate="firing"}
+        eval_time: 1460m
+        exp_samples: []
+
+  - name: a replica on a bad disk needs a spare on its own node, or on one without its siblings
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="a", storage_class="none", state="Bound", health="Failed", claim="db/none-0"}'
+        values: 1x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="b", storage_class="none", state="Bound", health="Healthy", claim="db/none-1"}'
+        values: 1x20
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n1", storage_class="none"}'
+        values: 0x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="c", storage_class="beside", state="Bound", health="Missing", claim="db/beside-0"}'
+        values: 1x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="d", storage_class="beside", state="Bound", health="Healthy", claim="db/beside-1"}'
+        values: 1x20
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n2", storage_class="beside"}'
+        values: 2x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="e", storage_class="apart", state="Bound", health="Failed", claim="db/apart-0"}'
+        values: 1x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="f", storage_class="apart", state="Bound", health="Healthy", claim="db/apart-1"}'
+        values: 1x20
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n2", storage_class="apart"}'
+        values: 1x20
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n3", storage_class="apart"}'
+        values: 1x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="g", storage_class="home", state="Bound", health="Failed", claim="db/home-0"}'
+        values: 1x20
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n1", storage_class="home"}'
+        values: 1x20
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="h", storage_class="lone", state="Bound", health="Failed", claim="db/lone"}'
+        values: 1x20
+      - series: 'diskwarden_class_free_volumes{job="diskwarden", node="n2", storage_class="lone"}'
+        values: 1x20
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenNoSpare", alertstate="firing"}
+        eval_time: 14m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenNoSpare", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenNoSpare", alertstate="firing", severity="warning", node="n1", pv="a", storage_class="none", claim="db/none-0"}'
+            value: 1
+          - labels: 'ALERTS{alertname="DiskwardenNoSpare", alertstate="firing", severity="warning", node="n1", pv="c", storage_class="beside", claim="db/beside-0"}'
             value: 1
 
   - name: an agent is down unless its successor answers
@@ -456,21 +557,21 @@ tests:
         values: 1x24 stale
       - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="fast3", storage_class="fast", state="Wiping", claim="db/data-3"}'
         values: _x25 1x30
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="slow1", storage_class="slow", state="Bound", claim="db/data-1"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="slow1", storage_class="slow", state="Bound", claim="db/log-1"}'
         values: 1x24 stale
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="slow1", storage_class="slow", state="Waiting", claim="db/data-1"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="slow1", storage_class="slow", state="Waiting", claim="db/log-1"}'
         values: _x25 1x30
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="slow2", storage_class="slow", state="Bound", claim="db/data-2"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="slow2", storage_class="slow", state="Bound", claim="db/log-2"}'
         values: 1x24 stale
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="slow2", storage_class="slow", state="Waiting", claim="db/data-2"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="slow2", storage_class="slow", state="Waiting", claim="db/log-2"}'
         values: _x25 1x30
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="slow3", storage_class="slow", state="Bound", claim="db/data-3"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="slow3", storage_class="slow", state="Bound", claim="db/log-3"}'
         values: 1x24 stale
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="slow3", storage_class="slow", state="Retained", claim="db/data-3"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="slow3", storage_class="slow", state="Retained", claim="db/log-3"}'
         values: _x25 1x30
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n4", pv="slow4", storage_class="slow", state="Bound", claim="db/data-4"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n4", pv="slow4", storage_class="slow", state="Bound", claim="db/log-4"}'
         values: 1 stale
-      - series: 'diskwarden_volume_status{job="diskwarden", node="n4", pv="slow4", storage_class="slow", state="Waiting", claim="db/data-4"}'
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n4", pv="slow4", storage_class="slow", state="Waiting", claim="db/log-4"}'
         values: _ 1x50
     promql_expr_test:
       - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
@@ -484,6 +585,97 @@ tests:
       - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
         eval_time: 45m
         exp_samples: []
+
+  - name: a StatefulSet or a Deployment that is scaled down pages nobody
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n0", pv="pv0", storage_class="fast", state="Bound", health="Healthy", claim="db/data-0"}'
+        values: 1x15
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Bound", health="Healthy", claim="db/data-1"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Waiting", health="Healthy", claim="db/data-1"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="pv2", storage_class="fast", state="Bound", health="Healthy", claim="db/data-2"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="pv2", storage_class="fast", state="Waiting", health="Healthy", claim="db/data-2"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="pv3", storage_class="fast", state="Bound", health="Healthy", claim="db/data-3"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="pv3", storage_class="fast", state="Waiting", health="Healthy", claim="db/data-3"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-x2x7k", storage_class="fast", state="Bound", health="Healthy", claim="web/web-5d8f7b9c64-x2x7k-scratch"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-x2x7k", storage_class="fast", state="Waiting", health="Healthy", claim="web/web-5d8f7b9c64-x2x7k-scratch"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-q9vzt", storage_class="fast", state="Bound", health="Healthy", claim="web/web-5d8f7b9c64-q9vzt-scratch"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-q9vzt", storage_class="fast", state="Waiting", health="Healthy", claim="web/web-5d8f7b9c64-q9vzt-scratch"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-bn4lw", storage_class="fast", state="Bound", health="Healthy", claim="web/web-5d8f7b9c64-bn4lw-scratch"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-bn4lw", storage_class="fast", state="Waiting", health="Healthy", claim="web/web-5d8f7b9c64-bn4lw-scratch"}'
+        values: _x5 1x10
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+
+  - name: replicas that start again empty page, though one of their set is left
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n0", pv="pv0", storage_class="fast", state="Bound", health="Healthy", claim="db/data-0"}'
+        values: 1x15
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Bound", health="Healthy", claim="db/data-1"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv1", storage_class="fast", state="Waiting", health="Healthy", claim="db/data-1"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="new1", storage_class="fast", state="Bound", health="Healthy", claim="db/data-1"}'
+        values: _x6 1x9
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="pv2", storage_class="fast", state="Bound", health="Healthy", claim="db/data-2"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="pv2", storage_class="fast", state="Waiting", health="Healthy", claim="db/data-2"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n2", pv="new2", storage_class="fast", state="Bound", health="Healthy", claim="db/data-2"}'
+        values: _x6 1x9
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="pv3", storage_class="fast", state="Bound", health="Healthy", claim="db/data-3"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="pv3", storage_class="fast", state="Waiting", health="Healthy", claim="db/data-3"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n3", pv="new3", storage_class="fast", state="Bound", health="Healthy", claim="db/data-3"}'
+        values: _x6 1x9
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 6m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenMassRelease", alertstate="firing", severity="critical", storage_class="fast"}'
+            value: 1
+
+  - name: claims of no set page, whatever else is Bound
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n0", pv="pv0", storage_class="fast", state="Bound", health="Healthy", claim="db/other"}'
+        values: 1x15
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-mail", storage_class="fast", state="Bound", health="Healthy", claim="db/mail"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-mail", storage_class="fast", state="Waiting", health="Healthy", claim="db/mail"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-wiki", storage_class="fast", state="Bound", health="Healthy", claim="db/wiki"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-wiki", storage_class="fast", state="Waiting", health="Healthy", claim="db/wiki"}'
+        values: _x5 1x10
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-git", storage_class="fast", state="Bound", health="Healthy", claim="db/git"}'
+        values: 1x4 stale
+      - series: 'diskwarden_volume_status{job="diskwarden", node="n1", pv="pv-git", storage_class="fast", state="Waiting", health="Healthy", claim="db/git"}'
+        values: _x5 1x10
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenMassRelease", alertstate="firing"}
+        eval_time: 5m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenMassRelease", alertstate="firing", severity="critical", storage_class="fast"}'
+            value: 1
 
   - name: a pause warns once after four hours, however many agents see it
     interval: 1m

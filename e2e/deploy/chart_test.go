@@ -158,7 +158,9 @@ func TestMonitoringObjectsCarryTheFilesAndTheLabels(t *testing.T) {
 		Spec struct{ Endpoints, PodMetricsEndpoints []endpoint }
 	}
 	for value, kind := range map[string]string{"serviceMonitor": "ServiceMonitor", "podMonitor": "PodMonitor"} {
-		spec := pick[monitor](t, render(t, value+": {enabled: true, relabelings: [{targetLabel: mine}]}"), "kind: "+kind).Spec
+		rendered := render(t, value+": {enabled: true, relabelings: [{targetLabel: mine}]}")
+		spec := pick[monitor](t, rendered, "kind: "+kind+"\nmetadata:\n  name: diskwarden\n").Spec
+		want(t, "the controller is scraped", strings.Contains(rendered, "replacement: diskwarden-controller"), true)
 		want(t, kind, fmt.Sprint(append(spec.Endpoints, spec.PodMetricsEndpoints...)), "[{[{job} {node} {mine}]}]")
 	}
 

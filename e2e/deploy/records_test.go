@@ -207,6 +207,4 @@ func TestOnlyTheControllerMayEvictAndOnlyWhenClassesAreNamed(t *testing.T) {
 	want(t, "by default", fmt.Sprint(roles("{}")), "[]")
 	want(t, "with self-healing", fmt.Sprint(roles("autoReplace: {storageClassNames: [a]}")), "[diskwarden-node-cleanup true true]")
 	wantRefusal(t, template(t, "{autoReplace: {storageClassNames: [a]}, nodeCleanup: {enabled: false}}"), "needs nodeCleanup.enabled")
-	monitor := render(t, "{autoReplace: {storageClassNames: [a]}, serviceMonitor: {enabled: true}}")
-	want(t, "the controller is scraped", strings.Contains(monitor, "replacement: diskwarden-controller"), true)
 }

@@ -22,11 +22,11 @@ import (
 type schema struct {
 	Properties, Definitions map[string]schema
 	Items                   *schema
-	AdditionalProperties    *bool
+	AdditionalProperties    json.RawMessage
 }
 
 func (s schema) expectClosed(t *testing.T, path string) {
-	if len(s.Properties) > 0 && (s.AdditionalProperties == nil || *s.AdditionalProperties) {
+	if len(s.Properties) > 0 && string(s.AdditionalProperties) != "false" {
 		t.Errorf("values.schema.json lets unknown keys pass at %s", path)
 	}
 	for _, children := range []map[string]schema{s.Properties, s.Definitions} {

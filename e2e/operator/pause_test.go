@@ -56,7 +56,8 @@ func TestAnObserverFeedsTheAlertsAndTheDashboard(t *testing.T) {
 	n := lab.NewNode(t)
 	n.Configure("observeOnly", "true")
 	monitor, d := scrape(t, n), n.FaultyDisk("a")
-	withSmartctl(t, n, "").report(n.Disk("unpublished"), wornReport)
+	smart := withSmartctl(t, n, "")
+	smart.report(n.Disk("unpublished"), wornReport)
 	n.Start()
 	// The other provisioner makes its PV only after the observer has started.
 	monitor.waitScraped(n, `state="Observed", health="Healthy"`)
@@ -65,6 +66,8 @@ func TestAnObserverFeedsTheAlertsAndTheDashboard(t *testing.T) {
 	n.Cluster.Apply(t, fmt.Sprintf(upstreamsPV, name.Sum32(), n.Name, n.Path("a")))
 	pv := n.WaitPV("a")
 	pv.Bind()
+	smart.report(d.Disk, failingReport)
+	monitor.waitFiring(n, "DiskwardenFailurePredicted")
 	d.Fail()
 	if page := monitor.waitFiring(n, "DiskwardenBoundDiskFailed"); page.Labels["pv"] != pv.Name {
 		t.Errorf("the alert names the PV %q, want %s", page.Labels["pv"], pv.Name)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
@@ -64,10 +65,10 @@ func newNight(t *testing.T, n *lab.Node) night {
 	return r
 }
 
-// answerPage goes from the alert to the end of the first step, knowing only
+// answer goes from the alert to the end of the first step, knowing only
 // what the alert says.
-func (r night) answerPage() *job {
-	page := r.monitor.waitFiring(r.Node, "DiskwardenBoundDiskFailed")
+func (r night) answer(alert string) *job {
+	page := r.monitor.waitFiring(r.Node, alert)
 	r.sh.set("PV", page.Labels["pv"])
 	r.sh.set("NODE", page.Labels["node"])
 	_, suggested, _ := strings.Cut(page.Annotations["description"], "Run: ")
@@ -100,7 +101,9 @@ func TestRunbookReplacesAFailingDisk(t *testing.T) {
 			smart := withSmartctl(t, n, "")
 			r := newNight(t, n)
 			forget := smart.report(r.disks[1].Disk, failingReport)
-			r.answerPage().succeeds("db-1 is Ready", "Do not pull")
+			r.monitor.waitScraped(n, `health="Failed"`)
+			n.Holds(2*time.Second, "a forecast pages nobody", func() bool { return r.monitor.alerts(n)["DiskwardenBoundDiskFailed"].State == "" })
+			r.answer("DiskwardenFailurePredicted").succeeds("db-1 is Ready", "Do not pull")
 			expectCanaries(t, r.disks[1].Disk, r.disks[1].Size())
 			r.sh.follow("2. Erase it").succeeds("locate", "safe to pull", "slot file ")
 			expectCanaries(t, r.disks[1].Disk, 0)
@@ -118,7 +121,7 @@ func TestRunbookReplacesADeadDisk(t *testing.T) {
 	t.Parallel()
 	r := newNight(t, lab.NewNode(t, lab.WaitForFirstConsumer))
 	r.disks[1].Fail()
-	r.answerPage().succeeds("db-1 is Ready", "Do not pull")
+	r.answer("DiskwardenBoundDiskFailed").succeeds("db-1 is Ready", "Do not pull")
 	r.sh.follow("2. Erase it").fails("is not wiped", "pull and destroy the disk")
 	r.sh.refused("replace $PV", "cannot be wiped", "destroy it", "slot file ", "approve removal "+r.pvs[1].Name)
 	r.swap()

@@ -1,18 +1,35 @@
 # Prometheus rules for diskwarden. They expect the labels job="diskwarden" and
 # node on every scraped series. Each aggregates the pod's own labels away, so
-# that a restarted agent does not start its alerts afresh.
+# that a restarted agent does not start its alerts afresh. The chart can set
+# the number before each "# threshold".
 groups:
   - name: diskwarden-disks
     rules:
-      # No "for": the agent has already seen the fault several times.
+      # No "for": the agent has already seen the fault several times. A drive that
+      # says it has become read-only (bit 3) is past forecasts, though it still reads.
       - alert: DiskwardenBoundDiskFailed
-        expr: max by (node, pv, storage_class, claim) (diskwarden_volume_status{job="diskwarden", state="Bound", health="Failed"})
+        expr: |
+          max by (node, pv, storage_class, claim) (
+            diskwarden_volume_status{job="diskwarden", state="Bound", health="Failed", failure!="Predicted"}
+            or diskwarden_volume_status{job="diskwarden", state="Bound", health="Failed"} and on (node, pv) (
+              diskwarden_volume_disk{job="diskwarden"} and on (node, disk) diskwarden_disk_critical_warning{job="diskwarden"} % 16 >= 8
+            )
+          )
         labels:
           severity: critical
         annotations:
           summary: A disk has failed under a volume in use.
           description: 'The claim {{ $labels.claim }} is on a failed disk of {{ $labels.node }}. Run: kubectl diskwarden describe {{ $labels.pv }}'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenbounddiskfailed
+
+      - alert: DiskwardenFailurePredicted
+        expr: max by (node, pv, storage_class, claim) (diskwarden_volume_status{job="diskwarden", state="Bound", health="Failed", failure="Predicted"})
+        labels:
+          severity: warning
+        annotations:
+          summary: A disk under a volume in use still works, and is expected to fail.
+          description: 'The claim {{ $labels.claim }} is on a failing disk of {{ $labels.node }}. Run: kubectl diskwarden describe {{ $labels.pv }}'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenfailurepredicted
 
       - alert: DiskwardenBoundDiskMissing
         expr: max by (node, pv, storage_class, claim) (diskwarden_volume_status{job="diskwarden", state="Bound", health="Missing"})
@@ -76,7 +93,7 @@ groups:
           count by (model, firmware) (
             max by (node, disk, model, firmware) (last_over_time(diskwarden_disk_firmware_info{job="diskwarden", member=""}[7d]))
             and on (node, disk) last_over_time(diskwarden_disk_health_reason{job="diskwarden", reason=~"DriveVerdict|CriticalWarning|MediumError|MediaGrowth|MediaDamage"}[7d])
-          ) >= 3
+          ) >= 3 # threshold
           >= 0.05 * count by (model, firmware) (
             max by (node, disk, model, firmware) (last_over_time(diskwarden_disk_firmware_info{job="diskwarden", member=""}[7d]))
           )
@@ -92,13 +109,16 @@ groups:
         expr: |
           max by (node, disk, model, serial) (diskwarden_disk_info{job="diskwarden"})
           and on (node, disk)
-          (diskwarden_disk_wear_ratio{job="diskwarden"} >= 0.9 or diskwarden_disk_wear_out_days{job="diskwarden"} < 30)
+          (
+            diskwarden_disk_wear_ratio{job="diskwarden"} >= 0.9 # threshold
+            or diskwarden_disk_wear_out_days{job="diskwarden"} < 30
+          )
         for: 1h
         labels:
           severity: warning
         annotations:
           summary: A disk is near the end of its rated endurance.
-          description: 'The disk {{ $labels.serial }} has used 90% of its endurance, or will have used all in 30 days. Run: kubectl diskwarden list --node {{ $labels.node }}'
+          description: 'The disk {{ $labels.serial }} has used most of its endurance, or will have used all in 30 days. Run: kubectl diskwarden list --node {{ $labels.node }}'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardendiskwearingout
 
       # Left out: disks that sleep or are being wiped, which are spared probes,
@@ -106,7 +126,7 @@ groups:
       - alert: DiskwardenProbesStale
         expr: |
           max by (node, disk, probe) (
-            diskwarden_disk_last_good_probe_age_seconds{job="diskwarden", probe="read"} > 600
+            diskwarden_disk_last_good_probe_age_seconds{job="diskwarden", probe="read"} > 600 # threshold
             or diskwarden_disk_last_good_probe_age_seconds{job="diskwarden", probe="smart"} > 3600
           )
           unless on (node, disk) diskwarden_disk_standby{job="diskwarden"} == 1
@@ -124,12 +144,27 @@ groups:
     rules:
       # No "for": every minute costs data. It counts what a pause could still
       # save, so a class whose wipes end between two scrapes stays quiet.
+      # Claims that differ only in their last number are a set. A scale-down leaves
+      # some of its set Bound, and makes no claim again. The ephemeral claims of a
+      # Deployment's pods are known by the two hashes in their names.
       - alert: DiskwardenMassRelease
         expr: |
           count by (storage_class) (
-            max by (node, pv, storage_class) (diskwarden_volume_status{job="diskwarden", state=~"Waiting|Wiping", claim!=""})
+            max by (node, pv, storage_class) (
+              label_replace(
+                diskwarden_volume_status{job="diskwarden", state=~"Waiting|Wiping", claim!="", claim!~".+-[b-df-hj-np-tv-z2-9]{8,10}-[b-df-hj-np-tv-z2-9]{5}-.+"},
+                "set", "$1", "claim", "(.+)-[0-9]+"
+              )
+              unless on (set) label_replace(
+                diskwarden_volume_status{job="diskwarden", state="Bound", claim=~".+-[0-9]+"}
+                unless on (claim) diskwarden_volume_status{job="diskwarden", state=~"Waiting|Wiping"},
+                "set", "$1", "claim", "(.+)-[0-9]+"
+              )
+              or diskwarden_volume_status{job="diskwarden", state=~"Waiting|Wiping", claim!=""}
+              and on (claim) diskwarden_volume_status{job="diskwarden", state="Bound"}
+            )
             and on (node, pv) max_over_time(diskwarden_volume_status{job="diskwarden", state="Bound"}[15m])
-          ) >= 3
+          ) >= 3 # threshold
         labels:
           severity: critical
         annotations:
@@ -159,14 +194,14 @@ groups:
 
       - alert: DiskwardenWipeStalled
         expr: |
-          time() - max by (node, pv) (diskwarden_wipe_last_progress_timestamp_seconds{job="diskwarden"}) > 1800
+          time() - max by (node, pv) (diskwarden_wipe_last_progress_timestamp_seconds{job="diskwarden"}) > 1800 # threshold
           and on (node, pv) diskwarden_wipe_running{job="diskwarden"} == 1
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: A wipe runs, and does not move.
-          description: 'A wipe on {{ $labels.node }} has not moved for over 30 minutes. Run: kubectl diskwarden describe {{ $labels.pv }}'
+          description: 'A wipe on {{ $labels.node }} has stood still for long. Run: kubectl diskwarden describe {{ $labels.pv }}'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenwipestalled
 
       - alert: DiskwardenApprovalWaiting
@@ -189,15 +224,45 @@ groups:
           description: 'A volume of {{ $labels.node }} waits for {{ $labels.attention }}. Run: kubectl diskwarden describe {{ $labels.pv }}'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenvolumeblocked
 
+      # A class that has been full for a day is taken to be meant so.
       - alert: DiskwardenClassExhausted
-        expr: sum by (storage_class) (diskwarden_class_free_volumes{job="diskwarden"}) == 0
+        expr: |
+          sum by (storage_class) (diskwarden_class_free_volumes{job="diskwarden"})
+          <= 0 # threshold
+          and on (storage_class) max_over_time(sum by (storage_class) (diskwarden_class_free_volumes{job="diskwarden"})[1d:5m])
+          > 0 # threshold
         for: 30m
         labels:
           severity: warning
         annotations:
-          summary: A class has no free healthy volume.
-          description: 'No node has a free healthy volume for a new claim. Run: kubectl diskwarden list --class {{ $labels.storage_class }}'
+          summary: A class has run out of free healthy volumes.
+          description: 'Free healthy volumes that are left for new claims: {{ $value }}. Run: kubectl diskwarden list --class {{ $labels.storage_class }}'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenclassexhausted
+
+      # A spare counts if it is on the replica's own node, or on one that has none of its set.
+      - alert: DiskwardenNoSpare
+        expr: |
+          max by (node, pv, storage_class, claim) (
+            diskwarden_volume_status{job="diskwarden", state="Bound", health=~"Failed|Missing"}
+            unless on (storage_class) diskwarden_class_free_volumes{job="diskwarden"} > 0
+            or label_replace(diskwarden_volume_status{job="diskwarden", state="Bound", health=~"Failed|Missing"}, "set", "$1", "claim", "(.+)-[0-9]+")
+            and on (storage_class, set) (
+              count by (storage_class, set) (max by (node, storage_class, set) (
+                label_replace(diskwarden_volume_status{job="diskwarden", state="Bound", claim=~".+-[0-9]+"}, "set", "$1", "claim", "(.+)-[0-9]+")
+                and on (node, storage_class) diskwarden_class_free_volumes{job="diskwarden"} > 0
+              ))
+              >= on (storage_class) group_left ()
+              count by (storage_class) (max by (node, storage_class) (diskwarden_class_free_volumes{job="diskwarden"}) > 0)
+            )
+          )
+          unless on (node, storage_class) diskwarden_class_free_volumes{job="diskwarden"} > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A replica on a bad disk has nowhere to go.
+          description: 'There is no spare for {{ $labels.claim }}, or only beside another of its replicas. Run: kubectl diskwarden list --class {{ $labels.storage_class }}'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardennospare
 
   - name: diskwarden-agents
     rules:

@@ -88,7 +88,7 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           terminationMessagePolicy: FallbackToLogsOnError
-{{- if and (.Values.autoReplace | default dict).storageClassNames (or .Values.serviceMonitor.enabled .Values.podMonitor.enabled) }}
+{{- if or .Values.serviceMonitor.enabled .Values.podMonitor.enabled }}
 {{- $monitor := ternary .Values.podMonitor .Values.serviceMonitor (eq .Values.podMonitor.enabled true) }}
 ---
 apiVersion: monitoring.coreos.com/v1

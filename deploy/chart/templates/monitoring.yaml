@@ -56,7 +56,7 @@ metadata:
   labels:
     {{- merge (include "diskwarden.labels" $ | fromYaml) (.additionalLabels | default dict) | include "diskwarden.strings" | nindent 4 }}
 spec:
-  {{- $.Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- include "diskwarden.alerts" $ | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- with .Values.dashboard }}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
@@ -83,9 +84,23 @@ func observed(p reconcile.Preview, pv *corev1.PersistentVolume) *corev1.Persiste
 	if marks.BindingOf(pv) == marks.Bound {
 		state = marks.StateBound
 	}
-	pv.Labels = map[string]string{marks.LabelState: string(state), marks.LabelHealth: decide.Decide(*p.Seen).Marks.Health}
+	d := decide.Decide(*p.Seen)
+	pv.Labels = map[string]string{marks.LabelState: string(state), marks.LabelHealth: d.Marks.Health}
+	marks.SetAnnotation(pv, marks.AnnFailure, string(failure(p, d)))
 	if p.Seen.Volume.PathState == decide.Here {
 		marks.SetJSON(pv, marks.AnnDisks, p.View.DescribeDisks(p.Place.Volume))
 	}
 	return pv
+}
+
+// failure is what an agent would write. The PV's own may be an earlier agent's forecast of a disk that has died since.
+func failure(p reconcile.Preview, d decide.Decision) marks.Failure {
+	if marks.Health(d.Marks.Health) != marks.Failed || !probed(p) {
+		return ""
+	}
+	pv, err := p.NewPV(&storagev1.StorageClass{}, d)
+	if err != nil {
+		return ""
+	}
+	return marks.FailureOf(pv)
 }

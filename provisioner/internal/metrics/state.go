@@ -43,7 +43,7 @@ var (
 	configValid = describe(own+"config_valid", "0 while the config is broken and the last good one is in force.")
 	paused      = describe(own+"paused", "1 while the Node or a StorageClass is paused.", "kind", "name")
 	capacity    = describe(upstream+"persistentvolume_capacity_bytes", "Capacity of the node's PVs.", "mode")
-	status      = describe(own+"volume_status", "One series per PV, whose labels are its state.", "pv", "storage_class", "state", "health", "taint", "attention", "claim")
+	status      = describe(own+"volume_status", "One series per PV, whose labels are its state.", "pv", "storage_class", "state", "health", "taint", "attention", "claim", "failure")
 	volumeDisk  = describe(own+"volume_disk", "One series for each disk below a PV.", "pv", "disk", "model", "serial", "slot")
 	volumeBytes = describe(own+"volume_capacity_bytes", "Capacity of a PV.", "pv", "storage_class")
 	free        = describe(own+"class_free_volumes", "PVs of a class that any claim could take, and that are not degraded.", "storage_class")
@@ -134,7 +134,7 @@ func (out emitter) volume(pv *corev1.PersistentVolume) {
 		claim = ref.Namespace + "/" + ref.Name
 	}
 	class, labels := pv.Spec.StorageClassName, pv.Labels
-	out.gauge(status, 1, pv.Name, class, labels[marks.LabelState], labels[marks.LabelHealth], labels[marks.LabelTaint], labels[marks.LabelAttention], claim)
+	out.gauge(status, 1, pv.Name, class, labels[marks.LabelState], labels[marks.LabelHealth], labels[marks.LabelTaint], labels[marks.LabelAttention], claim, string(marks.FailureOf(pv)))
 	out.gauge(volumeBytes, float64(pv.Spec.Capacity.Storage().Value()), pv.Name, class)
 	for _, disk := range marks.JSON[[]marks.Disk](pv, marks.AnnDisks) {
 		out.gauge(volumeDisk, 1, pv.Name, disk.ID, disk.Model, disk.Serial, disk.Slot)
