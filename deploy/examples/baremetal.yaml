@@ -20,3 +20,7 @@ classes:
 
 # Keeps the agent running on a node whose root disk is full.
 priorityClassName: system-node-critical
+
+# A tainted node gets no agent unless its taint is named here.
+# tolerations:
+#   - {key: dedicated, value: database, effect: NoSchedule}

@@ -22,3 +22,7 @@ classes:
     storageClass: true
 
 priorityClassName: system-node-critical
+
+# A tainted node gets no agent unless its taint is named here.
+# tolerations:
+#   - {key: dedicated, value: database, effect: NoSchedule}

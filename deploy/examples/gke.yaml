@@ -1,5 +1,6 @@
 # Local SSDs, in a pool made with --local-nvme-ssd-block. An upgraded or repaired
 # node comes back under its old name, with new, empty disks.
+# In a pool that scales, read "Autoscalers" in docs/install.md first.
 classes:
   - name: local-ssd
     fsType: ext4
@@ -19,3 +20,12 @@ useNodeNameOnly: true
 nodeCleanup:
   storageClassNames: [local-ssd]
   delay: 15m
+
+# A tainted node gets no agent unless its taint is named here.
+# tolerations:
+#   - {key: dedicated, value: database, effect: NoSchedule}
+
+# A pool that scales is meant to be full.
+prometheusRule:
+  rules:
+    DiskwardenClassExhausted: {enabled: false}

@@ -13,3 +13,7 @@ nodeSelector:
   node-role.kubernetes.io/worker: ""
 
 priorityClassName: system-node-critical
+
+# A tainted node gets no agent unless its taint is named here.
+# tolerations:
+#   - {key: dedicated, value: database, effect: NoSchedule}

@@ -12,3 +12,7 @@ classes:
 stateDir: /var/lib/kubelet/diskwarden
 
 priorityClassName: system-node-critical
+
+# A tainted node gets no agent unless its taint is named here.
+# tolerations:
+#   - {key: dedicated, value: database, effect: NoSchedule}
