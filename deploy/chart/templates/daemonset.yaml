@@ -60,13 +60,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "diskwarden.selector" . | fromYaml) (dict "diskwarden.io/component" "agent") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge (include "diskwarden.selector" . | fromYaml) (dict "diskwarden.io/component" "agent") (.Values.podLabels | default dict) | include "diskwarden.strings" | nindent 8 }}
         {{- if $observes }}
         diskwarden.io/observe-only: "true"
         {{- end }}
       {{- with .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
+        {{- include "diskwarden.strings" . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ include "diskwarden.serviceAccount" . }}
@@ -74,7 +74,7 @@ spec:
       priorityClassName: {{ . }}
       {{- end }}
       nodeSelector:
-        {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
+        {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | include "diskwarden.strings" | nindent 8 }}
       {{- $tolerations := .Values.tolerations | default list }}
       {{- if .Values.removeNodeNotReadyTaint }}
       {{- $tolerations = append $tolerations (dict "key" .Values.provisionerNotReadyNodeTaintKey "operator" "Exists") }}
@@ -99,6 +99,9 @@ spec:
             - name: MY_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
+            - name: MY_POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
             - name: JOB_CONTAINER_IMAGE
               value: {{ tpl .Values.image . | quote }}
             {{- with include "diskwarden.pullSecrets" . | fromJsonArray }}
@@ -112,6 +115,8 @@ spec:
           ports:
             - name: metrics
               containerPort: 8080
+            - name: copy
+              containerPort: 8479
           {{- range $kind, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/ready/agent" "startupProbe" "/healthz" }}
           {{- with get $.Values $kind }}
           {{ $kind }}:

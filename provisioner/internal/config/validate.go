@@ -27,15 +27,12 @@ func (d *decoder) settle(c *Config, stateDir string) {
 		}
 		c.Classes[name].Name = name
 		d.settleClass(c.Classes[name], stateDir)
+		if len(d.errs) >= maxErrors {
+			return // to find the line of a mistake may take a search of every key
+		}
 	}
 	d.checkDirectories(c)
-	for _, key := range slices.Sorted(maps.Keys(c.LabelsForPV)) {
-		problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(c.LabelsForPV[key]))
-		if strings.HasPrefix(key, marks.Prefix) {
-			problems = append(problems, "the prefix "+marks.Prefix+" is the agent's own")
-		}
-		d.require(len(problems) == 0, "labelsForPV."+key, "is not a usable label: "+strings.Join(problems, "; "))
-	}
+	d.checkPVLabels(c.LabelsForPV, "labelsForPV")
 	for i, key := range c.NodeLabelsForPV {
 		if len(validation.IsQualifiedName(key)) > 0 {
 			d.warn(d.at("nodeLabelsForPV."+strconv.Itoa(i)), fmt.Sprintf("no node can have the label %q; write one `- name` per line", key))
@@ -55,6 +52,20 @@ func (d *decoder) settle(c *Config, stateDir string) {
 	}
 	if len(c.Classes) == 0 {
 		d.warn(d.at("storageClassMap"), "names no class, so no volume will be published")
+	}
+}
+
+func (d *decoder) checkLabels(labels map[string]string, parent string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		problems := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(labels[key]))
+		d.require(len(problems) == 0, parent+"."+key, "is not a usable label: "+strings.Join(problems, "; "))
+	}
+}
+
+func (d *decoder) checkPVLabels(labels map[string]string, parent string) {
+	d.checkLabels(labels, parent)
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		d.require(!strings.HasPrefix(key, marks.Prefix), parent+"."+key, "is not a usable label: the prefix "+marks.Prefix+" is the agent's own")
 	}
 }
 
@@ -102,20 +113,34 @@ func (d *decoder) settleClass(c *Class, stateDir string) {
 	d.require(c.ExistingData == Hold || len(c.Selector) == 0, key+".existingData",
 		"cannot be used with selector: a shared disk may be in use on another node; use Hold and approve each volume")
 
-	c.NamePattern = cmp.Or(c.NamePattern, "*")
-	for _, glob := range c.globs() {
-		_, err := filepath.Match(glob, "")
-		d.require(err == nil, key+".namePattern", fmt.Sprintf("%q is not a valid glob; close its brackets or escape them", glob))
-		if glob != strings.TrimSpace(glob) {
-			d.warn(d.at(key+".namePattern"), fmt.Sprintf("the space in %q is part of the glob; remove it unless names have it", glob))
-		}
-	}
+	d.settlePattern(c, key+".namePattern")
 	d.require(len(c.Devices) == 0 || c.NamePattern == "*", key+".namePattern", "cannot be used with devices, whose links the agent names; use byID or exclude")
 	for i, selector := range c.Devices {
 		d.fail(d.at(key+".devices."+strconv.Itoa(i)), selector.Validate())
 	}
+	d.checkLabels(c.NodeSelector, key+".nodeSelector")
+	d.checkPVLabels(c.LabelsForPV, key+".labelsForPV")
 	d.settleCleaning(c, key)
 	d.checkPrepare(c, key)
+}
+
+func (d *decoder) settlePattern(c *Class, key string) {
+	// Every scan tries each glob on each entry.
+	const maxPattern = 4096
+	if c.NamePattern = cmp.Or(c.NamePattern, "*"); len(c.NamePattern) > maxPattern {
+		d.fail(d.at(key), fmt.Errorf("is longer than %d bytes; use fewer and wider globs", maxPattern))
+		return
+	}
+	globs := c.globs()
+	for _, glob := range globs {
+		if _, err := filepath.Match(glob, ""); err != nil {
+			d.fail(d.at(key), fmt.Errorf("%q is not a valid glob; close its brackets or escape them", glob))
+			return
+		}
+	}
+	if i := slices.IndexFunc(globs, func(glob string) bool { return glob != strings.TrimSpace(glob) }); i >= 0 {
+		d.warn(d.at(key), fmt.Sprintf("the space in %q is part of the glob; remove it unless names have it", globs[i]))
+	}
 }
 
 func (d *decoder) checkPrepare(c *Class, key string) {
