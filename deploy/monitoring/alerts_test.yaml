@@ -462,6 +462,30 @@ tests:
           - labels: 'ALERTS{alertname="DiskwardenAgentDown", alertstate="firing", severity="warning", node="n1"}'
             value: 1
 
+  - name: a node with volumes needs an agent, unless it is scaled away or all agents are absent
+    interval: 1m
+    input_series:
+      - series: 'diskwarden_node_has_volumes{job="diskwarden-controller", node="tainted"}'
+        values: 1x30
+      - series: 'diskwarden_node_has_volumes{job="diskwarden-controller", node="served"}'
+        values: 1x30
+      - series: 'diskwarden_node_has_volumes{job="diskwarden-controller", node="leaving"}'
+        values: 1x9 stale
+      - series: 'up{job="diskwarden", node="served"}'
+        values: 1x19 stale
+    promql_expr_test:
+      - expr: ALERTS{alertname="DiskwardenNodeWithoutAgent", alertstate="firing"}
+        eval_time: 14m
+        exp_samples: []
+      - expr: ALERTS{alertname="DiskwardenNodeWithoutAgent", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: 'ALERTS{alertname="DiskwardenNodeWithoutAgent", alertstate="firing", severity="warning", node="tainted"}'
+            value: 1
+      - expr: ALERTS{alertname="DiskwardenNodeWithoutAgent", alertstate="firing"}
+        eval_time: 20m
+        exp_samples: []
+
   - name: losing every target is noticed
     interval: 1m
     input_series:

@@ -18,7 +18,7 @@ func TestAClassTakesDisksOnlyOnTheNodesThatItSelects(t *testing.T) {
 	scratch := "a-" + n.Name
 	install(t, n, "", fmt.Sprintf(`classes:
   - {name: %[1]s, hostDir: %[3]s, volumeMode: Block, nodeSelector: {pool: scratch}, storageClass: {mountOptions: [noatime]}}
-  - {name: %[2]s, hostDir: %[3]s, volumeMode: Block, nodeSelector: {pool: db}, wipe: {delay: 1h}}`, scratch, n.Name, n.Dir))
+  - {name: %[2]s, hostDir: %[3]s, volumeMode: Block, nodeSelector: {pool: db}, labelsForPV: {cost: "0123456789"}, wipe: {delay: 1h}}`, scratch, n.Name, n.Dir))
 	scan := func(env []string) *exec.Cmd {
 		cmd := exec.Command(lab.AgentBinary(t), "scan", "--config-dir", n.ConfigDir, "--state-dir", n.StateDir)
 		cmd.Env = env
@@ -40,6 +40,7 @@ func TestAClassTakesDisksOnlyOnTheNodesThatItSelects(t *testing.T) {
 	n.PatchNode(`{"metadata":{"labels":{"pool":"db"}}}`)
 	pv := n.WaitOffered("a")
 	want(t, "its class", pv.Get().Spec.StorageClassName, n.Name)
+	want(t, "its label", pv.Get().Labels["cost"], "0123456789")
 	want(t, "scan refuses it", scanSays(refusal), false)
 	claim := pv.Bind()
 	d.Fill()
@@ -48,6 +49,7 @@ func TestAClassTakesDisksOnlyOnTheNodesThatItSelects(t *testing.T) {
 	n.Disk("b")
 	later := n.WaitOffered("b").Get()
 	want(t, "the class of a later disk", later.Spec.StorageClassName, scratch)
+	want(t, "the other class's label on it", later.Labels["cost"], "")
 	want(t, "its mount options", fmt.Sprint(later.Spec.MountOptions), "[noatime]")
 	claim.Release()
 	n.Holds(lab.Settle, "the volume keeps the delay of its own class", func() bool { return d.Canaries() == d.Size() })

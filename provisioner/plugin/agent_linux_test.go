@@ -108,7 +108,7 @@ func TestDocsListExactlyTheAgentsMetrics(t *testing.T) {
 
 func TestRulesAndDashboardSelectOnlyWhatExists(t *testing.T) {
 	known := agentMetrics()
-	known["up"] = nil
+	known["up"], known["diskwarden_node_has_volumes"] = nil, nil
 	known["diskwarden_auto_replace_volume"] = []string{"pv", "storage_class", "claim", "state"} // the controller's
 	for _, file := range []string{"deploy/chart/files/alerts.yaml", "deploy/chart/files/dashboard.json"} {
 		text := readFile(t, file)

@@ -276,6 +276,20 @@ groups:
           description: 'The disks of {{ $labels.node }} are not watched, and their alerts are silent.'
           runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardenagentdown
 
+      # The controller names the nodes. With no agent at all, the next alert stands for them.
+      - alert: DiskwardenNodeWithoutAgent
+        expr: |
+          max by (node) (diskwarden_node_has_volumes{job="diskwarden-controller"})
+          unless on (node) up{job="diskwarden"}
+          and on () up{job="diskwarden"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has volumes, and no agent.
+          description: 'The disks of {{ $labels.node }} are neither watched nor wiped. Has it a taint that the agent does not tolerate? Run: kubectl describe node {{ $labels.node }}'
+          runbook_url: https://github.com/diskwarden/diskwarden/blob/main/docs/runbook.md#diskwardennodewithoutagent
+
       - alert: DiskwardenAgentsAbsent
         expr: absent(up{job="diskwarden"})
         for: 10m

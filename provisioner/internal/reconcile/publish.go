@@ -157,7 +157,7 @@ func (s *step) newPV(storageClass *storagev1.StorageClass, d decide.Decision) (*
 			pv.Labels[key] = value
 		}
 	}
-	maps.Copy(pv.Labels, cfg.LabelsForPV)
+	maps.Copy(pv.Labels, cfg.LabelsFor(class))
 	pv.Annotations = map[string]string{}
 	if cfg.UseAlphaAPI {
 		marks.SetJSON(pv, marks.AnnAlphaAffinity, pv.Spec.NodeAffinity)
