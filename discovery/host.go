@@ -3,6 +3,7 @@
 package discovery
 
 import (
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,11 +23,12 @@ type Host struct {
 	memory *memory
 }
 
-// memory holds the questions that have been put to the node's devices.
+// memory holds the questions that have been put to the node's devices, and the last mount table.
 type memory struct {
 	serials questions[string]
 	loops   questions[loopBacking]
 	leds    leds
+	mounts  atomic.Pointer[mountTable]
 }
 
 // Local is the machine that this process runs on.

@@ -175,6 +175,18 @@ func (id Identity) Hardware() []DiskID {
 	return disks
 }
 
+// HardwareKey is the same for volumes that occupy exactly the same disks, and "" for those on none.
+type HardwareKey string
+
+// HardwareKey groups volumes. It does not tell whether two are on one disk, as DiskID.Matches does.
+func (id Identity) HardwareKey() HardwareKey {
+	var keys []string
+	for _, disk := range id.Hardware() {
+		keys = append(keys, disk.Key(), disk.Serial)
+	}
+	return HardwareKey(strings.Join(keys, "\x00"))
+}
+
 // String describes the volume for people.
 func (id Identity) String() string {
 	var text string

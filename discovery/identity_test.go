@@ -153,6 +153,10 @@ func TestIndexFindsExactlyWhatOverlaps(t *testing.T) {
 			if got := index.Overlapping(id); !slices.Equal(got, want) {
 				t.Fatalf("the index finds %v, want %v, for %#v among %#v", got, want, id, filed)
 			}
+			want = slices.DeleteFunc(slices.Sorted(maps.Keys(filed)), func(name string) bool { return !id.MayOverlap(filed[name]) })
+			if got := index.MayOverlap(id); !slices.Equal(got, want) {
+				t.Fatalf("the index finds the lookalikes %v, want %v, for %#v among %#v", got, want, id, filed)
+			}
 			if rapid.IntRange(0, 4).Draw(t, "delete") == 0 {
 				index.Delete(name)
 				delete(filed, name)
@@ -168,4 +172,15 @@ func TestIndexFindsExactlyWhatOverlaps(t *testing.T) {
 			t.Fatalf("an emptied index keeps %v", index.buckets)
 		}
 	})
+}
+
+func TestTheSearchForLookalikesPassesOverTheDirectoriesBesideAVolume(t *testing.T) {
+	directory := func(i int) Identity {
+		return Identity{Region: Region{Disk: DiskID{Serial: "S"}}, Filesystem: FilesystemID{Type: "ext4", UUID: "u", Root: fmt.Sprint("/volumes/", i)}}
+	}
+	var index Index[string]
+	for i := range 1000 {
+		index.Set(fmt.Sprint(i), directory(i))
+	}
+	want(t, "the volumes looked at", len(index.near(directory(7), []string{anyDisk})), 1)
 }

@@ -45,16 +45,20 @@ func ancestors(dir string) []string {
 	return dirs
 }
 
+// anyDisk is a key under which every volume is filed too, for when its disk may have other identifiers.
+const anyDisk = "*"
+
 // filedIn lists the buckets of a volume.
 func filedIn(id Identity) (filed []bucket) {
 	root := id.Filesystem.Root
-	for _, key := range ownKeys(id) {
+	above := ancestors(root)
+	for _, key := range append(ownKeys(id), anyDisk) {
 		if !id.IsFilesystem() {
 			filed = append(filed, bucket{key, isDevice, ""})
 			continue
 		}
 		filed = append(filed, bucket{key, isFilesystem, ""}, bucket{key, isRootedAt, root})
-		for _, dir := range ancestors(root) {
+		for _, dir := range above {
 			filed = append(filed, bucket{key, isRootedBelow, dir})
 		}
 	}
@@ -66,30 +70,38 @@ func filedIn(id Identity) (filed []bucket) {
 	return filed
 }
 
-// eachNear visits the buckets in which whatever overlaps a volume is filed.
-func eachNear(id Identity, visit func(bucket)) {
+// near names the volumes of the disks with these keys that could overlap id. That
+// leaves out the directories that lie beside it.
+func (x *Index[Name]) near(id Identity, keys []string) (names []Name) {
 	root := id.Filesystem.Root
-	for _, key := range ownKeys(id) {
-		visit(bucket{key, isDevice, ""})
-		visit(bucket{key, isBuiltOn, ""})
+	above := ancestors(root)
+	for _, key := range keys {
+		names = x.appendFiled(names, bucket{key, isDevice, ""}, bucket{key, isBuiltOn, ""})
 		if !id.IsFilesystem() {
-			visit(bucket{key, isFilesystem, ""})
+			names = x.appendFiled(names, bucket{key, isFilesystem, ""})
 			continue
 		}
-		visit(bucket{key, isRootedAt, root})
-		visit(bucket{key, isRootedBelow, root})
-		for _, dir := range ancestors(root) {
-			visit(bucket{key, isRootedAt, dir})
+		names = x.appendFiled(names, bucket{key, isRootedAt, root}, bucket{key, isRootedBelow, root})
+		for _, dir := range above {
+			names = x.appendFiled(names, bucket{key, isRootedAt, dir})
 		}
 	}
-	for _, r := range id.Below {
-		for _, key := range r.Disk.lookupKeys() {
-			visit(bucket{key, isDevice, ""})
-			if !id.IsFilesystem() {
-				visit(bucket{key, isFilesystem, ""})
-			}
+	return names
+}
+
+func (x *Index[Name]) appendFiled(names []Name, buckets ...bucket) []Name {
+	for _, b := range buckets {
+		for name := range x.buckets[b] {
+			names = append(names, name)
 		}
 	}
+	return names
+}
+
+// those gives, in order and once each, the candidates for which related holds.
+func (x *Index[Name]) those(candidates []Name, related func(Identity) bool) []Name {
+	slices.Sort(candidates)
+	return slices.DeleteFunc(slices.Compact(candidates), func(name Name) bool { return !related(x.identities[name]) })
 }
 
 // Set files a volume under name, in place of any earlier one.
@@ -123,24 +135,20 @@ func (x *Index[Name]) Delete(name Name) {
 
 // Overlapping names, in order, the volumes that overlap id or match it.
 func (x *Index[Name]) Overlapping(id Identity) []Name {
-	var candidates []Name
-	eachNear(id, func(b bucket) {
-		for name := range x.buckets[b] {
-			candidates = append(candidates, name)
+	candidates := x.near(id, ownKeys(id))
+	for _, r := range id.Below {
+		for _, key := range r.Disk.lookupKeys() {
+			candidates = x.appendFiled(candidates, bucket{key, isDevice, ""})
+			if !id.IsFilesystem() {
+				candidates = x.appendFiled(candidates, bucket{key, isFilesystem, ""})
+			}
 		}
-	})
-	slices.Sort(candidates)
-	return slices.DeleteFunc(slices.Compact(candidates), func(name Name) bool { return !id.Overlaps(x.identities[name]) })
+	}
+	return x.those(candidates, id.Overlaps)
 }
 
 // MayOverlap names, in order, the volumes for which Identity.MayOverlap holds.
-// It looks at every one.
-func (x *Index[Name]) MayOverlap(id Identity) (names []Name) {
-	for name, other := range x.identities {
-		if id.MayOverlap(other) {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
+// It looks at those of every disk.
+func (x *Index[Name]) MayOverlap(id Identity) []Name {
+	return x.those(x.near(id, []string{anyDisk}), id.MayOverlap)
 }

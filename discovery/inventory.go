@@ -21,15 +21,11 @@ type Inventory struct {
 	// Devices is sorted by name, each disk followed by its partitions.
 	Devices []*BlockDevice
 
-	host        Host
-	byNum       map[DevNum]*BlockDevice
-	byName      map[string]*BlockDevice
-	byKey       map[string][]*BlockDevice
-	mounts      []Mount
-	mountByID   map[int]Mount
-	mountsOf    map[DevNum][]Mount
-	podMountsOf map[DevNum][]Mount
-	mountsUnder map[int][]Mount
+	host   Host
+	byNum  map[DevNum]*BlockDevice
+	byName map[string]*BlockDevice
+	byKey  map[string][]*BlockDevice
+	*mountTable
 	// mounted maps a kernel name to the type of the filesystem that has it,
 	// in whichever mount namespace.
 	mounted map[string]string
@@ -50,11 +46,11 @@ func (h Host) Inventory() (*Inventory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot list block devices; mount the node's sysfs at %s: %w", h.Sys, err)
 	}
-	mounts, err := h.readMounts()
+	mounts, err := h.readMounts(&memory.mounts)
 	if err != nil {
 		return nil, err
 	}
-	inv := &Inventory{host: h, mounts: mounts}
+	inv := &Inventory{host: h, mountTable: mounts}
 	boot, serials := h.BootID(), h.askSerials(entries, &memory.serials)
 	for _, entry := range entries {
 		inv.Devices = append(inv.Devices, h.readDevice(entry.Name(), boot, serials[entry.Name()])...)
@@ -63,7 +59,7 @@ func (h Host) Inventory() (*Inventory, error) {
 	h.scopeCloudDisks(inv.Devices)
 	inv.indexDevices()
 	inv.markDuplicates()
-	inv.indexMounts(mounts)
+	inv.findMounted()
 	inv.swaps = h.readSwaps()
 	inv.loops = loopBackings(inv.Devices, &memory.loops)
 	if _, err := os.Stat(h.Dev + "/null"); err != nil {
@@ -131,20 +127,12 @@ func pathsOfOneMap(a, b *BlockDevice) bool {
 	})
 }
 
-func (inv *Inventory) indexMounts(mounts []Mount) {
-	inv.mountByID, inv.mountsUnder = make(map[int]Mount, len(mounts)), map[int][]Mount{}
-	inv.mountsOf, inv.podMountsOf = map[DevNum][]Mount{}, map[DevNum][]Mount{}
+func (inv *Inventory) findMounted() {
 	inv.system = map[DevNum]bool{}
-	for _, m := range mounts {
+	for _, m := range inv.mounts {
 		// A pod sees the node's root through the /etc/hosts that kubelet gives it.
 		if slices.Contains([]string{"/", "/boot", "/boot/efi", "/usr", "/var", "/etc/hosts"}, m.Point) {
 			inv.system[m.Num], inv.vital = true, append(inv.vital, m)
-		}
-		inv.mountByID[m.ID] = m
-		inv.mountsOf[m.Num] = append(inv.mountsOf[m.Num], m)
-		inv.mountsUnder[m.ParentID] = append(inv.mountsUnder[m.ParentID], m)
-		if m.pod() != "" {
-			inv.podMountsOf[m.Num] = append(inv.podMountsOf[m.Num], m)
 		}
 	}
 	if inv.host.State != "" {

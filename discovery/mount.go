@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 )
 
 // Mount is one line of the mount table, with its escapes decoded.
@@ -27,23 +28,49 @@ type Mount struct {
 // always the truth.
 func (m Mount) ReadOnly() bool { return slices.Contains(m.Options, "ro") }
 
-// readMounts parses mountinfo itself, since one odd mount must not hide the rest.
-// mount-utils refuses the whole table for a mount with an empty source, and
-// procfs for the source "-" or a line of over 64 KiB. Both leave the escapes in.
-func (h Host) readMounts() ([]Mount, error) {
+// mountTable is one text of mountinfo, indexed. Inventories share it, so it is never changed.
+type mountTable struct {
+	text        string
+	mounts      []Mount
+	mountByID   map[int]Mount
+	mountsOf    map[DevNum][]Mount
+	podMountsOf map[DevNum][]Mount
+	mountsUnder map[int][]Mount
+}
+
+// readMounts asks the kernel every time, but parses only a text that differs from the
+// last: each wipe asks four times, and a node may have thousands of mounts.
+func (h Host) readMounts(last *atomic.Pointer[mountTable]) (*mountTable, error) {
 	text, err := os.ReadFile(h.Proc + "/self/mountinfo")
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the mount table: %w", err)
 	}
-	var mounts []Mount
-	for line := range strings.Lines(string(text)) {
+	if table := last.Load(); table != nil && table.text == string(text) {
+		return table, nil
+	}
+	table, err := parseMounts(string(text))
+	last.Store(table)
+	return table, err
+}
+
+// parseMounts uses no library, since one odd mount must not hide the rest.
+// mount-utils refuses the whole table for a mount with an empty source, and
+// procfs for the source "-" or a line of over 64 KiB. Both leave the escapes in.
+func parseMounts(text string) (*mountTable, error) {
+	t := &mountTable{text: text, mountByID: map[int]Mount{}, mountsOf: map[DevNum][]Mount{}, podMountsOf: map[DevNum][]Mount{}, mountsUnder: map[int][]Mount{}}
+	for line := range strings.Lines(text) {
 		m, ok := parseMount(strings.TrimSuffix(line, "\n"))
 		if !ok {
 			return nil, fmt.Errorf("cannot understand this line of the mount table: %q", line)
 		}
-		mounts = append(mounts, m)
+		t.mounts, t.mountByID[m.ID] = append(t.mounts, m), m
+		t.mountsOf[m.Num] = append(t.mountsOf[m.Num], m)
+		t.mountsUnder[m.ParentID] = append(t.mountsUnder[m.ParentID], m)
+		if m.pod() != "" {
+			t.podMountsOf[m.Num] = append(t.podMountsOf[m.Num], m)
+		}
 	}
-	return mounts, nil
+	return t, nil
 }
 
 // parseMount follows proc_pid_mountinfo(5).

@@ -24,3 +24,15 @@ func Printable(s string) string {
 	}
 	return out.String()
 }
+
+// maxBrief is what an event's message can hold.
+const maxBrief = 1000
+
+// Brief cuts a text for people that comes from outside to a length that can be stored and shown.
+func Brief(text string) string {
+	const ellipsis = "..."
+	if len(text) <= maxBrief {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxBrief-len(ellipsis)], "") + ellipsis
+}
