@@ -107,7 +107,7 @@ func (p *pvFacts) claimName() string {
 
 // signed is an approval that a person gave, with the approver's name from the PV.
 func (p *pvFacts) signed(cause marks.Cause) diskrecord.Approval {
-	return diskrecord.Approval{Cause: cause, By: cmp.Or(p.pv.Annotations[marks.AnnApprovedBy], diskrecord.Unnamed)}
+	return diskrecord.Approval{Cause: cause, By: cmp.Or(discovery.Brief(p.pv.Annotations[marks.AnnApprovedBy]), diskrecord.Unnamed)}
 }
 
 // authority says who or what ordered a wipe with that cause.

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -27,7 +28,7 @@ func CordonOf(pv *corev1.PersistentVolume) Cordon {
 	if reason == noReason {
 		reason = ""
 	}
-	return Cordon{true, reason, pv.Annotations[marks.AnnCordonScope]}
+	return Cordon{true, discovery.Brief(reason), discovery.Brief(pv.Annotations[marks.AnnCordonScope])}
 }
 
 // PassTo puts the cordon, if there is one, on the volume's next PV.

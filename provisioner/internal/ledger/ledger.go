@@ -53,6 +53,8 @@ type Ledger struct {
 	takenOver atomic.Bool
 	// writing serialises the writes to each file, and lets most files be written at once.
 	writing [64]sync.Mutex
+	// wipes spares each wipe a listing of wipesDir, whose lock guards it.
+	wipes []keptWipe
 
 	mu      sync.Mutex
 	records map[ID]Record
@@ -359,6 +361,10 @@ func (l *Ledger) lockFile(id ID) (unlock func()) {
 }
 
 func (l *Ledger) store(sub, name string, text []byte) error {
+	// That is no fault of the directory, and so must hold up no other volume.
+	if err := statefile.Fits(text); err != nil {
+		return fmt.Errorf("cannot write %s/%s.json to the state directory: %w", sub, name, err)
+	}
 	if l.takenOver.Load() {
 		return l.noteWrite(write{sub, text, errTakenOver})
 	}

@@ -12,12 +12,14 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/statefile"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -323,5 +325,67 @@ func TestACopyCountsTheSameDamagedFilesAsTheLedger(t *testing.T) {
 		if planned, live := copied.Unclaimed() != "", reopen(t, l).Unclaimed() != ""; planned != holds || live != holds {
 			t.Errorf("a damaged file in %s holds existing data in a plan: %t, and in the agent: %t", folder, planned, live)
 		}
+	}
+}
+
+func TestAWipeNeitherListsNorReadsTheRecordsOfOthersAgain(t *testing.T) {
+	l := open(t, t.TempDir(), func(path string, text []byte) error { return os.WriteFile(path, text, 0o600) })
+	began, added := time.Now(), 0
+	wipe := func(id discovery.Identity) {
+		added++
+		must(t, l.AddWipe(WipeRecord{ID: marks.WipeID(fmt.Sprint(added)), Identity: id, Finished: began.Add(time.Duration(added) * time.Second)}))
+	}
+	wipe(wholeDisk)
+	// Each name that is listed, and each file that is read, is allocated.
+	work := func() float64 {
+		return testing.AllocsPerRun(5, func() {
+			wipe(partition)
+			if last, _ := l.LastWipe(wholeDisk); last.ID != "1" {
+				t.Fatalf("the last wipe of the disk is %q", last.ID)
+			}
+		})
+	}
+	amongFew := work()
+	for range 500 {
+		wipe(partition)
+	}
+	if amongMany := work(); amongMany > amongFew+100 {
+		t.Errorf("a wipe takes %v allocations among few records, and %v among 500", amongFew, amongMany)
+	}
+}
+
+func TestACordonsReasonIsCutShort(t *testing.T) {
+	pv, long := new(corev1.PersistentVolume), strings.Repeat("<é", 60_000)
+	pv.Annotations = map[string]string{marks.AnnCordon: long, marks.AnnCordonScope: long}
+	record := Record{Usage: usage.New(), Cordon: CordonOf(pv)}.Finding(long)
+	if size := len(encode(record)); size > 16<<10 || !record.Cordoned || !strings.HasPrefix(record.CordonReason, "<é<é") {
+		t.Errorf("the file has %d bytes, and the reason begins %.10q", size, record.CordonReason)
+	}
+}
+
+func TestWhateverIsWrittenIsReadAgain(t *testing.T) {
+	l := open(t, t.TempDir(), WriteDurably)
+	record := put(t, l, wholeDisk, usage.Used)
+	record.Owner = strings.Repeat("<", 256<<10) // Kubernetes does not check the name in a claimRef
+	stored, err := l.Put(record)
+	must(t, err)
+	stored.Owner = strings.Repeat("<", 3<<20)
+	if _, err := l.Put(stored); err == nil || l.Fault() != nil {
+		t.Errorf("a record that is too large gives %v, and the whole ledger has the fault %v", err, l.Fault())
+	}
+	if got := reopen(t, l).Lookup(wholeDisk); got.Owner != record.Owner {
+		t.Errorf("an owner of %d bytes is read, want %d", len(got.Owner), len(record.Owner))
+	}
+}
+
+func TestARepairBringsOldFilesToTheNewestFormat(t *testing.T) {
+	l := open(t, t.TempDir(), WriteDurably)
+	record := put(t, l, wholeDisk, usage.Used)
+	path := filepath.Join(l.dir, volumesDir, string(record.ID)+".json")
+	must(t, WriteDurably(path, statefile.Encode(2, record)))
+	must(t, reopen(t, l).Repair())
+	file, err := readEnvelope[Record](path)
+	if must(t, err); file.Format != Format {
+		t.Errorf("it has format %d, so every start reads all wipe records", file.Format)
 	}
 }

@@ -268,7 +268,7 @@ func (r Record) Residue() bool {
 }
 
 // Finding is the record once a content check has found data.
-func (r Record) Finding(what string) Record { return r.using(r.Usage.Finding(what)) }
+func (r Record) Finding(what string) Record { return r.using(r.Usage.Finding(discovery.Brief(what))) }
 
 // using asks for a new stamp when the volume becomes less safe to offer or
 // to wipe unasked.

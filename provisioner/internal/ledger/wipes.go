@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -52,6 +54,28 @@ func (w WipeRecord) Account() diskrecord.Wipe {
 	}
 }
 
+// keptWipe is the file of a wipe record. Its volume is nil until LastWipe has read it.
+type keptWipe struct {
+	path   string
+	volume *discovery.Identity
+}
+
+// listWipes fills l.wipes, oldest first, unless that is done. It needs the lock of wipesDir.
+func (l *Ledger) listWipes() error {
+	if l.wipes != nil {
+		return nil
+	}
+	paths, err := jsonFiles(filepath.Join(l.dir, wipesDir))
+	if err != nil {
+		return err
+	}
+	l.wipes = make([]keptWipe, len(paths))
+	for i, path := range paths {
+		l.wipes[i].path = path
+	}
+	return nil
+}
+
 // AddWipe stores a wipe record durably.
 func (l *Ledger) AddWipe(record WipeRecord) error {
 	defer l.lockFile(wipesDir)()
@@ -59,19 +83,44 @@ func (l *Ledger) AddWipe(record WipeRecord) error {
 	if err := l.store(wipesDir, name, encode(record)); err != nil {
 		return err
 	}
-	paths, err := jsonFiles(filepath.Join(l.dir, wipesDir))
-	for _, path := range paths[:max(0, len(paths)-KeptWipes)] {
-		err = errors.Join(err, os.Remove(path))
-	}
-	if err != nil {
+	if err := l.keepWipe(filepath.Join(l.dir, wipesDir, name+".json")); err != nil {
+		l.wipes = nil // the next wipe lists the directory again
 		l.log.Warn("cannot drop old wipe records", "error", err)
 	}
 	return nil
 }
 
-// LastWipe is the newest record that is kept of a wipe of the volume.
+// keepWipe takes in a new file, and drops the oldest if there are too many.
+func (l *Ledger) keepWipe(path string) error {
+	if err := l.listWipes(); err != nil {
+		return err
+	}
+	place, listed := slices.BinarySearchFunc(l.wipes, path, func(w keptWipe, path string) int { return strings.Compare(w.path, path) })
+	if !listed {
+		l.wipes = slices.Insert(l.wipes, place, keptWipe{path: path})
+	}
+	var errs []error
+	for ; len(l.wipes) > KeptWipes; l.wipes = l.wipes[1:] {
+		errs = append(errs, os.Remove(l.wipes[0].path))
+	}
+	return errors.Join(errs...)
+}
+
+// LastWipe is the newest record that is kept of a wipe of the volume. One that cannot be read is as good as none.
 func (l *Ledger) LastWipe(id discovery.Identity) (WipeRecord, bool) {
-	for _, record := range l.lastWipes() {
+	defer l.lockFile(wipesDir)()
+	if l.listWipes() != nil {
+		return WipeRecord{}, false
+	}
+	for i, kept := range slices.Backward(l.wipes) {
+		if kept.volume != nil && !kept.volume.Matches(id) {
+			continue
+		}
+		record, err := readFile[WipeRecord](kept.path)
+		if err != nil {
+			continue
+		}
+		l.wipes[i].volume = new(record.Identity)
 		if record.Identity.Matches(id) {
 			return record, true
 		}

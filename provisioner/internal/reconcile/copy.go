@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/copier"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
@@ -120,7 +121,7 @@ func (r *Reconciler) receive(ctx context.Context, end copier.End, id ledger.ID, 
 		return err
 	}
 	r.Log.Info("copy ended", "pv", end.Order.Spare.Name, "source", end.Order.Source.Name, "claim", end.Order.Claim, "pass", end.Order.Pass, "outcome", outcome, "error", err)
-	failure := errorText(err)
+	failure := discovery.Brief(errorText(err))
 	return amend(func(record ledger.Record) ledger.Record {
 		if failure == "" {
 			return record.Copied(end.Order.Pass, outcome, end.Door)

@@ -8,8 +8,17 @@ import (
 	"os"
 )
 
-// maxSize is far above any real document.
-const maxSize = 1 << 20
+// maxSize bounds what is written as well as what is read. Texts for people are cut short before
+// they get here. Names cannot be, and this leaves room for far longer ones than Kubernetes gives.
+const maxSize = 16 << 20
+
+// Fits refuses a text that Read would not take.
+func Fits(text []byte) error {
+	if len(text) > maxSize {
+		return fmt.Errorf("it would have %d bytes, over the limit of %d; shorten the claimRef or the annotations of the volume's PV", len(text), maxSize)
+	}
+	return nil
+}
 
 // ErrNewerFormat means that a later release wrote the file.
 var ErrNewerFormat = errors.New("it was written by a newer diskwarden")

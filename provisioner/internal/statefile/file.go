@@ -14,6 +14,9 @@ import (
 // Write stores a file so that a crash leaves the old text or the new. The new has
 // reached the medium when it returns.
 func Write(path string, text []byte) error {
+	if err := Fits(text); err != nil {
+		return err
+	}
 	draft := path + ".tmp"
 	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {

@@ -13,11 +13,12 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
-// maxStatus keeps the status, which quotes errors, within an event's message.
-const maxStatus = 1000
-
 // revertsOpening begins the sentence that is added to a status while marks are being reverted.
 const revertsOpening = " Something keeps removing or changing "
+
+// RetiredListFull is the status of a PV that stays because its Node could not list it as retired.
+const RetiredListFull = "It is wiped and retired, and keeps this PV until the Node's annotation " + marks.AnnRetired +
+	" has room for it; pull retired disks, or remove the entries of retired volumes from the discovery directory."
 
 // Names are what the plugin's commands are given.
 type Names struct {
@@ -62,10 +63,7 @@ func say(parts ...string) line { return ask("", parts...) }
 // ask joins the parts. They quote disks and errors, so the result is made short and printable.
 func ask(attention marks.Attention, parts ...string) line {
 	text := discovery.Printable(strings.Join(strings.Fields(strings.Join(parts, "")), " "))
-	if len(text) > maxStatus {
-		text = strings.ToValidUTF8(text[:maxStatus-3], "") + "..."
-	}
-	return line{attention, text}
+	return line{attention, discovery.Brief(text)}
 }
 
 func (w wording) line() line {

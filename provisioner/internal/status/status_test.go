@@ -124,7 +124,7 @@ func TestTextFromADiskStaysShortAndPrintable(t *testing.T) {
 	o := quotable()
 	o.Verdict.Reasons = []health.Reason{{Text: "\x1b[2J\n" + strings.Repeat("é", 5000)}}
 	status := Word(o, because(decide.Reason{Code: decide.HeldFailed}), names).Marks.Status
-	if strings.ContainsAny(status, "\x1b\n") || len(status) > maxStatus || strings.ToValidUTF8(status, "") != status {
+	if strings.ContainsAny(status, "\x1b\n") || status != discovery.Brief(status) || strings.ToValidUTF8(status, "") != status {
 		t.Errorf("the status is %q", status)
 	}
 }
