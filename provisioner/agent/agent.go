@@ -102,9 +102,8 @@ func newAgent(o Options) *agent {
 	a := &agent{
 		Options: o, host: localHost(o.StateDir), registry: prometheus.NewRegistry(), hostDirs: map[string]string{},
 		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Path](20*time.Millisecond, 10*time.Second)),
 	}
-	a.faults.log, a.metrics = o.Log, metrics.New(a.registry)
+	a.faults.log, a.metrics, a.queue = o.Log, metrics.New(a.registry), newQueue(a.disksAt)
 	return a
 }
 

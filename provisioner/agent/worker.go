@@ -4,6 +4,9 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/reconcile"
 )
 
@@ -13,6 +16,22 @@ const (
 	workers     = 16
 	passTimeout = 15 * time.Second
 )
+
+func newQueue(disksAt func(reconcile.Path) discovery.HardwareKey) workqueue.TypedRateLimitingInterface[reconcile.Path] {
+	queue := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[reconcile.Path]{Queue: newLanes(disksAt)})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[reconcile.Path]{Queue: queue})
+	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Path](20*time.Millisecond, 10*time.Second)
+	return workqueue.NewTypedRateLimitingQueueWithConfig(backOff, workqueue.TypedRateLimitingQueueConfig[reconcile.Path]{DelayingQueue: delaying})
+}
+
+// disksAt goes by the last scan, so the paths that lead nowhere share a lane.
+func (a *agent) disksAt(path reconcile.Path) discovery.HardwareKey {
+	view := a.reconciler.View()
+	if view == nil {
+		return ""
+	}
+	return view.Places[path].Volume.Identity.HardwareKey()
+}
 
 func (a *agent) work(ctx context.Context) {
 	for {

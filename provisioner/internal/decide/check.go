@@ -157,7 +157,7 @@ func inspect(s *situation) Decision {
 			d.Again = pollTick
 		}
 	case s.Content.Queued != "" && d.Depth == cleaner.Whole:
-		d.Queued, d.Again, d.Reason = true, pollTick, Reason{Code: CheckQueued, Takes: d.ReadTime}
+		d.Queued, d.Again, d.Reason = true, slowTick, Reason{Code: CheckQueued, Takes: d.ReadTime}
 	default:
 		d.Action, d.Again = Inspect, pollTick
 	}

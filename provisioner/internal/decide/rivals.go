@@ -19,8 +19,8 @@ type Neighbours struct {
 	// Records and Entries overlap a volume that has no PV. Entries has its own too.
 	Records []ledger.Record
 	Entries []Entry
-	// OnFilesystem are the other volumes on the filesystem of one to be wiped.
-	OnFilesystem []ledger.Record
+	// FilesystemInService says that the filesystem of a volume to be wiped has another that StaysInService.
+	FilesystemInService bool
 	// UnseenPV names a claimed PV whose disk was never seen, and DamagedFile a
 	// record whose volume is unknown. Either may be this volume's.
 	UnseenPV, DamagedFile string

@@ -1,8 +1,6 @@
 package decide
 
 import (
-	"slices"
-
 	"github.com/diskwarden/diskwarden/cleaner"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 )
@@ -42,7 +40,7 @@ func strengthOf(s *situation) Strength {
 		settings = cleaner.Settings{FreeSpace: settings.FreeSpace, CommandTimeout: settings.CommandTimeout}
 	}
 	if s.Volume.Identity.IsFilesystem() {
-		alone := !s.Volume.System && !slices.ContainsFunc(s.Neighbours.OnFilesystem, staysInService)
+		alone := !s.Volume.System && !s.Neighbours.FilesystemInService
 		return filesystemStrength(settings, mayRetire, alone)
 	}
 	// Once a disk is encrypted, only its key is destroyed when it leaves.
@@ -61,7 +59,8 @@ func filesystemStrength(settings cleaner.Settings, mayRetire, alone bool) Streng
 	return Strength{Settings: settings, FreeSpace: overwritten, FreeSpaceSkipped: wanted && !alone, Thorough: mayRetire || overwritten}
 }
 
-func staysInService(r ledger.Record) bool {
+// StaysInService holds for a volume that is neither retired nor about to be.
+func StaysInService(r ledger.Record) bool {
 	wipedToRetire := r.Wipe.Done() && r.Wipe.Intent.Retire
 	return r.Retired == nil && !wipedToRetire
 }

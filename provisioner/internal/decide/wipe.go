@@ -56,7 +56,7 @@ func wipe(s *situation) Decision {
 		d.Again = s.Wipe.RetryAt.Sub(s.Now)
 		d.Event = Event{Warning: true, Reason: VolumeFailedDelete}
 	case s.Wipe.Queued != "":
-		d.Queued, d.Again = true, pollTick
+		d.Queued, d.Again = true, slowTick
 	default:
 		d.Action, d.Again, d.Strength = Wipe, wipeTick, strengthOf(s)
 		d.Uncapped = isBurnIn(s.intent) && isUncapped(s)

@@ -33,20 +33,18 @@ func (v *View) PVsOn(id discovery.Identity, pvs PVs) (found []*corev1.Persistent
 	return found
 }
 
-// OnSameFilesystem lists the other directories of a volume's filesystem that have an entry or a PV.
-func (v *View) OnSameFilesystem(id discovery.Identity, pvs PVs) (found []discovery.Identity) {
-	add := func(other discovery.Identity) {
-		if other.SharesFilesystem(id) && !other.Matches(id) {
-			found = append(found, other)
-		}
+// AnyOnSameFilesystem asks of the other directories of a volume's filesystem that have an
+// entry or a PV. It stops at the first, since there may be thousands.
+func (v *View) AnyOnSameFilesystem(id discovery.Identity, pvs PVs, holds func(discovery.Identity) bool) bool {
+	found := func(other discovery.Identity) bool {
+		return other.SharesFilesystem(id) && !other.Matches(id) && holds(other)
 	}
 	for _, place := range v.Places {
-		add(place.Volume.Identity)
+		if found(place.Volume.Identity) {
+			return true
+		}
 	}
-	for _, pv := range pvs.All() {
-		add(pv.Identity)
-	}
-	return found
+	return slices.ContainsFunc(pvs.All(), func(pv pvcache.Known) bool { return found(pv.Identity) })
 }
 
 // UnseenPV names a claimed PV that has no identity, and nothing at its path. Its disk could be any.

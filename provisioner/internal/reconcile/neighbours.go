@@ -24,9 +24,9 @@ func (s *step) neighbours() decide.Neighbours {
 			func(path Path) bool { return len(s.PVs.At(path)) == 0 },
 			func(id discovery.Identity) bool { return s.Ledger.Lookup(id).Stored() })
 	} else if id.IsFilesystem() && o.PV.Annotations[marks.AnnWiping] != "" && !o.Wipe.Running {
-		for _, other := range s.view.OnSameFilesystem(id, s.PVs) {
-			n.OnFilesystem = append(n.OnFilesystem, s.Ledger.Lookup(other))
-		}
+		n.FilesystemInService = s.view.AnyOnSameFilesystem(id, s.PVs, func(other discovery.Identity) bool {
+			return decide.StaysInService(s.Ledger.Lookup(other))
+		})
 	}
 	if o.Class != nil && o.Class.ExistingData != config.Hold && o.Record.Usage.NeverOffered() {
 		n.DamagedFile, n.UnseenPV, n.MissingPV = s.Ledger.Unclaimed(), s.view.UnseenPV(s.PVs), s.view.MissingPV(id, s.PVs)

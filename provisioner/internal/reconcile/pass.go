@@ -21,6 +21,7 @@ import (
 // nothing happens before then; 0 is never. A step that changes anything asks
 // for another pass.
 func (r *Reconciler) Reconcile(ctx context.Context, path Path) (again time.Duration, err error) {
+	defer r.Schedule.BeginPass(path)()
 	defer r.stopOrphans(path)
 	// The first is for a path that leads to another disk, which must not wait for the API server.
 	r.guard(path)
@@ -256,7 +257,7 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 
 func (s *step) awaitWhatIsAsked(d decide.Decision) {
 	if d.Queued {
-		s.Schedule.Await(s.path, s.identity)
+		s.Schedule.Await(s.path, s.identity, d.Marks.Intent)
 	}
 	awaitsResume := d.Marks.Paused != "" && s.seen.Pause.Watched
 	if d.Search {

@@ -47,7 +47,7 @@ func (s *Scheduler) StartCheck(path marks.Path, order Check) {
 	}
 	s.checks[path] = c
 	if long {
-		s.busy[&c.job] = path
+		s.occupy(path, &c.job)
 	}
 	launch := s.prepare(path, &c.job, func(ctx context.Context, meter Meter) error {
 		findings, err := order.Run(ctx, meter)

@@ -6,8 +6,6 @@ package schedule
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -55,8 +53,11 @@ type Scheduler struct {
 	checks   map[marks.Path]*check
 	copies   map[marks.Path]*copying
 	// busy holds the running jobs that work through a whole volume.
-	busy    map[*job]marks.Path
-	waiting map[marks.Path]bool
+	busy map[*job]marks.Path
+	// A turn is either waiting, and then in one of the lines, or called.
+	waiting, called map[marks.Path]*turn
+	lines           map[line][]*turn
+	tickets         int
 }
 
 // Meter is how a job keeps to the bandwidth cap and tells of its progress.
@@ -91,56 +92,19 @@ func New(o Options) *Scheduler {
 	return &Scheduler{
 		Options: o, limiter: cleaner.NewLimiter(),
 		wipes: map[marks.Path]*wipe{}, checks: map[marks.Path]*check{}, copies: map[marks.Path]*copying{},
-		busy: map[*job]marks.Path{}, waiting: map[marks.Path]bool{},
+		busy: map[*job]marks.Path{}, waiting: map[marks.Path]*turn{}, called: map[marks.Path]*turn{}, lines: map[line][]*turn{},
 	}
 }
 
 // SetLimits says how many jobs work through whole volumes at once, if an admin has
-// set that, and how many bytes a second they share.
+// set that, and how many bytes a second they share. It follows each scan, and so also
+// hands on the turn of a job that has come to stand still.
 func (s *Scheduler) SetLimits(parallel *int, bandwidth int64) {
 	s.limiter.SetRate(bandwidth)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.parallel = parallel
-}
-
-// queued says why a job that works through the whole volume may not start now,
-// or "": one runs on each physical disk, and only so many in all. It needs s.mu.
-func (s *Scheduler) queued(path marks.Path, volume discovery.Identity, work kind) string {
-	limit, counts := defaultWipes, func(k kind) bool { return k == wiping }
-	if s.parallel != nil {
-		limit, counts = *s.parallel, func(kind) bool { return true }
-	}
-	moving := 0
-	for other, at := range s.busy {
-		if at == path || other.volume.Overlaps(volume) || ShareDisk(other.volume, volume) {
-			return "another wipe or check on the same disk"
-		}
-		if counts(other.kind) && s.Now().Sub(other.rate.moved) < stallLimit {
-			moving++
-		}
-	}
-	if counts(work) && moving >= limit {
-		return fmt.Sprintf("its turn, as wiping.parallel is %d", limit)
-	}
-	return ""
-}
-
-// ShareDisk reports whether two volumes lie, at least in part, on one disk.
-func ShareDisk(a, b discovery.Identity) bool {
-	return slices.ContainsFunc(a.Hardware(), func(disk discovery.DiskID) bool { return slices.ContainsFunc(b.Hardware(), disk.Matches) })
-}
-
-// Await wakes the path as soon as it may have its turn. A read may have its turn
-// whenever a wipe may.
-func (s *Scheduler) Await(path marks.Path, volume discovery.Identity) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.queued(path, volume, wiping) == "" {
-		s.Wake(path)
-	} else {
-		s.waiting[path] = true
-	}
+	s.callWaiting()
 }
 
 // prepare makes j ready to run, and gives what runs it once the lock is free.
@@ -206,9 +170,6 @@ func (s *Scheduler) conclude(path marks.Path, j *job, err error, stopped bool) {
 	s.Wake(path)
 	if _, was := s.busy[j]; was {
 		delete(s.busy, j)
-		for path := range s.waiting {
-			s.Wake(path)
-		}
-		clear(s.waiting)
+		s.callWaiting()
 	}
 }

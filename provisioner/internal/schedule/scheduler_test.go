@@ -3,6 +3,7 @@ package schedule
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -101,7 +102,7 @@ func TestUnderALimitFullChecksAndWipesTakeTurns(t *testing.T) {
 		if s.StartWipe("D", order); s.WipeOf("D", "uid", &order.Intent, order.Volume).Queued == "" {
 			t.Fatal("a wipe did not wait for the check")
 		}
-		s.Await("D", order.Volume)
+		s.Await("D", order.Volume, &order.Intent)
 		s.EndCheck("A")
 		for <-woken != "D" {
 		}
@@ -137,5 +138,78 @@ func TestWipeThatIsNotWantedStopsThoughItsIntentStands(t *testing.T) {
 				t.Errorf("with wanted %t, the wipe is %+v", wanted, seen)
 			}
 		}
+	})
+}
+
+// lineUp starts a wipe at "first", and has the paths wait for its disk.
+func lineUp(s *Scheduler, paths ...marks.Path) Wipe {
+	order := endlessWipe("A")
+	s.StartWipe("first", order)
+	for _, path := range paths {
+		s.Await(path, order.Volume, &order.Intent)
+	}
+	return order
+}
+
+func wantWoken(t *testing.T, woken chan marks.Path, want ...marks.Path) {
+	t.Helper()
+	synctest.Wait()
+	var got []marks.Path
+	for len(woken) > 0 {
+		got = append(got, <-woken)
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("%q were woken, want %q", got, want)
+	}
+}
+
+func TestTheEndOfAWipeWakesOnlyTheNextInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, woken := newScheduler(t)
+		var paths []marks.Path
+		for i := range 50 {
+			paths = append(paths, marks.Path(fmt.Sprint(i)))
+		}
+		order, last := lineUp(s, paths...), marks.Path("first")
+		for _, path := range paths {
+			s.StopOrphanedWipe(last, nil)
+			wantWoken(t, woken, last, path)
+			if s.WipeOf("newcomer", "uid", &order.Intent, order.Volume).Queued == "" {
+				t.Fatalf("another path could take the turn of %s", path)
+			}
+			end := s.BeginPass(path)
+			s.StartWipe(path, order)
+			end()
+			last = path
+		}
+	})
+}
+
+func TestATurnGoesOnOnceThePassThatWasWokenForItHasNotUsedIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, woken := newScheduler(t)
+		lineUp(s, "rescued", "next")
+		endOfEarlierPass := s.BeginPass("rescued")
+		s.StopOrphanedWipe("first", nil)
+		wantWoken(t, woken, "first", "rescued")
+		endOfEarlierPass()
+		wantWoken(t, woken)
+		s.BeginPass("rescued")()
+		wantWoken(t, woken, "next")
+	})
+}
+
+func TestTheTurnOfAHungJobGoesToAnotherDiskAfterAScan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, woken := newScheduler(t)
+		order := endlessWipe("A")
+		order.Run = func(context.Context, Meter) error { <-t.Context().Done(); return nil }
+		s.StartWipe("hung", order)
+		s.Await("same", disk("A"), &order.Intent)
+		s.Await("other", disk("B"), &order.Intent)
+		wantWoken(t, woken)
+		time.Sleep(stallLimit)
+		s.SetLimits(new(1), 0)
+		wantWoken(t, woken, "other")
 	})
 }

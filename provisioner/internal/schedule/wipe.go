@@ -72,7 +72,8 @@ func (s *Scheduler) StartWipe(path marks.Path, order Wipe) {
 	if last, found := s.wipes[path]; found && last.intent.ID == w.intent.ID {
 		w.failures, w.failure = last.failures, last.failure
 	}
-	s.wipes[path], s.busy[&w.job] = w, path
+	s.wipes[path] = w
+	s.occupy(path, &w.job)
 	launch := s.prepare(path, &w.job, order.Run)
 	s.lease(&w.job, order.Confirmed, order.Blinded)
 	s.mu.Unlock()
