@@ -88,7 +88,7 @@ type diskFile struct {
 }
 
 // wantWhole fails if anything that was stored is missing from what was opened.
-func wantWhole[V ledger.Record | ledger.WipeRecord | diskFile | marks.Value](t *testing.T, stored []byte, opened V) {
+func wantWhole[V ledger.Record | ledger.WipeRecord | diskFile | marks.Value | []marks.Retired](t *testing.T, stored []byte, opened V) {
 	t.Helper()
 	text, err := json.Marshal(opened)
 	must(t, err)
@@ -151,7 +151,7 @@ func (f fixture) testLedger(t *testing.T) {
 func (f fixture) testPVs(t *testing.T) {
 	book, _ := f.open(t)
 	node := load[corev1.Node](t, string(f)+"/node.json")
-	wantWhole(t, []byte(node.Annotations["diskwarden.io/retired"]), marks.JSON[[]marks.Retired](&node, marks.AnnRetired))
+	wantWhole(t, []byte(node.Annotations["diskwarden.io/retired"]), marks.RetiredOn(&node))
 
 	got := map[string]string{}
 	for _, pv := range load[[]corev1.PersistentVolume](t, string(f)+"/pvs.json") {

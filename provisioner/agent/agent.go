@@ -140,7 +140,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	cancel(nil)
 	a.stop()
-	a.unlockIfUninstalled()
+	a.handOverIfUninstalled()
 	if cause := context.Cause(ctx); errors.Is(cause, errNowObserving) {
 		return cause
 	}
@@ -270,17 +270,25 @@ func (a *agent) stop() {
 	}
 }
 
-// unlockIfUninstalled leaves the node's mount points as the agent found them.
-func (a *agent) unlockIfUninstalled() {
+// handOverIfUninstalled leaves the node's mount points as the agent found them, and lists the
+// volumes that were retired last, since uninstall guards only those that are listed.
+func (a *agent) handOverIfUninstalled() {
 	if !a.started.Load() || a.observer != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	_ = a.readNode(ctx) // the watch's copy is nearly as good
-	if a.node.Load().Annotations[marks.AnnUninstalling] != "" {
-		a.reconciler.UnlockAll()
+	node := a.node.Load()
+	if node.Annotations[marks.AnnUninstalling] == "" {
+		return
 	}
+	want := node.DeepCopy()
+	a.listRetired(want)
+	if err := a.patchNode(ctx, node, want); err != nil {
+		a.Log.Error("cannot list the retired volumes on the Node", "error", err)
+	}
+	a.reconciler.UnlockAll()
 }
 
 // signal folds any number of requests into one.

@@ -27,6 +27,8 @@ const (
 	// discoveryMargin is added to the probe timeout: a disk that has no PV by
 	// then no longer holds the start-up taint.
 	discoveryMargin = 15 * time.Second
+	// restFactor keeps the list of retired volumes to a twentieth of a core, however many leave at once.
+	restFactor = 20
 )
 
 func nodeOf(n *corev1.Node) *reconcile.Node {
@@ -78,7 +80,11 @@ func (a *agent) nodeEvent(reason decide.EventReason, message string) {
 }
 
 func (a *agent) recallRetired(context.Context) error {
-	return a.reconciler.Retired.Recall(marks.JSON[[]marks.Retired](a.node.Load(), marks.AnnRetired))
+	node := a.node.Load().DeepCopy()
+	err := a.reconciler.Retired.Recall(marks.RetiredOn(node))
+	// No pass may come before it is known whether the list is full.
+	a.reconciler.SetListFull(marks.SetRetired(node, a.reconciler.Retired.List()))
+	return err
 }
 
 // awaitDiscovery notes when every entry has its PV, or a reason for none.
@@ -104,7 +110,7 @@ func (a *agent) followNode(ctx context.Context) {
 			return
 		case <-a.resyncNode:
 		}
-		node, cfg := a.node.Load(), a.config.Load()
+		began, node, cfg := time.Now(), a.node.Load(), a.config.Load()
 		want := node.DeepCopy()
 		hasStartTaint := cfg.RemoveStartTaint && cfg.StartTaintKey != ""
 		lift := hasStartTaint && a.discovered.Load() && untainted != node.UID
@@ -120,7 +126,12 @@ func (a *agent) followNode(ctx context.Context) {
 		if !marked && a.discovered.Load() && a.allAdopted() {
 			marks.SetAnnotation(want, marks.AnnSearched, "true")
 		}
-		err := errors.Join(a.listRetired(want), a.patchNode(ctx, node, want))
+		err := a.answerRequests(want)
+		if err == nil {
+			a.listRetired(want)
+		}
+		rest := min(restFactor*time.Since(began), time.Second)
+		err = errors.Join(err, a.patchNode(ctx, node, want))
 		switch {
 		case err == nil && lift:
 			untainted = node.UID
@@ -130,6 +141,7 @@ func (a *agent) followNode(ctx context.Context) {
 			failure = err.Error()
 			a.Log.Error("cannot update the Node; it is tried again after the next scan", "error", err)
 		}
+		kube.Sleep(ctx, rest)
 	}
 }
 
@@ -137,16 +149,15 @@ func ids(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// listRetired carries out what an admin asked on the Node, and lists what is retired.
-func (a *agent) listRetired(node *corev1.Node) error {
+// answerRequests carries out what an admin has asked on the Node for retired volumes.
+func (a *agent) answerRequests(node *corev1.Node) error {
 	for _, id := range ids(node.Annotations[marks.AnnUnretire]) {
-		listed := slices.ContainsFunc(marks.JSON[[]marks.Retired](node, marks.AnnRetired), func(r marks.Retired) bool { return r.ID == id })
 		switch err := a.reconciler.Retired.TakeBack(id); {
 		case err == nil:
 			a.Log.Info("retired volume taken back", "id", id)
 		case !errors.Is(err, retired.ErrNotRetired):
 			return err
-		case !listed:
+		case !slices.ContainsFunc(marks.RetiredOn(node), func(r marks.Retired) bool { return r.ID == id }):
 			a.nodeEvent(unretireRefused, err.Error())
 		}
 	}
@@ -164,15 +175,19 @@ func (a *agent) listRetired(node *corev1.Node) error {
 		}
 	}
 	delete(node.Annotations, marks.AnnErase)
+	return nil
+}
 
-	located := map[string]string{}
-	for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
+// listRetired lists on the Node what is retired, and lights what it is asked to.
+func (a *agent) listRetired(node *corev1.Node) {
+	wanted, located := ids(node.Annotations[marks.AnnLocateRetired]), map[string]string{}
+	for _, entry := range marks.RetiredOn(node) {
 		located[entry.ID] = entry.Located
 	}
 	list := a.reconciler.Retired.List()
 	for i := range list {
 		entry := &list[i]
-		asked := slices.Contains(ids(node.Annotations[marks.AnnLocateRetired]), entry.ID)
+		asked := slices.Contains(wanted, entry.ID)
 		entry.Located = located[entry.ID]
 		if asked != (entry.Located != "") {
 			entry.Located = a.reconciler.Retired.Light(*entry, asked)
@@ -181,8 +196,7 @@ func (a *agent) listRetired(node *corev1.Node) error {
 			}
 		}
 	}
-	marks.SetJSON(node, marks.AnnRetired, list)
-	return nil
+	a.reconciler.SetListFull(marks.SetRetired(node, list))
 }
 
 func (a *agent) patchNode(ctx context.Context, old, want *corev1.Node) error {

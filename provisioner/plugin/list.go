@@ -104,7 +104,7 @@ func (p *Plugin) Matching(ctx context.Context, f Filter) ([]Target, error) {
 	nodes := map[string]agentstatus.NodeState{}
 	nodesErr := p.eachNode(ctx, f.Node, func(node *corev1.Node) {
 		nodes[node.Name] = agentstatus.StateOf(node)
-		for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
+		for _, entry := range marks.RetiredOn(node) {
 			retired = append(retired, Target{Volume: volume.FromRetired(node.Name, entry)})
 		}
 	})
@@ -157,7 +157,7 @@ func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*corev1.N
 }
 
 func retiredIn(node *corev1.Node) (retired []Volume) {
-	for _, entry := range marks.JSON[[]marks.Retired](node, marks.AnnRetired) {
+	for _, entry := range marks.RetiredOn(node) {
 		retired = append(retired, volume.FromRetired(node.Name, entry))
 	}
 	volume.ShareVitals(retired)

@@ -35,7 +35,7 @@ func (u *uninstaller) eachNode(ctx context.Context, do func(context.Context, *co
 // handOverNode leaves the list of retired volumes, for diskwarden's return.
 func (u *uninstaller) handOverNode(ctx context.Context, node *corev1.Node) error {
 	var errs []error
-	retired := marks.JSON[[]marks.Retired](node, marks.AnnRetired)
+	retired := marks.RetiredOn(node)
 	if len(retired) == 0 && node.Annotations[marks.AnnRetired] != "" {
 		errs = append(errs, fmt.Errorf("its annotation %s is damaged, so its retired disks would be offered; pull them and remove it", marks.AnnRetired))
 	}

@@ -77,7 +77,7 @@ const (
 
 // Annotations on a Node.
 const (
-	// AnnRetired is a JSON list of Retired, written by the agent.
+	// AnnRetired is a JSON list that the agent writes with SetRetired. RetiredOn reads it.
 	AnnRetired = "diskwarden.io/retired"
 	// AnnUnretire is written by an admin: the comma-separated IDs of retired
 	// volumes to take back into use. The agent removes it.

@@ -144,7 +144,7 @@ type Retired struct {
 
 // Value is the type of an annotation that holds JSON.
 type Value interface {
-	discovery.Identity | []Disk | []string | []Retired | *Intent | *Progress | *Lineage | *Move | *CopyOrder | *CopyReport | *layout.Layout | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
+	discovery.Identity | []Disk | []string | *Intent | *Progress | *Lineage | *Move | *CopyOrder | *CopyReport | *layout.Layout | *corev1.ObjectReference | *corev1.VolumeNodeAffinity
 }
 
 // JSON decodes an annotation. One that is absent or damaged gives the zero value.

@@ -30,6 +30,8 @@ type step struct {
 	seen   decide.Observation
 	// stored says that the decision's record has reached the ledger.
 	stored bool
+	// awaitsRoom says that the PV of a retired volume stays for now.
+	awaitsRoom bool
 	// foreseeing is set for a plan, in which the short waits count as over.
 	foreseeing bool
 }

@@ -74,6 +74,7 @@ func (r *Reconciler) takeStep(ctx context.Context, path Path, pv pvcache.Known) 
 			return 0, noteErr
 		}
 	}
+	d = s.stayUnlessListed(d)
 	err = s.act(ctx, d)
 	s.spendCheck(d, err != nil && !Outdated(err))
 	return d.Again, errors.Join(err, noteErr)

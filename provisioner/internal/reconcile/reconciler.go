@@ -138,6 +138,7 @@ type Reconciler struct {
 	Orders   *orders.Issuer
 	view     atomic.Pointer[nodeview.View]
 	node     atomic.Pointer[Node]
+	listFull atomic.Bool
 
 	// publishing makes one step of looking for rivals and reserving the volume in the ledger.
 	publishing sync.Mutex
@@ -196,6 +197,13 @@ func New(o Options) *Reconciler {
 
 // SetNode tells of the Node object, or of its successor.
 func (r *Reconciler) SetNode(n Node) { r.node.Store(&n) }
+
+// SetListFull tells whether the Node's list of retired volumes is out of room.
+func (r *Reconciler) SetListFull(full bool) {
+	if was := r.listFull.Swap(full); was && !full {
+		r.EnqueueAll()
+	}
+}
 
 // View is the last scan, or nil before the first.
 func (r *Reconciler) View() *nodeview.View { return r.view.Load() }

@@ -13,6 +13,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/status"
 )
 
 // remove takes a PV one step towards its end. Our finalizer goes after
@@ -22,6 +23,8 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 	pv := s.seen.PV
 	ours := slices.Contains(pv.Finalizers, marks.Finalizer)
 	switch {
+	case s.awaitsRoom:
+		return s.mark(ctx, d)
 	case !ours && (pv.DeletionTimestamp != nil || !slices.Contains(s.seen.Reverted.Keys, marks.Finalizer)):
 		return s.mark(ctx, d) // which adds it, unless the PV is already deleted
 	case pv.DeletionTimestamp == nil:
@@ -36,6 +39,17 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 	default:
 		return s.dropFinalizer(ctx, d)
 	}
+}
+
+// stayUnlessListed keeps the PV of a retired volume while the Node could not list it. After
+// uninstall, only a PV or an entry of that list keeps another provisioner from offering it.
+func (s *step) stayUnlessListed(d decide.Decision) decide.Decision {
+	s.awaitsRoom = d.Retire && s.seen.PV.DeletionTimestamp == nil && s.listFull.Load()
+	if s.awaitsRoom {
+		d.Marks.Attention, d.Marks.Status = marks.NeedsConfig, status.RetiredListFull
+		d.Event, d.Again = decide.Event{}, 0 // SetListFull ends the wait
+	}
+	return d
 }
 
 func (s *step) delete(ctx context.Context, d decide.Decision) error {

@@ -12,17 +12,17 @@ import (
 )
 
 // judge says whether a retired volume's disks are safe to pull, and if not, what is left on them.
-func (r *Volumes) judge(record ledger.Record, drives []discovery.Volume) marks.Retired {
-	entry := *record.Retired
-	volumes, users := r.otherVolumesOn(record, drives), r.usersOf(drives)
+func (s *survey) judge(record ledger.Record) marks.Retired {
+	entry, drives := *record.Retired, s.drivesOf(record)
+	volumes, users := s.othersBeside(record)
 	entry.SharedWith, entry.InUse = slices.Concat(volumes, users), len(users) > 0
-	if r.covers(record, entry.Disks, drives) {
+	if s.covers(record, entry.Disks, drives) {
 		entry.SafeToPull = len(entry.SharedWith) == 0
 		return entry
 	}
-	entry.SafeToPull, entry.SharedWith = false, append(entry.SharedWith, r.unsanitized(record, drives))
+	entry.SafeToPull, entry.SharedWith = false, append(entry.SharedWith, s.unsanitized(record, drives))
 	for _, drive := range drives {
-		if len(volumes) == 0 && !r.sanitized(drive.Identity, record) {
+		if len(volumes) == 0 && !s.sanitized(drive.Identity, record) {
 			entry.ToErase = append(entry.ToErase, drive.Disks()[0].Disk.Key())
 		}
 	}
@@ -30,8 +30,8 @@ func (r *Volumes) judge(record ledger.Record, drives []discovery.Volume) marks.R
 }
 
 // unsanitized names the likeliest part of a volume's disks that its wipe has not sanitized.
-func (r *Volumes) unsanitized(record ledger.Record, drives []discovery.Volume) string {
-	written := slices.ContainsFunc(drives, func(d discovery.Volume) bool { return r.with.Ledger.Lookup(d.Identity).Sealed.Left })
+func (s *survey) unsanitized(record ledger.Record, drives []discovery.Volume) string {
+	written := slices.ContainsFunc(drives, func(d discovery.Volume) bool { return s.recordOfWhole(d.Identity).Sealed.Left })
 	switch {
 	case record.Identity.IsFilesystem() && !written:
 		return "what a filesystem keeps outside its files, as in its journal"
@@ -56,9 +56,9 @@ func fewOf(names []string) []string {
 }
 
 // usersOf leaves out the disks of a layout, which the agent itself holds.
-func (r *Volumes) usersOf(drives []discovery.Volume) (users []string) {
+func (s *survey) usersOf(drives []discovery.Volume) (users []string) {
 	for _, drive := range drives {
-		l := r.with.View().LayoutOn(drive.Identity)
+		l := s.with.View().LayoutOn(drive.Identity)
 		if l == nil || l.Condition == layout.Foreign {
 			for _, holder := range drive.Holders {
 				users = append(users, "something in use: "+holder.String())
@@ -69,33 +69,33 @@ func (r *Volumes) usersOf(drives []discovery.Volume) (users []string) {
 }
 
 // otherVolumesOn names what has to be retired too, or must stay, before the drives may be erased or pulled.
-func (r *Volumes) otherVolumesOn(record ledger.Record, drives []discovery.Volume) []string {
+func (s *survey) otherVolumesOn(record ledger.Record, drives []discovery.Volume) []string {
 	var users []string
 	live := func(id discovery.Identity) bool {
 		onDrive := schedule.ShareDisk(id, record.Identity) || slices.ContainsFunc(drives, func(d discovery.Volume) bool { return schedule.ShareDisk(id, d.Identity) })
 		if !onDrive {
 			return false
 		}
-		other := r.with.Ledger.Lookup(id)
+		other := s.with.Ledger.Lookup(id)
 		return other.Retired == nil || hasPV(other) && !other.ToErase
 	}
-	for _, pv := range r.with.PVs.All() {
+	for _, pv := range s.with.PVs.All() {
 		if live(pv.Identity) {
 			users = append(users, "the PV "+pv.PV.Name)
 		}
 	}
-	v := r.with.View()
+	v := s.with.View()
 	for path, place := range v.Places {
 		switch id := place.Volume.Identity; {
-		case len(r.with.PVs.At(path)) > 0:
-		case place.Usable() && live(id) && !r.coveredByRetired(id):
+		case len(s.with.PVs.At(path)) > 0:
+		case place.Usable() && live(id) && !s.coveredByRetired(id):
 			users = append(users, "the entry "+string(path))
-		case !place.Usable() && r.closedWithData(place.Prepared, record):
+		case !place.Usable() && s.closedWithData(place.Prepared, record):
 			users = append(users, "the closed volume "+string(path))
 		}
 	}
 	for _, drive := range drives {
-		for _, name := range r.with.Foreign.At(v, "", drive.Identity) {
+		for _, name := range s.with.Foreign.At(v, "", drive.Identity) {
 			users = append(users, "the PV "+name+", which diskwarden did not make")
 		}
 		if v.Hardware.HoldsSystem(drive.Device) {
@@ -106,28 +106,28 @@ func (r *Volumes) otherVolumesOn(record ledger.Record, drives []discovery.Volume
 }
 
 // closedWithData holds for a closed volume of the record's layout that is in service, and may hold data.
-func (r *Volumes) closedWithData(p nodeview.Prepared, record ledger.Record) bool {
+func (s *survey) closedWithData(p nodeview.Prepared, record ledger.Record) bool {
 	if p.IsZero() || p.Layout != record.Prepared.Layout {
 		return false
 	}
-	other := r.with.Ledger.VolumesOf(p.Status.Layout)[p.Number-1]
+	other := s.volumesOf(p.Status.Layout)[p.Number-1]
 	return other.Retired == nil && !other.Usage.Clean() && p.Key() != layout.KeyDestroyed
 }
 
-func (r *Volumes) coveredByRetired(id discovery.Identity) bool {
-	return slices.ContainsFunc(r.with.Ledger.Overlapping(id), func(record ledger.Record) bool { return record.Retired != nil })
+func (s *survey) coveredByRetired(id discovery.Identity) bool {
+	return slices.ContainsFunc(s.with.Ledger.Overlapping(id), func(record ledger.Record) bool { return record.Retired != nil })
 }
 
 // sanitized reports whether verified wipes have sanitized all of a whole disk, and nothing has
 // written to it since. own is the record that is leaving; every other counts only once it is retired.
-func (r *Volumes) sanitized(disk discovery.Identity, own ledger.Record) bool {
+func (s *survey) sanitized(disk discovery.Identity, own ledger.Record) bool {
 	done := func(record ledger.Record) bool {
 		if record.ID == own.ID {
 			return own.Wiped().Sanitized
 		}
 		return record.Retired != nil && record.Wiped().Sanitized
 	}
-	whole, l := r.with.Ledger.Lookup(disk), r.with.View().LayoutOn(disk)
+	whole, l := s.recordOfWhole(disk), s.with.View().LayoutOn(disk)
 	switch {
 	case whole.Sealed.Left:
 		return false
@@ -135,8 +135,8 @@ func (r *Volumes) sanitized(disk discovery.Identity, own ledger.Record) bool {
 		return done(whole)
 	}
 	// What lies between a layout's volumes was blank when it was built, and no tenant can reach it.
-	for i, record := range r.with.Ledger.VolumesOf(l.Layout) {
-		keyless := l.Pristine && l.Encrypt && r.with.Keys.Key(l.Volumes()[i]) == layout.KeyDestroyed
+	for i, record := range s.volumesOf(l.Layout) {
+		keyless := l.Pristine && l.Encrypt && s.with.Keys.Key(l.Volumes()[i]) == layout.KeyDestroyed
 		if !done(record) && !keyless {
 			return false
 		}
@@ -146,10 +146,11 @@ func (r *Volumes) sanitized(disk discovery.Identity, own ledger.Record) bool {
 
 // CoversDisks reports whether all that would leave with a volume's disks is sanitized.
 func (r *Volumes) CoversDisks(own ledger.Record, disks []marks.Disk) bool {
-	return r.covers(own, disks, r.drivesOf(own))
+	s := r.survey()
+	return s.covers(own, disks, s.drivesOf(own))
 }
 
-func (r *Volumes) covers(own ledger.Record, disks []marks.Disk, drives []discovery.Volume) bool {
+func (s *survey) covers(own ledger.Record, disks []marks.Disk, drives []discovery.Volume) bool {
 	var wholes []discovery.Identity
 	for _, drive := range drives {
 		wholes = append(wholes, drive.Identity)
@@ -165,5 +166,5 @@ func (r *Volumes) covers(own ledger.Record, disks []marks.Disk, drives []discove
 		}
 		wholes = append(wholes, whole)
 	}
-	return len(wholes) > 0 && !slices.ContainsFunc(wholes, func(whole discovery.Identity) bool { return !r.sanitized(whole, own) })
+	return len(wholes) > 0 && !slices.ContainsFunc(wholes, func(whole discovery.Identity) bool { return !s.sanitized(whole, own) })
 }

@@ -60,9 +60,10 @@ func New(o Options) *Volumes { return &Volumes{o} }
 // whose own PV is gone.
 func (r *Volumes) List() []marks.Retired {
 	var list []marks.Retired
+	s := r.survey()
 	for _, record := range r.with.Ledger.Retired() {
 		if !hasPV(record) && r.onNode(record.Identity) {
-			list = append(list, r.judge(record, r.drivesOf(record)))
+			list = append(list, s.judge(record))
 		}
 	}
 	return withVitalsOnce(list)
@@ -70,10 +71,6 @@ func (r *Volumes) List() []marks.Retired {
 
 // hasPV holds for a retired volume whose last PV has yet to go, or to come.
 func hasPV(record ledger.Record) bool { return record.ToErase || record.PV.UID == record.Retired.PVUID }
-
-func (r *Volumes) drivesOf(record ledger.Record) []discovery.Volume {
-	return r.with.View().Hardware.Drives(record.Identity)
-}
 
 func (r *Volumes) onNode(id discovery.Identity) bool {
 	return len(r.with.View().Overlapping(id)) > 0 || len(id.Hardware()) > 0 && r.with.View().Hardware.Find(id) != discovery.Absent

@@ -27,8 +27,8 @@ func (r *Volumes) AskToErase(id string) error {
 	if err != nil {
 		return err
 	}
-	drives := r.drivesOf(record)
-	entry := r.judge(record, drives)
+	s := r.survey()
+	drives, entry := s.drivesOf(record), s.judge(record)
 	class := r.with.View().Config.Classes[entry.Class]
 	switch {
 	case entry.SafeToPull:
@@ -42,7 +42,7 @@ func (r *Volumes) AskToErase(id string) error {
 	defer r.with.EnqueueAll() // a layout has to be taken apart first
 	for _, drive := range drives {
 		whole := r.with.Ledger.Lookup(drive.Identity)
-		if whole.ToErase || r.sanitized(drive.Identity, record) {
+		if whole.ToErase || r.survey().sanitized(drive.Identity, record) {
 			continue
 		}
 		// As Used it is held whatever its class says, even if it is taken back.
@@ -92,9 +92,9 @@ func (r *Volumes) TakenBack(place nodeview.Place) bool {
 // Watch notices writes to a disk that was safe to pull. It goes by the count of the whole
 // disk, which no partition's count shows, and which needs no entry in a directory.
 func (r *Volumes) Watch() error {
-	seen := map[*discovery.BlockDevice]bool{}
+	seen, s := map[*discovery.BlockDevice]bool{}, r.survey()
 	for _, record := range r.with.Ledger.Retired() {
-		for _, drive := range r.drivesOf(record) {
+		for _, drive := range s.drivesOf(record) {
 			if seen[drive.Device] {
 				continue
 			}
@@ -106,7 +106,7 @@ func (r *Volumes) Watch() error {
 				continue
 			case now.MovedSince(whole.Sealed):
 				whole.Sealed.Left = true
-			case whole.Sealed == discovery.Written{} && whole.Stored() && r.sanitized(drive.Identity, record):
+			case whole.Sealed == discovery.Written{} && whole.Stored() && r.survey().sanitized(drive.Identity, record):
 				whole.Sealed = now
 			default:
 				continue

@@ -72,7 +72,7 @@ func FuzzAnnotations(f *testing.F) {
 		}
 
 		volumes := []volume.Volume{volume.FromPV(pv)}
-		for _, entry := range marks.JSON[[]marks.Retired](pv, marks.AnnRetired) {
+		for _, entry := range marks.RetiredOn(pv) {
 			volumes = append(volumes, volume.FromRetired("n", entry))
 		}
 		var pages strings.Builder

@@ -1,0 +1,35 @@
+package e2e_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+)
+
+func TestARetiredVolumeKeepsItsPVWhileTheNodeCouldNotListIt(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	n.Disk("listed")
+	n.Disk("kept")
+	n.Start()
+	listed, kept := n.WaitOffered("listed"), n.WaitOffered("kept")
+	isListed := func(pv *lab.PV) func() bool {
+		return func() bool { return strings.Contains(n.Object().Annotations["diskwarden.io/retired"], pv.Name) }
+	}
+	n.PatchNode(fmt.Sprintf(`{"metadata":{"annotations":{"filler":%q}}}`, strings.Repeat("x", 230<<10)))
+	listed.Approve(lab.Retire)
+	n.Until("the first is listed", isListed(listed))
+
+	n.Restart()
+	kept.Approve(lab.Retire)
+	kept.WaitStatus("has room for it")
+	if pv := kept.Get(); kept.Taint() == "" || pv.DeletionTimestamp != nil {
+		t.Fatalf("its PV guards nothing: %+v", pv)
+	}
+	n.PatchNode(`{"metadata":{"annotations":{"filler":null}}}`)
+	kept.WaitGone()
+	n.Until("the second is listed", isListed(kept))
+	n.Until("the first is still listed", isListed(listed))
+}
