@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
@@ -54,28 +55,45 @@ func each(b *testing.B, run func(b *testing.B, upstream bool)) {
 
 // timeToOffer runs action, and watches until count new PVs can be bound.
 func (r rig) timeToOffer(count int, action func()) time.Duration {
+	old := map[types.UID]bool{}
+	for _, pv := range r.PVs() {
+		old[pv.UID] = true
+	}
+	return r.timeUntil(count, action, func(change watch.EventType, pv *corev1.PersistentVolume) bool {
+		bindable := pv.Spec.ClaimRef == nil && pv.Status.Phase == corev1.VolumeAvailable
+		return change != watch.Deleted && bindable && !old[pv.UID]
+	})
+}
+
+// timeUntil runs action, and watches until count of the class's PVs have had a change that counts.
+func (r rig) timeUntil(count int, action func(), counts func(watch.EventType, *corev1.PersistentVolume) bool) time.Duration {
 	pvs := r.Cluster.Client.CoreV1().PersistentVolumes()
 	now, err := pvs.List(r.t.Context(), metav1.ListOptions{Limit: 1})
 	scope.Must(r.t, err)
 	changes, err := pvs.Watch(r.t.Context(), metav1.ListOptions{ResourceVersion: now.ResourceVersion, TimeoutSeconds: new(int64(600))})
 	scope.Must(r.t, err)
 	defer changes.Stop()
-	old := r.PVs()
 	start := time.Now()
+	// It reads during the action, since the API server drops a watch that falls behind.
+	seen := make(chan int, 1)
+	go func() {
+		names := map[string]bool{}
+		for change := range changes.ResultChan() {
+			pv, ok := change.Object.(*corev1.PersistentVolume)
+			if ok && pv.Spec.StorageClassName == r.Name && counts(change.Type, pv) {
+				names[pv.Name] = true
+			}
+			if len(names) == count {
+				break
+			}
+		}
+		seen <- len(names)
+	}()
 	action()
-	offered := map[string]bool{}
-	for change := range changes.ResultChan() {
-		pv, ok := change.Object.(*corev1.PersistentVolume)
-		if !ok || change.Type == watch.Deleted || pv.Spec.StorageClassName != r.Name || pv.Spec.ClaimRef != nil || pv.Status.Phase != corev1.VolumeAvailable ||
-			slices.ContainsFunc(old, func(o corev1.PersistentVolume) bool { return o.UID == pv.UID }) {
-			continue
-		}
-		if offered[pv.Name] = true; len(offered) == count {
-			return time.Since(start)
-		}
+	if arrived := <-seen; arrived < count {
+		r.t.Fatalf("%d of %d PVs got there", arrived, count)
 	}
-	r.t.Fatalf("%d of %d PVs were offered", len(offered), count)
-	return 0
+	return time.Since(start)
 }
 
 // timeToRecycle deletes the claim, and waits for the next offer.
