@@ -3,6 +3,7 @@
 package bench_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/disk"
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
@@ -70,7 +73,9 @@ func (r rig) timeUntil(count int, action func(), counts func(watch.EventType, *c
 	pvs := r.Cluster.Client.CoreV1().PersistentVolumes()
 	now, err := pvs.List(r.t.Context(), metav1.ListOptions{Limit: 1})
 	scope.Must(r.t, err)
-	changes, err := pvs.Watch(r.t.Context(), metav1.ListOptions{ResourceVersion: now.ResourceVersion, TimeoutSeconds: new(int64(600))})
+	ctx, cancel := context.WithTimeout(r.t.Context(), 10*time.Minute)
+	defer cancel()
+	changes, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: pvs.Watch})
 	scope.Must(r.t, err)
 	defer changes.Stop()
 	start := time.Now()
