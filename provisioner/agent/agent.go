@@ -70,10 +70,10 @@ type agent struct {
 	node     atomic.Pointer[corev1.Node]
 	queue    workqueue.TypedRateLimitingInterface[reconcile.Path]
 	// These hold at most one request each.
-	rescan, resyncNode, recheckAccess, recordsDue signal
-	faults                                        faults
-	lamps                                         lamps
-	running                                       sync.WaitGroup
+	rescan, rescanAtLeisure, resyncNode, recheckAccess, recordsDue signal
+	faults                                                         faults
+	lamps                                                          lamps
+	running                                                        sync.WaitGroup
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
@@ -101,7 +101,7 @@ func Run(ctx context.Context, o Options) error {
 func newAgent(o Options) *agent {
 	a := &agent{
 		Options: o, host: localHost(o.StateDir), registry: prometheus.NewRegistry(), hostDirs: map[string]string{},
-		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
+		rescan: newSignal(), rescanAtLeisure: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
 	}
 	a.faults.log, a.metrics, a.queue = o.Log, metrics.New(a.registry), newQueue(a.disksAt)
 	return a
@@ -240,10 +240,11 @@ func (a *agent) assemble(ctx context.Context) {
 		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.layouts, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Uptime: a.host.Uptime, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
-		Overlays:       teardown.On(a.host),
-		Copier:         copier.New(a.host, copier.Network{Host: listenHost, PodIP: a.PodIP, FirstPort: a.CopyPort}),
-		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
-		Go:             func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
+		RescanAtLeisure: a.rescanAtLeisure.raise,
+		Overlays:        teardown.On(a.host),
+		Copier:          copier.New(a.host, copier.Network{Host: listenHost, PodIP: a.PodIP, FirstPort: a.CopyPort}),
+		RetiredChanged:  func() { a.resyncNode.raise(); a.recordsDue.raise() },
+		Go:              func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})
 	a.reconciler.SetNode(*nodeOf(a.node.Load()))
 	a.scanner = newScanner(a)
@@ -290,6 +291,10 @@ func (a *agent) handOverIfUninstalled() {
 	}
 	a.reconciler.UnlockAll()
 }
+
+// restFactor keeps work that walks over all volumes, and that can wait, to a twentieth of a
+// core, however many volumes ask for it.
+const restFactor = 20
 
 // signal folds any number of requests into one.
 type signal chan struct{}

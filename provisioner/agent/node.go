@@ -27,8 +27,6 @@ const (
 	// discoveryMargin is added to the probe timeout: a disk that has no PV by
 	// then no longer holds the start-up taint.
 	discoveryMargin = 15 * time.Second
-	// restFactor keeps the list of retired volumes to a twentieth of a core, however many leave at once.
-	restFactor = 20
 )
 
 func nodeOf(n *corev1.Node) *reconcile.Node {

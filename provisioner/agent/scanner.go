@@ -107,12 +107,26 @@ func (s *scanner) run(ctx context.Context) {
 		if period := min(s.DiscoveryPeriod, s.applied.Health.Interval); due == 0 || due > period {
 			due = period
 		}
-		// However many events come, scans take a third of one core at most.
-		kube.Sleep(ctx, min(2*time.Since(began), time.Second))
+		s.awaitScan(ctx, time.Since(began), due)
+	}
+}
+
+// awaitScan returns when the next scan is due, after one that took so long.
+func (a *agent) awaitScan(ctx context.Context, took, due time.Duration) {
+	// However many events come, scans take a third of one core at most.
+	kube.Sleep(ctx, min(2*took, time.Second))
+	overdue, rested := time.After(due), time.After(restFactor*took)
+	var atLeisure signal // nil, and so silent, during the rest
+	for {
 		select {
+		case <-rested:
+			atLeisure = a.rescanAtLeisure
+			continue
+		case <-atLeisure:
+		case <-a.rescan:
+		case <-overdue:
 		case <-ctx.Done():
-		case <-s.rescan:
-		case <-time.After(due):
 		}
+		return
 	}
 }

@@ -33,7 +33,7 @@ func (s *step) observeDoors() {
 
 func (r *Reconciler) noteDoor(path Path, door discovery.Door) {
 	r.doors.edit(path, func(d *doors) { d.made, d.madeAt = door, r.Now() })
-	r.Rescan()
+	r.RescanAtLeisure()
 }
 
 // spendDoor keeps a name from serving a second PV.

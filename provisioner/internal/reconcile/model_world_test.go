@@ -202,7 +202,7 @@ func (w *world) start() {
 		}{w.manager, w.keys}, Pauses: w.brakes, Ledger: book, Metrics: sharedMetrics,
 		Log: slog.New(slog.DiscardHandler), Now: func() time.Time { return w.now },
 		Enqueue: func(path reconcile.Path) { w.enqueue(string(path)) }, Go: w.spawn, RetiredChanged: func() {},
-		After: w.after, Rescan: func() {}, Uptime: func() discovery.Uptime { return discovery.Uptime{Boot: "boot", Since: w.now.Sub(bootedAt)} },
+		After: w.after, Rescan: func() {}, RescanAtLeisure: func() {}, Uptime: func() discovery.Uptime { return discovery.Uptime{Boot: "boot", Since: w.now.Sub(bootedAt)} },
 	})
 	w.agent = self
 	w.tellOfNode()

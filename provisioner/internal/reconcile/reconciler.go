@@ -121,6 +121,8 @@ type Options struct {
 	// Enqueue asks for a pass over a path, and Rescan for a new View. Neither may block.
 	Enqueue func(Path)
 	Rescan  func()
+	// RescanAtLeisure is for a change that passes know of already. One scan serves many.
+	RescanAtLeisure func()
 	// Go runs a wipe, a content check or a search beside the queue.
 	Go func(func(context.Context))
 	// RetiredChanged is told that Retired.List may give another answer, and that a PV may have ended.
