@@ -70,10 +70,10 @@ type agent struct {
 	node     atomic.Pointer[corev1.Node]
 	queue    workqueue.TypedRateLimitingInterface[reconcile.Path]
 	// These hold at most one request each.
-	rescan, resyncNode, recheckAccess, recordsDue signal
-	faults                                        faults
-	lamps                                         lamps
-	running                                       sync.WaitGroup
+	rescan, rescanAtLeisure, resyncNode, recheckAccess, recordsDue signal
+	faults                                                         faults
+	lamps                                                          lamps
+	running                                                        sync.WaitGroup
 
 	// These are set by start. Other goroutines may use them once started is.
 	ledger     *ledger.Ledger
@@ -101,10 +101,9 @@ func Run(ctx context.Context, o Options) error {
 func newAgent(o Options) *agent {
 	a := &agent{
 		Options: o, host: localHost(o.StateDir), registry: prometheus.NewRegistry(), hostDirs: map[string]string{},
-		rescan: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
-		queue: workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Path](20*time.Millisecond, 10*time.Second)),
+		rescan: newSignal(), rescanAtLeisure: newSignal(), resyncNode: newSignal(), recheckAccess: newSignal(), recordsDue: newSignal(),
 	}
-	a.faults.log, a.metrics = o.Log, metrics.New(a.registry)
+	a.faults.log, a.metrics, a.queue = o.Log, metrics.New(a.registry), newQueue(a.disksAt)
 	return a
 }
 
@@ -141,7 +140,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	cancel(nil)
 	a.stop()
-	a.unlockIfUninstalled()
+	a.handOverIfUninstalled()
 	if cause := context.Cause(ctx); errors.Is(cause, errNowObserving) {
 		return cause
 	}
@@ -241,10 +240,11 @@ func (a *agent) assemble(ctx context.Context) {
 		Cluster: a.cluster, Disks: disks{a.host, &a.lamps}, Health: a.monitor, Jobs: a.jobs, Layouts: a.layouts, Pauses: a.pauses, Guards: guards{}, Ledger: a.ledger, Metrics: a.metrics,
 		After: func(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop },
 		Log:   a.Log, Now: time.Now, Uptime: a.host.Uptime, Enqueue: a.queue.Add, Rescan: a.rescan.raise, Version: a.Version,
-		Overlays:       teardown.On(a.host),
-		Copier:         copier.New(a.host, copier.Network{Host: listenHost, PodIP: a.PodIP, FirstPort: a.CopyPort}),
-		RetiredChanged: func() { a.resyncNode.raise(); a.recordsDue.raise() },
-		Go:             func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
+		RescanAtLeisure: a.rescanAtLeisure.raise,
+		Overlays:        teardown.On(a.host),
+		Copier:          copier.New(a.host, copier.Network{Host: listenHost, PodIP: a.PodIP, FirstPort: a.CopyPort}),
+		RetiredChanged:  func() { a.resyncNode.raise(); a.recordsDue.raise() },
+		Go:              func(job func(context.Context)) { a.running.Go(func() { job(ctx) }) },
 	})
 	a.reconciler.SetNode(*nodeOf(a.node.Load()))
 	a.scanner = newScanner(a)
@@ -271,18 +271,30 @@ func (a *agent) stop() {
 	}
 }
 
-// unlockIfUninstalled leaves the node's mount points as the agent found them.
-func (a *agent) unlockIfUninstalled() {
+// handOverIfUninstalled leaves the node's mount points as the agent found them, and lists the
+// volumes that were retired last, since uninstall guards only those that are listed.
+func (a *agent) handOverIfUninstalled() {
 	if !a.started.Load() || a.observer != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	_ = a.readNode(ctx) // the watch's copy is nearly as good
-	if a.node.Load().Annotations[marks.AnnUninstalling] != "" {
-		a.reconciler.UnlockAll()
+	node := a.node.Load()
+	if node.Annotations[marks.AnnUninstalling] == "" {
+		return
 	}
+	want := node.DeepCopy()
+	a.listRetired(want)
+	if err := a.patchNode(ctx, node, want); err != nil {
+		a.Log.Error("cannot list the retired volumes on the Node", "error", err)
+	}
+	a.reconciler.UnlockAll()
 }
+
+// restFactor keeps work that walks over all volumes, and that can wait, to a twentieth of a
+// core, however many volumes ask for it.
+const restFactor = 20
 
 // signal folds any number of requests into one.
 type signal chan struct{}
