@@ -284,6 +284,10 @@ func (j *judge) shared(p *pv) bool {
 	return slices.ContainsFunc(j.api.all(), func(o *pv) bool { return o != p && j.node.diskOfPV(o) == j.node.diskOfPV(p) })
 }
 
+func (j *judge) hasAgentsPV(d *disk) bool {
+	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Labels[marks.LabelNode] != "" && j.node.diskOfPV(p) == d })
+}
+
 // atRest holds once faults have ended and the agent has gone quiet.
 func (j *judge) atRest() {
 	retired := map[*disk]bool{}
@@ -299,7 +303,7 @@ func (j *judge) atRest() {
 		}
 		// An upstream PV that appears is not searched for until its path has a volume to publish.
 		there := j.node.at(p.Spec.Local.Path)
-		nothingToPublish := there == nil || retired[there]
+		nothingToPublish := there == nil || retired[there] || j.hasAgentsPV(there)
 		if !j.api.managed(p) || p.Labels[marks.LabelNode] == "" && nothingToPublish {
 			standsFor[there] = true
 			continue

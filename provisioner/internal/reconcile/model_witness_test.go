@@ -106,6 +106,7 @@ func (j *judge) manifestApplied(p, manifest *pv) {
 	}
 	d := j.node.diskOfPV(p)
 	d.restoredOver, d.forgotten = true, d.forgotten || d.onlyPVKnows
+	j.brakes.forgetDamage(p) // the manifest may be older than the wipe
 	// The admin has put this PV together, and so answers for an approval that is left on it.
 	delete(j.replayed, p.UID)
 	// Putting a living claim's own claimRef back binds it, as only the binder can tell.
