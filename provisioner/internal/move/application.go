@@ -5,10 +5,11 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // Application is every pod below one top-level owner, joined with those under the same
@@ -25,7 +26,7 @@ type Application struct {
 type member struct {
 	ties []tie
 	// One of these is set.
-	pod      *corev1.Pod
+	pod      *placement.Pod
 	set      *appsv1.StatefulSet
 	workload *ownerObject
 }
@@ -50,7 +51,7 @@ func (c *cluster) budgetsOver(namespace string, podLabels map[string]string) (ov
 }
 
 // neverEvicted reports whether a budget asks for all of its pods at all times.
-func (c *cluster) neverEvicted(pod *corev1.Pod) bool {
+func (c *cluster) neverEvicted(pod *placement.Pod) bool {
 	return slices.ContainsFunc(c.budgetsOver(pod.Namespace, pod.Labels), func(b budget) bool {
 		return b.Status.ExpectedPods > 0 && b.Status.DesiredHealthy >= b.Status.ExpectedPods
 	})
@@ -74,10 +75,10 @@ func (c *cluster) tiesOf(namespace string, l lineage) (ties []tie) {
 func (c *cluster) membersIn(namespace string) (members []member) {
 	counted := map[string]metav1.OwnerReference{}
 	for _, pod := range c.podsIn(namespace) {
-		if finished(pod) {
+		if pod.Finished {
 			continue
 		}
-		owner := ownerOf(pod)
+		owner := pod.Owner
 		members = append(members, member{pod: pod, ties: c.tiesOf(namespace, lineage{owner, pod.Labels})})
 		if owner != nil && replicaFields[kindOf(*owner)] != "" {
 			counted[kindOf(*owner).String()] = *owner

@@ -10,6 +10,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // Group sorts claimed PVs by the replica that has them, and leaves out any other. The volumes
@@ -153,7 +154,7 @@ func (c *cluster) findOtherVolumes(p *Plan, w workload) {
 		}
 		switch pv := c.pv(claim.Spec.VolumeName); {
 		case kube.TenantOf(pv) == "" || pv.Spec.Local == nil:
-		case slices.ContainsFunc(p.holders, func(pod *corev1.Pod) bool { return ephemeralSource(pod, name) != nil }):
+		case slices.ContainsFunc(p.holders, func(pod *placement.Pod) bool { return pod.Ephemeral[name] != nil }):
 			p.Ephemeral = append(p.Ephemeral, pv)
 		default:
 			p.Kept = append(p.Kept, pv)
@@ -165,7 +166,7 @@ func (c *cluster) findOtherVolumes(p *Plan, w workload) {
 // NotReady Node is tainted out of service, Kubernetes ends its pods without one.
 func (c *cluster) checkPodsCanEnd(p *Plan) {
 	for _, pod := range p.holders {
-		if node := c.node(pod.Spec.NodeName); keepsPods(node) {
+		if node := c.node(pod.Node); keepsPods(node) {
 			p.DownNode = node.Name
 			p.veto("the Node %s is NotReady, so the pod %s cannot end, and its claim could not go", node.Name, pod.Name)
 		}

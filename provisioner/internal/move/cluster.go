@@ -14,6 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 const (
@@ -32,7 +33,7 @@ type cluster struct {
 	ctx context.Context
 	err error
 
-	pods     map[string][]*corev1.Pod
+	pods     map[string][]*placement.Pod
 	sets     map[string][]*appsv1.StatefulSet
 	budgets  map[string][]budget
 	owners   map[string]ownerList
@@ -69,9 +70,12 @@ func readOnce[V any](c *cluster, known *map[string]V, key, what string, get func
 	return (*known)[key]
 }
 
-func (c *cluster) podsIn(namespace string) []*corev1.Pod {
-	return readOnce(c, &c.pods, namespace, "the pods of "+namespace, func() ([]*corev1.Pod, error) {
-		return kube.All[*corev1.Pod](c.ctx, c.client.CoreV1().Pods(namespace).List, metav1.ListOptions{})
+func (c *cluster) podsIn(namespace string) []*placement.Pod {
+	return readOnce(c, &c.pods, namespace, "the pods of "+namespace, func() (pods []*placement.Pod, err error) {
+		err = kube.Each(c.ctx, c.client.CoreV1().Pods(namespace).List, metav1.ListOptions{}, func(pod *corev1.Pod) {
+			pods = append(pods, placement.PodOf(pod))
+		})
+		return pods, err
 	})
 }
 
@@ -127,9 +131,7 @@ func (c *cluster) node(name string) *corev1.Node {
 	return readOnce(c, &c.allNodes, everyNode, "the Nodes", func() (map[string]*corev1.Node, error) {
 		nodes := map[string]*corev1.Node{}
 		return nodes, kube.Each(c.ctx, c.client.CoreV1().Nodes().List, metav1.ListOptions{}, func(n *corev1.Node) {
-			nodes[n.Name] = &corev1.Node{
-				ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: n.Labels}, Spec: n.Spec, Status: corev1.NodeStatus{Conditions: n.Status.Conditions},
-			}
+			nodes[n.Name] = placement.TrimNode(n)
 		})
 	})[name]
 }

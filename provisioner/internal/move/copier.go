@@ -12,6 +12,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // ErrCommitted is the answer to giving up a copy that can only go forward.
@@ -246,8 +247,8 @@ func (k *Copier) End(ctx context.Context) error {
 }
 
 // pods are those that name any of the replica's claims.
-func (s *copyStep) pods() []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(s.podsIn(s.mark.Namespace)), func(pod *corev1.Pod) bool {
-		return !slices.ContainsFunc(s.volumes, func(v copyVolume) bool { return slices.Contains(ClaimsOf(pod), v.Manifest.Name) })
+func (s *copyStep) pods() []*placement.Pod {
+	return slices.DeleteFunc(slices.Clone(s.podsIn(s.mark.Namespace)), func(pod *placement.Pod) bool {
+		return !slices.ContainsFunc(s.volumes, func(v copyVolume) bool { return pod.Uses(v.Manifest.Name) })
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // kubeletFSType is what kubelet formats a device with if its PV names nothing.
@@ -63,7 +64,7 @@ func cannotTake(spare *corev1.PersistentVolume, v Volume) string {
 	switch {
 	case spare.Spec.StorageClassName != source.Spec.StorageClassName:
 		return fmt.Sprintf("%s is of another class than %s", spare.Name, source.Name)
-	case bestMatch(claim, []*corev1.PersistentVolume{spare}, nil) == nil:
+	case placement.BestMatch(claim, []*corev1.PersistentVolume{spare}, nil) == nil:
 		return fmt.Sprintf("%s does not fit the claim %s as it is now", spare.Name, v.ClaimName)
 	case Mounted(spare) != Mounted(source):
 		return fmt.Sprintf("%s is %s, and %s is %s", spare.Name, kindOfVolume(spare), source.Name, kindOfVolume(source))
@@ -99,7 +100,7 @@ func (c *cluster) whyNotCopied(p *Plan, v Volume) string {
 	switch {
 	case v.deleted():
 		return "its claim is deleted already; rescue gives the data back to a claim of that name"
-	case slices.ContainsFunc(p.holders, func(pod *corev1.Pod) bool { return ephemeralSource(pod, v.ClaimName) != nil }):
+	case slices.ContainsFunc(p.holders, func(pod *placement.Pod) bool { return pod.Ephemeral[v.ClaimName] != nil }):
 		return "its claim is ephemeral, and goes with its pod" + plainWay
 	case mark != nil && (AtWork(*mark) || mark.HandOff):
 		return "a move off it is under way; finish that move, or give it up"
@@ -121,7 +122,7 @@ func (c *cluster) checkComeback(p *Plan, workloads []workload) {
 	for _, pod := range running {
 		if pod.Name == w.Pod && w.unwanted != "" {
 			p.object(Owner, pod.Name, "nothing would make the pod %s again, as %s", pod.Name, w.unwanted)
-		} else if ownerOf(pod) == nil {
+		} else if pod.Owner == nil {
 			p.object(Owner, pod.Name, "nothing would make the pod %s again, as it has no controller", pod.Name)
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 const (
@@ -67,7 +67,7 @@ func (s *copyStep) vacate() (*Progress, error) {
 			continue
 		}
 		for _, pod := range s.holders(s.mark.Namespace, v.Manifest.Name) {
-			if pod.Spec.NodeName != "" {
+			if pod.Node != "" {
 				progress, err := s.turnOut(pod)
 				return &progress, err
 			}
@@ -260,10 +260,10 @@ func (s *copyStep) arrival() Progress {
 		places = append(places, fmt.Sprintf("The claim %s is on %s, with its data.", v.Order.Claim, v.Order.Spare.Name))
 	}
 	arrived, pods := strings.Join(places, " "), slices.DeleteFunc(s.pods(), finished)
-	ready := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && agentstatus.Ready(pod) })
+	ready := slices.IndexFunc(pods, func(pod *placement.Pod) bool { return pod.Ready })
 	switch {
 	case ready >= 0:
-		return Progress{Stage: Replaced, Status: fmt.Sprintf("%s %s is Ready on %s.", arrived, pods[ready].Name, pods[ready].Spec.NodeName)}
+		return Progress{Stage: Replaced, Status: fmt.Sprintf("%s %s is Ready on %s.", arrived, pods[ready].Name, pods[ready].Node)}
 	case s.unwanted(s.mark):
 		return Progress{Stage: Unreplaced, Status: arrived + " No pod is due to use it."}
 	case len(pods) == 0:

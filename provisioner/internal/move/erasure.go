@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // Vacated is a volume that keeps the data of a deleted claim.
@@ -65,7 +65,7 @@ func (c *cluster) runsElsewhere(old *corev1.PersistentVolume, w workload, claimN
 	if pv == nil || lost(pv) || ShareDisk(pv, old) {
 		return false
 	}
-	return slices.ContainsFunc(c.holders(namespace, claimName), func(pod *corev1.Pod) bool { return pod.Name == w.Pod && agentstatus.Ready(pod) })
+	return slices.ContainsFunc(c.holders(namespace, claimName), func(pod *placement.Pod) bool { return pod.Name == w.Pod && pod.Ready })
 }
 
 func lost(pv *corev1.PersistentVolume) bool {

@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // drainCleanerDenial is how Strimzi's Drain Cleaner denies a broker's eviction, even a dry run.
@@ -26,7 +27,7 @@ func (a answer) refused() bool { return a.why != "" }
 
 // evict does not use client-go's EvictV1, which marks a dry run only in the body. Admission
 // webhooks are told of one only by the request's parameter.
-func (m Mover) evict(ctx context.Context, pod *corev1.Pod, dryRun []string) (answer, error) {
+func (m Mover) evict(ctx context.Context, pod *placement.Pod, dryRun []string) (answer, error) {
 	if pod.DeletionTimestamp != nil {
 		return answer{}, nil
 	}

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // overdue is how long a pod may outlast its grace period before the status says so.
@@ -98,20 +98,20 @@ func (m Mover) Finish(ctx context.Context, move Move) (Progress, error) {
 }
 
 // turnOut evicts a pod that is in the way.
-func (c *cluster) turnOut(pod *corev1.Pod) (Progress, error) {
+func (c *cluster) turnOut(pod *placement.Pod) (Progress, error) {
 	if answer, err := c.evict(c.ctx, pod, nil); err != nil || answer.refused() {
 		return Leaving.waiting("an eviction: %s", answer.why), err
 	}
 	return c.awaitEnd(pod), c.err
 }
 
-func (c *cluster) awaitEnd(pod *corev1.Pod) Progress {
-	node, end := c.node(pod.Spec.NodeName), pod.DeletionTimestamp
+func (c *cluster) awaitEnd(pod *placement.Pod) Progress {
+	node, end := c.node(pod.Node), pod.DeletionTimestamp
 	switch {
 	case keepsPods(node):
 		return Leaving.waiting("the pod %s, which cannot end while its Node %s is NotReady; once the machine is known to be off, give the Node the taint %s", pod.Name, node.Name, OutOfService)
 	case end != nil && time.Since(end.Time) > overdue:
-		return Leaving.waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Spec.NodeName)
+		return Leaving.waiting("the pod %s to end, which is overdue; check its finalizers, and that kubelet runs on %s", pod.Name, pod.Node)
 	default:
 		return Leaving.waiting("the pod %s to end", pod.Name)
 	}
@@ -121,7 +121,7 @@ func (c *cluster) awaitEnd(pod *corev1.Pod) Progress {
 const OutOfService = corev1.TaintNodeOutOfService + "=nodeshutdown:NoExecute"
 
 // progress says how far a move has come, and gives any pod that must be evicted first.
-func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
+func (c *cluster) progress(move Move) (Progress, *placement.Pod) {
 	mark := move.Mark
 	// The pods are read first. A new pod's claim is made before the pod, so a
 	// claim that is then missing was not just late.
@@ -133,7 +133,7 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 	}
 	for _, pod := range holders {
 		// A scheduled pod keeps the old claim from going.
-		holdsOld := old && pod.Spec.NodeName != ""
+		holdsOld := old && pod.Node != ""
 		inTheWay := holdsOld || !old && stranded(pod, mark, claim)
 		if inTheWay && !mark.HandOff {
 			return Progress{Stage: Leaving}, pod
@@ -146,16 +146,16 @@ func (c *cluster) progress(move Move) (Progress, *corev1.Pod) {
 }
 
 // stranded holds for a pod that was made for the old claim, and may never get the new one, which may be nil.
-func stranded(pod *corev1.Pod, mark Mark, claim *corev1.PersistentVolumeClaim) bool {
+func stranded(pod *placement.Pod, mark Mark, claim *corev1.PersistentVolumeClaim) bool {
 	if mark.Replica.Kind == "" || pod.Name != mark.Replica.Pod {
 		return false
 	}
-	scheduled := pod.Spec.NodeName != ""
+	scheduled := pod.Node != ""
 	if claim != nil {
 		return scheduled && claim.Spec.VolumeName == ""
 	}
 	op := operatorOfKind(kindOf(ownerOfReplica(mark.Replica)))
-	claimWillCome := ephemeralSource(pod, mark.Claim) != nil || op != nil && op.lateClaims
+	claimWillCome := pod.Ephemeral[mark.Claim] != nil || op != nil && op.lateClaims
 	return scheduled || !claimWillCome
 }
 
@@ -178,16 +178,16 @@ func (c *cluster) unwanted(mark Mark) bool {
 
 // newcomers are the pods that may have taken the replica's place. One with another name could also
 // be a peer that was away, so there are none such until the owner has all of its pods again.
-func (c *cluster) newcomers(mark Mark) []*corev1.Pod {
+func (c *cluster) newcomers(mark Mark) []*placement.Pod {
 	r := mark.Replica
 	pods := c.podsOf(mark.Namespace, r.UID)
-	if i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == r.Pod }); i >= 0 {
+	if i := slices.IndexFunc(pods, func(pod *placement.Pod) bool { return pod.Name == r.Pod }); i >= 0 {
 		return pods[i : i+1]
 	}
 	if r.Kind == "" || inStatefulSet(r) || len(pods) < c.ownersLike(mark.Namespace, ownerOfReplica(r)).byUID[r.UID].replicas {
 		return nil
 	}
-	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return slices.Contains(r.Peers, pod.Name) || len(ClaimsOf(pod)) == 0 })
+	return slices.DeleteFunc(pods, func(pod *placement.Pod) bool { return slices.Contains(r.Peers, pod.Name) || len(pod.Claims) == 0 })
 }
 
 // successor looks at the pod that takes the place of the old one.
@@ -195,11 +195,11 @@ func (c *cluster) successor(move Move) Progress {
 	mark := move.Mark
 	pods := c.newcomers(mark)
 	var claims []*corev1.PersistentVolumeClaim
-	var awaited *corev1.Pod
+	var awaited *placement.Pod
 	for _, pod := range pods {
 		bound := c.newClaims(pod, mark)
 		claims = append(claims, bound...)
-		if len(bound) == 0 || !agentstatus.Ready(pod) {
+		if len(bound) == 0 || !pod.Ready {
 			awaited = pod
 		}
 	}
@@ -208,7 +208,7 @@ func (c *cluster) successor(move Move) Progress {
 		if slices.ContainsFunc(claims, func(claim *corev1.PersistentVolumeClaim) bool { return claim.Spec.VolumeName == move.PV }) {
 			return Progress{Stage: Unreplaced, Status: fmt.Sprintf("%s is Ready, but on %s again.", pods[0].Name, move.PV)}
 		}
-		return Progress{Stage: Replaced, Status: fmt.Sprintf("%s is Ready on %s, with the volume %s.", pods[0].Name, pods[0].Spec.NodeName, claims[0].Spec.VolumeName), claims: claims}
+		return Progress{Stage: Replaced, Status: fmt.Sprintf("%s is Ready on %s, with the volume %s.", pods[0].Name, pods[0].Node, claims[0].Spec.VolumeName), claims: claims}
 	case c.unwanted(mark):
 		return Progress{Stage: Unreplaced, Status: fmt.Sprintf("The claim %s/%s is gone, and no workload is known to make a new one.", mark.Namespace, mark.Claim)}
 	default:
@@ -217,22 +217,20 @@ func (c *cluster) successor(move Move) Progress {
 }
 
 // awaitPod says what the replica's new pod, which is nil until it is made, has yet to do.
-func awaitPod(r Replica, awaited *corev1.Pod) Progress {
+func awaitPod(r Replica, awaited *placement.Pod) Progress {
 	if awaited == nil {
 		return Starting.waiting("the %s %s to make a pod in place of %s", r.Kind, r.Workload, r.Pod)
 	}
-	for _, condition := range awaited.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Message != "" {
-			return Starting.waiting("the pod %s to be scheduled (%s)", awaited.Name, condition.Message)
-		}
+	if awaited.Unschedulable != "" {
+		return Starting.waiting("the pod %s to be scheduled (%s)", awaited.Name, awaited.Unschedulable)
 	}
 	return Starting.waiting("the pod %s to be Ready", awaited.Name)
 }
 
 // newClaims gives the pod's claim that has the old one's name, or else all of its claims. It gives
 // none if one of those is not bound.
-func (c *cluster) newClaims(pod *corev1.Pod, mark Mark) (claims []*corev1.PersistentVolumeClaim) {
-	names := ClaimsOf(pod)
+func (c *cluster) newClaims(pod *placement.Pod, mark Mark) (claims []*corev1.PersistentVolumeClaim) {
+	names := pod.Claims
 	if slices.Contains(names, mark.Claim) {
 		names = []string{mark.Claim}
 	}

@@ -10,7 +10,7 @@ import (
 // replica rebuilt, or else the owner.
 func (c *cluster) checkOwner(p *Plan, workloads []workload) {
 	for _, pod := range p.holders {
-		if pod.Name != p.Replica.Pod && !finished(pod) {
+		if pod.Name != p.Replica.Pod && !pod.Finished {
 			p.object(Owner, pod.Name, "the pod %s uses a claim of %s too, and would lose it", pod.Name, p.Replica.Pod)
 		}
 	}

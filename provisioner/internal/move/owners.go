@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // lineage is what ties a pod, or a workload, to an application.
@@ -20,17 +21,6 @@ type lineage struct {
 	owner *metav1.OwnerReference
 	// labels are the pod's, or those that the workload gives its pods.
 	labels map[string]string
-}
-
-// ownerOf prefers the controller. Some operators, such as Strimzi, set an owner that is not one.
-func ownerOf(object metav1.Object) *metav1.OwnerReference {
-	if controller := metav1.GetControllerOf(object); controller != nil {
-		return controller
-	}
-	if refs := object.GetOwnerReferences(); len(refs) > 0 {
-		return &refs[0]
-	}
-	return nil
 }
 
 // ownerObject is all that a move needs of an owner, of whatever kind.
@@ -55,7 +45,7 @@ func (c *cluster) ownersAbove(namespace string, ref *metav1.OwnerReference) (own
 	for ref != nil && !slices.ContainsFunc(owners, func(o metav1.OwnerReference) bool { return o.UID == ref.UID }) {
 		owners = append(owners, *ref)
 		if set := c.statefulSet(namespace, ref.UID); set != nil {
-			ref = ownerOf(set)
+			ref = placement.OwnerOf(set)
 		} else {
 			ref = c.ownersLike(namespace, *ref).byUID[ref.UID].owner
 		}
@@ -89,7 +79,7 @@ func (m Mover) listOwners(ctx context.Context, namespace string, ref metav1.Owne
 	err = kube.Each(ctx, m.anyKind.Resource(resource).Namespace(namespace).List, metav1.ListOptions{}, func(o *unstructured.Unstructured) {
 		list.byUID[o.GetUID()] = ownerObject{
 			self:  metav1.OwnerReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Name: o.GetName(), UID: o.GetUID()},
-			owner: ownerOf(o), labels: o.GetLabels(), replicas: replicasOf(o, replicaFields[kindOf(ref)]), deleted: o.GetDeletionTimestamp() != nil,
+			owner: placement.OwnerOf(o), labels: o.GetLabels(), replicas: replicasOf(o, replicaFields[kindOf(ref)]), deleted: o.GetDeletionTimestamp() != nil,
 		}
 	})
 	return list, err

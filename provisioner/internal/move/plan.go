@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // Check is one that a person can waive. Its value is what --allow takes.
@@ -45,7 +46,7 @@ type Plan struct {
 	DownNode string
 
 	order   Order
-	holders []*corev1.Pod
+	holders []*placement.Pod
 	at      time.Time
 }
 

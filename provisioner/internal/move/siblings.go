@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // catchUp is how long a replica that has been moved is taken to be empty, though it is Ready.
@@ -44,7 +44,7 @@ func (c *cluster) checkApplication(p *Plan, w workload, earlier []*Plan) {
 			continue
 		}
 		running[m.pod.Name], app.Siblings = true, append(app.Siblings, c.checkSibling(p, m.pod))
-		if owner := ownerOf(m.pod); owner != nil {
+		if owner := m.pod.Owner; owner != nil {
 			others[owner.UID]++
 		}
 	}
@@ -67,13 +67,13 @@ func (c *cluster) checkApplication(p *Plan, w workload, earlier []*Plan) {
 	p.checkCopies(earlier)
 }
 
-func (c *cluster) checkSibling(p *Plan, pod *corev1.Pod) Sibling {
-	s := Sibling{Pod: pod.Name, Ready: agentstatus.Ready(pod)}
+func (c *cluster) checkSibling(p *Plan, pod *placement.Pod) Sibling {
+	s := Sibling{Pod: pod.Name, Ready: pod.Ready}
 	object := func(format string, args ...any) { p.object(Siblings, pod.Name, format, args...) }
 	objectGravely := func(format string, args ...any) {
 		p.raise(Objection{Siblings, fmt.Sprintf(format, args...), pod.Name, true})
 	}
-	for _, name := range ClaimsOf(pod) {
+	for _, name := range pod.Claims {
 		s.Stores = s.Stores || !p.leaves(name)
 		claim := c.claim(pod.Namespace, name)
 		if claim == nil {

@@ -8,13 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/component-helpers/storage/volume"
-	"k8s.io/klog/v2"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 const (
@@ -25,10 +21,7 @@ const (
 	offersPage = 500
 )
 
-// spares finds the free volumes on which new pods could run. It applies the
-// scheduler's own rules for volumes, node affinity and taints, and its rule for
-// required pod anti-affinity within the namespace. It does not weigh CPU, memory
-// or topology spread.
+// spares finds the free volumes on which new pods could run.
 type spares struct {
 	*cluster
 	// leaving are the PVs being given up. Nothing on their disks is a spare.
@@ -41,7 +34,7 @@ type spares struct {
 type search struct {
 	*spares
 	plan   *Plan
-	pod    *corev1.Pod
+	pod    placement.Seeker
 	claims []*corev1.PersistentVolumeClaim
 	// fitting has each node's volumes that fit one of the claims, and barred the nodes that are ruled out.
 	fitting map[string][]*corev1.PersistentVolume
@@ -54,12 +47,14 @@ type search struct {
 // find gives each volume of the plan a spare, or objects. It looks at the replica's own
 // node first, and at others only until it has found one, so a large cluster costs no more.
 func (s *spares) find(p *Plan, workloads []workload) {
-	q := &search{spares: s, plan: p, pod: &corev1.Pod{Spec: workloads[0].nextPod}, fitting: map[string][]*corev1.PersistentVolume{}, barred: map[string]bool{}}
+	rules := workloads[0].nextPod
+	if p.Replica.Pod == "" {
+		rules = placement.RulesOn(s.node(marks.NodeOf(p.Volumes[0].PV)))
+	}
+	neighbours := placement.Neighbours{Namespace: p.Namespace, Pods: s.podsIn(p.Namespace), Node: s.node}
+	q := &search{spares: s, plan: p, pod: neighbours.Seek(p.Replica.Pod, rules), fitting: map[string][]*corev1.PersistentVolume{}, barred: map[string]bool{}}
 	for i, w := range workloads {
 		q.claims = append(q.claims, nextClaim(w, p.Volumes[i]))
-	}
-	if p.Replica.Pod == "" {
-		q.pod.Spec.Tolerations = tolerationsFor(s.node(marks.NodeOf(p.Volumes[0].PV)))
 	}
 	home := p.Volumes[0].PV.Labels[marks.LabelNode]
 	if !p.order.WholeNode && q.among(s.pvsLabelled(onOffer+","+marks.LabelNode+"="+home)) {
@@ -84,14 +79,6 @@ func (s *spares) find(p *Plan, workloads []workload) {
 		lack += " where its pod may run (" + strings.Join(q.reasons[:min(len(q.reasons), namedNodes)], "; ") + ")"
 	}
 	p.object(NoSpare, "", "%s", lack)
-}
-
-// tolerationsFor are those that a claim's pod, which is not there to be read, needs on its present node.
-func tolerationsFor(node *corev1.Node) (tolerations []corev1.Toleration) {
-	for _, taint := range cmp.Or(node, &corev1.Node{}).Spec.Taints {
-		tolerations = append(tolerations, corev1.Toleration{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
-	}
-	return tolerations
 }
 
 func (q *search) noRoomForCopy() string {
@@ -144,7 +131,7 @@ func (q *search) among(offers []*corev1.PersistentVolume) bool {
 // serves reports whether a PV is free, and fits one of the claims.
 func (q *search) serves(pv *corev1.PersistentVolume) bool {
 	fits := func(claim *corev1.PersistentVolumeClaim) bool {
-		return bestMatch(claim, []*corev1.PersistentVolume{pv}, nil) != nil
+		return placement.BestMatch(claim, []*corev1.PersistentVolume{pv}, nil) != nil
 	}
 	switch {
 	case !offered(pv), slices.Contains(q.taken, pv.Name), !slices.ContainsFunc(q.claims, fits):
@@ -190,7 +177,7 @@ func (q *search) settleOn(name string) bool {
 	if q.match(offers, nil) == nil {
 		return false
 	}
-	why := q.bars(q.node(name))
+	why := q.pod.Barred(q.node(name))
 	if why == "" {
 		why = q.silence(offers[0])
 	}
@@ -210,68 +197,11 @@ func (q *search) settleOn(name string) bool {
 func (q *search) match(free []*corev1.PersistentVolume, node *corev1.Node) (found []*corev1.PersistentVolume) {
 	for i, claim := range q.claims {
 		ruledOut := func(pv *corev1.PersistentVolume) bool { return among(found, pv) || !q.suits(pv, q.plan.Volumes[i]) }
-		pv := bestMatch(claim, slices.DeleteFunc(slices.Clone(free), ruledOut), node)
+		pv := placement.BestMatch(claim, slices.DeleteFunc(slices.Clone(free), ruledOut), node)
 		if pv == nil {
 			return nil
 		}
 		found = append(found, pv)
 	}
 	return found
-}
-
-func bestMatch(claim *corev1.PersistentVolumeClaim, free []*corev1.PersistentVolume, node *corev1.Node) *corev1.PersistentVolume {
-	pv, _ := volume.FindMatchingVolume(claim, free, node, nil, false, true) // a broken selector matches nothing
-	// A template that names its volume binds that one alone.
-	if pv == nil || claim.Spec.VolumeName != "" && claim.Spec.VolumeName != pv.Name {
-		return nil
-	}
-	return pv
-}
-
-// bars says why the replica's next pod could not run on a node, or "".
-func (q *search) bars(node *corev1.Node) string {
-	if node == nil {
-		return "its Node is gone"
-	}
-	pod := q.pod
-	hard := func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
-	taint, tainted := scheduling.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations, hard, true)
-	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // a broken selector matches nothing
-	switch {
-	case node.Spec.Unschedulable:
-		return node.Name + " is cordoned"
-	case tainted:
-		return node.Name + " has the taint " + taint.Key
-	case !selected:
-		return node.Name + " does not match its node selector or affinity"
-	}
-	if rival := q.rival(node); rival != "" {
-		return fmt.Sprintf("its anti-affinity to %s keeps it off %s", rival, node.Name)
-	}
-	return ""
-}
-
-// rival names a pod that the required anti-affinity of the next pod keeps it away from on node.
-func (q *search) rival(node *corev1.Node) string {
-	p, pod := q.plan, q.pod
-	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
-		return ""
-	}
-	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
-		domain, inDomain := node.Labels[term.TopologyKey]
-		elsewhere := len(term.Namespaces) > 0 && !slices.Contains(term.Namespaces, p.Namespace)
-		if err != nil || !inDomain || elsewhere {
-			continue
-		}
-		for _, other := range q.podsIn(p.Namespace) {
-			if other.Name == p.Replica.Pod || finished(other) || !selector.Matches(labels.Set(other.Labels)) {
-				continue
-			}
-			if theirs := q.node(other.Spec.NodeName); theirs != nil && theirs.Labels[term.TopologyKey] == domain {
-				return other.Name
-			}
-		}
-	}
-	return ""
 }

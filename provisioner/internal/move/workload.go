@@ -11,7 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/component-helpers/storage/ephemeral"
+
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 const statefulSet = "StatefulSet"
@@ -27,26 +28,14 @@ type workload struct {
 	// claims are all of the replica's.
 	claims []string
 	// nextPod and nextClaim are what the owner would make. With no template, they are like the present ones.
-	nextPod   corev1.PodSpec
+	nextPod   placement.Rules
 	nextClaim *corev1.PersistentVolumeClaimSpec
-}
-
-// ClaimsOf names the claims that a pod uses.
-func ClaimsOf(pod *corev1.Pod) (names []string) {
-	for _, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			names = append(names, v.PersistentVolumeClaim.ClaimName)
-		} else if v.Ephemeral != nil {
-			names = append(names, ephemeral.VolumeClaimName(pod, &v))
-		}
-	}
-	return names
 }
 
 // holders are the pods that use a claim, finished ones too, which keep it from
 // being deleted just the same.
-func (c *cluster) holders(namespace, claim string) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(c.podsIn(namespace)), func(pod *corev1.Pod) bool { return !slices.Contains(ClaimsOf(pod), claim) })
+func (c *cluster) holders(namespace, claim string) []*placement.Pod {
+	return slices.DeleteFunc(slices.Clone(c.podsIn(namespace)), func(pod *placement.Pod) bool { return !pod.Uses(claim) })
 }
 
 func (c *cluster) workloadOf(namespace, claim string) workload {
@@ -64,14 +53,14 @@ func (c *cluster) workloadOf(namespace, claim string) workload {
 		w := workload{unwanted: "no pod uses it, and no StatefulSet has a template for it"}
 		// An operator's pod may be away just now, and then the claim shows its application.
 		if unused := c.claim(namespace, claim); unused != nil {
-			w.lineage = lineage{ownerOf(unused), unused.Labels}
+			w.lineage = lineage{placement.OwnerOf(unused), unused.Labels}
 		}
 		return w
 	}
-	pod := holders[max(0, slices.IndexFunc(holders, isReplica))]
-	w := workload{Replica: Replica{Pod: pod.Name}, lineage: lineage{ownerOf(pod), pod.Labels}, claims: ClaimsOf(pod), nextPod: pod.Spec}
-	if source := ephemeralSource(pod, claim); source != nil {
-		w.templated, w.nextClaim = true, &source.VolumeClaimTemplate.Spec
+	pod := holders[max(0, slices.IndexFunc(holders, (*placement.Pod).IsReplica))]
+	w := workload{Replica: Replica{Pod: pod.Name}, lineage: lineage{pod.Owner, pod.Labels}, claims: pod.Claims, nextPod: pod.Rules}
+	if template := pod.Ephemeral[claim]; template != nil {
+		w.templated, w.nextClaim = true, template
 	}
 	if w.owner == nil {
 		w.unwanted = "its pod " + pod.Name + " has no controller"
@@ -93,12 +82,6 @@ func (c *cluster) workloadOf(namespace, claim string) workload {
 	return w
 }
 
-// isReplica tells a replica from a pod that only visits its claim, as for a backup.
-func isReplica(pod *corev1.Pod) bool {
-	owner := ownerOf(pod)
-	return !finished(pod) && owner != nil && owner.Kind != "Job"
-}
-
 func (c *cluster) statefulSet(namespace string, uid types.UID) *appsv1.StatefulSet {
 	for _, set := range c.statefulSetsIn(namespace) {
 		if set.UID == uid {
@@ -114,13 +97,13 @@ func lineageOfSet(set *appsv1.StatefulSet) lineage {
 
 // ofStatefulSet takes the claim's template, or nil if the set has none for it.
 func (c *cluster) ofStatefulSet(set *appsv1.StatefulSet, pod string, template *corev1.PersistentVolumeClaimSpec) workload {
-	w := workload{Replica: Replica{Pod: pod}, lineage: lineageOfSet(set), templated: template != nil, nextPod: set.Spec.Template.Spec, nextClaim: template}
+	w := workload{Replica: Replica{Pod: pod}, lineage: lineageOfSet(set), templated: template != nil, nextPod: placement.RulesOf(&set.Spec.Template.Spec), nextClaim: template}
 	for _, t := range set.Spec.VolumeClaimTemplates {
 		w.claims = append(w.claims, t.Name+"-"+pod)
 	}
 	for _, running := range c.podsOf(set.Namespace, set.UID) {
 		if running.Name == pod {
-			w.labels, w.claims = running.Labels, ClaimsOf(running)
+			w.labels, w.claims = running.Labels, running.Claims
 		}
 	}
 	switch {
@@ -166,23 +149,10 @@ func podNames(set *appsv1.StatefulSet) (names []string) {
 }
 
 // podsOf are a workload's pods that have not finished.
-func (c *cluster) podsOf(namespace string, workload types.UID) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(c.podsIn(namespace)), func(pod *corev1.Pod) bool {
-		owner := ownerOf(pod)
-		return owner == nil || owner.UID != workload || finished(pod)
+func (c *cluster) podsOf(namespace string, workload types.UID) []*placement.Pod {
+	return slices.DeleteFunc(slices.Clone(c.podsIn(namespace)), func(pod *placement.Pod) bool {
+		return pod.Owner == nil || pod.Owner.UID != workload || pod.Finished
 	})
 }
 
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-// ephemeralSource is the volume of pod for which that claim was made, or nil.
-func ephemeralSource(pod *corev1.Pod, claim string) *corev1.EphemeralVolumeSource {
-	for _, v := range pod.Spec.Volumes {
-		if v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == claim {
-			return v.Ephemeral
-		}
-	}
-	return nil
-}
+func finished(pod *placement.Pod) bool { return pod.Finished }

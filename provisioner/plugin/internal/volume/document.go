@@ -1,13 +1,12 @@
 package volume
 
 import (
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/move"
+	"github.com/diskwarden/diskwarden/provisioner/internal/placement"
 )
 
 // APIVersion names the output format. Within it, fields are only ever added.
@@ -55,7 +54,7 @@ type Pod struct {
 
 // PodUsing describes pod if it uses the claim of that name.
 func PodUsing(pod *corev1.Pod, claim string) (Pod, bool) {
-	uses := slices.Contains(move.ClaimsOf(pod), claim)
+	uses := placement.PodOf(pod).Uses(claim)
 	p := Pod{Name: pod.Name, Phase: text(pod.Status.Phase)}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
 		p.Owner = text(owner.Kind + "/" + owner.Name)
