@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,8 @@ func (c *cli) newList() *cobra.Command {
 	}
 	c.addFilter(cmd, &filter)
 	cmd.Flags().BoolVar(&filter.Attention, "attention", false, "Only what waits for a person")
+	cmd.Flags().StringVarP(&filter.Namespace, "namespace", "n", "", "Only the volumes whose claim is, or last was, in this namespace")
+	cmd.Flags().StringVar(&filter.Claim, "claim", "", "Only the volumes whose claim is, or last was, this NAMESPACE/NAME or NAME")
 	noHeaders := cmd.Flags().Bool("no-headers", false, "Leave out the table's first line")
 	format := addOutput(cmd, "wide", "name", "json", "yaml")
 	cmd.RunE = c.run(func(ctx context.Context, p *plugin.Plugin, _ []string) error {
@@ -60,17 +63,20 @@ func (c *cli) newList() *cobra.Command {
 
 func (c *cli) newDescribe() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "describe VOLUME", Short: "Show a volume from disk to pods, the evidence, and the next command",
+		Use: "describe (VOLUME | pvc/NAME)", Short: "Show a volume from disk to pods, or why a claim is Pending, and the next command",
 		Args: oneVolume, ValidArgsFunction: firstOnly(c.values(plugin.Volume.Ref)),
 	}
 	format := addOutput(cmd, "json", "yaml")
 	rma := cmd.Flags().Bool("rma", false, "Print only what a vendor asks for to take the disk back")
 	cmd.MarkFlagsMutuallyExclusive("rma", "output")
+	namespace := cmd.Flags().StringP("namespace", "n", "", "The claim's namespace; by default, that of the context")
 	cmd.RunE = c.run(func(ctx context.Context, p *plugin.Plugin, args []string) error {
+		ofContext, _, _ := c.kube.ToRawKubeConfigLoader().Namespace() // the same file has just given the connection
+		subject := plugin.Subject{Ref: args[0], Namespace: cmp.Or(*namespace, ofContext, "default")}
 		if *rma {
-			return p.DescribeForReturn(ctx, args[0])
+			return p.DescribeForReturn(ctx, subject)
 		}
-		return p.Describe(ctx, args[0], *format)
+		return p.Describe(ctx, subject, *format)
 	})
 	return cmd
 }

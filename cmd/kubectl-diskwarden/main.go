@@ -53,7 +53,7 @@ type cli struct {
 
 func newRoot() *cobra.Command {
 	c := &cli{kube: genericclioptions.NewConfigFlags(true)}
-	// PVs and Nodes have no namespace, and nothing is cached.
+	// Only some commands take a namespace, each in its own sense, and nothing is cached.
 	c.kube.Namespace, c.kube.CacheDir = nil, nil
 	root := &cobra.Command{
 		Use: "kubectl-diskwarden", Short: "See, approve and replace the local disks that diskwarden manages",

@@ -10,7 +10,7 @@ import (
 
 func (c *cli) newSummary() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "summary", Short: "Show capacity, failures by model and firmware, and the disks that wear out or are slow",
+		Use: "summary", Short: "Show capacity, missing spares, failures by model, and the disks that wear out or are slow",
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	node := cmd.Flags().String("node", "", "Only this node")

@@ -146,7 +146,7 @@ func (c Consent) done(word string) string {
 // Suffix ends a sentence about a write, and is empty unless this is a dry run.
 func (c Consent) Suffix() string {
 	if c.DryRun {
-		return " (dry run: the API server would accept it, and nothing was stored)"
+		return " (dry run: nothing was stored)"
 	}
 	return ""
 }

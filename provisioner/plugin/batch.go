@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
@@ -102,14 +103,41 @@ func (b *batch) each(step func(*entry) error) {
 // together is like each, but runs the steps at once, for steps that wait. If they ran
 // in turn, a later watch could begin when the API server has forgotten the versions
 // that it needs.
-func (b *batch) together(step func(*entry) error) {
-	var steps sync.WaitGroup
+func (b *batch) together(step func(*entry) error) { b.several(len(b.entries), step) }
+
+// several is like each, but runs up to that many steps at once.
+func (b *batch) several(atOnce int, step func(*entry) error) {
+	var steps errgroup.Group
+	steps.SetLimit(atOnce)
 	for _, e := range b.entries {
 		if e.err == nil {
-			steps.Go(func() { e.err = step(e) })
+			steps.Go(func() error {
+				e.err = step(e)
+				return nil
+			})
 		}
 	}
-	steps.Wait()
+	_ = steps.Wait() // each entry has its own error
+}
+
+// byNode groups the volumes that have not failed.
+func (b *batch) byNode() map[string][]*entry {
+	groups := map[string][]*entry{}
+	for _, e := range b.entries {
+		if e.err == nil {
+			groups[e.Node] = append(groups[e.Node], e)
+		}
+	}
+	return groups
+}
+
+func (b *batch) failures() (errs []error) {
+	for _, e := range b.entries {
+		if e.err != nil {
+			errs = append(errs, e.err)
+		}
+	}
+	return errs
 }
 
 // confirm shows every volume that is to be written, and asks once.
@@ -146,12 +174,7 @@ func (b *batch) confirm(ctx context.Context, consent Consent) error {
 // finish sums up a command on more than one volume, and gives every failure.
 // done is what has become of the others, such as "rescued".
 func (b *batch) finish(done string) error {
-	var errs []error
-	for _, e := range b.entries {
-		if e.err != nil {
-			errs = append(errs, e.err)
-		}
-	}
+	errs := b.failures()
 	if len(b.entries)+b.leftOut > 1 {
 		summary := fmt.Sprintf("%d of %d volumes %s, %d failed.", len(b.entries)-len(errs), len(b.entries), done, len(errs))
 		if b.leftOut > 0 {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,54 +40,87 @@ func (p *Plugin) Cordon(ctx context.Context, c Cordon) error {
 	if err != nil {
 		return err
 	}
-	edit, verb := cluster.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: kube.Values{marks.AnnCordonScope: nil}, DryRun: c.DryRun}, " cordoned"
+	edit := cluster.Edit{Key: marks.AnnCordon, Value: &c.Reason, With: kube.Values{marks.AnnCordonScope: nil}, DryRun: c.DryRun}
 	if c.Lift {
-		edit.Value, verb = nil, " uncordoned"
+		edit.Value = nil
 	} else if chosen.wholeNode() || c.NodeWide {
 		edit.With[marks.AnnCordonScope] = new(marks.NodeWide)
 	}
-	var written []*corev1.PersistentVolume
-	var errs []error
-	for _, e := range b.entries {
-		t, err := e.Target, e.err
-		switch {
-		case err != nil:
-		case t.PV == nil:
-			err = p.errRetired(t.Volume)
-		case chosen.wholeNode() && !c.All && t.hasOwnCordon():
-			if c.Lift {
-				p.Console.Say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", t.Name, cmp.Or(t.CordonReason, "no reason given")))
-				continue
-			}
-		default:
-			own := edit
-			if t.Cordoned && !c.Lift && c.Reason == "" {
-				own.Value = new(t.PV.Annotations[marks.AnnCordon]) // the earlier reason stays
-			}
-			t.PV, err = p.annotate(ctx, t.PV, own, cordonChange)
-		}
-		errs = append(errs, err)
-		if err == nil {
-			written = append(written, t.PV)
-		}
+	if chosen.wholeNode() && !c.All && c.Lift {
+		b.leaveOwnCordons()
 	}
-	mute := map[string]bool{} // nodes whose agent is not waited for a second time
-	for _, pv := range written {
-		node := marks.NodeOf(pv)
-		if c.DryRun || !c.Wait || mute[node] {
-			p.Console.Say(pv.Name + verb + cmp.Or(Consent{DryRun: c.DryRun}.Suffix(), ", as soon as its agent acts") + ".")
+	b.several(writers, func(e *entry) error {
+		switch {
+		case e.PV == nil:
+			return p.errRetired(e.Volume)
+		case chosen.wholeNode() && !c.All && e.hasOwnCordon():
+			return nil
+		}
+		own := edit
+		if e.Cordoned && !c.Lift && c.Reason == "" {
+			own.Value = new(e.PV.Annotations[marks.AnnCordon]) // the earlier reason stays
+		}
+		written, err := p.annotate(ctx, e.PV, own, cordonChange)
+		if err == nil {
+			e.PV = keepForWriting(written)
+		}
+		return err
+	})
+	if c.DryRun || !c.Wait {
+		b.each(func(e *entry) error {
+			p.sayUnconfirmed(e, c)
+			return nil
+		})
+		return errors.Join(b.failures()...)
+	}
+	// The nodes are waited for at once, and the PVs of each in turn, which bounds the open watches.
+	var nodes sync.WaitGroup
+	for _, onNode := range b.byNode() {
+		nodes.Go(func() { p.awaitCordons(ctx, onNode, c) })
+	}
+	nodes.Wait()
+	return errors.Join(b.failures()...)
+}
+
+func (c Cordon) verb() string {
+	if c.Lift {
+		return " uncordoned"
+	}
+	return " cordoned"
+}
+
+// leaveOwnCordons takes the volumes that have one out of the batch.
+func (b *batch) leaveOwnCordons() {
+	b.entries = slices.DeleteFunc(b.entries, func(e *entry) bool {
+		if !e.hasOwnCordon() {
+			return false
+		}
+		b.Console.Say(fmt.Sprintf("%s keeps its own cordon (%s); to lift that too, name it, or add --all.", e.Name, cmp.Or(e.CordonReason, "no reason given")))
+		return true
+	})
+}
+
+func (p *Plugin) sayUnconfirmed(e *entry, c Cordon) {
+	p.Console.Say(e.Name + c.verb() + cmp.Or(Consent{DryRun: c.DryRun}.Suffix(), ", as soon as its agent acts") + ".")
+}
+
+// awaitCordons takes the volumes of one node. A silent agent is not waited for a second time.
+func (p *Plugin) awaitCordons(ctx context.Context, onNode []*entry, c Cordon) {
+	var silent bool
+	for _, e := range onNode {
+		if silent {
+			p.sayUnconfirmed(e, c)
 			continue
 		}
-		err := p.follow(ctx, pv, func(s sight) (bool, error) {
+		e.err = p.follow(ctx, e.PV, func(s sight) (bool, error) {
 			effect, err := p.cordonEffect(s, c.Lift)
 			if effect != "" {
-				p.Console.Say(pv.Name + verb + effect)
+				p.Console.Say(e.Name + c.verb() + effect)
 			}
 			return effect != "", err
 		})
-		errs, mute[node] = append(errs, err), errors.Is(err, ErrNoAnswer)
+		silent = errors.Is(e.err, ErrNoAnswer)
 	}
-	return errors.Join(errs...)
 }
 
 // hasOwnCordon holds for a cordon that was not put on the volume's whole node.

@@ -7,15 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/agentstatus"
-	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/document"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
@@ -29,6 +25,9 @@ type Filter struct {
 	Attention bool
 	// Selector is a label selector.
 	Selector string
+	// Namespace and Claim go by the claim that has the volume, had it last, or that it is kept for.
+	// Claim is NAMESPACE/NAME, or a name in any namespace.
+	Namespace, Claim string
 }
 
 // Healths lists the values of Filter.Health.
@@ -71,97 +70,39 @@ func (f Filter) selector() (labels.Selector, error) {
 
 func (f Filter) takesClass(class string) bool { return f.Class == "" || f.Class == class }
 
-// Volumes gives the volumes that match, retired ones too, by node and path.
-func (p *Plugin) Volumes(ctx context.Context, f Filter) (volumes []Volume, err error) {
-	targets, err := p.Matching(ctx, f)
-	for _, t := range targets {
-		volumes = append(volumes, t.Volume)
+// checkClaim refuses what could match no claim.
+func (f Filter) checkClaim() error {
+	namespace, name, qualified := strings.Cut(f.Claim, "/")
+	if !qualified {
+		namespace, name = f.Namespace, f.Claim
 	}
-	return volumes, err
-}
-
-// Matching is Volumes, with the PV of each.
-func (p *Plugin) Matching(ctx context.Context, f Filter) ([]Target, error) {
-	selector, err := f.selector()
-	if err != nil {
-		return nil, err
-	}
-	var volumes []Target
-	var roll agentstatus.Roll
-	var reads errgroup.Group
-	reads.Go(func() error {
-		return p.API.EachPV(ctx, selector, func(pv *corev1.PersistentVolume) {
-			if f.takesClass(pv.Spec.StorageClassName) && marks.NodeOf(pv) != "" {
-				volumes = append(volumes, newTarget(pv))
-			}
-		})
-	})
-	reads.Go(func() error {
-		roll = p.callRoll(ctx, f.Node)
+	switch {
+	case f.Namespace != "" && len(validation.IsDNS1123Label(f.Namespace)) > 0:
+		return fmt.Errorf("--namespace %q is not a namespace's name; give one, as kubectl get namespaces shows it", f.Namespace)
+	case f.Namespace != "" && namespace != f.Namespace:
+		return fmt.Errorf("--claim %s is not in --namespace %s; leave one of the namespaces out", f.Claim, f.Namespace)
+	case f.Claim != "" && len(validation.IsDNS1123Subdomain(name)) > 0:
+		return fmt.Errorf("--claim %q is not a claim's name; give NAME or NAMESPACE/NAME", f.Claim)
+	default:
 		return nil
-	})
-	var retired []Target
-	nodes := map[string]agentstatus.NodeState{}
-	nodesErr := p.eachNode(ctx, f.Node, func(node *corev1.Node) {
-		nodes[node.Name] = agentstatus.StateOf(node)
-		for _, entry := range marks.RetiredOn(node) {
-			retired = append(retired, Target{Volume: volume.FromRetired(node.Name, entry)})
-		}
-	})
-	if err := reads.Wait(); err != nil {
-		return nil, fmt.Errorf("cannot list the PVs: %w", err)
 	}
-	if kube.Denied(nodesErr) {
-		p.Console.Warn("retired volumes are left out: " + nodesErr.Error())
-	} else if nodesErr != nil {
-		return nil, fmt.Errorf("cannot read the retired volumes from the Nodes: %w", nodesErr)
-	}
-	for i := range volumes {
-		node, listed := nodes[volumes[i].Node]
-		if !listed && nodesErr == nil {
-			node = agentstatus.NodeGone
-		}
-		volumes[i].weigh(roll, node)
-	}
-	for _, t := range retired {
-		if f.takesClass(t.Class) && selector.Matches(t.RetiredLabels()) {
-			volumes = append(volumes, t)
-		}
-	}
-	// No label could say that a node is down.
-	volumes = slices.DeleteFunc(volumes, func(t Target) bool { return f.Attention && t.Attention == "" })
-	slices.SortStableFunc(volumes, func(a, b Target) int {
-		return cmp.Or(strings.Compare(a.Node, b.Node), strings.Compare(a.Path, b.Path))
-	})
-	return volumes, nil
 }
 
-// retiredOn gives the retired volumes of one node, or with "" of all.
-func (p *Plugin) retiredOn(ctx context.Context, name string) (retired []Volume, err error) {
-	err = p.eachNode(ctx, name, func(node *corev1.Node) { retired = append(retired, retiredIn(node)...) })
-	return retired, err
+// takes applies what no label can say, such as that a node is down.
+func (f Filter) takes(v *Volume) bool {
+	if f.Attention && v.Attention == "" {
+		return false
+	}
+	if f.Namespace+f.Claim == "" {
+		return true
+	}
+	claim := cmp.Or(v.Claim, v.ReservedFor)
+	return claim != nil && either(f.Namespace, claim.Namespace) && either(f.Claim, claim.Name, claim.String())
 }
 
-// eachNode visits one Node, or with "" all.
-func (p *Plugin) eachNode(ctx context.Context, name string, visit func(*corev1.Node)) error {
-	if name == "" {
-		return p.API.EachNode(ctx, visit)
-	}
-	node, err := p.API.Node(ctx, name)
-	if err == nil {
-		visit(node)
-	} else if !apierrors.IsNotFound(err) { // its PVs may outlive it
-		return err
-	}
-	return nil
-}
-
-func retiredIn(node *corev1.Node) (retired []Volume) {
-	for _, entry := range marks.RetiredOn(node) {
-		retired = append(retired, volume.FromRetired(node.Name, entry))
-	}
-	volume.ShareVitals(retired)
-	return retired
+// either reports whether a filter is unset, or is one of the values.
+func either(wanted string, values ...string) bool {
+	return wanted == "" || slices.Contains(values, wanted)
 }
 
 // List prints the volumes that match. headers is for the two tables.
@@ -176,7 +117,7 @@ func (p *Plugin) List(ctx context.Context, f Filter, format Format, headers bool
 	var text string
 	switch {
 	case format == JSON || format == YAML:
-		text, err = encode(volume.NewList(volumes), format)
+		return document.WriteList(p.Console.Out, document.Format(format), volume.ListType, volumes)
 	case len(volumes) == 0 && f.Attention:
 		p.Console.Note("Nothing waits for a person.")
 	case len(volumes) == 0:

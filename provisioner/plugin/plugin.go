@@ -5,18 +5,18 @@ package plugin
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/yaml"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
 	"github.com/diskwarden/diskwarden/provisioner/internal/move"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/cluster"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/document"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/volume"
 )
 
@@ -55,6 +55,9 @@ type Plugin struct {
 	// name is the user's, once approver has asked for it.
 	askName sync.Once
 	name    string
+	// rehearsed counts the writes that the API server has accepted in a dry run.
+	rehearsed    atomic.Int64
+	sayRehearsed sync.Once
 }
 
 // New makes no call to the cluster yet.
@@ -62,7 +65,7 @@ func New(o Options) (*Plugin, error) {
 	if o.ChunkSize < 0 || o.Patience <= 0 {
 		return nil, fmt.Errorf("--chunk-size must be 0 or more and --patience above 0, and they are %d and %s", o.ChunkSize, o.Patience)
 	}
-	// Calls follow one another, so a client-side limit would only slow the pages down.
+	// Few calls run at once, so a client-side limit would only slow the pages down.
 	config := rest.CopyConfig(o.API)
 	config.QPS = -1
 	api, err := cluster.New(config, o.ChunkSize)
@@ -86,11 +89,18 @@ const (
 	YAML Format = "yaml"
 )
 
-func encode[D FleetSummary | RecordList | VolumeList | VolumeDescription](document D, format Format) (string, error) {
-	if format == YAML {
-		text, err := yaml.Marshal(document)
-		return string(text), err
+// checkPage is for the commands that print one page or document.
+func (f Format) checkPage() error {
+	if f != Text && f != JSON && f != YAML {
+		return fmt.Errorf("--output %q is not known; use json or yaml", f)
 	}
-	text, err := json.MarshalIndent(document, "", "  ")
-	return string(text) + "\n", err
+	return nil
+}
+
+// show prints a document, or as Text its page.
+func (p *Plugin) show(format Format, whole any, page func() string) error {
+	if format == Text {
+		return p.Console.write(p.Console.Out, page())
+	}
+	return document.Write(p.Console.Out, document.Format(format), whole)
 }

@@ -1,18 +1,22 @@
 package plugin
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/diskrecord"
+	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/document"
 	"github.com/diskwarden/diskwarden/provisioner/plugin/internal/render"
 )
 
@@ -42,7 +46,6 @@ type RecordFilter struct {
 }
 
 func (f RecordFilter) takes(s diskrecord.Spec) bool {
-	either := func(wanted string, values ...string) bool { return wanted == "" || slices.Contains(values, wanted) }
 	hasSerial := func(d diskrecord.Disk) bool { return strings.EqualFold(d.Serial, f.Serial) }
 	switch {
 	case !either(f.Node, s.Node), !either(f.PV, s.Volume.Name, string(s.Volume.UID)), !either(f.Claim, s.Claim.Name, s.Claim.String()):
@@ -63,11 +66,17 @@ func (p *Plugin) matchingRecords(ctx context.Context, f RecordFilter) ([]diskrec
 	if f.OlderThan < 0 {
 		return nil, fmt.Errorf("--older-than must not be below zero, and is %s", f.OlderThan)
 	}
-	records, err := p.records.List(ctx, f.Node)
+	var found []*diskrecord.DiskRecord
+	err := p.records.Each(ctx, f.Node, func(r diskrecord.DiskRecord) {
+		if f.takes(r.Spec) {
+			found = append(found, &r)
+		}
+	})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the records: %w", err)
 	}
-	return slices.DeleteFunc(records, func(r diskrecord.DiskRecord) bool { return !f.takes(r.Spec) }), nil
+	slices.SortStableFunc(found, func(a, b *diskrecord.DiskRecord) int { return a.Spec.LeftAt.Compare(b.Spec.LeftAt) })
+	return values(found), nil
 }
 
 // Records prints the DiskRecords that match, oldest first. headers is for the table and CSV.
@@ -84,9 +93,7 @@ func (p *Plugin) Records(ctx context.Context, f RecordFilter, format Format, hea
 	case format == Certificate:
 		return p.certify(records)
 	case format != Text:
-		list := RecordList{metav1.TypeMeta{APIVersion: diskrecord.APIVersion, Kind: diskrecord.Kind + "List"}, append([]diskrecord.DiskRecord{}, records...)}
-		text, err := encode(list, format)
-		return errors.Join(err, p.Console.write(p.Console.Out, text))
+		return document.WriteList(p.Console.Out, document.Format(format), metav1.TypeMeta{APIVersion: diskrecord.APIVersion, Kind: diskrecord.Kind + "List"}, records)
 	case len(records) == 0:
 		p.Console.Note("No records found.")
 		return nil
@@ -98,12 +105,13 @@ func (p *Plugin) Records(ctx context.Context, f RecordFilter, format Format, hea
 // certify fails if any record that was chosen shows no erasure, so that a stack
 // of certificates is not taken to cover a volume that it does not.
 func (p *Plugin) certify(records []diskrecord.DiskRecord) error {
-	var pages []string
 	var errs []error
+	out, separator := bufio.NewWriter(p.Console.Out), ""
 	for _, r := range records {
 		why := discovery.Printable(r.Spec.Uncertified())
 		if why == "" {
-			pages = append(pages, render.Certificate(r))
+			_, _ = out.WriteString(separator + render.Certificate(r)) // Flush gives the error
+			separator = "\f"
 			continue
 		}
 		if r.Spec.Outcome != diskrecord.Wiped {
@@ -114,7 +122,7 @@ func (p *Plugin) certify(records []diskrecord.DiskRecord) error {
 	if len(records) == 0 {
 		return errors.New("no record matches, so there is no certificate")
 	}
-	return errors.Join(append(errs, p.Console.write(p.Console.Out, strings.Join(pages, "\f")))...)
+	return errors.Join(append(errs, out.Flush())...)
 }
 
 // PruneRecords shows the records that match, asks, and deletes them.
@@ -135,13 +143,33 @@ func (p *Plugin) PruneRecords(ctx context.Context, f RecordFilter, consent Conse
 			return err
 		}
 	}
-	for i, record := range records {
-		if err := p.records.Delete(ctx, record, consent.DryRun); err != nil {
-			return fmt.Errorf("cannot delete the record %s, after %d others: %w", record.Name, i, err)
-		}
+	if deleted, err := p.deleteRecords(ctx, records, consent.DryRun); err != nil {
+		return fmt.Errorf("%w; %d others %s", err, deleted, consent.done("were pruned"))
 	}
 	p.Console.Say(fmt.Sprintf("%d records %s.", len(records), consent.done("pruned")))
 	return nil
+}
+
+// deleteRecords begins no other deletion once one has failed.
+func (p *Plugin) deleteRecords(ctx context.Context, records []diskrecord.DiskRecord, dryRun bool) (int64, error) {
+	var deleted atomic.Int64
+	deletions, unfailed := errgroup.WithContext(ctx)
+	deletions.SetLimit(writers)
+	for i := range records {
+		record := &records[i]
+		deletions.Go(func() error {
+			if unfailed.Err() != nil {
+				return context.Cause(unfailed)
+			}
+			if err := p.send(dryRun, func() error { return p.records.Delete(ctx, *record, dryRun) }); err != nil {
+				return fmt.Errorf("cannot delete the record %s: %w", record.Name, err)
+			}
+			deleted.Add(1)
+			return nil
+		})
+	}
+	err := deletions.Wait()
+	return deleted.Load(), err
 }
 
 // LastRecordOf gives the DiskRecord of the last volume of that name, or nil. If the records

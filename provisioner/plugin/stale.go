@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,8 +21,11 @@ func (p *Plugin) callRoll(ctx context.Context, node string) agentstatus.Roll {
 	return roll
 }
 
+// newTarget has only the signs of a silent agent that the PV itself shows.
 func newTarget(pv *corev1.PersistentVolume) Target {
-	return Target{Volume: volume.FromPV(pv), PV: pv}
+	t := Target{Volume: volume.FromPV(pv), PV: pv}
+	t.Stale = agentstatus.Lag(pv, t.Node, time.Now())
+	return t
 }
 
 // TargetOf is newTarget, with a look at whether the PV's agent is at work.
@@ -34,23 +36,23 @@ func (p *Plugin) TargetOf(ctx context.Context, pv *corev1.PersistentVolume) Targ
 	} else if apierrors.IsNotFound(err) {
 		state = agentstatus.NodeGone
 	}
-	t.weigh(p.callRoll(ctx, t.Node), state)
+	weigh(&t.Volume, p.callRoll(ctx, t.Node), state)
 	return t
 }
 
-// weigh notes why the marks on the target's PV may be stale, and what its agent cannot ask for.
-func (t *Target) weigh(roll agentstatus.Roll, node agentstatus.NodeState) {
-	t.NodeGone, t.NodeDown = node == agentstatus.NodeGone, node == agentstatus.NodeDown
-	t.Stale = cmp.Or(node.Silence(t.Node), discovery.Printable(roll.Silence(t.PV, t.Node, time.Now())))
-	t.Attention = t.Needs()
+// weigh adds the other signs that the marks on a PV may be stale, and what its agent cannot ask for.
+func weigh(v *Volume, roll agentstatus.Roll, node agentstatus.NodeState) {
+	v.NodeGone, v.NodeDown = node == agentstatus.NodeGone, node == agentstatus.NodeDown
+	v.Stale = discovery.Printable(cmp.Or(node.Silence(v.Node), roll.Absence(v.Node), v.Stale))
+	v.Attention = v.Needs()
 }
 
 // warnOfSilence gives each reason once.
 func (p *Plugin) warnOfSilence(volumes []Volume) {
-	var told []string
+	told := map[string]bool{}
 	for _, v := range volumes {
-		if v.Stale != "" && !slices.Contains(told, v.Stale) {
-			told = append(told, v.Stale)
+		if v.Stale != "" && !told[v.Stale] {
+			told[v.Stale] = true
 			p.Console.Warn(fmt.Sprintf("health and state may be stale where %s. For the next step: %s", v.Stale, p.Shell.Plugin("describe", v.Name)))
 		}
 	}

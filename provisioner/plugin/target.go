@@ -120,7 +120,11 @@ const maxConflicts = 10
 // which change finds nothing that matters.
 func (p *Plugin) annotate(ctx context.Context, read *corev1.PersistentVolume, edit cluster.Edit, change func(was, now *corev1.PersistentVolume) string) (*corev1.PersistentVolume, error) {
 	for pv, attempt := read, 0; ; attempt++ {
-		written, err := p.API.AnnotatePV(ctx, pv, edit)
+		written := pv
+		err := p.send(edit.DryRun, func() (err error) {
+			written, err = p.API.AnnotatePV(ctx, pv, edit)
+			return err
+		})
 		if err == nil {
 			return written, nil
 		}

@@ -5,6 +5,7 @@
 package agentstatus
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -73,10 +74,12 @@ func Ready(pod *corev1.Pod) bool {
 // Silence says why the agent of pv, on a Node that is up, is taken
 // to be silent. It is "" if nothing suggests so.
 func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) string {
+	return cmp.Or(r.Absence(node), Lag(pv, node, now))
+}
+
+// Absence is the part of Silence that the pods show.
+func (r Roll) Absence(node string) string {
 	ready, present := r.ready[node]
-	changed, state := pv.Status.LastPhaseTransitionTime, marks.StateOf(pv)
-	hadTime := changed != nil && now.Sub(changed.Time) > lag
-	behind := state != "" && (state == marks.StateBound) != (pv.Status.Phase == corev1.VolumeBound)
 	switch {
 	case present && !ready:
 		return "the agent's pod on " + node + " is not Ready"
@@ -84,11 +87,20 @@ func (r Roll) Silence(pv *corev1.PersistentVolume, node string, now time.Time) s
 		return "diskwarden only observes on " + node
 	case !present && len(r.ready) > 0:
 		return "there is no agent's pod on " + node
-	case hadTime && behind:
-		return fmt.Sprintf("the agent on %s has not noticed that the PV is %s", node, pv.Status.Phase)
 	default:
 		return ""
 	}
+}
+
+// Lag is the part of Silence that the PV shows.
+func Lag(pv *corev1.PersistentVolume, node string, now time.Time) string {
+	changed, state := pv.Status.LastPhaseTransitionTime, marks.StateOf(pv)
+	hadTime := changed != nil && now.Sub(changed.Time) > lag
+	behind := state != "" && (state == marks.StateBound) != (pv.Status.Phase == corev1.VolumeBound)
+	if hadTime && behind {
+		return fmt.Sprintf("the agent on %s has not noticed that the PV is %s", node, pv.Status.Phase)
+	}
+	return ""
 }
 
 // NodeState is what Kubernetes knows of a Node. The zero value is for one that is up, or cannot be read.

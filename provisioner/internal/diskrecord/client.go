@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +14,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/diskwarden/diskwarden/provisioner/internal/kube"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
@@ -24,15 +22,23 @@ import (
 var ErrUnavailable = errors.New("DiskRecords are not available")
 
 // Client reaches the records of one cluster.
-type Client struct{ records dynamic.ResourceInterface }
+type Client struct {
+	api     rest.Interface
+	records dynamic.ResourceInterface
+}
+
+const (
+	resource = "diskrecords"
+	pageSize = "500"
+)
 
 // NewClient makes no call yet.
 func NewClient(api *rest.Config) (*Client, error) {
-	client, err := dynamic.NewForConfig(api)
+	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(api))
 	if err != nil {
 		return nil, err
 	}
-	return &Client{client.Resource(schema.FromAPIVersionAndKind(APIVersion, Kind).GroupVersion().WithResource("diskrecords"))}, nil
+	return &Client{client, dynamic.New(client).Resource(schema.FromAPIVersionAndKind(APIVersion, Kind).GroupVersion().WithResource(resource))}, nil
 }
 
 // Create stores a record. It succeeds if an earlier attempt has stored it.
@@ -49,26 +55,46 @@ func (c *Client) Create(ctx context.Context, s Spec) error {
 	return explain(err)
 }
 
-// List gives the records of one node, or with "" of all, oldest first.
-func (c *Client) List(ctx context.Context, node string) ([]DiskRecord, error) {
-	var only metav1.ListOptions
-	if node != "" {
-		only.LabelSelector = marks.LabelNode + "=" + marks.LabelValue(marks.NodeLabel(node))
-	}
-	var records []DiskRecord
-	var unreadable error
-	err := kube.Each(ctx, c.records.List, only, func(object *unstructured.Unstructured) {
-		var record DiskRecord
-		text, err := json.Marshal(object)
-		if err = cmp.Or(err, json.Unmarshal(text, &record)); err != nil {
-			unreadable = cmp.Or(unreadable, fmt.Errorf("cannot read the DiskRecord %s: %w", object.GetName(), err))
-			return
+// Each visits the records of one node, or with "" of all.
+func (c *Client) Each(ctx context.Context, node string, visit func(DiskRecord)) error {
+	for next := ""; ; {
+		records, err := c.page(ctx, node, next)
+		if err != nil {
+			return err
 		}
-		record.ManagedFields = nil
-		records = append(records, record)
-	})
-	slices.SortStableFunc(records, func(a, b DiskRecord) int { return a.Spec.LeftAt.Compare(b.Spec.LeftAt) })
-	return records, cmp.Or(explain(err), unreadable)
+		for _, record := range records.Items {
+			record.ManagedFields = nil
+			visit(record)
+		}
+		if next = records.Metadata.Continue; next == "" {
+			return nil
+		}
+	}
+}
+
+type page struct {
+	Metadata metav1.ListMeta `json:"metadata"`
+	Items    []DiskRecord    `json:"items"`
+}
+
+// page decodes straight into records. The dynamic client would build a tree of maps first.
+func (c *Client) page(ctx context.Context, node, from string) (records page, err error) {
+	request := c.api.Get().AbsPath("/apis", APIVersion, resource).SetHeader("Accept", "application/json").Param("limit", pageSize)
+	if node != "" {
+		request.Param("labelSelector", marks.LabelNode+"="+marks.LabelValue(marks.NodeLabel(node)))
+	}
+	if from != "" {
+		request.Param("continue", from)
+	}
+	result := request.Do(ctx)
+	if err := result.Error(); err != nil {
+		return records, explain(err)
+	}
+	text, _ := result.Raw() // its error is the one above
+	if err := json.Unmarshal(text, &records); err != nil {
+		return records, fmt.Errorf("cannot read a DiskRecord: %w", err)
+	}
+	return records, nil
 }
 
 // Delete removes this very record, and succeeds if it is gone already.

@@ -79,11 +79,21 @@ func (c *Client) EachPod(ctx context.Context, namespace string, visit func(*core
 	return kube.Each(ctx, c.core.Pods(namespace).List, c.paged(metav1.ListOptions{}), visit)
 }
 
+// EachClaim visits the claims of a namespace.
+func (c *Client) EachClaim(ctx context.Context, namespace string, visit func(*corev1.PersistentVolumeClaim)) error {
+	return kube.Each(ctx, c.core.PersistentVolumeClaims(namespace).List, c.paged(metav1.ListOptions{}), visit)
+}
+
 // Events gives the events about one incarnation of a PV, oldest first.
 func (c *Client) Events(ctx context.Context, pv types.UID) ([]*corev1.Event, error) {
-	about := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("involvedObject.uid", string(pv)).String()}
 	// Events about an object with no namespace are kept in the default one.
-	events, err := kube.All[*corev1.Event](ctx, c.core.Events(metav1.NamespaceDefault).List, c.paged(about))
+	return c.EventsIn(ctx, metav1.NamespaceDefault, pv)
+}
+
+// EventsIn gives the events about one object, oldest first.
+func (c *Client) EventsIn(ctx context.Context, namespace string, object types.UID) ([]*corev1.Event, error) {
+	about := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("involvedObject.uid", string(object)).String()}
+	events, err := kube.All[*corev1.Event](ctx, c.core.Events(namespace).List, c.paged(about))
 	slices.SortStableFunc(events, func(a, b *corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	return events, err
 }
@@ -96,6 +106,11 @@ func (c *Client) PV(ctx context.Context, name string) (*corev1.PersistentVolume,
 // Claim reads a PVC live.
 func (c *Client) Claim(ctx context.Context, namespace, name string) (*corev1.PersistentVolumeClaim, error) {
 	return c.core.PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
+}
+
+// Class reads a StorageClass live.
+func (c *Client) Class(ctx context.Context, name string) (*storagev1.StorageClass, error) {
+	return c.Typed.StorageV1().StorageClasses().Get(ctx, name, metav1.GetOptions{})
 }
 
 // Node reads a Node live.

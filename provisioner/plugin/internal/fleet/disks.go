@@ -52,6 +52,19 @@ const SlowCode = "Slow"
 // troubles is in rising order. A disk that failed and was then pulled has failed.
 var troubles = []volume.Health{volume.Degraded, volume.Missing, volume.Failed}
 
+// Departure is what a summary needs of a DiskRecord.
+type Departure struct {
+	node   string
+	disks  []diskrecord.Disk
+	health volume.Health
+	at     time.Time
+}
+
+// DepartureOf reads a record.
+func DepartureOf(s diskrecord.Spec) Departure {
+	return Departure{discovery.Printable(s.Node), s.Disks, volume.Health(s.Health.State), s.LeftAt}
+}
+
 // disk is one physical disk, however many volumes and records name it.
 type disk struct {
 	volume.Disk
@@ -59,6 +72,20 @@ type disk struct {
 	health volume.Health
 	// volumes names its PVs. With none, it has left service.
 	volumes []string
+	// back says that it has been seen, later than by whatever comes next.
+	back bool
+}
+
+type diskKey struct{ node, id string }
+
+// see takes the sightings of a disk, the latest first. One that has come back is not missing.
+func (d *disk) see(health volume.Health) {
+	if health != volume.Missing {
+		d.back = true
+	} else if d.back {
+		return
+	}
+	d.worsen(health)
 }
 
 func (d *disk) worsen(health volume.Health) {
@@ -71,46 +98,85 @@ func (d *disk) place() Place {
 	return Place{Node: d.node, Disk: d.ID, Model: d.Model, Serial: d.Serial, Volumes: d.volumes}
 }
 
-func disksOf(volumes []volume.Volume, records []diskrecord.DiskRecord) (disks []*disk) {
-	type key struct{ node, id string }
-	known := make(map[key]*disk, len(volumes))
-	find := func(node string, seen volume.Disk) *disk {
-		d := known[key{node, seen.ID}]
-		if d == nil {
-			d = &disk{Disk: seen, node: node}
-			known[key{node, seen.ID}], disks = d, append(disks, d)
-		}
+// census finds the one disk behind each mention of it.
+type census struct {
+	disks  []*disk
+	byNode map[diskKey]*disk
+	// bySerial has the disks that are on a node now. It has nil where several share a serial, as virtual ones may.
+	bySerial map[serialKey]*disk
+}
+
+type serialKey struct{ id, serial string }
+
+// present is for a disk that is on the node now.
+func (c *census) present(node string, seen volume.Disk) *disk {
+	if d := c.byNode[diskKey{node, seen.ID}]; d != nil {
 		return d
 	}
-	// A disk's health is taken from its PVs as long as it has any, so they come first.
-	for _, retired := range []bool{false, true} {
-		for i := range volumes {
-			v := &volumes[i]
-			if (v.Retired != nil) != retired {
-				continue
+	d, key := c.add(node, seen), serialKey{seen.ID, seen.Serial}
+	if _, shared := c.bySerial[key]; shared {
+		c.bySerial[key] = nil
+	} else if seen.Serial != "" {
+		c.bySerial[key] = d
+	}
+	return d
+}
+
+// absent is for a disk that has left the node, and may have come back there or on another.
+func (c *census) absent(node string, seen volume.Disk) *disk {
+	if d := cmp.Or(c.byNode[diskKey{node, seen.ID}], c.bySerial[serialKey{seen.ID, seen.Serial}]); d != nil {
+		return d
+	}
+	return c.add(node, seen)
+}
+
+func (c *census) add(node string, seen volume.Disk) *disk {
+	d := &disk{Disk: seen, node: node}
+	c.byNode[diskKey{node, seen.ID}], c.disks = d, append(c.disks, d)
+	return d
+}
+
+// weight orders volumes by what they say of their disks now.
+func weight(v *volume.Volume) int {
+	switch {
+	case v.Retired != nil:
+		return 1
+	case v.Health == volume.Missing:
+		return 2
+	default:
+		return 0
+	}
+}
+
+// disksOf takes a disk's health from its PVs, as long as it has any.
+func disksOf(volumes []*volume.Volume, departures []Departure) []*disk {
+	c := census{byNode: make(map[diskKey]*disk, len(volumes)), bySerial: make(map[serialKey]*disk, len(volumes))}
+	for _, v := range slices.SortedStableFunc(slices.Values(volumes), func(a, b *volume.Volume) int { return weight(a) - weight(b) }) {
+		find := c.present
+		if v.Retired == nil && v.Health == volume.Missing {
+			find = c.absent
+		}
+		for _, seen := range v.Disks {
+			d := find(v.Node, seen)
+			if v.Retired == nil {
+				d.volumes = append(d.volumes, v.Name)
 			}
-			for _, seen := range v.Disks {
-				d := find(v.Node, seen)
-				if !retired {
-					d.volumes = append(d.volumes, v.Name)
-				}
-				if !retired || len(d.volumes) == 0 {
-					d.worsen(healthOf(seen, v))
-				}
+			if v.Retired == nil || len(d.volumes) == 0 {
+				d.see(healthOf(seen, v))
 			}
 		}
 	}
 	safe := discovery.Printable
-	for _, record := range records {
-		for _, left := range record.Spec.Disks {
-			d := find(safe(record.Spec.Node), volume.Disk{ID: safe(left.ID), Model: safe(left.Model), Firmware: safe(left.Firmware)})
+	for _, gone := range slices.SortedFunc(slices.Values(departures), func(a, b Departure) int { return b.at.Compare(a.at) }) {
+		for _, left := range gone.disks {
+			d := c.absent(gone.node, volume.Disk{ID: safe(left.ID), Model: safe(left.Model), Serial: safe(left.Serial), Firmware: safe(left.Firmware)})
 			// A record does not say which of a volume's several disks had failed.
-			if len(d.volumes) == 0 && len(record.Spec.Disks) == 1 {
-				d.worsen(volume.Health(record.Spec.Health.State))
+			if len(d.volumes) == 0 && len(gone.disks) == 1 {
+				d.see(gone.health)
 			}
 		}
 	}
-	return disks
+	return c.disks
 }
 
 // healthOf gives a volume's only disk the volume's health. Where there are several

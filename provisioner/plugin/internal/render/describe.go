@@ -63,6 +63,20 @@ func (p *page) condition(v volume.Volume) {
 	}
 }
 
+func (p *page) pods(pods []volume.Pod) {
+	p.field("Pods", each(pods, func(pod volume.Pod) string {
+		return fmt.Sprintf("%s, %s, %s", pod.Name, pod.Phase, cmp.Or(pod.Owner, "no controller"))
+	})...)
+}
+
+func (p *page) events(events []volume.Event, now time.Time) {
+	p.field("Events", each(events, func(e volume.Event) string {
+		return fmt.Sprintf("%s, %s: %s", ago(e.At, now), e.Reason, e.Message)
+	})...)
+}
+
+func ago(t, now time.Time) string { return duration.HumanDuration(now.Sub(t)) + " ago" }
+
 // Summary is what a person sees before agreeing to anything.
 func Summary(v volume.Volume) string {
 	var p page
@@ -76,11 +90,8 @@ func Summary(v volume.Volume) string {
 func Description(d volume.Description, now time.Time) string {
 	var p page
 	v := d.Volume
-	ago := func(t time.Time) string { return duration.HumanDuration(now.Sub(t)) + " ago" }
 	p.chain(v)
-	p.field("Pods", each(d.Pods, func(pod volume.Pod) string {
-		return fmt.Sprintf("%s, %s, %s", pod.Name, pod.Phase, cmp.Or(pod.Owner, "no controller"))
-	})...)
+	p.pods(d.Pods)
 	p.field("Same disk", each(d.Neighbours, func(o volume.Volume) string {
 		if o.Bound() {
 			return fmt.Sprintf("%s, Bound to %s", o.Name, o.Claim)
@@ -96,20 +107,18 @@ func Description(d volume.Description, now time.Time) string {
 		p.field("Approval", string(approval)+" waits for the agent")
 	}
 	if w := v.Wipe; w != nil && w.Step != "" {
-		p.field("Wipe", Progress(w.Progress), "last moved "+ago(w.MovedAt))
+		p.field("Wipe", Progress(w.Progress), "last moved "+ago(w.MovedAt, now))
 	}
 	if c := v.Check; c != nil {
-		p.field("Read", Progress(*c), "last moved "+ago(c.MovedAt))
+		p.field("Read", Progress(*c), "last moved "+ago(c.MovedAt, now))
 	}
 	if r := v.Retired; r != nil {
-		p.field("Retired", fmt.Sprintf("%s, as %s", ago(r.At), v.Ref()))
+		p.field("Retired", fmt.Sprintf("%s, as %s", ago(r.At, now), v.Ref()))
 		p.field("Shared with", r.SharedWith...)
 	}
 	p.field("Located", v.Located)
 	p.field("Status", v.Status)
-	p.field("Events", each(d.Events, func(e volume.Event) string {
-		return fmt.Sprintf("%s, %s: %s", ago(e.At), e.Reason, e.Message)
-	})...)
+	p.events(d.Events, now)
 	p.field("Warning", d.Warnings...)
 	p.WriteString("\n" + Steps(d.Next))
 	return p.String()

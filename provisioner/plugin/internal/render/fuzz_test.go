@@ -80,7 +80,7 @@ func FuzzAnnotations(f *testing.F) {
 			pages.WriteString(Description(volume.Description{Volume: v, Next: volume.Shell(nil).Next(v)}, now) + ForReturn(v))
 		}
 		record := diskrecord.New(diskrecord.Describe(pv, "n", now))
-		pages.WriteString(Certificate(record) + Fleet(fleet.Summarise(volumes, []diskrecord.DiskRecord{record}, now), now))
+		pages.WriteString(Certificate(record) + Fleet(fleet.Summarise(fleet.Facts{Volumes: volumes, Departures: []fleet.Departure{fleet.DepartureOf(record.Spec)}}, now), now))
 		if err := Table(&pages, volumes, true, true); err != nil || strings.ContainsFunc(pages.String(), func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
 			t.Errorf("a control character reaches the terminal (%v): %q", err, &pages)
 		}

@@ -5,7 +5,6 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -18,8 +17,8 @@ import (
 type recordColumn struct {
 	name, title string
 	cell        func(diskrecord.Spec) string
-	// count marks a number, which a spreadsheet should take as one.
-	count bool
+	// value marks a number or a time, which a spreadsheet should take as one.
+	value bool
 }
 
 func recordColumns() []recordColumn {
@@ -29,17 +28,17 @@ func recordColumns() []recordColumn {
 	}
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	return []recordColumn{
-		{name: "leftAt", title: "LEFT", cell: func(s spec) string { return stamp(s.LeftAt) }},
+		{name: "leftAt", title: "LEFT", value: true, cell: func(s spec) string { return stamp(s.LeftAt) }},
 		{name: "node", title: "NODE", cell: func(s spec) string { return s.Node }},
 		{name: "pv", title: "PV", cell: func(s spec) string { return s.Volume.Name }},
 		{name: "pvUID", cell: func(s spec) string { return string(s.Volume.UID) }},
 		{name: "class", cell: func(s spec) string { return s.Volume.Class }},
 		{name: "path", cell: func(s spec) string { return s.Volume.Path }},
-		{name: "capacityBytes", count: true, cell: func(s spec) string { return number(s.Volume.CapacityBytes) }},
+		{name: "capacityBytes", value: true, cell: func(s spec) string { return number(s.Volume.CapacityBytes) }},
 		{name: "model", title: "MODEL", cell: disks(func(d diskrecord.Disk) string { return d.Model })},
 		{name: "serial", title: "SERIAL", cell: disks(func(d diskrecord.Disk) string { return d.Serial })},
 		{name: "firmware", cell: disks(func(d diskrecord.Disk) string { return d.Firmware })},
-		{name: "diskBytes", count: true, cell: disks(func(d diskrecord.Disk) string { return number(d.SizeBytes) })},
+		{name: "diskBytes", value: true, cell: disks(func(d diskrecord.Disk) string { return number(d.SizeBytes) })},
 		{name: "slot", cell: disks(func(d diskrecord.Disk) string { return d.Slot })},
 		{name: "claim", title: "CLAIM", cell: func(s spec) string { return s.Claim.String() }},
 		{name: "claimUID", cell: func(s spec) string { return string(s.Claim.UID) }},
@@ -48,10 +47,10 @@ func recordColumns() []recordColumn {
 		{name: "method", cell: func(s spec) string { return s.Wipe.Method }},
 		{name: "level", title: "LEVEL", cell: func(s spec) string { return s.Wipe.Level }},
 		{name: "verify", cell: func(s spec) string { return s.Wipe.Verify }},
-		{name: "bytesWiped", count: true, cell: func(s spec) string { return number(s.Wipe.BytesWiped) }},
-		{name: "bytesVerified", count: true, cell: func(s spec) string { return number(s.Wipe.BytesVerified) }},
-		{name: "wipeBegan", cell: func(s spec) string { return stamp(s.Wipe.Began) }},
-		{name: "wipeFinished", cell: func(s spec) string { return stamp(s.Wipe.Finished) }},
+		{name: "bytesWiped", value: true, cell: func(s spec) string { return number(s.Wipe.BytesWiped) }},
+		{name: "bytesVerified", value: true, cell: func(s spec) string { return number(s.Wipe.BytesVerified) }},
+		{name: "wipeBegan", value: true, cell: func(s spec) string { return stamp(s.Wipe.Began) }},
+		{name: "wipeFinished", value: true, cell: func(s spec) string { return stamp(s.Wipe.Finished) }},
 		{name: "health", cell: func(s spec) string { return s.Health.State }},
 		{name: "evidence", cell: func(s spec) string { return strings.Join(s.Health.Evidence, "; ") }},
 		{name: "cause", cell: func(s spec) string { return string(s.Approval.Cause) }},
@@ -94,37 +93,25 @@ func RecordTable(w io.Writer, records []diskrecord.DiskRecord, headers bool) err
 	return err
 }
 
-// notText matches what a spreadsheet would run as a formula, or turn into a
-// number, as it would the serial numbers 007 and 12E4.
-var notText = regexp.MustCompile(`^\s*([=+\-@'＝＋－＠]|[0-9.,]+([eE][0-9]+)?\s*$)`)
-
-// innerFormula matches a formula after a semicolon, where the spreadsheets of many
-// countries begin a new cell.
-var innerFormula = regexp.MustCompile(`;([\s"]*[=+\-@＝＋－＠])`)
-
-// RecordCSV puts an apostrophe before each text that a spreadsheet would take
-// for something else. A disk's firmware chooses its model and serial number.
+// RecordCSV keeps each text a text in a spreadsheet. A disk's firmware chooses its model and serial number.
 func RecordCSV(w io.Writer, records []diskrecord.DiskRecord, headers bool) error {
-	columns := recordColumns()
-	var rows [][]string
+	columns, out := recordColumns(), csv.NewWriter(w)
 	row := func(cell func(recordColumn) string) {
-		var cells []string
-		for _, c := range columns {
-			text := innerFormula.ReplaceAllString(discovery.Printable(cell(c)), ";'$1")
-			if !c.count && notText.MatchString(text) {
-				text = "'" + text
-			}
-			cells = append(cells, text)
-		}
-		rows = append(rows, cells)
+		_ = out.Write(each(columns, cell)) // Error gives it
 	}
 	if headers {
 		row(func(c recordColumn) string { return c.name })
 	}
 	for _, record := range records {
-		row(func(c recordColumn) string { return c.cell(record.Spec) })
+		row(func(c recordColumn) string {
+			if c.value {
+				return c.cell(record.Spec)
+			}
+			return asText(discovery.Printable(c.cell(record.Spec)))
+		})
 	}
-	return csv.NewWriter(w).WriteAll(rows)
+	out.Flush()
+	return out.Error()
 }
 
 // levels says what each level that earns a certificate means, and what it does not.

@@ -18,13 +18,8 @@ type List struct {
 	Items           []Volume `json:"items"`
 }
 
-// NewList wraps volumes.
-func NewList(volumes []Volume) List {
-	if volumes == nil {
-		volumes = []Volume{}
-	}
-	return List{TypeMeta: metav1.TypeMeta{APIVersion: APIVersion, Kind: "VolumeList"}, Items: volumes}
-}
+// ListType heads a List.
+var ListType = metav1.TypeMeta{APIVersion: APIVersion, Kind: "VolumeList"}
 
 // Description is the output of describe.
 type Description struct {
@@ -52,17 +47,16 @@ type Pod struct {
 	Owner string `json:"owner,omitempty"`
 }
 
-// PodUsing describes pod if it uses the claim of that name.
-func PodUsing(pod *corev1.Pod, claim string) (Pod, bool) {
-	uses := placement.PodOf(pod).Uses(claim)
-	p := Pod{Name: pod.Name, Phase: text(pod.Status.Phase)}
-	if owner := metav1.GetControllerOf(pod); owner != nil {
+// FromPod describes a pod.
+func FromPod(pod *placement.Pod) Pod {
+	p := Pod{Name: pod.Name, Phase: text(pod.Phase)}
+	if owner := pod.Owner; owner != nil && owner.Controller != nil && *owner.Controller {
 		p.Owner = text(owner.Kind + "/" + owner.Name)
 	}
-	return p, uses
+	return p
 }
 
-// Event is a Kubernetes event about the PV.
+// Event is a Kubernetes event about a PV or a claim.
 type Event struct {
 	At      time.Time `json:"at"`
 	Type    string    `json:"type"`

@@ -71,7 +71,7 @@ func TestFormatIsStable(t *testing.T) {
 		annotated(string(marks.ApproveReuse), "an older PV's"), annotated(marks.AnnWiping, `{"id": "w1", "cause": "ApproveWipe"}`),
 		annotated(marks.AnnProgress, `{"step": "erasing", "done": 1, "total": 4, "bytesPerSecond": 1, "secondsLeft": 3, "at": "2026-01-02T03:04:05Z"}`))
 	gone := marks.Retired{ID: "r1", PV: "pv2", PVUID: "uid2", Class: "fast", Path: "/mnt/b", Mode: "Block", Health: "Failed", At: time.Unix(0, 0).UTC()}
-	got, err := yaml.Marshal(NewList([]Volume{FromPV(wiping), FromRetired("n1", gone)}))
+	got, err := yaml.Marshal(List{ListType, []Volume{FromPV(wiping), FromRetired("n1", gone)}})
 	if err != nil {
 		t.Fatal(err)
 	}
