@@ -97,10 +97,13 @@ func (p *Plugin) claimsIn(ctx context.Context, namespaces map[string]bool) (map[
 }
 
 func (p *Plugin) podsIn(ctx context.Context, namespaces map[string]bool) (map[string][]*placement.Pod, error) {
+	var roster placement.Roster
+	err := eachIn(ctx, namespaces, p.API.EachPod, roster.Add)
 	pods := map[string][]*placement.Pod{}
-	return pods, eachIn(ctx, namespaces, p.API.EachPod, func(pod *corev1.Pod) {
-		pods[pod.Namespace] = append(pods[pod.Namespace], placement.PodOf(pod))
-	})
+	for _, pod := range roster.Pods {
+		pods[pod.Namespace] = append(pods[pod.Namespace], pod)
+	}
+	return pods, err
 }
 
 // eachIn visits the objects of some namespaces, and goes on past one that is forbidden.

@@ -71,11 +71,10 @@ func readOnce[V any](c *cluster, known *map[string]V, key, what string, get func
 }
 
 func (c *cluster) podsIn(namespace string) []*placement.Pod {
-	return readOnce(c, &c.pods, namespace, "the pods of "+namespace, func() (pods []*placement.Pod, err error) {
-		err = kube.Each(c.ctx, c.client.CoreV1().Pods(namespace).List, metav1.ListOptions{}, func(pod *corev1.Pod) {
-			pods = append(pods, placement.PodOf(pod))
-		})
-		return pods, err
+	return readOnce(c, &c.pods, namespace, "the pods of "+namespace, func() ([]*placement.Pod, error) {
+		var roster placement.Roster
+		err := kube.Each(c.ctx, c.client.CoreV1().Pods(namespace).List, metav1.ListOptions{}, roster.Add)
+		return roster.Pods, err
 	})
 }
 

@@ -1,6 +1,8 @@
 package placement
 
 import (
+	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -56,5 +58,26 @@ func TestAntiAffinityBarsTheDomainsOfOtherRunningPods(t *testing.T) {
 		if said != want {
 			t.Errorf("%s: got %q, want %q", pod, said, want)
 		}
+	}
+}
+
+func TestRosterKeepsLittleOfEachPod(t *testing.T) {
+	const pods, mostBytesEach = 20000, 400
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	var roster Roster
+	before := heap()
+	for i := range pods {
+		roster.Add(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("web-", i), Labels: map[string]string{"app": fmt.Sprint(i % 100)}},
+			Spec:       corev1.PodSpec{Containers: make([]corev1.Container, 2), Tolerations: make([]corev1.Toleration, 2)},
+		})
+	}
+	if each, last := (heap()-before)/pods, roster.Pods[pods-1]; each > mostBytesEach || last.Labels["app"] != "99" {
+		t.Errorf("each pod takes %d bytes, and the last is %+v", each, last)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/storage/ephemeral"
 
@@ -65,6 +66,25 @@ func (p *Pod) addEphemeral(claim string, template *corev1.PersistentVolumeClaimS
 		p.Ephemeral = map[string]*corev1.PersistentVolumeClaimSpec{}
 	}
 	p.Claims, p.Ephemeral[claim] = append(p.Claims, claim), template
+}
+
+// Roster gathers pods. Those with equal labels, as the replicas of a Deployment have, share one
+// map, which would otherwise be the larger half of each.
+type Roster struct {
+	Pods   []*Pod
+	labels map[string]map[string]string
+}
+
+// Add takes one more.
+func (r *Roster) Add(pod *corev1.Pod) {
+	if r.labels == nil {
+		r.labels = map[string]map[string]string{}
+	}
+	p, key := PodOf(pod), labels.Set(pod.Labels).String()
+	if shared, known := r.labels[key]; known {
+		p.Labels = shared
+	}
+	r.Pods, r.labels[key] = append(r.Pods, p), p.Labels
 }
 
 // Uses reports whether the pod has the claim of that name.
