@@ -95,7 +95,7 @@ func (p *Plugin) takeStock(ctx context.Context, f Filter, keep keeper) (volume.S
 		return volume.Stock{}, fmt.Errorf("cannot list the PVs: %w", err)
 	}
 	if kube.Denied(nodesErr) {
-		p.Console.Warn("retired volumes are left out: " + nodesErr.Error())
+		p.Console.Warn("retired volumes are left out, and no Node is taken into account: " + nodesErr.Error())
 		stock.Nodes = nil
 	} else if nodesErr != nil {
 		return volume.Stock{}, fmt.Errorf("cannot read the retired volumes from the Nodes: %w", nodesErr)

@@ -92,13 +92,13 @@ func Explain(f Facts, shell volume.Shell) Description {
 	claim := f.Claim
 	e := explanation{Facts: f, shell: shell, pod: f.Consumer()}
 	e.TypeMeta = metav1.TypeMeta{APIVersion: volume.APIVersion, Kind: "ClaimDescription"}
-	e.Description.Claim = Claim{
+	e.Claim = Claim{
 		Namespace: claim.Namespace, Name: claim.Name, Phase: claim.Status.Phase, Class: discovery.Printable(placement.ClassOf(claim)),
 		Mode: placement.ModeOf(claim.Spec.VolumeMode), Request: claim.Spec.Resources.Requests.Storage().String(),
 	}
 	for _, pod := range f.Pods {
 		if pod.Uses(claim.Name) {
-			e.Description.Pods = append(e.Description.Pods, volume.FromPod(pod))
+			e.Pods = append(e.Pods, volume.FromPod(pod))
 		}
 	}
 	switch {
