@@ -173,6 +173,9 @@ func (o *Opened) Access() Access { return o.access }
 // across Lend.
 func (o *Opened) Fd() int { return int(o.file.Fd()) }
 
+// Written reads the device's count of writes now.
+func (o *Opened) Written() Written { return o.host.Written(o.volume) }
+
 // Close lets the volume go.
 func (o *Opened) Close() error { return o.file.Close() }
 

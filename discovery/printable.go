@@ -30,9 +30,9 @@ const maxBrief = 1000
 
 // Brief cuts a text for people that comes from outside to a length that can be stored and shown.
 func Brief(text string) string {
-	const ellipsis = "..."
+	const ellipsis, end = " ... ", 400 // the end of a status has the next step
 	if len(text) <= maxBrief {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxBrief-len(ellipsis)], "") + ellipsis
+	return strings.ToValidUTF8(text[:maxBrief-len(ellipsis)-end]+ellipsis+text[len(text)-end:], "")
 }

@@ -87,7 +87,7 @@ hostPID: false
 openShift: auto
 
 # The chart makes no NetworkPolicy. Yours must let the agents reach the API server, and
-# each other on TCP 8479 for "replace --copy", and let Prometheus reach TCP 8080.
+# each other on TCP 8479 to 8486 for "replace --copy", and let Prometheus reach TCP 8080.
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -78,7 +78,7 @@ func (n *storageNode) copiesDatabase(t *testing.T, class string, old, spare *gue
 	}
 	commitsMore := func() {
 		count := func() int {
-			lines, err := strconv.Atoi(n.Run(t, "cat /mnt/committed/"+class+" 2>/dev/null | wc -l"))
+			lines, err := strconv.Atoi(n.Run(t, "cd /mnt/committed; touch "+class+"; wc -l <"+class))
 			scope.Must(t, err)
 			return lines
 		}
@@ -89,7 +89,7 @@ func (n *storageNode) copiesDatabase(t *testing.T, class string, old, spare *gue
 	n.volume(t, old, "is offered", inState("Offered"))
 	n.volume(t, spare, "is offered", inState("Offered"))
 	n.Cluster.Apply(t, fmt.Sprintf(loneDatabase, class))
-	t.Cleanup(func() { n.Cluster.Kubectl(t, "delete", "statefulset", class, "--wait=false") })
+	defer n.Cluster.Kubectl(t, "delete", "statefulset", class, "--wait=false")
 	commitsMore()
 
 	n.CriticalWarning(t, old, guest.ReliabilityDegraded)

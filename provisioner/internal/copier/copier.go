@@ -72,10 +72,16 @@ func (c *Copier) Send(ctx context.Context, end End) error {
 		return err
 	}
 	defer func() { _ = source.Close() }() // it was only read
-	if end.SameNode {
-		return c.offer(ctx, end, source)
+	key, err := c.key(end.Order.Source.Name, end.Order.ID)
+	if err != nil {
+		return err
 	}
-	return c.dial(ctx, end, source)
+	// A key ends with the process, and is forgotten when its volume is seen to be away.
+	order := transfer.SendOrder{Pass: transfer.Pass(end.Order.Pass), SourceDir: string(end.Door), SourceEpoch: transfer.Epoch(key.Fingerprint()), Limiter: end.Limiter}
+	if end.SameNode {
+		return c.offer(ctx, end, source, order)
+	}
+	return dial(ctx, end.Peer, key, source, order)
 }
 
 // Receive makes one pass. It succeeds in the final one only if the spare is proven to hold the source's data.
@@ -104,7 +110,7 @@ func orderOf(end End, spare Spare) transfer.Order {
 	return transfer.Order{
 		Pass: transfer.Pass(end.Order.Pass), SpareIsZero: spare.Zeros, AllowUnreadable: end.Order.AllowUnreadable,
 		SpareDir: string(end.Door), Resume: spare.Resume, Limiter: end.Limiter,
-		Save: func(checkpoint transfer.Checkpoint) error { return interrupted(spare.Save(checkpoint)) },
+		Save: spare.Save,
 		Progress: func(p transfer.Progress) {
 			end.Progress(cleaner.Progress{Step: cleaner.Step(p.Step), Done: p.Done, Total: p.Total})
 		},
@@ -113,9 +119,6 @@ func orderOf(end End, spare Spare) transfer.Order {
 
 // interrupted marks an error as one that says nothing against the copy itself.
 func interrupted(err error) error {
-	if err == nil {
-		return nil
-	}
 	return fmt.Errorf("%w: %w", transfer.ErrInterrupted, err)
 }
 

@@ -15,7 +15,7 @@ import (
 type offer struct {
 	order  marks.CopyOrder
 	source *discovery.Opened
-	door   discovery.Door
+	asked  transfer.SendOrder
 	// stands ends when the source's end is stopped, which then waits for the answer.
 	stands context.Context
 	answer chan<- error
@@ -32,10 +32,10 @@ func (c *Copier) offersOf(source marks.CopyEnd) chan offer {
 	return c.offers[source.Name]
 }
 
-func (c *Copier) offer(ctx context.Context, end End, source *discovery.Opened) error {
+func (c *Copier) offer(ctx context.Context, end End, source *discovery.Opened, asked transfer.SendOrder) error {
 	answer := make(chan error)
 	select {
-	case c.offersOf(end.Order.Source) <- offer{end.Order, source, end.Door, ctx, answer}:
+	case c.offersOf(end.Order.Source) <- offer{end.Order, source, asked, ctx, answer}:
 		return <-answer
 	case <-ctx.Done():
 		return ctx.Err()
@@ -56,6 +56,6 @@ func (c *Copier) take(ctx context.Context, end End, spare *discovery.Opened, ord
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(offered.stands, stop)()
-	order.SourceDir = string(offered.door)
+	order.SourceDir, order.SourceEpoch = offered.asked.SourceDir, offered.asked.SourceEpoch
 	return transfer.Local(ctx, offered.source, spare, order)
 }

@@ -71,13 +71,8 @@ func (c *Copier) Forget(pv string) {
 	delete(c.keys, pv)
 }
 
-func (c *Copier) dial(ctx context.Context, end End, source *discovery.Opened) error {
-	key, err := c.key(end.Order.Source.Name, end.Order.ID)
-	if err != nil {
-		return err
-	}
-	order := transfer.SendOrder{Pass: transfer.Pass(end.Order.Pass), SourceDir: string(end.Door), Limiter: end.Limiter}
-	err = transfer.Send(ctx, end.Peer.Address, key, transfer.Fingerprint(end.Peer.Fingerprint), source, order)
+func dial(ctx context.Context, peer marks.CopyReport, key transfer.Key, source *discovery.Opened, order transfer.SendOrder) error {
+	err := transfer.Send(ctx, peer.Address, key, transfer.Fingerprint(peer.Fingerprint), source, order)
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" && failed.Timeout() {
 		return fmt.Errorf("%w; if a NetworkPolicy or a firewall applies, let the agents reach each other on that port", err)
 	}

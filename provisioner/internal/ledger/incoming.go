@@ -9,8 +9,8 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
-// Incoming is the copy that a spare has been taken for. It ends with its order, and with
-// any event by which somebody else may have written to the spare.
+// Incoming is the copy that a spare has been taken for. It ends with its order, and once
+// a claim, the host or a wipe may have had the spare.
 type Incoming struct {
 	ID marks.CopyID `json:"id"`
 	// Claim, as namespace/name, and ClaimUID are whose data it is.

@@ -15,7 +15,7 @@ import (
 )
 
 // ErrCommitted is the answer to giving up a copy that can only go forward.
-var ErrCommitted = errors.New("the copy is whole and its spare is committed, so it can only be finished")
+var ErrCommitted = errors.New("the copy is whole and its claim is being made again on the spare, so it can only be finished")
 
 // Copier sees one replica's copy through. Its invariant: from the deletion of a claim until
 // one volume with all of its data is reserved for its name, a finalizer keeps that name taken.
@@ -29,13 +29,15 @@ type Copier struct {
 	mover Mover
 	// mark is as it was last seen.
 	mark Mark
-	// sign is what the agents last showed of their work, and moved is when that last changed.
-	sign  string
-	moved time.Time
+	// reached is the furthest that each step of the work has come, and moved is when that last grew.
+	reached map[workStep]int64
+	moved   time.Time
 }
 
 // Copier takes the mark from BeginCopy, or from any source of an unfinished copy.
-func (m Mover) Copier(mark Mark) *Copier { return &Copier{mover: m, mark: mark} }
+func (m Mover) Copier(mark Mark) *Copier {
+	return &Copier{mover: m, mark: mark, reached: map[workStep]int64{}}
+}
 
 // Record is the copy as it was last seen.
 func (k *Copier) Record() Copy { return *k.mark.Copy }
@@ -67,6 +69,8 @@ func (v copyVolume) held() bool {
 func (v copyVolume) inOldTenancy() bool { return kube.TenantOf(v.source) == v.Order.ClaimUID }
 
 func (v copyVolume) committed() bool { return holdsCopyOf(v.spare, v.Order.ClaimUID) }
+
+func (v copyVolume) arrived() bool { return v.committed() && v.boundByName(v.spare) }
 
 func (v copyVolume) ordered(pv *corev1.PersistentVolume) bool {
 	if pv == nil {
@@ -138,7 +142,9 @@ func (s *copyStep) take() (Progress, error) {
 		if slices.ContainsFunc(s.volumes, s.takenOver) {
 			return Progress{Stage: GivenUp, Status: "The copy has been ended, and another move has taken its place."}, nil
 		}
-		s.recallWithoutMark()
+		if s.recallWithoutMark(); s.err != nil {
+			return Progress{}, s.err
+		}
 	} else if wrote, err := s.spreadMark(); wrote || err != nil {
 		return Progress{}, err
 	}
@@ -169,8 +175,11 @@ func (s *copyStep) take() (Progress, error) {
 // recallWithoutMark is for a copy that another copier has ended, or whose marks or PVs someone has
 // removed. The spares show which way it went, and no claim is left held for want of a mark.
 func (s *copyStep) recallWithoutMark() {
+	for i, v := range s.volumes { // they were read before the sources, and so perhaps before that end
+		s.volumes[i].spare, s.volumes[i].claim = s.pv(v.Order.Spare.Name), s.claim(s.mark.Namespace, v.Manifest.Name)
+	}
 	switch {
-	case !s.record.Phase.MayTurnBack():
+	case s.err != nil, !s.record.Phase.MayTurnBack():
 	case all(s.volumes, copyVolume.committed):
 		s.record.Phase = Switching
 	default:
@@ -217,7 +226,7 @@ func (s *copyStep) enter(phase Phase) error {
 }
 
 func (s *copyStep) turnBack(why string) error {
-	s.record.Why = why
+	s.record.Why, s.record.Early = why, s.record.Phase == Warming
 	return s.enter(Returning)
 }
 
@@ -227,7 +236,7 @@ func (k *Copier) GiveUp(ctx context.Context) error {
 	switch {
 	case s.err != nil, s.record.Phase == Returning:
 		return s.err
-	case !s.record.Phase.MayTurnBack(), slices.ContainsFunc(s.volumes, copyVolume.committed):
+	case !s.record.Phase.MayTurnBack(), slices.ContainsFunc(s.volumes, copyVolume.arrived):
 		return ErrCommitted
 	default:
 		return s.turnBack("it was given up")

@@ -52,6 +52,8 @@ type Copy struct {
 	// Why is the clause that says why it is Returning.
 	Why   string `json:"why,omitempty"`
 	Cause Cause  `json:"cause,omitempty"`
+	// Early says that it turned back before it had touched any claim.
+	Early bool `json:"early,omitempty"`
 }
 
 // Cause is set for the reasons to go back that a caller has an answer to.

@@ -41,10 +41,18 @@ var copyMishaps = map[string]struct {
 	"a sibling's PV goes":             {func(w *copyWorld) error { w.remove(pvs, "", "pv-1"); return nil }, []ending{copied, onOld}},
 	"the Node goes":                   {func(w *copyWorld) error { w.remove(nodes, "", "n"); return nil }, []ending{copied, onOld}},
 	"a sibling goes":                  {func(w *copyWorld) error { w.remove(pods, namespace, "db-1"); return nil }, []ending{onOld, copied}},
-	"the claim goes":                  {onceMarked((*world).loseClaim), []ending{copied, alarmed, onOld}},
+	"the claim goes":                  {(*copyWorld).loseClaimLate, []ending{copied, alarmed, onOld}},
 	"its claimRef goes":               {onceMarked((*world).clearClaimRef), []ending{copied, onOld}},
 	"the old PV goes":                 {onceMarked(func(w *world) error { w.remove(pvs, "", "pv-0"); return nil }), []ending{copied, onOld, alarmed}},
 	"the source's policy is reverted": {(*copyWorld).revertSource, []ending{copied}},
+}
+
+// loseClaimLate spares the first pass, in which a deletion is its owner's own wish.
+func (w *copyWorld) loseClaimLate() error {
+	if k := w.unfinished(); k == nil || k.Record().Phase == Warming || k.Record().Early {
+		return nil
+	}
+	return onceMarked((*world).loseClaim)(w)
 }
 
 // onceMarked is for what would cost a claim its data with no copy at all.
@@ -267,6 +275,55 @@ func TestAFinalPassThatStandsStillGoesBackUnlessItIsPaused(t *testing.T) {
 	w.control()
 	w.agentsDown = true
 	w.wantEnd(k, Returned, "no progress for 10m", onOld)
+}
+
+func TestAPassThatKeepsStartingOverMakesNoProgress(t *testing.T) {
+	k, step := Mover{}.Copier(Mark{}), workStep{name: "copying"}
+	k.noteWork(step, 10)
+	k.moved = time.Time{}
+	for _, bytes := range []int64{0, 7, 10} {
+		k.noteWork(step, bytes)
+	}
+	if !k.moved.IsZero() {
+		t.Error("old ground counts as progress")
+	}
+	if k.noteWork(step, 11); k.moved.IsZero() {
+		t.Error("new ground does not count as progress")
+	}
+}
+
+func TestACommitThatItsAgentNeverConfirmsGoesBack(t *testing.T) {
+	for why, end := range map[string]func(*copyWorld, *Copier){
+		"given up":            func(w *copyWorld, k *Copier) { w.must(k.GiveUp(t.Context())) },
+		"no progress for 10m": func(_ *copyWorld, k *Copier) { k.moved = time.Now().Add(-2 * stallLimit) },
+	} {
+		w := newCopyWorld(t, byStatefulSet, 1)
+		k := w.reach(Completing)
+		order := k.Record().Parts[0].Order
+		order.Pass = marks.FinalPass
+		w.mishap = func() error {
+			w.agentsDown = w.agentsDown || marks.CopyReportOf(w.named(order.Spare.Name), order).State == marks.CopyDone
+			return nil
+		}
+		if _, err := w.drive(k, ""); !errors.Is(err, errStuck) || !strings.Contains(err.Error(), "to confirm") {
+			t.Fatalf("without its agent it gives %v", err)
+		}
+		end(w, k)
+		w.wantEnd(k, Returned, why, onOld)
+	}
+}
+
+func TestAClaimThatItsOwnerDeletesInTheFirstPassIsNotMadeAgain(t *testing.T) {
+	w := newCopyWorld(t, byStatefulSet, 1)
+	k, err := w.beginCopy(w.copyOrder())
+	w.must(err)
+	w.wanted = nil
+	w.must(w.loseClaim())
+	progress, err := w.drive(k, "")
+	w.must(err)
+	if !strings.Contains(progress.Status, "keeps its data for a rescue") || !deleted(w.claim("data-db-0")) || marks.ReservationOf(w.pv(0)) != nil || !retained(w.pv(0)) {
+		t.Errorf("it ends with %q, the claim %v and the PV %v", progress.Status, w.claim("data-db-0"), w.pv(0).Spec)
+	}
 }
 
 func TestARefusedEvictionSendsACopyBackWithItsClaimInPlace(t *testing.T) {

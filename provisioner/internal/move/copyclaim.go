@@ -122,6 +122,15 @@ func (s *copyStep) goBack() (Progress, error) {
 		}
 	}
 	s.volumes = slices.DeleteFunc(s.volumes, s.takenOver)
+	var places []string
+	if s.record.Early { // so whoever deleted a claim meant it
+		for _, v := range s.volumes {
+			if v.claimDeleted() {
+				places = append(places, fmt.Sprintf(" The claim %s was deleted, and %s keeps its data for a rescue.", v.Order.Claim, v.Order.Source.Name))
+			}
+		}
+		s.volumes = slices.DeleteFunc(s.volumes, copyVolume.claimDeleted)
+	}
 	// A claim that is not held may go at any moment, so its volume is reserved without waiting for the pod.
 	if err := s.reserveSources(func(v copyVolume) bool { return !v.held() }); err != nil {
 		return Progress{}, err
@@ -135,7 +144,6 @@ func (s *copyStep) goBack() (Progress, error) {
 	if awaited, err := s.handOver(func(v copyVolume) (string, *corev1.PersistentVolume) { return v.Order.Source.Name, v.source }); awaited != nil {
 		return *awaited, err
 	}
-	var places []string
 	for _, v := range s.volumes {
 		places = append(places, fmt.Sprintf(" The claim %s is on %s, with all of its data.", v.Order.Claim, v.Order.Source.Name))
 	}

@@ -74,7 +74,7 @@ func (s *copyStep) spareFault(v copyVolume) string {
 	switch {
 	case !stillThere(v.spare, v.Order.Spare), v.spare.DeletionTimestamp != nil:
 		return "the spare " + name + " has been deleted"
-	case v.committed() && v.boundByName(v.spare):
+	case v.arrived():
 		return ""
 	case lost(v.spare):
 		return fmt.Sprintf("the disk of the spare %s is %s", name, marks.HealthOf(v.spare))
@@ -120,8 +120,6 @@ func failure(pv *corev1.PersistentVolume, order marks.CopyOrder) string {
 // pass orders the phase's pass. It gives what there is to wait for, or nil once every spare is Done.
 func (s *copyStep) pass(stage Stage) (*Progress, error) {
 	var awaited *Progress
-	var sign string
-	var paused bool
 	for _, v := range s.volumes {
 		if v.committed() {
 			continue
@@ -135,14 +133,36 @@ func (s *copyStep) pass(stage Stage) (*Progress, error) {
 		}
 		source, spare := marks.CopyReportOf(v.source, order), marks.CopyReportOf(v.spare, order)
 		work := cmp.Or(marks.JSON[*marks.Progress](v.spare, marks.AnnProgress), &marks.Progress{})
-		sign += fmt.Sprintln(order.Pass, spare.State == marks.CopyDone, work.Step, work.Done, work.Files)
-		paused = paused || source.State == marks.CopyPaused || spare.State == marks.CopyPaused
+		s.noteWork(workStep{order.ID, order.Pass, spare.State == marks.CopyDone, work.Step}, work.Done)
+		if source.State == marks.CopyPaused || spare.State == marks.CopyPaused {
+			s.moved = time.Now()
+		}
 		if awaited == nil && spare.State != marks.CopyDone {
 			awaited = new(v.awaitPass(stage, order))
 		}
 	}
-	if paused || sign != s.sign {
-		s.sign, s.moved = sign, time.Now()
+	return awaited, nil
+}
+
+// workStep is one step of one pass over one volume.
+type workStep struct {
+	id   marks.CopyID
+	pass marks.CopyPass
+	done bool
+	name string
+}
+
+// noteWork counts only new ground, since a pass that keeps starting over gets nowhere.
+func (k *Copier) noteWork(step workStep, bytes int64) {
+	if reached, begun := k.reached[step]; !begun || bytes > reached {
+		k.reached[step], k.moved = bytes, time.Now()
+	}
+}
+
+// unlessStalled turns back in place of a wait that has kept the pod down for too long.
+func (s *copyStep) unlessStalled(awaited Progress) (Progress, error) {
+	if time.Since(s.moved) > stallLimit {
+		return Progress{}, s.turnBack(fmt.Sprintf("it has made no progress for %s", stallLimit))
 	}
 	return awaited, nil
 }
@@ -223,10 +243,10 @@ func (s *copyStep) deleteClaims() (err error) {
 
 func (s *copyStep) complete() (Progress, error) {
 	if awaited, err := s.pass(Leaving); awaited != nil {
-		if awaited.Status != "" && time.Since(s.moved) > stallLimit {
-			return Progress{}, s.turnBack(fmt.Sprintf("it has made no progress for %s", stallLimit))
+		if awaited.Status == "" {
+			return *awaited, err
 		}
-		return *awaited, err
+		return s.unlessStalled(*awaited)
 	}
 	if all(s.volumes, copyVolume.committed) {
 		return s.awaitConfirmation()
@@ -265,7 +285,8 @@ func (s *copyStep) awaitConfirmation() (Progress, error) {
 	for _, v := range s.volumes {
 		confirmed := v.draws(v.spare) && marks.StateOf(v.spare) == marks.StateReserved
 		if !confirmed && !v.boundByName(v.spare) {
-			return Leaving.waiting("the agent on %s to confirm that %s is reserved for %s", marks.NodeOf(v.spare), v.spare.Name, v.Order.Claim), nil
+			s.noteWork(workStep{id: v.Order.ID, name: "confirming"}, 0)
+			return s.unlessStalled(Leaving.waiting("the agent on %s to confirm that %s is reserved for %s", marks.NodeOf(v.spare), v.spare.Name, v.Order.Claim))
 		}
 	}
 	return Progress{}, s.enter(Switching)

@@ -42,7 +42,7 @@ func (s *step) observeCopy(ctx context.Context) error {
 	}
 	theirs := marks.CopyOrderOf(peer)
 	c.Agreed, c.Peer, c.SameNode = theirs != nil && *theirs == *order, marks.CopyReportOf(peer, *order), s.Owns(peer)
-	if !c.SameNode {
+	if !c.SameNode && s.seen.Volume.PathState == decide.Here {
 		if c.Fingerprint, err = s.Copier.Fingerprint(pv.Name, order.ID); err != nil {
 			return err
 		}
@@ -63,11 +63,13 @@ func (s *step) observeCopy(ctx context.Context) error {
 func (s *step) stopUnwantedCopy(d decide.Decision) {
 	ordered, uid := s.copyOrder() != nil, s.seen.PV.UID
 	wanted := d.Action == decide.Send || d.Action == decide.Receive
-	if wanted || ordered && !s.live() {
+	away := s.seen.Volume.PathState == decide.Nothing || s.seen.Volume.PathState == decide.Other
+	if wanted || ordered && !away && !s.live() {
 		return
 	}
 	s.Schedule.StopCopy(s.path, func(pv types.UID) bool { return pv == uid })
-	if !ordered && s.seen.PV.Annotations[marks.AnnCopyReport] != "" {
+	answered := s.seen.PV.Annotations[marks.AnnCopyReport] != ""
+	if answered && (!ordered || away) {
 		s.Copier.Forget(s.seen.PV.Name)
 	}
 }

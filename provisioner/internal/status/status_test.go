@@ -127,4 +127,7 @@ func TestTextFromADiskStaysShortAndPrintable(t *testing.T) {
 	if strings.ContainsAny(status, "\x1b\n") || status != discovery.Brief(status) || strings.ToValidUTF8(status, "") != status {
 		t.Errorf("the status is %q", status)
 	}
+	if !strings.Contains(status, "kubectl diskwarden retire pv-1") {
+		t.Errorf("the status has lost its command: %q", status)
+	}
 }

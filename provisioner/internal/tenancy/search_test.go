@@ -210,7 +210,8 @@ func (s *search) follow(at int32, w world, setting int, p span) (int32, error) {
 		if err := w.judgeWipe(admin); write.destroys && err != nil {
 			return at, err
 		}
-		w.truth.partial = w.truth.partial && !write.destroys // it is now a partly wiped volume
+		// After a wipe has begun, or a claim has had it, it is data like any other.
+		w.truth.partial = w.truth.partial && !write.destroys && !was.lives
 		if write.blanks {
 			w.truth = truth{}
 		}

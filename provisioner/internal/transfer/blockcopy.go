@@ -66,7 +66,7 @@ func fillDevice(ctx context.Context, w *wire, from greeting, spare *discovery.Op
 func copyBlocks(ctx context.Context, w *wire, from greeting, spare medium.Medium, o Order) (Report, error) {
 	spare.Admit = o.Limiter.Wait
 	c := &blockCopy{wire: w, order: o, source: from.Shape, spare: spare, grain: max(page, from.Shape.Sector, spare.Block)}
-	c.resume(fmt.Sprintf("%d/%x/%d/%d", wireVersion, from.Identity, c.source.Size, c.grain))
+	c.resume(fmt.Sprintf("%d/%x/%d/%d", wireVersion, from.Identity, c.source.Size, c.grain), from.Written)
 	inherited := batch{check: c.state.done(), sum: c.state.Sum}
 	// Saved before the first write, so that a later attempt knows of this one.
 	if err := c.save(c.state.clone()); err != nil {
@@ -86,14 +86,16 @@ func copyBlocks(ctx context.Context, w *wire, from greeting, spare medium.Medium
 	return Report{BytesCopied: c.state.Copied, BytesVerified: c.verified, Unreadable: c.state.Lost}, nil
 }
 
-func (c *blockCopy) resume(recipe string) {
+func (c *blockCopy) resume(recipe string, written discovery.Written) {
 	saved := c.order.Resume
 	c.state, c.resumed = Checkpoint{Recipe: recipe}, saved.Recipe != ""
-	if saved.Recipe == recipe && saved.sound(c.source.Size, c.grain) {
+	sameSource := saved.Recipe == recipe && !written.MovedSince(saved.Written)
+	if sameSource && saved.sound(c.source.Size, c.grain) {
 		c.state = saved.clone()
 	} else if c.resumed {
 		c.state.Dirty = true
 	}
+	c.state.Written = written
 	c.order.SpareIsZero = c.order.SpareIsZero && !c.state.Dirty
 }
 

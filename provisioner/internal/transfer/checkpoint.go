@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/diskwarden/diskwarden/cleaner/medium"
+	"github.com/diskwarden/diskwarden/discovery"
 )
 
 // Range is a device's bytes from From up to To.
@@ -28,7 +29,9 @@ const maxGaps = 128
 type Checkpoint struct {
 	// Recipe names the source and the sizes. The rest counts only while it stays the same.
 	Recipe string `json:"recipe,omitempty"`
-	// Dirty says that the copy began anew, on a spare that another recipe had written to.
+	// Written is the source's count of writes. The rest is void once that has moved.
+	Written discovery.Written `json:"written,omitzero"`
+	// Dirty says that the copy began anew, on a spare that an earlier attempt had written to.
 	Dirty bool `json:"dirty,omitempty"`
 	// Everything before Offset is on the spare, but for the Gaps, which are in order.
 	Offset int64 `json:"offset,omitempty"`

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path"
 	"slices"
 
@@ -102,7 +104,7 @@ func (c *comparison) holdsNoMore(ctx context.Context, dir int, found int64) erro
 	if c.purpose != toProve {
 		return nil
 	}
-	err := eachName(ctx, dir, ".", func(_ int, child string) {
+	err := eachName(ctx, dir, func(child string) {
 		if !c.isSparesOwn(child) {
 			found--
 		}
@@ -283,4 +285,24 @@ func (c *comparison) spareFault(n name, err error) error {
 		return nil
 	}
 	return spareFault(fmt.Errorf("%s: %w", shown(c.pathOf(n)), err))
+}
+
+// eachName lists a directory in bounded memory.
+func eachName(ctx context.Context, parent int, visit func(child string)) error {
+	fd, err := unix.Openat(parent, ".", openDirectory, 0)
+	if err != nil {
+		return err
+	}
+	dir := os.NewFile(uintptr(fd), "a directory")
+	defer dir.Close()
+	for ctx.Err() == nil {
+		names, err := dir.Readdirnames(1)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		visit(names[0])
+	}
+	return context.Cause(ctx)
 }

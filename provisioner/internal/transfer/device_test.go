@@ -45,13 +45,13 @@ func wantBytes(t testing.TB, got, want []byte) {
 	}
 }
 
-func TestDeviceIsCopiedOverNoiseWhateverTheSectors(t *testing.T) {
+func TestDeviceIsCopiedOverNoise(t *testing.T) {
 	onBothRoutes(t, func(t *testing.T, copies route) {
 		for _, c := range []struct {
-			size          int64
-			source, spare int
-		}{{5*mib + 512, 512, 512}, {5*mib + 512, 512, 4096}, {5*mib + 4096, 4096, 512}} {
-			source, spare := testdisk.NewWithBlock(t, c.size, c.source), testdisk.NewWithBlock(t, 8*mib, c.spare).Filled(t)
+			size   int64
+			sector int
+		}{{5*mib + 512, 512}, {5*mib + 4096, 4096}} {
+			source, spare := testdisk.NewWithBlock(t, c.size, c.sector), testdisk.NewWithBlock(t, 8*mib, c.sector).Filled(t)
 			scribble(t, source.Path, Range{100, mib + 7}, Range{4*mib + stripe, c.size})
 			report := copies.succeeds(t, openPair(t, source.Path, spare.Path), Order{Pass: Final})
 			wantBytes(t, spare.Contents(t), source.Contents(t))
@@ -317,16 +317,44 @@ func TestUnfitPairsAreRefusedBeforeAnyWrite(t *testing.T) {
 	p, final := openPair(t, source.Path, spare.Path), Order{Pass: Final}
 	_ = route(overTLS).fails(t, p, final, ErrTooSmall, "1048576 bytes")
 	_ = route(overTLS).fails(t, pair{open(t, mounted, discovery.Peek), p.spare}, final, ErrKindsDiffer, "")
-	_ = route(locally).fails(t, p, Order{Pass: Warm}, nil, "in use")
+	_ = route(locally).fails(t, p, Order{Pass: Warm}, ErrTooSmall, "")
 	_ = route(locally).fails(t, p, Order{}, nil, "no pass")
 	_ = route(locally).fails(t, pair{open(t, spare.Path, discovery.Peek), p.spare}, final, nil, "same volume")
 	_ = route(locally).fails(t, pair{p.source, open(t, spare.Path, discovery.Peek)}, final, nil, "not opened for writing")
 	want(t, "bytes written", spare.Written(), 0)
 
-	native := open(t, testdisk.NewWithBlock(t, 2*mib, 4096).Path, discovery.Peek)
-	if err := Fit(ShapeOf(p.source.Volume()), ShapeOf(native.Volume())); !errors.Is(err, ErrSectorsDiffer) {
-		t.Errorf("Fit gives %v", err)
+	native := open(t, testdisk.NewWithBlock(t, 2*mib, 4096).Path, discovery.Erase)
+	_ = route(overTLS).fails(t, pair{p.source, native}, Order{Pass: Warm}, ErrSectorsDiffer, "4096")
+}
+
+func TestTheWarmPassOfADeviceWritesNothing(t *testing.T) {
+	spare := testdisk.NewFaulty(t, 2*mib, testdisk.Faults{})
+	route(overTLS).succeeds(t, openPair(t, noisy(t, 2*mib).Path, spare.Path), Order{Pass: Warm})
+	want(t, "bytes written", spare.Written(), 0)
+}
+
+func TestAWriteToTheSourceIsNeverMissed(t *testing.T) {
+	source, spare := testdisk.NewWithBlock(t, 4*mib, 512), testdisk.NewWithBlock(t, 4*mib, 512)
+	scribble(t, source.Path, Range{0, 2 * mib})
+	zeroFirstMiB := func() {
+		device, err := os.OpenFile(source.Path, os.O_WRONLY|os.O_SYNC, 0)
+		testdisk.Must(t, err)
+		_, err = device.Write(make([]byte, mib))
+		testdisk.Must(t, errors.Join(err, device.Close()))
 	}
+	p, order := openPair(t, source.Path, spare.Path), Order{Pass: Final, SpareIsZero: true}
+	var saved Checkpoint
+	order.Save = func(c Checkpoint) error {
+		if saved = c; c.Offset == 4*mib {
+			zeroFirstMiB()
+		}
+		return nil
+	}
+	_ = route(locally).fails(t, p, order, ErrSourceWritten, "")
+
+	order.Save, order.Resume = nil, saved
+	route(locally).succeeds(t, p, order)
+	wantBytes(t, spare.Contents(t), source.Contents(t))
 }
 
 func TestDeviceKeepsToTheBandwidthCap(t *testing.T) {

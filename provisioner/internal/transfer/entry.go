@@ -78,17 +78,20 @@ func (s stamp) asTime() unix.Timespec { return unix.Timespec{Sec: s[0], Nsec: s[
 func (s stamp) isOn(spare *unix.Stat_t) bool { return s != stamp{} && s.asTime() == spare.Atim }
 
 // stamper stamps the files that last changed before a time. The zero stamper stamps none.
-type stamper struct{ before time.Time }
+type stamper struct {
+	before time.Time
+	epoch  Epoch
+}
 
 // newStamper trusts only filesystems on which a write through mmap to a clean page moves the ctime.
-func newStamper(dir int) stamper {
+func newStamper(dir int, epoch Epoch) stamper {
 	var fs unix.Statfs_t
 	if unix.Fstatfs(dir, &fs) != nil {
 		return stamper{}
 	}
 	switch uint32(fs.Type) {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:
-		return stamper{time.Now().Add(-settling)}
+		return stamper{time.Now().Add(-settling), epoch}
 	}
 	return stamper{}
 }
@@ -97,7 +100,7 @@ func (s stamper) stamp(st *unix.Stat_t) stamp {
 	if !time.Unix(st.Ctim.Unix()).Before(s.before) {
 		return stamp{}
 	}
-	mixed := xxhash.Sum64(fmt.Appendf(nil, "%d %d", st.Ino, st.Ctim.Nsec))
+	mixed := xxhash.Sum64(fmt.Appendf(nil, "%d %d %s", st.Ino, st.Ctim.Nsec, s.epoch))
 	return stamp{st.Ctim.Sec, int64(mixed % uint64(time.Second))}
 }
 

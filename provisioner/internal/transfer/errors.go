@@ -19,13 +19,14 @@ var (
 // Why a copy has failed for good.
 var (
 	// ErrUnreadable is an *UnreadableError on the spare's side.
-	ErrUnreadable  = errors.New("the source cannot be read everywhere")
-	ErrSourceDead  = errors.New("the source cannot be read at all")
-	ErrNotVerified = errors.New("the spare does not read back what was written")
-	ErrSpareFailed = errors.New("the spare has failed")
-	ErrSpareFull   = errors.New("the spare is full")
-	ErrTooSmall    = errors.New("the spare is too small")
-	ErrKindsDiffer = errors.New("one volume is a device and the other is mounted")
+	ErrUnreadable    = errors.New("the source cannot be read everywhere")
+	ErrSourceDead    = errors.New("the source cannot be read at all")
+	ErrSourceWritten = errors.New("something on its node wrote to the source during the copy")
+	ErrNotVerified   = errors.New("the spare does not read back what was written")
+	ErrSpareFailed   = errors.New("the spare has failed")
+	ErrSpareFull     = errors.New("the spare is full")
+	ErrTooSmall      = errors.New("the spare is too small")
+	ErrKindsDiffer   = errors.New("one volume is a device and the other is mounted")
 	// ErrIncomplete is rsync's own failure, with its words.
 	ErrIncomplete = errors.New("rsync could not copy everything")
 	ErrProtocol   = errors.New("the other agent broke the protocol")
@@ -33,8 +34,8 @@ var (
 
 // causes keep their identity across the wire.
 var causes = []error{
-	ErrInterrupted, ErrOtherPass, ErrUnreadable, ErrSourceDead, ErrNotVerified, ErrSpareFailed,
-	ErrSpareFull, ErrTooSmall, ErrKindsDiffer, ErrIncomplete, ErrProtocol,
+	ErrInterrupted, ErrOtherPass, ErrUnreadable, ErrSourceDead, ErrSourceWritten, ErrNotVerified, ErrSpareFailed,
+	ErrSpareFull, ErrTooSmall, ErrKindsDiffer, ErrSectorsDiffer, ErrIncomplete, ErrProtocol,
 }
 
 // Interrupted reports whether to try again. After any other error the copy has failed.

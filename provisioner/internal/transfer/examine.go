@@ -115,14 +115,23 @@ func (e examiner) file(ctx context.Context, dir int, name string, buf []byte) (f
 	if err != nil {
 		return finding{Fault: true, err: err}
 	}
-	// A dirty page can be written through mmap without a new ctime. Once it is clean
-	// it cannot, so every write is either in what is read next, or spoils the stamp.
-	if f.Stamp != (stamp{}) && unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT) != nil {
+	if f.Stamp != (stamp{}) && cleanAsRead(fd) != nil {
 		f.Stamp = stamp{}
 	}
 	f.Data, f.err = e.sumData(ctx, fd, st.Size, buf)
 	f.Damaged = f.err != nil
 	return f
+}
+
+// cleanAsRead has the file's dirty pages written back before they are read. A dirty page can be
+// written through mmap without a new ctime, and a clean one cannot, so every write is then either
+// in what is read, or spoils the stamp. Waiting for them as fsync does would take the news of a
+// failed write from the database that needs it, which a direct read does not.
+func cleanAsRead(fd int) error {
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_DIRECT); err != nil {
+		return err
+	}
+	return unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // for files that are read through the cache all the same
 }
 
 // openRegular opens for direct IO if asked, where the filesystem has that.

@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -37,7 +36,7 @@ func ShapeOf(v discovery.Volume) Shape {
 }
 
 // Fit says why spare should not take source's data: ErrKindsDiffer, ErrTooSmall or
-// ErrSectorsDiffer. Whether files fit is for the caller to judge, with Measure.
+// ErrSectorsDiffer. Whether files fit shows in the warm pass.
 func Fit(source, spare Shape) error {
 	sectorsKnown := source.Sector != 0 && spare.Sector != 0
 	switch {
@@ -51,21 +50,6 @@ func Fit(source, spare Shape) error {
 		return fmt.Errorf("%w: the source's have %d bytes, and the spare's %d", ErrSectorsDiffer, source.Sector, spare.Sector)
 	}
 	return nil
-}
-
-// Measure gives the bytes that a copy needs: a device's size, or the space in
-// use below dir. Only a directory of a shared filesystem has to be walked.
-func Measure(ctx context.Context, source *discovery.Opened, dir string) (int64, error) {
-	v := source.Volume()
-	if !v.Identity.IsFilesystem() {
-		return v.Size, nil
-	}
-	return abandonable(ctx, source, func(fd int) (int64, error) {
-		if v.Mount.Root == "/" {
-			return spaceInUse(fd)
-		}
-		return spaceBelow(ctx, fd, dir)
-	})
 }
 
 func spaceInUse(fd int) (int64, error) {

@@ -70,7 +70,7 @@ func overTLS(ctx context.Context, t testing.TB, p pair, o Order) (Result, error)
 	l := listen(t, ours, theirs.Fingerprint())
 	sent := make(chan error)
 	go func() {
-		sent <- Send(ctx, l.Addr().String(), theirs, ours.Fingerprint(), p.source, SendOrder{o.Pass, o.SourceDir, o.Limiter})
+		sent <- Send(ctx, l.Addr().String(), theirs, ours.Fingerprint(), p.source, SendOrder{o.Pass, o.SourceDir, o.SourceEpoch, o.Limiter})
 	}()
 	result, err := l.Receive(ctx, p.spare, o)
 	sendErr := <-sent

@@ -36,7 +36,7 @@ func Send(ctx context.Context, address string, key Key, peer Fingerprint, source
 	return send(ctx, conn, source, o)
 }
 
-// Listener waits for one peer, through any number of passes and attempts.
+// Listener waits for one peer.
 type Listener struct {
 	socket net.Listener
 	config *tls.Config

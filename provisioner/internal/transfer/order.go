@@ -29,10 +29,10 @@ type Order struct {
 	// AllowUnreadable takes what there is. The lost places read as zeros on the spare.
 	AllowUnreadable bool
 	// SourceDir and SpareDir hold the tenant's data on mounted volumes: "" for the
-	// top, or a door. The spare's door is made if need be. Receive ignores SourceDir.
+	// top, or a door. The spare's door is made if need be. Receive ignores the source's fields.
 	SourceDir, SpareDir string
-	// Resume is the last Checkpoint saved for these two devices. It must be dropped,
-	// and SpareIsZero with it, if the source may have been written to since.
+	SourceEpoch         Epoch
+	// Resume is the last Checkpoint saved for these two devices.
 	Resume Checkpoint
 	// Save stores a checkpoint durably. An error stops the copy.
 	Save     func(Checkpoint) error
@@ -42,10 +42,15 @@ type Order struct {
 
 // SendOrder is the source's part of an Order.
 type SendOrder struct {
-	Pass      Pass
-	SourceDir string
-	Limiter   *cleaner.Limiter
+	Pass        Pass
+	SourceDir   string
+	SourceEpoch Epoch
+	Limiter     *cleaner.Limiter
 }
+
+// Epoch names a time in which a source's filesystem has stayed mounted. A crash can keep a
+// write and lose its ctime, so what was verified in another epoch is read again.
+type Epoch string
 
 // Step is what a copy is doing.
 type Step string

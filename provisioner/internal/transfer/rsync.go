@@ -33,10 +33,13 @@ const rsyncShell = `sh -c 'exec 5<&0; cat <&5 >&4 & exec cat <&3' sh`
 // rsync's exit codes for a run that went on after trouble with some files.
 const rsyncPartial, rsyncVanished = 23, 24
 
+// rsyncMemory bounds each of rsync's processes, which hold all the names of a directory at once.
+const rsyncMemory = 1 << 30
+
 // relayBuffer is the most that one frame of rsync's stream holds.
 const relayBuffer = 256 << 10
 
-func rsyncClient(pass Pass, sourceAtTop, spareAtTop bool) []string {
+func rsyncClient(pass Pass, hidesLostAndFound, spareAtTop bool) []string {
 	args := []string{
 		rsyncKeeps, "--numeric-ids", "--sparse", "--whole-file", "--delete", "--modify-window=-1",
 		"--partial", // keeps a damaged file, with its attributes, for the rescue
@@ -45,7 +48,7 @@ func rsyncClient(pass Pass, sourceAtTop, spareAtTop bool) []string {
 	if pass == Final {
 		args = append(args, "--ignore-errors") // or one unreadable directory would stop all deletion
 	}
-	if sourceAtTop {
+	if hidesLostAndFound {
 		args = append(args, "--filter=H /"+lostAndFound)
 	}
 	if spareAtTop {
@@ -92,6 +95,9 @@ func startRsync(ctx context.Context, j *jail, args []string, isServer bool) (*rs
 		}
 		return r.cmd.Start()
 	})
+	if err == nil { // it sees no file, and forks no helper, before its stream is relayed
+		_ = unix.Prlimit(r.cmd.Process.Pid, unix.RLIMIT_AS, &unix.Rlimit{Cur: rsyncMemory, Max: rsyncMemory}, nil) // it fails only if rsync has left
+	}
 	if err != nil {
 		r.kill()
 		return nil, errors.Join(fmt.Errorf("cannot run rsync, which the agent's image must have: %w", err), input.Close(), output.Close())

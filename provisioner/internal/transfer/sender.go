@@ -53,6 +53,8 @@ type sender struct {
 	order  SendOrder
 	source *discovery.Opened
 	blocks *blockReader
+	// written is a device's count of writes when its final pass began.
+	written discovery.Written
 	// tree is nil for a device.
 	tree *treeReader
 }
@@ -88,6 +90,12 @@ func (s *sender) run(ctx context.Context, fd int) error {
 		return fmt.Errorf("%w: %w", ErrSourceDead, err)
 	}
 	hello.Shape.Size, hello.Shape.Sector = s.blocks.medium.Size, s.blocks.medium.Block
+	if s.order.Pass == Final {
+		// What its last user left in the cache must not count as a later write. If that fails, so do the reads.
+		_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+		s.written = s.source.Written()
+	}
+	hello.Written = s.written
 	return s.serve(ctx, hello)
 }
 
@@ -110,6 +118,9 @@ func (s *sender) answer(ctx context.Context, r request) error {
 	case r.Verb == verbRecheck:
 		if err := s.source.Recheck(); err != nil {
 			return fmt.Errorf("the source was not at rest: %w", err)
+		}
+		if s.source.Written().MovedSince(s.written) {
+			return ErrSourceWritten
 		}
 		return s.wire.send(struct{}{})
 	case s.tree == nil:

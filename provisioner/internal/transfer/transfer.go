@@ -27,7 +27,7 @@ func Local(ctx context.Context, source, spare *discovery.Opened, o Order) (Resul
 	ctx, stop := context.WithCancel(ctx)
 	near, far := net.Pipe()
 	sent := make(chan error)
-	go func() { sent <- send(ctx, far, source, SendOrder{o.Pass, o.SourceDir, o.Limiter}) }()
+	go func() { sent <- send(ctx, far, source, SendOrder{o.Pass, o.SourceDir, o.SourceEpoch, o.Limiter}) }()
 	result, err := receive(ctx, near, spare, o)
 	stop()
 	<-sent // the receiver was told of any failure

@@ -80,7 +80,7 @@ func TestTreeKeepsEveryKindOfFileAndAttribute(t *testing.T) {
 		} {
 			source, spare := filesystem(t, c.from), filesystem(t, c.to)
 			from, to := source+"/"+c.fromDoor, spare+"/"+c.toDoor
-			shell(t, source, "mkdir -p lost+found "+from+"; echo orphan >lost+found/1; cd "+from+everyKindOfFile)
+			shell(t, source, "mkdir -p lost+found "+from+"; cd "+from+everyKindOfFile)
 			shell(t, spare, "mkdir -p lost+found; echo own >lost+found/2")
 			report := copies.succeeds(t, openPair(t, source, spare), Order{Pass: Final, SourceDir: c.fromDoor, SpareDir: c.toDoor})
 			wantSameTree(t, from, to)
@@ -166,6 +166,27 @@ func TestFinalPassReadsNothingThatTheWarmOneVerified(t *testing.T) {
 	report := route(locally).succeeds(t, p, Order{Pass: Final})
 	want(t, "MiB read or copied", (read.Load()+readBack.Load()+report.BytesCopied)/mib, 0)
 	want(t, "BytesVerified", report.BytesVerified, 8*mib)
+}
+
+func TestWhatWasVerifiedInAnotherEpochIsReadAgain(t *testing.T) {
+	source, sourceDisk := onFaulty(t)
+	scribble(t, source+"/still", Range{0, 8 * mib})
+	settle(t)
+	p := openPair(t, source, filesystem(t, "ext4"))
+	route(locally).succeeds(t, p, Order{Pass: Warm, SourceEpoch: "before a crash"})
+	dropCache(t, source+"/still")
+	read := countReads(sourceDisk)
+	route(locally).succeeds(t, p, Order{Pass: Final, SourceEpoch: "after it"})
+	want(t, "MiB read", read.Load()/mib, 8)
+}
+
+func TestFilesThatFsckHasFoundAreCopied(t *testing.T) {
+	for _, door := range []string{"", string(discovery.NewDoor())} {
+		source, spare := filesystem(t, "ext4"), filesystem(t, "ext4")
+		shell(t, source, "echo orphan >lost+found/12")
+		route(locally).succeeds(t, openPair(t, source, spare), Order{Pass: Final, SpareDir: door})
+		want(t, "the orphan", shell(t, spare+"/"+door, "cat lost+found/12"), "orphan\n")
+	}
 }
 
 func TestSourceTreeIsNotWrittenTo(t *testing.T) {
@@ -280,7 +301,7 @@ func TestNothingOutsideTheVolumesIsReadOrWritten(t *testing.T) {
 	want(t, "the directory outside", describe(t, outside), before)
 }
 
-// This holds whatever a program in the jail does, and so for any rsync.
+// This holds for whichever path a program in the jail opens, and so for any rsync.
 func TestSealedJailHoldsOnlyTheDoor(t *testing.T) {
 	source, door, disk := filesystem(t, "ext4"), string(discovery.NewDoor()), testdisk.New(t, mib)
 	shell(t, source, "echo beside >beside; mkdir "+door+"; cd "+door+"; echo own >own; cp -a "+disk.Path+" disk; ln -s ../beside up; ln -s /bin/sh tool; ln -s "+source+"/beside far")
@@ -349,17 +370,6 @@ func TestTreeKeepsToTheBandwidthCap(t *testing.T) {
 	_, err := locally(ctx, t, openPair(t, source, filesystem(t, "ext4")), Order{Pass: Warm, Limiter: limiter, Progress: func(p Progress) { done = max(done, p.Done) }})
 	if !Interrupted(err) || done > 4*mib {
 		t.Errorf("%d bytes were copied, and the error is %v", done, err)
-	}
-}
-
-func TestMeasureCountsOnlyTheVolumesOwnSpace(t *testing.T) {
-	whole := filesystem(t, "ext4")
-	shell(t, whole, "mkdir -p share/dir; head -c 8M /dev/urandom >other; cd share; head -c 2M /dev/urandom >dir/f; ln dir/f twin; truncate -s 1G sparse; sync -f .")
-	share := testdisk.Mount(t, whole+"/share", t.TempDir(), "", unix.MS_BIND, "")
-	for path, wanted := range map[string]int64{whole: 10, share: 2, testdisk.New(t, 5*mib).Path: 5} {
-		used, err := Measure(t.Context(), open(t, path, discovery.Peek), "")
-		must(t, err)
-		want(t, "MiB in use", used/mib, wanted)
 	}
 }
 

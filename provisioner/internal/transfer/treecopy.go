@@ -58,7 +58,7 @@ func (t *treeCopy) run(ctx context.Context) (report Report, err error) {
 		}
 	}
 	t.begin(StepCopying)
-	args := rsyncClient(t.order.Pass, t.from.AtTop, t.order.SpareDir == "")
+	args := rsyncClient(t.order.Pass, t.from.HidesLostAndFound, t.order.SpareDir == "")
 	if t.leftOut, err = runRsync(ctx, t.jail, t.wire, args, t.order.Limiter, t.advance); err != nil {
 		return report, err
 	}

@@ -25,6 +25,8 @@ type treeReader struct {
 	entered []*os.File
 	// damaged is the file that verbRead reads, or -1.
 	damaged int
+	// hidesLostAndFound leaves out the filesystem's own, unless fsck has put the tenant's files there.
+	hidesLostAndFound bool
 }
 
 func (s *sender) serveTree(ctx context.Context, fd int, hello greeting) error {
@@ -34,13 +36,25 @@ func (s *sender) serveTree(ctx context.Context, fd int, hello greeting) error {
 	}
 	defer j.close()
 	s.tree = &treeReader{jail: j, order: s.order, damaged: -1}
-	s.tree.examiner = examiner{memory: s.blocks.memory, stamper: newStamper(j.top), admit: s.order.Limiter.Wait}
+	s.tree.examiner = examiner{memory: s.blocks.memory, stamper: newStamper(j.top, s.order.SourceEpoch), admit: s.order.Limiter.Wait}
 	defer s.tree.close()
-	hello.AtTop = s.order.SourceDir == ""
+	s.tree.hidesLostAndFound = s.order.SourceDir == "" && isEmptyDirectory(ctx, j.top, lostAndFound)
+	hello.HidesLostAndFound = s.tree.hidesLostAndFound
 	if s.source.Volume().Mount.Root == "/" {
 		hello.Used, _ = spaceInUse(fd) // it only scales the progress
 	}
 	return s.serve(ctx, hello)
+}
+
+func isEmptyDirectory(ctx context.Context, parent int, step string) bool {
+	dir, err := unix.Openat(parent, step, openDirectory, 0)
+	if err != nil {
+		return false
+	}
+	defer closeFD(dir)
+	empty := true
+	err = eachName(ctx, dir, func(string) { empty = false })
+	return empty && err == nil
 }
 
 func (t *treeReader) close() {
@@ -128,7 +142,7 @@ func (t *treeReader) enter(ctx context.Context, names []name) (finding, error) {
 }
 
 func (t *treeReader) list() (l listing, err error) {
-	dir, atTop := t.here(), len(t.entered) == 1 && t.order.SourceDir == ""
+	dir, atTop := t.here(), len(t.entered) == 1
 	for len(l.Entries) < maxListing {
 		names, err := dir.Readdirnames(1)
 		if errors.Is(err, io.EOF) {
@@ -138,7 +152,7 @@ func (t *treeReader) list() (l listing, err error) {
 			l.End, l.Fault = true, true
 			return l, t.excuse(dir.Name(), errors.Unwrap(err))
 		}
-		if atTop && names[0] == lostAndFound {
+		if atTop && t.hidesLostAndFound && names[0] == lostAndFound {
 			continue
 		}
 		var st unix.Stat_t
@@ -175,50 +189,4 @@ func (t *treeReader) open(file name, blocks *blockReader) (Shape, error) {
 	t.damaged = fd
 	blocks.medium, blocks.isFile = medium.Medium{Fd: fd, Size: st.Size, Block: page}, true
 	return Shape{Size: st.Size, Sector: page}, nil
-}
-
-// spaceBelow counts a file with several names in shares, and passes over what it cannot read.
-func spaceBelow(ctx context.Context, volume int, door string) (int64, error) {
-	j, err := newJail(volume, door, forReading)
-	if err != nil {
-		return 0, err
-	}
-	defer j.close()
-	var used int64
-	var walk func(parent int, step string, depth int)
-	walk = func(parent int, step string, depth int) {
-		_ = eachName(ctx, parent, step, func(dir int, child string) {
-			var st unix.Stat_t
-			if unix.Fstatat(dir, child, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
-				return
-			}
-			if attributesOf(&st).isDir() && depth < maxDepth {
-				st.Nlink = 1
-				walk(dir, child, depth+1)
-			}
-			used += st.Blocks * 512 / max(int64(st.Nlink), 1)
-		})
-	}
-	walk(j.top, ".", 0)
-	return used, context.Cause(ctx)
-}
-
-// eachName lists a directory in bounded memory.
-func eachName(ctx context.Context, parent int, step string, visit func(dir int, child string)) error {
-	fd, err := unix.Openat(parent, step, openDirectory, 0)
-	if err != nil {
-		return err
-	}
-	dir := os.NewFile(uintptr(fd), "a directory")
-	defer dir.Close()
-	for ctx.Err() == nil {
-		names, err := dir.Readdirnames(1)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		visit(fd, names[0])
-	}
-	return context.Cause(ctx)
 }

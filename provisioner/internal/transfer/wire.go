@@ -38,9 +38,11 @@ type greeting struct {
 	Shape   Shape
 	// Identity tells one source from another.
 	Identity uint64
-	// Used is about how many bytes a mounted volume holds. AtTop says that its data has no door.
-	Used  int64
-	AtTop bool
+	// Written is a device's count of writes, which must not move while it is copied.
+	Written discovery.Written
+	// Used is about how many bytes a mounted volume holds. HidesLostAndFound says that its own is left out.
+	Used              int64
+	HidesLostAndFound bool
 }
 
 type verb string

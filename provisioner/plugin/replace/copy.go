@@ -199,7 +199,7 @@ func (r *replacement) taintsOf(ctx context.Context, end marks.CopyEnd) marks.Tai
 func (r *replacement) giveUpCopy(ctx context.Context, mark move.Mark) error {
 	claim, copier := discovery.Printable(mark.Namespace+"/"+mark.Claim), r.Mover.Copier(mark)
 	if r.request.DryRun {
-		r.Console.Say("The copy of " + claim + " would be given up, unless its spare is committed by then.")
+		r.Console.Say("The copy of " + claim + " would be given up, unless the claim is being made again by then.")
 		return nil
 	}
 	var tooLate bool
