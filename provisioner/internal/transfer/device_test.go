@@ -142,7 +142,7 @@ func TestZerosAreNotWrittenToASpareOfZeros(t *testing.T) {
 func TestBadSectorsAreReadLastAndSeldomAndReportedExactly(t *testing.T) {
 	onBothRoutes(t, func(t *testing.T, copies route) {
 		const size = 16 * mib
-		source, spare := noisy(t, size), testdisk.NewWithBlock(t, size, 4096).Filled(t)
+		source, spare := noisy(t, size), testdisk.NewWithBlock(t, size, 512).Filled(t)
 		bad := damaged(source, Range{0, 512}, Range{mib + 512, mib + 1536}, Range{5*mib - 8192, 5*mib + 512}, Range{size - 512, size})
 		p, order := openPair(t, source.Path, spare.Path), saving(t, &Order{Pass: Final})
 
