@@ -2,10 +2,12 @@ package e2e_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/diskwarden/diskwarden/e2e/internal/lab"
+	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
 )
 
 func TestARetiredVolumeKeepsItsPVWhileTheNodeCouldNotListIt(t *testing.T) {
@@ -32,4 +34,23 @@ func TestARetiredVolumeKeepsItsPVWhileTheNodeCouldNotListIt(t *testing.T) {
 	kept.WaitGone()
 	n.Until("the second is listed", isListed(kept))
 	n.Until("the first is still listed", isListed(listed))
+}
+
+func TestAnAgentThatIsUninstalledListsWhatItRetiredLast(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	n.Configure("health", "")
+	n.Args = append(n.Args, "--discovery-period=1h") // a scan would list it too
+	n.Disk("a")
+	n.Start()
+	pv := n.WaitOffered("a")
+	n.PatchNode(`{"metadata":{"annotations":{"diskwarden.io/uninstalling":"true"}}}`)
+	refusal := n.Proxy.Fail(proxy.WriteTo("/nodes/").Containing(pv.Name), http.StatusConflict)
+	pv.Approve(lab.Retire)
+	refusal.Wait()
+	refusal.Release()
+	n.Stop()
+	if list := n.Object().Annotations["diskwarden.io/retired"]; !strings.Contains(list, pv.Name) {
+		t.Errorf("uninstall would not guard it, as the Node lists %q", list)
+	}
 }
