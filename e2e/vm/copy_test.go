@@ -59,7 +59,7 @@ func TestCopyKeepsEveryCommittedRow(t *testing.T) {
 	old, spare := map[string]*guest.Disk{}, map[string]*guest.Disk{}
 	var disks []*guest.Disk
 	for _, class := range classes {
-		old[class], spare[class] = guest.NVMe(strings.ToUpper(class)+"1"), guest.SCSI(strings.ToUpper(class)+"2")
+		old[class], spare[class] = guest.NVMe(strings.ToUpper(class)+"1"), guest.NVMe(strings.ToUpper(class)+"2")
 		old[class].Size, spare[class].Size = 32*disk.MiB, 40*disk.MiB
 		disks = append(disks, old[class], spare[class])
 	}
