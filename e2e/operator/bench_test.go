@@ -143,8 +143,8 @@ func measure(b *testing.B, cmd *exec.Cmd) (lines int, cpu time.Duration, peakKiB
 	}
 }
 
-// BenchmarkPlugin measures the whole process of each command, at a usual size and at ten times that.
-func BenchmarkPlugin(b *testing.B) {
+// BenchmarkPluginGrowth measures the whole process of each command, at a usual size and at ten times that.
+func BenchmarkPluginGrowth(b *testing.B) {
 	f, program := newFleet(b), filepath.Join(programs(b), "kubectl-diskwarden")
 	for _, volumes := range []int{1000, 10000} {
 		f.growTo(b, volumes)
