@@ -12,6 +12,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
+	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // claimedBy has the binder confirm a claim. One name can have many UIDs.
@@ -325,5 +326,16 @@ func TestARestartDrawsNoStampForAUserThatWasKnown(t *testing.T) {
 	seen(&o)
 	if o.Volume = before.Volume; Decide(o).Record.Stamp != before.Record.Stamp {
 		t.Error("the stamp has changed")
+	}
+}
+
+// The write that follows a PV's creation may fail, and the next pass must make up for it.
+func TestAPVThatWasCreatedBindableCountsAsOffered(t *testing.T) {
+	o := observe(func(o *Observation) {
+		o.Record.Usage, o.Record.PV = usage.New().After(usage.ReadInFull), ledger.Link{Name: "pv", Path: "/mnt/a", Stage: ledger.Creating}
+		o.Verdict.Probed = false
+	})
+	if Decide(o).Record.Usage.NeverOffered() {
+		t.Error("its volume still counts as new to the node")
 	}
 }

@@ -107,6 +107,17 @@ func (f *Finder) Spend(path marks.Path) {
 	delete(f.served, path)
 }
 
+// Renew makes the path wait for a search that has yet to begin. It is for a path that has
+// another volume than before, since any earlier search was not made for that one.
+func (f *Finder) Renew(path marks.Path) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.served, path)
+	if _, asked := f.asked[path]; asked {
+		f.asked[path] = f.begun + 1
+	}
+}
+
 // Forget makes each path wait for a search that has yet to begin. It is for a
 // broken watch, since a restore can bring back a PV that no earlier search has seen.
 func (f *Finder) Forget() {

@@ -6,6 +6,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -228,9 +229,10 @@ func (r *Reconciler) SetView(v *nodeview.View) {
 		r.enqueueRaw()
 	}
 	for _, path := range changed {
-		was := old.Places[path].Volume.Identity
-		if !was.IsZero() && !was.Matches(v.Places[path].Volume.Identity) {
-			r.Foreign.Spend(path) // it was made for the volume that has gone
+		was := old.Places[path]
+		firstLook := errors.Is(was.Err, discovery.ErrPending)
+		if !firstLook && !was.Holds(v.Places[path].Volume.Identity) {
+			r.Foreign.Renew(path)
 		}
 		r.Enqueue(path)
 		r.enqueueOverlapping(old.Places[path].Volume.Identity)

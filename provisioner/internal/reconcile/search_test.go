@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"io/fs"
 	"testing"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -21,6 +22,22 @@ func TestASearchDoesNotServeTheNextVolumeAtItsPath(t *testing.T) {
 	}
 	if see("naa.2"); n.r.Foreign.State("/mnt/fast/a").Done {
 		t.Error("the search serves another volume")
+	}
+}
+
+func TestASearchForAnEmptyPathDoesNotServeTheDiskThatComesThere(t *testing.T) {
+	n := newStripeNode(t)
+	see := func(entry discovery.Entry) {
+		entry.Name = "a"
+		n.r.SetView(&nodeview.View{Config: n.r.View().Config, Places: map[Path]nodeview.Place{"/mnt/fast/a": {Entry: entry}}})
+	}
+	disk := discovery.Entry{Volume: discovery.Volume{Identity: discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.1"}}}}}
+	for before, serves := range map[error]bool{fs.ErrNotExist: false, discovery.ErrPending: true} {
+		see(discovery.Entry{Err: before})
+		testdisk.Must(t, n.r.Search(t.Context()))
+		if see(disk); n.r.Foreign.State("/mnt/fast/a").Done != serves {
+			t.Errorf("after %q, the search should serve the disk: %t", before, serves)
+		}
 	}
 }
 

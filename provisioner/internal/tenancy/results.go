@@ -14,7 +14,9 @@ func (s *step) link() {
 	s.Record, s.linked = s.Record.Linked(s.PV), true
 	if s.tainted() {
 		s.lookAgainFromHere() // no claim can have had it
+		return
 	}
+	s.note(usage.Offered)
 }
 
 // adopt takes a PV as the first that the record knows, with whatever it shows.
