@@ -82,21 +82,34 @@ func (h Host) unchanged(fd int, v Volume) bool {
 		kernel.Number(d.SysDir, "size")*sectorSize == d.Size && kernel.Number(d.SysDir, "start")*sectorSize == d.Partition.Start
 }
 
-func (o *Opened) open() error {
-	path, want := o.volume.Path, o.volume.Identity
-	// Look first: even opening the wrong disk can disturb its owner.
-	if there, err := o.host.Volume(path); err != nil {
+// lookFirst is for a device, since even opening the wrong one can disturb its owner.
+func (o *Opened) lookFirst() error {
+	want := o.volume.Identity
+	if want.IsFilesystem() {
+		return nil
+	}
+	there, err := o.host.Volume(o.volume.Path)
+	switch {
+	case err != nil:
 		return err
-	} else if !there.Identity.Matches(want) {
+	case !there.Identity.Matches(want):
 		return otherVolume(there, want)
-	} else if err := there.Unwritable(); err != nil && o.access == Erase && there.Mount == nil {
+	case o.access == Erase:
+		return there.Unwritable()
+	default:
+		return nil
+	}
+}
+
+func (o *Opened) open() error {
+	if err := o.lookFirst(); err != nil {
 		return err
 	}
 	fd, err := o.openPath()
 	if err != nil {
 		return err
 	}
-	o.file = os.NewFile(uintptr(fd), path)
+	o.file = os.NewFile(uintptr(fd), o.volume.Path)
 	found, err := o.identify()
 	if err != nil {
 		return errors.Join(err, o.file.Close())
