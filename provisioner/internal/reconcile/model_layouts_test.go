@@ -334,11 +334,11 @@ func (l *layouts) waits(d *disk) bool {
 
 // blocked reports whether the host, a PV or a retired volume has a part of one of these disks.
 func (l *layouts) blocked(members []*disk) bool {
-	if slices.ContainsFunc(members, func(d *disk) bool { return d.user == hostUser }) {
-		return true
-	}
 	has := func(id discovery.Identity) bool {
 		return slices.ContainsFunc(members, func(d *disk) bool { return id.Overlaps(d.identity()) })
+	}
+	if slices.ContainsFunc(l.existing(), func(d *disk) bool { return d.user == hostUser && has(d.identity()) }) {
+		return true
 	}
 	return slices.ContainsFunc(l.api.all(), func(p *pv) bool { return has(l.node.diskOfPV(p).identity()) }) ||
 		slices.ContainsFunc(l.agent.Retired.List(), func(r marks.Retired) bool { return has(r.Identity) })
