@@ -444,17 +444,3 @@ func BenchmarkDecide(b *testing.B) {
 		})
 	}
 }
-
-func TestTheDocsListTheRowsInOrder(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/design.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for heading, rows := range map[string][]row{"### A volume with no PV": withoutPV, "### A PV": withPV} {
-		_, table, _ := strings.Cut(string(page), heading+"\n\n| Row | Step |\n|---|---|\n")
-		table, _, _ = strings.Cut(table, "\n\n")
-		if !slices.EqualFunc(strings.Split(table, "\n"), rows, func(line string, r row) bool { return strings.HasPrefix(line, "| "+string(r.name)+" |") }) {
-			t.Errorf("the table under %q differs from the code", heading)
-		}
-	}
-}

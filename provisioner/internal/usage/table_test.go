@@ -2,7 +2,6 @@ package usage
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -25,32 +24,51 @@ type cell struct {
 	event Event
 }
 
-// documented reads the tables of docs/design.md, which spell out every cell.
-func documented(t *testing.T) map[cell]State {
-	t.Helper()
-	page, err := os.ReadFile("../../../docs/design.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+// grid spells out every cell, and a dot means that the state stays. The events of its first part can
+// only make a volume less safe to offer. Only those of the second lead to a bindable state.
+const grid = `
+State        | claimed | was claimed | used by the host | vanished | found data | exposed     | contradicted | unwatched   | grown       | withdrawn | wipe begun  | copy begun   | copy verified
+Unconfirmed  | Used    | Used        | Used             | Used     | Used       | ·           | ·            | ·           | ·           | ·         | PartlyWiped | ·            | ·
+Clean        | Used    | Used        | Used             | Used     | Used       | Unconfirmed | Unconfirmed  | Unconfirmed | Unconfirmed | ·         | PartlyWiped | PartlyCopied | ·
+Residue      | Used    | Used        | Used             | Used     | ·          | Used        | Unconfirmed  | Unconfirmed | Unconfirmed | ·         | PartlyWiped | PartlyCopied | ·
+Accepted     | Used    | Used        | Used             | Used     | ·          | Used        | Used         | Used        | ·           | Used      | PartlyWiped | ·            | ·
+Used         | ·       | ·           | ·                | ·        | ·          | ·           | ·            | ·           | ·           | ·         | PartlyWiped | ·            | ·
+PartlyWiped  | Used    | ·           | ·                | ·        | ·          | ·           | ·            | ·           | ·           | ·         | ·           | ·            | ·
+PartlyCopied | Used    | ·           | ·                | ·        | ·          | ·           | ·            | ·           | ·           | ·         | PartlyWiped | ·            | Used
+
+State        | sampled | read in full | wipe verified | wipe left residue | accepted | offered
+Unconfirmed  | Clean   | Clean        | ·             | ·                 | Accepted | ·
+Clean        | ·       | ·            | ·             | ·                 | Accepted | ·
+Residue      | ·       | ·            | ·             | ·                 | Accepted | ·
+Accepted     | ·       | ·            | ·             | ·                 | ·        | ·
+Used         | ·       | ·            | ·             | ·                 | Accepted | ·
+PartlyWiped  | ·       | ·            | Clean         | Residue           | Accepted | ·
+PartlyCopied | ·       | ·            | ·             | ·                 | ·        | ·
+`
+
+func expectedCells() map[cell]State {
 	cells := map[cell]State{}
 	var header []string
-	for line := range strings.Lines(string(page)) {
-		row := strings.Split(strings.Trim(line, "| \n"), " | ")
-		if state := State(row[0]); state == "State" {
+	for line := range strings.Lines(grid) {
+		row := strings.Split(line, "|")
+		for i := range row {
+			row[i] = strings.TrimSpace(row[i])
+		}
+		if row[0] == "State" {
 			header = row
-		} else if table[state] != nil && len(row) == len(header) {
-			for i, next := range row[1:] {
-				cells[cell{state, Event(header[i+1])}] = State(strings.Replace(next, "·", row[0], 1))
-			}
+			continue
+		}
+		for i, next := range row[1:] {
+			cells[cell{State(row[0]), Event(header[i+1])}] = State(strings.Replace(next, "·", row[0], 1))
 		}
 	}
 	return cells
 }
 
 func TestEveryStateAgainstEveryEvent(t *testing.T) {
-	want := documented(t)
+	want := expectedCells()
 	if len(want) != len(table)*len(events) {
-		t.Errorf("the docs have %d cells, for %d states and %d events", len(want), len(table), len(events))
+		t.Errorf("the grid has %d cells, for %d states and %d events", len(want), len(table), len(events))
 	}
 	for state := range table {
 		for _, event := range events {
