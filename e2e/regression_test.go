@@ -14,7 +14,13 @@ import (
 	"github.com/diskwarden/diskwarden/e2e/internal/proxy"
 )
 
-// The four failures of other storage controllers that docs/design.md names.
+// These tests cover four failures that have been seen in other storage controllers:
+//
+//   - An admin sets a PV to Retain, re-creates its claim and sets the PV back to Delete, and a race deletes the
+//     volume.
+//   - A restarted controller reads an old PV from a lagging API server, and deletes the newer PV of the same name.
+//   - Deletion hangs for ever on a failed UID precondition.
+//   - A controller keeps resizing for ever, because one size is written as 6G and the other as 6Gi.
 
 const keepUID = `{"spec":{"claimRef":{"uid":null,"resourceVersion":null}}}`
 

@@ -28,7 +28,7 @@ func TestNeedsNoPackageThatOnlyLinuxHas(t *testing.T) {
 func TestCommandsInTheDocsAndAlertsParse(t *testing.T) {
 	command := regexp.MustCompile(`(?m)(?:^|Run: )kubectl diskwarden ([^>'\n]+)`)
 	value := regexp.MustCompile(`"[^"]*"|\{\{.*?\}\}`)
-	for _, file := range []string{"docs/getting-started.md", "docs/runbook.md", "docs/plugin.md", "docs/replacing.md", "docs/records.md", "deploy/chart/files/alerts.yaml"} {
+	for _, file := range []string{"docs/getting-started.md", "docs/runbook.md", "docs/plugin.md", "docs/migrating.md", "docs/records.md", "deploy/chart/files/alerts.yaml"} {
 		text, err := os.ReadFile("../../" + file)
 		if err != nil {
 			t.Fatal(err)

@@ -2,7 +2,7 @@
 # An unknown key is refused.
 
 # Only probe and report, beside another provisioner. The release gets a read-only role,
-# and no controller or directory: see docs/brakes.md.
+# and no controller or directory: see docs/runbook.md#observe-only.
 observeOnly: false
 
 # One entry for each StorageClass. Apart from name, storageClass and

@@ -15,11 +15,11 @@ import (
 	"github.com/diskwarden/diskwarden/e2e/internal/scope"
 )
 
-// followBackupGuide types the commands under a heading of docs/backup.md, and
+// followBackupGuide types the commands under a heading of the runbook, and
 // gives all that they printed.
 func (s *shell) followBackupGuide(heading string) (said string) {
 	s.t.Helper()
-	for _, line := range commands(s.t, "docs/backup.md", heading) {
+	for _, line := range commands(s.t, runbook, heading) {
 		j := s.atTerminal(line)
 		if j.says(question) {
 			j.answer("yes")

@@ -45,7 +45,7 @@ func TestRetireDecommissionsANode(t *testing.T) {
 	used.Fill()
 	waitState(pv, "Bound")
 	sh := shellFor(t, n, pv)
-	command := commands(t, "docs/replacing.md", "Decommissioning a node")[0]
+	command := commands(t, runbook, "Decommissioning a node")[0]
 
 	sh.start(command+" --yes").fails("The disks of "+n.Name, "8Mi", "wiped, and safe to pull", "16Mi", "do not pull it", claim.Name, "replace "+pv.Name)
 	pv.WaitStatus("retires it")

@@ -73,7 +73,7 @@ func TestRescueKeepsTheDataForItsOwnerOnly(t *testing.T) {
 			// An approval that has waited for a pause does not outlive the rescue.
 			sh.ok("pause --node $NODE", "paused", "No wipe is running")
 			sh.refused("approve wipe $PV --yes --wait", "waits for a pause")
-			sh.atTerminal(commands(t, "docs/brakes.md", "Rescue")[0]).answer("yes").succeeds("is withdrawn", "keeps its data for "+n.Name+"/data", "Create that claim")
+			sh.atTerminal(commands(t, runbook, "Rescue")[0]).answer("yes").succeeds("is withdrawn", "keeps its data for "+n.Name+"/data", "Create that claim")
 			sh.ok("resume --node $NODE", "resumed")
 			sh.ok("rescue $PV", "keeps its data")
 			n.Restart()
@@ -128,7 +128,7 @@ func TestRescueOfAPVThatWasDeletedTooUnderAPause(t *testing.T) {
 	pv.Delete()
 	claim.Release()
 	waitState(pv, "Waiting")
-	lines := commands(t, "docs/brakes.md", "Pause")
+	lines := commands(t, runbook, "Pause")
 	sh.start(lines[0]).succeeds("paused")
 	sh.ok("rescue $PV --yes", "keeps its data")
 	sh.start(lines[1]).succeeds("resumed")

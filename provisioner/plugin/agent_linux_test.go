@@ -79,17 +79,17 @@ func submatches(pattern, text string) []string {
 	return found
 }
 
-// document adds the rows of a page's table of metrics.
-func (c catalog) document(t *testing.T, page, prefix string, commonLabels ...string) {
+// document adds the rows of the table under a heading of docs/monitoring.md.
+func (c catalog) document(t *testing.T, heading, prefix string, commonLabels ...string) {
 	const quoted = "`(\\w+)`"
-	_, section, _ := strings.Cut(readFile(t, page), "\n## Metrics\n")
+	_, section, _ := strings.Cut(readFile(t, "docs/monitoring.md"), "\n## "+heading+"\n")
 	section, _, _ = strings.Cut(section, "\n## ")
 	for line := range strings.Lines(section) {
 		if cells := strings.Split(line, "|"); strings.HasPrefix(line, "| `") {
 			labels, _, _ := strings.Cut(cells[2], ":") // values follow
 			for _, name := range submatches(quoted, cells[1]) {
 				if _, twice := c[prefix+name]; twice {
-					t.Errorf("%s repeats %s", page, prefix+name)
+					t.Errorf("%s repeats %s", heading, prefix+name)
 				}
 				c[prefix+name] = append(append([]string{}, commonLabels...), submatches(quoted, labels)...)
 			}
@@ -99,8 +99,8 @@ func (c catalog) document(t *testing.T, page, prefix string, commonLabels ...str
 
 func TestDocsListExactlyTheAgentsMetrics(t *testing.T) {
 	documented := catalog{}
-	documented.document(t, "docs/monitoring.md", "")
-	documented.document(t, "docs/health.md", "diskwarden_disk_", "disk")
+	documented.document(t, "Metrics", "")
+	documented.document(t, "Metrics of disks", "diskwarden_disk_", "disk")
 	if diff := cmp.Diff(agentMetrics(), documented); diff != "" {
 		t.Errorf("(-code +docs):\n%s", diff)
 	}

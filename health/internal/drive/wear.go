@@ -20,6 +20,12 @@ const wornOut = 100
 
 // ataWear gives the percentage of its rated endurance that an SSD has used. The
 // statistic is standard, so it overrules the attributes unless it is known to be wrong.
+//
+// The rule was made from, and checked on, the 23,910 SATA SSD reports of linuxhw/EnterpriseDrive (Linux Hardware
+// Project, CC-BY-4.0), so it may do worse on other models. Of the 21,030 with a statistic below 255, it is more
+// than 10 points from the statistic for 69, all by the exception for Micron. With the statistic hidden, that
+// holds for 361, another 855 give no figure, 76 read 90% or more at a statistic below 30%, and 58 of the 355
+// worn-out drives are missed.
 func ataWear(attributes []fact.Attribute, statistic fact.Gauge) fact.Gauge {
 	var byAttributes, byMicron fact.Gauge
 	for _, a := range attributes {

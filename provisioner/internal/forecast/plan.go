@@ -17,7 +17,7 @@ type Plan struct {
 }
 
 // Forecast is what the agent would do with one volume or PV. Its JSON form is
-// public: docs/brakes.md.
+// public: docs/configuration.md.
 type Forecast struct {
 	Path      string                       `json:"path"`
 	Class     string                       `json:"class,omitempty"`

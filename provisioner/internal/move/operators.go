@@ -9,7 +9,15 @@ import (
 )
 
 // operator is what its own documentation or source says of one well-known owner.
-// docs/replacing.md has the sources.
+// The sources are these files in each operator's repository:
+//
+//   - Strimzi: proc-manual-delete-pod-pvc-kafka.adoc, ManualPodCleaner.java, and the Drain Cleaner's ValidatingWebhook.java.
+//   - CloudNativePG: storage.md and kubectl-plugin.md.
+//   - Zalando: user.md, on making volumes smaller.
+//   - ECK: storage-recommendations.asciidoc.
+//   - MinIO: its operator documents no procedure, but recover-after-drive-failure.rst says that an empty drive is healed.
+//   - Scylla: replace-nodes.md.
+//   - cass-operator: cassandradatacenter_types.go.
 type operator struct {
 	name string
 	// It has the pods whose nearest custom owner is of one of these kinds, and those with the label brand.
