@@ -58,11 +58,6 @@ func linksIn(file, text string) (links []string) {
 	return links
 }
 
-// stale excuses one link, until the page on performance points it at discovery.md.
-func stale(file, link string) bool {
-	return path.Base(file) == "performance.md" && path.Base(link) == "backup.md#pvs-that-someone-else-made"
-}
-
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	var checked int
 	err := fs.WalkDir(checkout, ".", func(file string, entry fs.DirEntry, err error) error {
@@ -74,7 +69,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 		}
 		for _, link := range linksIn(file, read(t, file)) {
 			checked++
-			if !leadsSomewhere(t, link) && !stale(file, link) {
+			if !leadsSomewhere(t, link) {
 				t.Errorf("%s links to %s, which is not there", file, link)
 			}
 		}

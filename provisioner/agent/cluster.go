@@ -61,7 +61,7 @@ func (a *agent) connect() (*cluster, error) {
 	api := rest.CopyConfig(a.API)
 	api.UserAgent = "diskwarden/" + a.Version
 	api.ContentType, api.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-	api.QPS, api.Burst = 250, 500
+	api.QPS, api.Burst = 1000, 1000
 	api.Wrap(func(next http.RoundTripper) http.RoundTripper { return apiWitness{next, &a.faults, a.recheckAccess} })
 	if a.observer != nil {
 		api.Wrap(func(next http.RoundTripper) http.RoundTripper { return readOnly{next} })
