@@ -61,6 +61,7 @@ func (a *agent) connect() (*cluster, error) {
 	api := rest.CopyConfig(a.API)
 	api.UserAgent = "diskwarden/" + a.Version
 	api.ContentType, api.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	// The few workers bound the load. A lower rate would keep a taint waiting behind a mass release.
 	api.QPS, api.Burst = 1000, 1000
 	api.Wrap(func(next http.RoundTripper) http.RoundTripper { return apiWitness{next, &a.faults, a.recheckAccess} })
 	if a.observer != nil {
