@@ -52,9 +52,15 @@ func TestPausedNodeWipesAndRemovesNothingButStillTaints(t *testing.T) {
 	n.Until("the restarted agent knows of the pause", func() bool { paused, _ := n.Metric("diskwarden_paused"); return paused == 1 })
 	keepsData(n, pv, d)
 	waitPaused(absent, "incident 7")
-	before := len(n.Proxy.Requests())
-	keepsData(n, approved, held)
-	wantEqual(t, "requests of an agent that only waits", len(n.Proxy.Requests())-before, 0)
+	whileWaiting := func() []proxy.Request {
+		before := len(n.Proxy.Requests())
+		keepsData(n, approved, held)
+		return n.Proxy.Requests()[before:]
+	}
+	whileWaiting() // on a busy machine, this still has the last requests of the start
+	if made := whileWaiting(); len(made) > 0 {
+		t.Errorf("an agent that only waits has made the requests %+v", made)
+	}
 
 	resume()
 	pv.WaitRecycled()

@@ -181,6 +181,7 @@ func TestControllerSeesAMoveThroughWhateverBecomesOfItsOldPV(t *testing.T) {
 			h.pull(1)
 			h.controller.Start()
 			h.controller.WaitLog("db-1 to be Ready")
+			h.pvs[1].WaitPhase(corev1.VolumeReleased) // an approval on a Bound PV would be refused
 			change(h.pvs[1])
 			h.Holds(awhile, "the move goes on", func() bool {
 				moving, _ := h.controller.Metric("diskwarden_auto_replace_volume", `state="Moving"`)

@@ -47,7 +47,7 @@ func (l *loner) killAt(text string) {
 	replace.process.Kill()
 }
 
-func TestACopyIsGivenUpInEachPhaseUntilItIsCommitted(t *testing.T) {
+func TestACopyIsGivenUpInEachPhaseUntilItSwitches(t *testing.T) {
 	t.Parallel()
 	l := newLoner(t, lab.NewNode(t, lab.WaitForFirstConsumer))
 	spare, onto := addSpare(l.Node, "spare", copySize)
@@ -58,7 +58,7 @@ func TestACopyIsGivenUpInEachPhaseUntilItIsCommitted(t *testing.T) {
 		}
 		spare = offeredSpare(l.Node, "spare")
 	}
-	for _, next := range []string{"Stopping", "Completing"} {
+	for _, next := range []string{"Stopping", "Completing", "Switching"} {
 		l.killAt(next)
 		if needs := l.sh.needs(l.source); needs != "FinishMove" {
 			t.Errorf("before %s it needs %q", next, needs)
@@ -79,7 +79,6 @@ func TestACopyIsGivenUpInEachPhaseUntilItIsCommitted(t *testing.T) {
 
 	l.killAt("Switching")
 	l.sh.start(lab.AgentBinary(t)+" uninstall --dry-run").fails("no PV changed", l.source.Name, "is unfinished")
-	l.sh.refused("replace $PV --give-up", "cannot go back", "--copy")
 	l.sh.ok("replace $PV", "Carrying on with the copy", "db-0 is Ready")
 	l.expectCopied(spare, onto)
 }
