@@ -62,7 +62,7 @@ func (w wording) copyClause(obstacle decide.Obstacle) string {
 	case decide.LedgerFails:
 		return "the ledger cannot be written: " + w.o.LedgerFault
 	case decide.PeerLacksOrder:
-		return "the other PV does not have the same order"
+		return "its order has yet to be seen on the other PV"
 	case decide.PeerNotReady:
 		return "the agent of the other PV is not ready"
 	case decide.ClaimNotDeleted:
