@@ -16,7 +16,8 @@ func (j *judge) agentTellsOf(p *pv) {
 	d := j.node.diskOfPV(p)
 	j.stoodFor[d], j.leftOnOffer[d] = p.UID, bindable(p)
 	delete(j.letGo, p.UID)
-	if d.hadPV = true; j.ledgerFails || j.sharedWithAnother(p) {
+	unidentified := p.Annotations[marks.AnnIdentity] == "" // and so in no record
+	if d.hadPV = true; j.ledgerFails || unidentified || j.sharedWithAnother(p) {
 		return
 	}
 	d.recorded = true
