@@ -321,6 +321,7 @@ func (j *judge) atRest() {
 			j.t.Fatalf("%s is offered on a failed disk, and not just to the claim that it was rescued for", p.Name)
 		case bindable(p) && slices.ContainsFunc(j.api.all(), func(o *pv) bool {
 			known := o.Annotations[marks.AnnIdentity] != "" || j.node.at(o.Spec.Local.Path) == d
+			known = known && (j.api.managed(o) || j.handMade != nil) // a restore can bring one back after the search
 			return o != p && j.node.diskOfPV(o) == d && known && (bindable(o) || claimed(o))
 		}):
 			j.t.Fatalf("%s is offered while another PV has its disk", p.Name)
