@@ -209,6 +209,11 @@ func FuzzDecode(f *testing.F) {
 		refusedOrKept[diskRecord](t, text)
 		refusedOrKept[WipeRecord](t, text)
 		refusedOrKept[outgoing](t, text)
+		if file, err := decode[Record](text); err == nil {
+			if migrated := file.Data.migrated(nil, false); migrated.Usage != file.Data.Usage || migrated.Usage.HoldsData() && migrated.Erased {
+				t.Errorf("a migration turns %+v into %+v", *file.Data, migrated)
+			}
+		}
 	})
 }
 

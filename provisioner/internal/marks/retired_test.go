@@ -86,3 +86,21 @@ func TestAPackedListThatIsDamagedOrHugeIsNotRead(t *testing.T) {
 		}
 	}
 }
+
+// FuzzRetired reads a text as the annotation, and as what an annotation in brief has packed.
+func FuzzRetired(f *testing.F) {
+	list := retiredDirectories(2)
+	plain, _ := json.Marshal(list)
+	f.Add(plain)
+	f.Add(inBrief(list, pack(plain), mostAnnotations))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		for _, annotation := range [][]byte{text, inBrief(list, pack(text), mostAnnotations)} {
+			node := new(corev1.Node)
+			SetAnnotation(node, AnnRetired, string(annotation))
+			read := RetiredOn(node)
+			if SetRetired(node, read); len(RetiredOn(node)) != len(read) {
+				t.Errorf("of %d volumes that were read and stored, %d are left", len(read), len(RetiredOn(node)))
+			}
+		}
+	})
+}

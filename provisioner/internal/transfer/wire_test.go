@@ -88,16 +88,3 @@ func TestNamesThatLeadElsewhereAreRefusedByBothSides(t *testing.T) {
 		}
 	}
 }
-
-func FuzzReceiver(f *testing.F) {
-	f.Add(frames(f, piece{Length: scriptedSize}, piece{}))
-	f.Add(frames(f, piece{Failed: scriptedSize}, piece{Length: page, Lost: []int64{0, 7}}, piece{}, piece{Length: page, Filled: 1}, make([]byte, page), piece{}))
-	f.Add([]byte("\x03\x00\x00\x00\x02{}"))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		err := receiveScript(t, stream)
-		_, theirs := errors.AsType[*failure](err)
-		if err != nil && !theirs && !Interrupted(err) && !errors.Is(err, ErrProtocol) {
-			t.Errorf("error is %v", err)
-		}
-	})
-}

@@ -22,6 +22,8 @@ const disksWithVitals = `[{"id":"a","model":"M","serial":"S","size":512,"faulty"
 	"faults":[{"code":"Slow","state":"Degraded","text":"t","since":"2030-01-01T00:00:00Z"},{"code":"Hung","until":"2030-01-01T00:00:00Z","times":2}]}},{"id":"b"}]`
 
 var soundAnnotations = map[string]string{
+	marks.AnnCopy:       `{"id":"c","claim":"team/data","source":{"name":"pv","uid":"pv"},"spare":{"name":"s","uid":"s"},"pass":"Final"}`,
+	marks.AnnCopyReport: `{"id":"c","pass":"Final","state":"Done","outcome":{"bytes":1,"lost":"1 sector"}}`,
 	marks.AnnDisks:      disksWithVitals,
 	marks.AnnEvidence:   `["e"]`,
 	marks.AnnIdentity:   `{}`,
@@ -59,6 +61,11 @@ func FuzzAnnotations(f *testing.F) {
 
 		if move := move.MarkOf(pv); move != nil && (tainted || move.ClaimUID != "claim") {
 			t.Errorf("it has the move of another claim: %+v", move)
+		}
+		if order := marks.CopyOrderOf(pv); order != nil {
+			if report := marks.CopyReportOf(pv, *order); report.State != "" && report.ID != order.ID || order.Source.UID != pv.UID && order.Spare.UID != pv.UID {
+				t.Errorf("it has the order or the report of another copy: %+v, %+v", order, report)
+			}
 		}
 		if !tenancy.ShowsData(pv) || len(move.DiskKeys(pv)) == 0 {
 			t.Error("an annotation hides the volume's data or its disks")
