@@ -38,11 +38,11 @@ func (g *Guest) ImportAgent(t scope.T) {
 	g.Import(t, agentArchive(t))
 }
 
-// ImportReleased does the same for ReleasedImage, from the first release's Dockerfile.
-func (g *Guest) ImportReleased(t scope.T) {
+// ImportReleased does the same for ReleasedImage, from the release's own Dockerfile.
+func (g *Guest) ImportReleased(t scope.T, release lab.Release) {
 	t.Helper()
 	proc.Need(t, "buildah", "buildah")
-	g.Import(t, buildImage(t, lab.Format1.Checkout(t), ReleasedTag))
+	g.Import(t, buildImage(t, release.Checkout(t), ReleasedTag))
 }
 
 var agentArchive = lab.Shared(func(t scope.T) string {

@@ -339,7 +339,9 @@ func (j *judge) atRest() {
 	for name, d := range j.node.links {
 		// After a restore, upstream's PV can be adopted again with another disk. The first one then waits for that PV to go.
 		tiedTo := j.agent.Ledger.Lookup(d.identity()).PV.UID
-		pathTaken := slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Spec.Local.Path == discoveryDir+"/"+name || p.UID == j.stoodFor[d] || p.UID == tiedTo })
+		pathTaken := slices.ContainsFunc(j.api.all(), func(p *pv) bool {
+			return p.Spec.Local.Path == discoveryDir+"/"+name || p.UID == j.stoodFor[d] || p.UID == tiedTo
+		})
 		if !d.pulled && !standsFor[d] && !pathTaken && !j.layouts.waits(d) {
 			j.t.Fatalf("STUCK: disk %s at %s has no PV", d.serial, name)
 		}
