@@ -30,14 +30,14 @@ type Copier struct {
 	mover Mover
 	// mark is as it was last seen.
 	mark Mark
-	// reached is the furthest that each step of the work has come, and moved is when that last grew.
-	reached map[workStep]int64
+	// strides follow each step of the work, and moved is when one last made progress.
+	strides map[workStep]stride
 	moved   time.Time
 }
 
 // Copier takes the mark from BeginCopy, or from any source of an unfinished copy.
 func (m Mover) Copier(mark Mark) *Copier {
-	return &Copier{mover: m, mark: mark, reached: map[workStep]int64{}}
+	return &Copier{mover: m, mark: mark, strides: map[workStep]stride{}}
 }
 
 // Record is the copy as it was last seen.
@@ -184,6 +184,8 @@ func (s *copyStep) recallWithoutMark() {
 	case all(s.volumes, copyVolume.committed):
 		s.record.Phase = Switching
 	default:
+		untouched := all(s.volumes, copyVolume.inOldTenancy) && !slices.ContainsFunc(s.volumes, copyVolume.held)
+		s.record.Early = s.record.Phase == Warming && untouched
 		s.record.Phase, s.record.Why = Returning, "it was given up elsewhere, or its mark was removed"
 	}
 	s.mark.Copy = new(s.record)

@@ -274,21 +274,27 @@ func TestAFinalPassThatStandsStillGoesBackUnlessItIsPaused(t *testing.T) {
 	w.answer = func(marks.CopyOrder) marks.CopyReport { return marks.CopyReport{State: marks.CopyRunning} }
 	w.control()
 	w.agentsDown = true
+	if _, err := w.drive(k, ""); !errors.Is(err, errStuck) {
+		t.Fatalf("just after the pause it gives %v", err)
+	}
+	k.moved = time.Now().Add(-2 * stallLimit)
 	w.wantEnd(k, Returned, "no progress for 10m", onOld)
 }
 
-func TestAPassThatKeepsStartingOverMakesNoProgress(t *testing.T) {
-	k, step := Mover{}.Copier(Mark{}), workStep{name: "copying"}
-	k.noteWork(step, 10)
-	k.moved = time.Time{}
-	for _, bytes := range []int64{0, 7, 10} {
-		k.noteWork(step, bytes)
+func TestAPassMayStartOverButNotForEver(t *testing.T) {
+	k := Mover{}.Copier(Mark{})
+	moves := func(bytes int64) bool {
+		k.moved = time.Time{}
+		k.noteWork(workStep{name: "copying"}, bytes)
+		return !k.moved.IsZero()
 	}
-	if !k.moved.IsZero() {
-		t.Error("old ground counts as progress")
+	if !moves(1000) || moves(1000) {
+		t.Error("a first step is no progress, or standing still is")
 	}
-	if k.noteWork(step, 11); k.moved.IsZero() {
-		t.Error("new ground does not count as progress")
+	for restart := 1; restart < 2*mostRestarts; restart++ {
+		if moves(1); moves(7) != (restart <= mostRestarts) {
+			t.Errorf("old ground is misjudged after %d restarts", restart)
+		}
 	}
 }
 
@@ -314,15 +320,22 @@ func TestACommitThatItsAgentNeverConfirmsGoesBack(t *testing.T) {
 }
 
 func TestAClaimThatItsOwnerDeletesInTheFirstPassIsNotMadeAgain(t *testing.T) {
-	w := newCopyWorld(t, byStatefulSet, 1)
-	k, err := w.beginCopy(w.copyOrder())
-	w.must(err)
-	w.wanted = nil
-	w.must(w.loseClaim())
-	progress, err := w.drive(k, "")
-	w.must(err)
-	if !strings.Contains(progress.Status, "keeps its data for a rescue") || !deleted(w.claim("data-db-0")) || marks.ReservationOf(w.pv(0)) != nil || !retained(w.pv(0)) {
-		t.Errorf("it ends with %q, the claim %v and the PV %v", progress.Status, w.claim("data-db-0"), w.pv(0).Spec)
+	for _, endedElsewhere := range []bool{false, true} {
+		w := newCopyWorld(t, byStatefulSet, 1)
+		k, err := w.beginCopy(w.copyOrder())
+		w.must(err)
+		w.wanted = nil
+		w.must(w.loseClaim())
+		if endedElsewhere {
+			other := w.unfinished()
+			_, err = w.drive(other, "")
+			w.must(errors.Join(err, other.End(t.Context())))
+		}
+		progress, err := w.drive(k, "")
+		w.must(err)
+		if !strings.Contains(progress.Status, "keeps its data for a rescue") || !deleted(w.claim("data-db-0")) || marks.ReservationOf(w.pv(0)) != nil || !retained(w.pv(0)) {
+			t.Errorf("it ends with %q, the claim %v and the PV %v", progress.Status, w.claim("data-db-0"), w.pv(0).Spec)
+		}
 	}
 }
 

@@ -11,8 +11,12 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 )
 
-// stallLimit is how long a pod is kept down for a final pass that does not move.
-const stallLimit = 10 * time.Minute
+const (
+	// stallLimit is how long a pod is kept down for a final pass that does not move.
+	stallLimit = 10 * time.Minute
+	// mostRestarts is how often one step may start over, and still count as moving.
+	mostRestarts = 10
+)
 
 func (v copyVolume) orderFor(phase Phase) marks.CopyOrder {
 	order := v.Order
@@ -135,6 +139,7 @@ func (s *copyStep) pass(stage Stage) (*Progress, error) {
 		work := cmp.Or(marks.JSON[*marks.Progress](v.spare, marks.AnnProgress), &marks.Progress{})
 		s.noteWork(workStep{order.ID, order.Pass, spare.State == marks.CopyDone, work.Step}, work.Done)
 		if source.State == marks.CopyPaused || spare.State == marks.CopyPaused {
+			clear(s.strides) // a restart after a pause is no fault of the copy's
 			s.moved = time.Now()
 		}
 		if awaited == nil && spare.State != marks.CopyDone {
@@ -152,11 +157,22 @@ type workStep struct {
 	name string
 }
 
-// noteWork counts only new ground, since a pass that keeps starting over gets nowhere.
+// stride is where a step was last seen, and how often it has started over.
+type stride struct {
+	bytes    int64
+	restarts int
+}
+
+// noteWork counts every change, until a step has started over so often that it gets nowhere.
 func (k *Copier) noteWork(step workStep, bytes int64) {
-	if reached, begun := k.reached[step]; !begun || bytes > reached {
-		k.reached[step], k.moved = bytes, time.Now()
+	last, begun := k.strides[step]
+	if bytes < last.bytes {
+		last.restarts++
 	}
+	if changed := !begun || bytes != last.bytes; changed && last.restarts <= mostRestarts {
+		k.moved = time.Now()
+	}
+	k.strides[step] = stride{bytes, last.restarts}
 }
 
 // unlessStalled turns back in place of a wait that has kept the pod down for too long.

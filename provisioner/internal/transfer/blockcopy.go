@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -77,11 +76,9 @@ func copyBlocks(ctx context.Context, w *wire, from greeting, spare medium.Medium
 	}
 	willFail := c.state.Lost.Count > 0 && !o.AllowUnreadable
 	if left := inherited.check.Bytes(); left > 0 && !willFail {
-		c.tell(StepVerifying, c.source.Size-left)
-		if err := c.verify(ctx, inherited); err != nil {
+		if err := c.verify(ctx, inherited, func(read int64) { c.tell(StepVerifying, c.source.Size-max(left-read, 0)) }); err != nil {
 			return Report{}, err
 		}
-		c.tell(StepVerifying, c.source.Size)
 	}
 	return Report{BytesCopied: c.state.Copied, BytesVerified: c.verified, Unreadable: c.state.Lost}, nil
 }
@@ -301,13 +298,21 @@ func (c *blockCopy) settle(ctx context.Context, b batch) error {
 	if err := c.save(b.after); err != nil {
 		return err
 	}
-	return c.verify(ctx, b)
+	return c.verify(ctx, b, func(int64) {}) // the next batch shows the progress
 }
 
-func (c *blockCopy) verify(ctx context.Context, b batch) error {
-	var sum atomic.Uint64
+func (c *blockCopy) verify(ctx context.Context, b batch, progress func(read int64)) error {
+	var (
+		mu   sync.Mutex
+		sum  digest
+		read int64
+	)
 	err := c.spare.Read(ctx, medium.Split(c.spare.Union(b.check).All(), pieceSize), func(at int64, data []byte) error {
-		sum.Add(uint64(digestOf(data, at)))
+		piece := digestOf(data, at)
+		mu.Lock()
+		defer mu.Unlock()
+		sum, read = sum+piece, read+int64(len(data))
+		progress(read)
 		return nil
 	})
 	switch {
@@ -315,7 +320,7 @@ func (c *blockCopy) verify(ctx context.Context, b batch) error {
 		return context.Cause(ctx)
 	case err != nil:
 		return spareFault(err)
-	case digest(sum.Load()) != b.sum:
+	case sum != b.sum:
 		return fmt.Errorf("%w: it differs within %s", ErrNotVerified, Range{b.check[0].Offset, b.check[len(b.check)-1].End()})
 	}
 	c.verified += b.check.Bytes()

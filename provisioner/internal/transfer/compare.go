@@ -172,8 +172,13 @@ func (c *comparison) examine(ctx context.Context, dir int, names []name) error {
 	}
 	ours := c.examiner.all(ctx, dir, names)
 	var theirs []finding
-	if err := c.wire.receive(&theirs); err != nil {
-		return err
+	for len(theirs) == 0 {
+		var answer examination
+		if err := c.wire.receive(&answer); err != nil {
+			return err
+		}
+		theirs = answer.Findings
+		c.advanceOneSide(max(answer.Read, 0))
 	}
 	if len(theirs) != len(names) {
 		return fmt.Errorf("%w: %d findings for %d names", ErrProtocol, len(theirs), len(names))
@@ -249,7 +254,12 @@ func (c *comparison) rescue(ctx context.Context, dir int, n name, theirs finding
 	if err := errors.Join(unix.Ftruncate(fd, 0), unix.Ftruncate(fd, file.Size)); err != nil {
 		return c.spareFault(n, err)
 	}
-	rescued, err := copyBlocks(ctx, c.wire, greeting{Shape: shape}, file, Order{SpareIsZero: true, Limiter: c.order.Limiter})
+	var told int64
+	order := Order{SpareIsZero: true, Limiter: c.order.Limiter, Progress: func(p Progress) {
+		c.advance(p.Done - told)
+		told = p.Done
+	}}
+	rescued, err := copyBlocks(ctx, c.wire, greeting{Shape: shape}, file, order)
 	if err != nil {
 		return fmt.Errorf("%s: %w", shown(c.pathOf(n)), err)
 	}

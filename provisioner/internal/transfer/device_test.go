@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
@@ -192,6 +193,16 @@ func TestDeviceThatIsPausedAtEveryCheckpointEndsEqual(t *testing.T) {
 		}
 		wantBytes(t, spare.Contents(t), bad.without(source.Contents(t)))
 	})
+}
+
+func TestResumedCopyShowsProgressWhileItReadsBack(t *testing.T) {
+	source, spare := noisy(t, 4*pieceSize), testdisk.New(t, 4*pieceSize)
+	p, order := openPair(t, source.Path, spare.Path), saving(t, &Order{Pass: Final, SpareIsZero: true})
+	route(locally).succeeds(t, p, *order)
+	var pieces []int64
+	order.Progress = func(p Progress) { pieces = append(pieces, p.Done/pieceSize) }
+	route(locally).succeeds(t, p, *order)
+	want(t, "the pieces that it told of", fmt.Sprint(pieces), "[1 2 3 4]")
 }
 
 func TestResumedCopyDoesNotBelieveItsCheckpoint(t *testing.T) {

@@ -42,6 +42,13 @@ type finding struct {
 	err error
 }
 
+// examination answers verbExamine. Only the last one has the findings.
+type examination struct {
+	// Read is how many bytes the source has read since the one before.
+	Read     int64
+	Findings []finding
+}
+
 func (f finding) whole() bool { return !f.Fault && !f.Damaged }
 
 func (f finding) sameData(spare finding) bool {
@@ -57,7 +64,10 @@ type examiner struct {
 	memory []byte
 	// fromMedium reads past the page cache.
 	fromMedium bool
-	stamper    stamper
+	// inUse says that a pod may be writing. Once none is, a source is read as rsync reads it,
+	// through the cache, which may have what a dying disk has lost.
+	inUse   bool
+	stamper stamper
 	// admit is told of the bytes that were read, and may delay or stop the next.
 	admit func(context.Context, int64) error
 }
@@ -115,7 +125,7 @@ func (e examiner) file(ctx context.Context, dir int, name string, buf []byte) (f
 	if err != nil {
 		return finding{Fault: true, err: err}
 	}
-	if f.Stamp != (stamp{}) && cleanAsRead(fd) != nil {
+	if e.inUse && f.Stamp != (stamp{}) && cleanAsRead(fd) != nil {
 		f.Stamp = stamp{}
 	}
 	f.Data, f.err = e.sumData(ctx, fd, st.Size, buf)

@@ -47,7 +47,7 @@ func Fit(source, spare Shape) error {
 	case spare.Size < source.Size:
 		return fmt.Errorf("%w: it has %d bytes, and the source %d", ErrTooSmall, spare.Size, source.Size)
 	case sectorsKnown && source.Sector != spare.Sector:
-		return fmt.Errorf("%w: the source's have %d bytes, and the spare's %d", ErrSectorsDiffer, source.Sector, spare.Sector)
+		return fmt.Errorf("%w: the source's have %d bytes, and the spare's %d; cordon such spares, and copy again", ErrSectorsDiffer, source.Sector, spare.Sector)
 	}
 	return nil
 }

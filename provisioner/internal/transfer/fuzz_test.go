@@ -76,7 +76,7 @@ func FuzzListings(f *testing.F) {
 	top, memory := linkedTree(f)
 	file := entry{Name: name("file"), Attributes: attributes{Mode: unix.S_IFREG, Size: 7}}
 	dir := entry{Name: name("dir"), Attributes: attributes{Mode: unix.S_IFDIR}}
-	f.Add(frames(f, finding{}, listing{Entries: []entry{file}, End: true}, []finding{{Attributes: file.Attributes}}))
+	f.Add(frames(f, finding{}, listing{Entries: []entry{file}, End: true}, examination{Read: 7}, examination{Findings: []finding{{Attributes: file.Attributes}}}))
 	f.Add(frames(f, finding{}, listing{Entries: []entry{{Name: name("link"), Fault: true}, dir}}, finding{}, listing{End: true}, listing{Fault: true}))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		c := &comparison{purpose: toStamp, treeCopy: &treeCopy{wire: hearing(stream)}}

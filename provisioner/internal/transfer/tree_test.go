@@ -218,7 +218,9 @@ func TestDamagedFileIsNamedAndLosesOnlyItsBadPage(t *testing.T) {
 		p := openPair(t, source, spare)
 		copies.succeeds(t, p, Order{Pass: Warm})
 		_ = copies.fails(t, p, Order{Pass: Final}, ErrUnreadable, `4096 bytes in 1 place: dir/bad\xff`)
-		report := copies.succeeds(t, p, Order{Pass: Final, AllowUnreadable: true})
+		var done int64
+		report := copies.succeeds(t, p, Order{Pass: Final, AllowUnreadable: true, Progress: func(p Progress) { done = p.Done }})
+		want(t, "the progress counts the rescue", done > 3*mib, true)
 		want(t, "what was lost", report.Unreadable.String(), `4096 bytes in 1 place: dir/bad\xff`)
 
 		disk.Set(testdisk.Faults{})
@@ -228,6 +230,49 @@ func TestDamagedFileIsNamedAndLosesOnlyItsBadPage(t *testing.T) {
 		must(t, errors.Join(os.WriteFile(source+file, data, 0), os.Chtimes(source+file, info.ModTime(), info.ModTime())))
 		wantSameTree(t, source, spare)
 	})
+}
+
+func TestFileThatOnlyTheCacheStillHasIsCopiedWhole(t *testing.T) {
+	source, disk := onFaulty(t)
+	spare := filesystem(t, "ext4")
+	scribble(t, source+"/db", Range{0, mib})
+	shell(t, source, "sync -f .")
+	data, err := os.ReadFile(source + "/db")
+	must(t, err)
+	at := int64(bytes.Index(disk.Contents(t), data[:page]))
+	disk.Set(testdisk.Faults{ReadError: testdisk.Range{From: at, To: at + page}})
+	settle(t)
+	p := openPair(t, source, spare)
+	route(locally).succeeds(t, p, Order{Pass: Warm})
+	route(locally).succeeds(t, p, Order{Pass: Final})
+	wantSameTree(t, source, spare)
+}
+
+// A pass that shows no progress is given up, and a dying source is far slower than its spare.
+func TestProgressGoesOnWhileOnlyTheSourceIsStillReading(t *testing.T) {
+	set(t, &pulse, time.Millisecond)
+	source, disk := onFaulty(t)
+	scribble(t, source+"/db", Range{0, 8 * mib})
+	settle(t)
+	p := openPair(t, source, filesystem(t, "ext4"))
+	route(locally).succeeds(t, p, Order{Pass: Warm, SourceEpoch: "before a crash"})
+	dropCache(t, source+"/db")
+	at := int64(bytes.Index(disk.Contents(t), []byte(shell(t, source, "dd if=db iflag=direct bs=4096 skip=2047 status=none"))))
+	// The spare's reads are half of the progress, and the source's last page waits for more than that.
+	beyondHalf, reached := context.WithTimeout(t.Context(), 20*time.Second)
+	defer reached()
+	disk.Set(testdisk.Faults{Read: func(r testdisk.Range) syscall.Errno {
+		if r.From <= at && at < r.To {
+			<-beyondHalf.Done()
+		}
+		return 0
+	}})
+	route(locally).succeeds(t, p, Order{Pass: Final, Progress: func(p Progress) {
+		if p.Done > 4*mib && p.Done < 8*mib {
+			reached()
+		}
+	}})
+	want(t, "why the last page was given", beyondHalf.Err(), context.Canceled)
 }
 
 func TestUnreadableDirectoryIsNamed(t *testing.T) {

@@ -43,7 +43,7 @@ func fillTree(ctx context.Context, w *wire, from greeting, spare *discovery.Open
 	defer release()
 	t := &treeCopy{wire: w, order: o, from: from, jail: j}
 	t.examiner = examiner{memory: memory, fromMedium: true, admit: func(ctx context.Context, bytes int64) error {
-		t.advance(bytes)
+		t.advanceOneSide(bytes)
 		return o.Limiter.Wait(ctx, bytes)
 	}}
 	return t.run(ctx)
@@ -98,3 +98,6 @@ func (t *treeCopy) advance(bytes int64) {
 	t.done += bytes
 	t.order.tell(t.step, t.done, t.from.Used)
 }
+
+// advanceOneSide counts half of what both sides read, so that the slower one still shows progress.
+func (t *treeCopy) advanceOneSide(bytes int64) { t.advance(bytes - bytes/2) }

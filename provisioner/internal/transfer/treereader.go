@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -36,7 +38,7 @@ func (s *sender) serveTree(ctx context.Context, fd int, hello greeting) error {
 	}
 	defer j.close()
 	s.tree = &treeReader{jail: j, order: s.order, damaged: -1}
-	s.tree.examiner = examiner{memory: s.blocks.memory, stamper: newStamper(j.top, s.order.SourceEpoch), admit: s.order.Limiter.Wait}
+	s.tree.examiner = examiner{memory: s.blocks.memory, inUse: s.order.Pass == Warm, stamper: newStamper(j.top, s.order.SourceEpoch), admit: s.order.Limiter.Wait}
 	defer s.tree.close()
 	s.tree.hidesLostAndFound = s.order.SourceDir == "" && isEmptyDirectory(ctx, j.top, lostAndFound)
 	hello.HidesLostAndFound = s.tree.hidesLostAndFound
@@ -103,7 +105,7 @@ func (s *sender) answerForTree(ctx context.Context, r request) (err error) {
 	case verbList:
 		answer, err = t.list()
 	case verbExamine:
-		answer, err = t.examine(ctx, r.Names)
+		answer, err = t.examine(ctx, s.wire, r.Names)
 	case verbOpen:
 		answer, err = t.open(r.Names[0], s.blocks)
 	}
@@ -169,14 +171,31 @@ func (t *treeReader) list() (l listing, err error) {
 	return l, nil
 }
 
-func (t *treeReader) examine(ctx context.Context, names []name) ([]finding, error) {
-	findings := t.examiner.all(ctx, int(t.here().Fd()), names)
-	for i, f := range findings {
-		if err := t.excuse(string(names[i]), f.err); err != nil {
-			return nil, err
+// pulse is how often a source that reads for long says how far it has come. Tests lower it.
+var pulse = time.Second
+
+func (t *treeReader) examine(ctx context.Context, w *wire, names []name) (last examination, err error) {
+	var read atomic.Int64
+	counting, found := t.examiner, make(chan []finding)
+	counting.admit = func(ctx context.Context, bytes int64) error {
+		read.Add(bytes)
+		return t.examiner.admit(ctx, bytes)
+	}
+	go func() { found <- counting.all(ctx, int(t.here().Fd()), names) }()
+	for last.Findings == nil {
+		select {
+		case last.Findings = <-found:
+		case <-time.After(pulse):
+			_ = w.send(examination{Read: read.Swap(0)}) // if this fails, so does the last answer
 		}
 	}
-	return findings, context.Cause(ctx)
+	for i, f := range last.Findings {
+		if err := t.excuse(string(names[i]), f.err); err != nil {
+			return last, err
+		}
+	}
+	last.Read = read.Load()
+	return last, context.Cause(ctx)
 }
 
 // open has blocks read a damaged file, past the cache, which would read ahead into the damage.

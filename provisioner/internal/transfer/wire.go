@@ -52,7 +52,7 @@ const (
 	verbRsync   verb = "rsync"   // rsync's own stream, both ways
 	verbEnter   verb = "enter"   // one name, or none for the top: its finding
 	verbList    verb = "list"    // a listing of the entered directory's next names
-	verbExamine verb = "examine" // names: findings
+	verbExamine verb = "examine" // names: examinations
 	verbOpen    verb = "open"    // one name, which verbRead then reads: its Shape
 	verbLeave   verb = "leave"   // no answer
 	verbRecheck verb = "recheck" // an empty answer, if the source is still at rest
