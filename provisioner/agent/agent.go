@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -280,13 +281,17 @@ func (a *agent) handOverIfUninstalled() {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	_ = a.readNode(ctx) // the watch's copy is nearly as good
-	node := a.node.Load()
-	if node.Annotations[marks.AnnUninstalling] == "" {
+	if a.node.Load().Annotations[marks.AnnUninstalling] == "" {
 		return
 	}
-	want := node.DeepCopy()
-	a.listRetired(want)
-	if err := a.patchNode(ctx, node, want); err != nil {
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		_ = a.readNode(ctx) // if this fails, so does the patch
+		node := a.node.Load()
+		want := node.DeepCopy()
+		a.listRetired(want, a.reconciler.Retired.LastList())
+		return a.patchNode(ctx, node, want)
+	})
+	if err != nil {
 		a.Log.Error("cannot list the retired volumes on the Node", "error", err)
 	}
 	a.reconciler.UnlockAll()

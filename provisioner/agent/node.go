@@ -128,7 +128,7 @@ func (a *agent) followNode(ctx context.Context) {
 		}
 		err := a.answerRequests(want)
 		if err == nil {
-			a.listRetired(want)
+			a.listRetired(want, a.reconciler.Retired.List())
 		}
 		rest := min(restFactor*time.Since(began), time.Second)
 		err = errors.Join(err, a.patchNode(ctx, node, want))
@@ -179,12 +179,11 @@ func (a *agent) answerRequests(node *corev1.Node) error {
 }
 
 // listRetired lists on the Node what is retired, and lights what it is asked to.
-func (a *agent) listRetired(node *corev1.Node) {
+func (a *agent) listRetired(node *corev1.Node, list []marks.Retired) {
 	wanted, located := ids(node.Annotations[marks.AnnLocateRetired]), map[string]string{}
 	for _, entry := range marks.RetiredOn(node) {
 		located[entry.ID] = entry.Located
 	}
-	list := a.reconciler.Retired.List()
 	for i := range list {
 		entry := &list[i]
 		asked := slices.Contains(wanted, entry.ID)

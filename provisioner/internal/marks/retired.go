@@ -51,7 +51,7 @@ func RetiredOn(node metav1.Object) []Retired {
 }
 
 // SetRetired encodes a Node's AnnRetired. A list that is full still takes those volumes
-// that are leaving already, but no further one may leave.
+// that have left already, but no further one may leave.
 func SetRetired(node metav1.Object, list []Retired) (full bool) {
 	SetAnnotation(node, AnnRetired, "")
 	others := len(AnnRetired)

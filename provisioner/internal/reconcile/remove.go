@@ -44,7 +44,7 @@ func (s *step) remove(ctx context.Context, d decide.Decision) error {
 // stayUnlessListed keeps the PV of a retired volume while the Node could not list it. After
 // uninstall, only a PV or an entry of that list keeps another provisioner from offering it.
 func (s *step) stayUnlessListed(d decide.Decision) decide.Decision {
-	s.awaitsRoom = d.Retire && s.seen.PV.DeletionTimestamp == nil && s.listFull.Load()
+	s.awaitsRoom = d.Retire && s.listFull.Load()
 	if s.awaitsRoom {
 		d.Marks.Attention, d.Marks.Status = marks.NeedsConfig, status.RetiredListFull
 		d.Event, d.Again = decide.Event{}, 0 // SetListFull ends the wait
@@ -106,7 +106,7 @@ func (s *step) dropFinalizer(ctx context.Context, d decide.Decision) error {
 	if d.Record.PV.UID == pv.UID {
 		_, err = s.Ledger.Put(d.Warrant.Ended(d.Record))
 	}
-	s.spareSearch(s.path, d.Warrant)
+	s.spareSearch(s.path, d.Record.Identity, d.Warrant.RemovalReason())
 	s.Log.Info("volume removed", "pv", pv.Name, "path", s.path, "row", d.Row)
 	s.PVs.Drop(pv)
 	s.RetiredChanged()

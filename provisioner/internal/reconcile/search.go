@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 )
 
@@ -33,10 +34,15 @@ func (r *Reconciler) adopt(pv *corev1.PersistentVolume) bool {
 }
 
 // spareSearch lets a path get its next PV without a search, if the agent has just
-// wiped and removed its last one.
-func (r *Reconciler) spareSearch(path Path, warrant decide.Warrant) {
-	if warrant.RemovalReason() == decide.WipeVerified {
-		r.Foreign.Spare(path)
+// wiped and removed its last one, and the path still has that volume.
+func (r *Reconciler) spareSearch(path Path, id discovery.Identity, reason decide.RemovalReason) {
+	if reason != decide.WipeVerified {
+		return
+	}
+	// In this order, a scan that comes in between still ends the exemption.
+	r.Foreign.Spare(path)
+	if !r.View().Places[path].Holds(id) {
+		r.Foreign.Spend(path)
 	}
 }
 

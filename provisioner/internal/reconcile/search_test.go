@@ -6,6 +6,7 @@ import (
 
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/e2e/testdisk"
+	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 )
 
@@ -37,6 +38,20 @@ func TestASearchForAnEmptyPathDoesNotServeTheDiskThatComesThere(t *testing.T) {
 		testdisk.Must(t, n.r.Search(t.Context()))
 		if see(disk); n.r.Foreign.State("/mnt/fast/a").Done != serves {
 			t.Errorf("after %q, the search should serve the disk: %t", before, serves)
+		}
+	}
+}
+
+func TestOnlyTheVolumeThatWasWipedIsSparedASearch(t *testing.T) {
+	n := newStripeNode(t)
+	disk := func(wwid string) discovery.Identity {
+		return discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: wwid}}}
+	}
+	entry := discovery.Entry{Name: "a", Volume: discovery.Volume{Identity: disk("naa.1")}}
+	n.r.SetView(&nodeview.View{Config: n.r.View().Config, Places: map[Path]nodeview.Place{"/mnt/fast/a": {Entry: entry}}})
+	for wiped, spared := range map[string]bool{"naa.1": true, "naa.2": false} {
+		if n.r.spareSearch("/mnt/fast/a", disk(wiped), decide.WipeVerified); n.r.Foreign.State("/mnt/fast/a").Done != spared {
+			t.Errorf("after the wipe of %s, naa.1 should need no search: %t", wiped, spared)
 		}
 	}
 }

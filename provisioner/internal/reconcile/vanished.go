@@ -55,7 +55,7 @@ func (r *Reconciler) settleVanished(ctx context.Context, path Path) error {
 				continue // it is created again
 			}
 			settled = tried.warrant.Ended(record)
-			r.spareSearch(path, tried.warrant)
+			r.spareSearch(path, record.Identity, tried.warrant.RemovalReason())
 		}
 		if _, err := r.Ledger.Put(settled); err != nil {
 			return err

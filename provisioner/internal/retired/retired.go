@@ -16,6 +16,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
+	"github.com/diskwarden/diskwarden/provisioner/internal/pvcache"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -58,11 +59,16 @@ func New(o Options) *Volumes { return &Volumes{o} }
 
 // List gives the retired volumes whose hardware is still on the node, and
 // whose own PV is gone.
-func (r *Volumes) List() []marks.Retired {
+func (r *Volumes) List() []marks.Retired { return r.listAllBut(hasPV) }
+
+// LastList is List for an agent that will not return, and so cannot wait to see a deleted PV go.
+func (r *Volumes) LastList() []marks.Retired { return r.listAllBut(r.keepsPV) }
+
+func (r *Volumes) listAllBut(guarded func(ledger.Record) bool) []marks.Retired {
 	var list []marks.Retired
 	s := r.survey()
 	for _, record := range r.with.Ledger.Retired() {
-		if !hasPV(record) && r.onNode(record.Identity) {
+		if !guarded(record) && r.onNode(record.Identity) {
 			list = append(list, s.judge(record))
 		}
 	}
@@ -71,6 +77,14 @@ func (r *Volumes) List() []marks.Retired {
 
 // hasPV holds for a retired volume whose last PV has yet to go, or to come.
 func hasPV(record ledger.Record) bool { return record.ToErase || record.PV.UID == record.Retired.PVUID }
+
+// keepsPV is hasPV, unless that PV is deleted already.
+func (r *Volumes) keepsPV(record ledger.Record) bool {
+	stays := func(known pvcache.Known) bool {
+		return known.PV.UID == record.Retired.PVUID && known.PV.DeletionTimestamp == nil
+	}
+	return record.ToErase || slices.ContainsFunc(r.with.PVs.At(marks.Path(record.Retired.Path)), stays)
+}
 
 func (r *Volumes) onNode(id discovery.Identity) bool {
 	return len(r.with.View().Overlapping(id)) > 0 || len(id.Hardware()) > 0 && r.with.View().Hardware.Find(id) != discovery.Absent
