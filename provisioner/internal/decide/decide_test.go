@@ -361,6 +361,8 @@ var withPVCases = []rowCase{
 
 	when("uncordoned", showing(marks.Cordoned)).then("contents to be checked", Inspect, marks.Cordoned),
 	when("grown", func(o *Observation) { o.Volume.Size *= 2 }).then("contents to be checked", Inspect, marks.HoldsData),
+	when("offered with its data, and grown", holdingData, with(marks.ApproveReuse), seen, func(o *Observation) { o.Volume.Size *= 2 }).
+		then("tainted", Keep, marks.HoldsData),
 	when("uncordoned, with data", showing(marks.Cordoned), checkedAs(false)).then("tainted", Keep, marks.HoldsData),
 	when("a tenant's data, though the class wipes data", holdingData, existingData(config.Wipe)).then("tainted", Keep, marks.HoldsData),
 	when("bound and re-opened unseen", reopened).then("tainted", Keep, marks.HoldsData),

@@ -54,7 +54,8 @@ const (
 	Grown Event = "grown"
 	// FoundData: a content check found something.
 	FoundData Event = "found data"
-	// Sampled: a sample found nothing, where the class's firstCheck asks for no more.
+	// Sampled: a directory is empty, or a sample found nothing on a device that was
+	// never offered, and whose class's firstCheck asks for no more.
 	Sampled Event = "sampled"
 	// ReadInFull: reading every byte found nothing.
 	ReadInFull Event = "read in full"
@@ -96,7 +97,7 @@ var table = map[State]map[Event]State{
 	},
 	Accepted: {
 		Claimed: Used, WasClaimed: Used, UsedByHost: Used, Vanished: Used,
-		Exposed: Used, Contradicted: Used, Unwatched: Used, Withdrawn: Used,
+		Exposed: Used, Contradicted: Used, Unwatched: Used, Grown: Used, Withdrawn: Used,
 		WipeBegun: PartlyWiped,
 	},
 	Used: {

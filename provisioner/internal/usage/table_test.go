@@ -31,7 +31,7 @@ State        | claimed | was claimed | used by the host | vanished | found data 
 Unconfirmed  | Used    | Used        | Used             | Used     | Used       | ·           | ·            | ·           | ·           | ·         | PartlyWiped | ·            | ·
 Clean        | Used    | Used        | Used             | Used     | Used       | Unconfirmed | Unconfirmed  | Unconfirmed | Unconfirmed | ·         | PartlyWiped | PartlyCopied | ·
 Residue      | Used    | Used        | Used             | Used     | ·          | Used        | Unconfirmed  | Unconfirmed | Unconfirmed | ·         | PartlyWiped | PartlyCopied | ·
-Accepted     | Used    | Used        | Used             | Used     | ·          | Used        | Used         | Used        | ·           | Used      | PartlyWiped | ·            | ·
+Accepted     | Used    | Used        | Used             | Used     | ·          | Used        | Used         | Used        | Used        | Used      | PartlyWiped | ·            | ·
 Used         | ·       | ·           | ·                | ·        | ·          | ·           | ·            | ·           | ·           | ·         | PartlyWiped | ·            | ·
 PartlyWiped  | Used    | ·           | ·                | ·        | ·          | ·           | ·            | ·           | ·           | ·         | ·           | ·            | ·
 PartlyCopied | Used    | ·           | ·                | ·        | ·          | ·           | ·            | ·           | ·           | ·         | PartlyWiped | ·            | Used
