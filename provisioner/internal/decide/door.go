@@ -87,7 +87,7 @@ func acceptedWithoutDoor(s *situation) bool {
 	return doorsOf(s).lacking() && s.Record.Usage.Is(usage.Accepted) && !isTainted(s)
 }
 
-func handOver(s *situation) Decision {
+func giveDoor(s *situation) Decision {
 	if s.Volume.Unwritable != "" {
 		return hold(s).because(HandOverUnwritable)
 	}

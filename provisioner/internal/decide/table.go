@@ -40,7 +40,7 @@ var withPV = []row{
 	// These change only whose the PV is, what it stands for, and where its path leads.
 	{"approve-reuse, for a claim in doubt", admissionApproved, admit},
 	{"approve-relink", relinkApproved, relink},
-	{"bound to its own data, behind another door", ownerLockedOut, handOver},
+	{"bound to its own data, behind another door", ownerLockedOut, giveDoor},
 
 	// No row after these two applies to a Bound PV, so its data is never written to, and it is never tainted or deleted.
 	{"bound, and to be copied", sendDue, send},
@@ -69,7 +69,7 @@ var withPV = []row{
 	{"released, cannot be wiped now", releasedBlocked, awaitVolume},
 	{"wipe due, others' PVs not searched", wipeUnsearched, search},
 
-	// The only ways for a wipe to begin.
+	// Only a row that gives intend orders a wipe, and only "intent holds" carries one out.
 	{"approve-retire", approved(marks.ApproveRetire), intend(marks.CauseRetire)},
 	{"intent holds, and its stack lies on another PV too", overlayShared, awaitOtherWipes},
 	{"intent holds", wipeDue, wipe},
@@ -84,8 +84,9 @@ var withPV = []row{
 	{"unused, condemned, past retireAfter", isCondemned, intend(marks.CauseCondemned)},
 	{"firstCheck: BurnIn", burnInDue, intend(marks.CauseBurnIn)},
 
-	// What is left is unbound.
-	{"accepted, and its door is missing", acceptedWithoutDoor, handOver},
+	// What is left is unbound. The rows above give hold, which keeps every taint, and only "offered" lifts
+	// them. The one exception is "class not configured", which lifts a cordon if taintsOf finds nothing else.
+	{"accepted, and its door is missing", acceptedWithoutDoor, giveDoor},
 	{"share not allotted yet", awaitsShare, awaitShare},
 	{"contents to be checked", needsCheck, inspect},
 	{"tainted", isTainted, taint},

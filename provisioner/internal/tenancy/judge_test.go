@@ -3,7 +3,8 @@ package tenancy_test
 import "errors"
 
 // The judge keeps its own account of whose data is on the disk, and of what admins have allowed.
-// It believes neither the ledger nor the agent's marks. This file has every rule of that account.
+// It believes neither the ledger nor the agent's marks, which are its labels and annotations on the PV.
+// This file has every rule of that account, and world_test.go explains the fields that they read.
 
 // truth is the account. The agent never sees it, and changes it only by wiping the disk.
 type truth struct {
@@ -31,7 +32,7 @@ const (
 	forgot
 )
 
-// The faults. The last two are for calm histories, which must not be held up.
+// The faults. The last two are for calm histories, which have no restore and must not be held up.
 var (
 	errLeak     = errors.New("LEAK: a claim can bind data that is not its own, and that no admin has handed on")
 	errLoss     = errors.New("LOSS: data is wiped that its tenant has not released under Delete, and that no admin has given up")
