@@ -215,13 +215,15 @@ func (l *layouts) form(s *stack) {
 	l.sync()
 }
 
-// inherit gives a disk the data of another that shares its bytes.
+// inherit gives a disk the data of another that shares its bytes. A claim that was
+// handed the disk with that very data stays among its owners.
 func (d *disk) inherit(from *disk) {
 	if d.data != from.data {
 		d.writes++
-		d.forgotten, d.accepted, d.restoredOver, d.onlyPVKnows = false, false, false, false
+		d.owners, d.forgotten, d.accepted, d.restoredOver, d.onlyPVKnows = nil, false, false, false, false
 	}
-	d.data, d.owners, d.forgotten = from.data, from.owners, d.forgotten || from.forgotten
+	d.owners = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.owners, from.owners))))
+	d.data, d.forgotten = from.data, d.forgotten || from.forgotten
 }
 
 // overwritten is for a disk that anything but a layout's own work has written to. A raw
