@@ -39,7 +39,7 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
 	for _, o := range j.orders {
 		p := j.api.pvs[o.name]
-		asFound := p != nil && p.Annotations[marks.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p) && p.DeletionTimestamp == nil
+		asFound := p != nil && p.Annotations[marks.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p)
 		if asFound && o.lawful && o.disk.writes == o.writes && slices.Contains(backup.intents, o.intent) {
 			o.revoked, o.heard = false, false
 		}
