@@ -96,6 +96,14 @@ func labelledOnly(o *Observation) { marks.SetLabel(o.PV, marks.LabelNode, "node"
 func ledgerFull(o *Observation)   { o.LedgerFault = "no space" }
 func ledgerMended(o *Observation) { o.LedgerFault = "" }
 
+func TestEveryPVIsLookedAtAgainWhileTheLedgerIsFull(t *testing.T) {
+	for _, o := range []Observation{observe(ledgerFull), observe(bound, ledgerFull), observe(released, ledgerFull), observe(noPV, ledgerFull)} {
+		if d := Decide(o); d.Again == 0 || d.Again > wipeTick {
+			t.Errorf("the row %q is decided again in %s", d.Row, d.Again)
+		}
+	}
+}
+
 func unmounted(o *Observation) { o.Volume.Holders = nil }
 
 func pending(o *Observation) { o.PV.Status.Phase, o.Claim = corev1.VolumePending, ClaimGone }

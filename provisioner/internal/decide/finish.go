@@ -32,6 +32,9 @@ func finish(s *situation, d *Decision) {
 		d.Record.Cordon = cordonOf(s)
 		d.Store = mustStore(s, d)
 	}
+	if s.LedgerFault != "" {
+		d.within(wipeTick) // nothing tells of its end, and what this pass has learnt is not stored
+	}
 	pvMayYetCome := s.PV == nil && s.Record.PV.Stage == ledger.Creating
 	if s.foreign() || pvMayYetCome {
 		d.within(ForeignTick)

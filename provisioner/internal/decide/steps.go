@@ -87,11 +87,7 @@ func awaitJob(s *situation) Decision {
 	return d
 }
 
-func awaitLedger(s *situation) Decision {
-	d := hold(s).because(LedgerUnwritable)
-	d.Again = wipeTick
-	return d
-}
+func awaitLedger(s *situation) Decision { return hold(s).because(LedgerUnwritable) }
 
 func publish(s *situation) Decision {
 	d := hold(s)
