@@ -187,7 +187,9 @@ func (b *brakes) passEnded(path string, err error) {
 			slices.ContainsFunc(b.knownAtStart, func(k pvcache.Known) bool { return k.PV.UID == p.UID })
 		// A version that the pass met only in the answer to a failed request is left to the next.
 		decidedOn := seen && slices.ContainsFunc(b.knownAtStart, func(k pvcache.Known) bool { return k.PV.ResourceVersion == p.ResourceVersion })
-		if decidedOn && b.rescued[p.UID] && p.Spec.ClaimRef == nil && p.DeletionTimestamp == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
+		// Before Kubernetes 1.29, only the watch can tell of a claim that has come and gone.
+		told := !b.api.noPhaseTime || b.api.delivered == len(b.api.history)
+		if decidedOn && told && b.rescued[p.UID] && p.Spec.ClaimRef == nil && p.DeletionTimestamp == nil && b.judge.leaks(p) && !b.node.diskOfPV(p).accepted {
 			b.t.Fatalf("LEAK: %s was rescued for one claim, and the agent leaves it open to all", p.Name)
 		}
 		// Left to an action, this would hardly ever come before the owner's claim.
