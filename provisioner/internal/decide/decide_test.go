@@ -328,6 +328,9 @@ var withPVCases = []rowCase{
 
 	when("released, class removed", released, func(o *Observation) { o.Class = nil }).then("class not configured", Keep),
 	when("just released, by an old scan", released, mounted, func(o *Observation) { o.Since = o.Now }).then("just released, still in use", Keep),
+	when("just released and approved, by an old scan", bound, seen, released, retaining, mounted, with(marks.ApproveWipe), func(o *Observation) { o.Since = o.Now }).
+		then("approved just after its release, still in use", Keep),
+	when("released and approved, and it stays mounted", bound, seen, released, retaining, mounted, with(marks.ApproveWipe)).then("approval cannot apply", Keep),
 	when("repartitioned", released, ephemeral, seeing(Nothing, discovery.Reshaped, 0)).then("released, cannot be wiped now", Keep).saying("approve removal"),
 	when("in doubt", released, ephemeral, seeing(Other, discovery.Doubtful, 0)).then("released, cannot be wiped now", Keep).saying("approve removal"),
 	when("formatted anew", released, reformatted).then("released, cannot be wiped now", Keep).saying("approve removal"),

@@ -77,6 +77,8 @@ var orderWithPV = []Row{
 	"paused",
 	// Wait for the first scan and probe, and keep the marks that the PV has.
 	"not looked at yet",
+	// Scan again for 3 seconds before the approval is judged, since the last scan may be older than the unmount.
+	"approved just after its release, still in use",
 	// Remove the approval and send an event, so that it cannot take effect later. This includes any approval that
 	// may be older than the data on the volume.
 	"approval cannot apply",

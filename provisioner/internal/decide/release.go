@@ -33,10 +33,16 @@ func releaseOrdersWipe(s *situation) bool {
 	return givenUp && !s.releasedInDoubt() && !isDelayed(s)
 }
 
+func wipeAwaitsUsers(s *situation) bool { return releaseOwesWipe(s) && usersMayBeLeaving(s) }
+
+func approvalAwaitsUsers(s *situation) bool {
+	return s.hasApproval() && s.intent == nil && usersMayBeLeaving(s)
+}
+
 // usersMayBeLeaving gives kubelet a moment after a release. It removes some of
 // its mounts where the agent gets no notice of it.
 func usersMayBeLeaving(s *situation) bool {
-	if !releaseOwesWipe(s) || !s.inUse() {
+	if !s.released() || !s.inUse() {
 		return false
 	}
 	warned := s.PV.Labels[marks.LabelAttention] == string(marks.NeedsFreeing)

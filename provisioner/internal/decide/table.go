@@ -52,6 +52,7 @@ var withPV = []row{
 	{"a copy is ending", copyRunning, awaitCopyEnd},
 	{"paused", isPaused, awaitPause},
 	{"not looked at yet", firstLookPending, wait},
+	{"approved just after its release, still in use", approvalAwaitsUsers, lookAgain},
 	{"approval cannot apply", approvalRefused, refuse},
 	{"ledger cannot be written", ledgerBroken, awaitLedger},
 	{"to be retired, and the wipe will do", retireJoinsWipe, joinWipe},
@@ -65,7 +66,7 @@ var withPV = []row{
 	{"deleted, no wipe owed", freeToGo, letGo},
 
 	{"class not configured", isUnconfigured, leaveUnconfigured},
-	{"just released, still in use", usersMayBeLeaving, lookAgain},
+	{"just released, still in use", wipeAwaitsUsers, lookAgain},
 	{"released, cannot be wiped now", releasedBlocked, awaitVolume},
 	{"wipe due, others' PVs not searched", wipeUnsearched, search},
 

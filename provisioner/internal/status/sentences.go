@@ -149,7 +149,7 @@ func (w wording) sentence() line {
 
 	// A Released PV that is not being wiped.
 	case decide.ReleasedUsersLeaving:
-		return say("Released; it is wiped as soon as its last user has let go of it.")
+		return say("Released; it waits a moment for its last user to let go of it.")
 	case decide.ReleasedInUse:
 		return ask(marks.NeedsFreeing, "Released, but not wiped while ", w.obstacle(), ".")
 	case decide.ReleasedObstructed:
