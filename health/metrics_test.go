@@ -17,7 +17,7 @@ func TestMetricsStayWhenTheDiskDies(t *testing.T) {
 		n.set("sda", "device/ioerr_cnt", "0x1f", "device/iodone_cnt", "0x40")
 		n.reports("sda", &fact.Report{Temperature: gauge(40), Wear: gauge(25), Counters: counts{fact.Uncorrectable: 7}})
 		n.start(Idle, "sda")
-		n.Lost("sda")
+		n.Lost("sda", n.volumeOn("sda").Identity)
 		n.pass(time.Minute)
 		want := strings.ReplaceAll(`
 # HELP diskwarden_disk_health 1 for the state that the disk is in, 0 for the others.
@@ -53,7 +53,7 @@ diskwarden_disk_wear_ratio{DISK,member=""} 0.25
 		if left := testutil.CollectAndCount(n.Monitor); left != 0 {
 			t.Errorf("%d series outlive their volume", left)
 		}
-		n.LostAs("sda", n.volumeOn("sda").Identity)
+		n.Lost("sda", n.volumeOn("sda").Identity)
 		must(t, testutil.CollectAndCompare(n.Monitor, strings.NewReader(want[:strings.Index(want, "# HELP diskwarden_disk_info")]), "diskwarden_disk_health"))
 	})
 }
@@ -65,7 +65,7 @@ func TestLostDiskDoesNotHideTheOneThatHasItsIdentifier(t *testing.T) {
 		n.start(Idle, "sda")
 		old := n.volumeOn("sda").Identity
 		old.Disk.Serial = "OLD"
-		n.LostAs("old", old)
+		n.Lost("old", old)
 		n.want("old", Missing, policy.ReasonGone)
 		wantMetrics(t, n.Monitor, `
 # HELP diskwarden_disk_info Always 1. The device is the disk's latest kernel name.

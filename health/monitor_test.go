@@ -121,7 +121,7 @@ func TestHungDiskFailsAloneAndGetsNoSecondProbe(t *testing.T) {
 		if n.want("sda", Failed, ReasonHung).Condemned {
 			t.Error("a hang condemned the disk")
 		}
-		n.Lost("sda")
+		n.Lost("sda", n.volumeOn("sda").Identity)
 		n.Track("sda", n.volumeOn("sda"), Idle)
 		n.pass(2 * quiet)
 		n.want("sda", Failed, ReasonHung)

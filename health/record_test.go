@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/health/internal/fact"
 	"github.com/diskwarden/diskwarden/health/internal/policy"
 )
@@ -98,7 +99,7 @@ func TestDiskKeepsItsPastUnderANewName(t *testing.T) {
 		n.fails("sda", unix.ENODATA)
 		n.start(Idle, "sda")
 		n.pull("sda")
-		n.Lost("sda")
+		n.Lost("sda", discovery.Identity{})
 		n.want("sda", Missing, policy.ReasonGone)
 		n.disk("sdd", "A")
 		n.Track("sda", n.volumeOn("sdd"), Idle)

@@ -63,13 +63,9 @@ func (m *Monitor) Track(key string, seen discovery.Volume, use Use) {
 	m.reg.conclude(v)
 }
 
-// Lost stops probing a volume that cannot be reached. It is Missing until the
-// next Track, and its disks stay in the metrics.
-func (m *Monitor) Lost(key string) { m.LostAs(key, discovery.Identity{}) }
-
-// LostAs is Lost for a caller that remembers the volume's identity. Its disks
-// then have metrics even if they went before this process started.
-func (m *Monitor) LostAs(key string, id discovery.Identity) {
+// Lost stops probing a volume that cannot be reached. It is Missing until the next Track.
+// The disks of id stay in the metrics, even if they went before this process started.
+func (m *Monitor) Lost(key string, id discovery.Identity) {
 	m.reg.mu.Lock()
 	defer m.reg.mu.Unlock()
 	v := m.reg.volume(key)

@@ -72,7 +72,7 @@ type Disks interface {
 // Health is the part of health.Monitor that is used here.
 type Health interface {
 	Track(key string, v discovery.Volume, use health.Use)
-	LostAs(key string, id discovery.Identity)
+	Lost(key string, id discovery.Identity)
 	Forget(key string)
 	Verdict(key string) health.Verdict
 	Vitals(disk discovery.DiskID) (health.Vitals, bool)

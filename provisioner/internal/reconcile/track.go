@@ -54,6 +54,6 @@ func (s *step) trackHealth() {
 	case o.PV == nil || o.Class == nil:
 		s.Health.Forget(key)
 	case o.Volume.PathState != decide.NotYetSeen:
-		s.Health.LostAs(key, s.identity)
+		s.Health.Lost(key, s.identity)
 	}
 }
