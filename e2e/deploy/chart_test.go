@@ -110,6 +110,8 @@ func TestBadValuesAreRefusedWithTheFix(t *testing.T) {
 		"classes: [{name: a, devices: [{modell: x}]}]":                            "modell",
 		"{serviceMonitor: {enabled: true}, podMonitor: {enabled: true}}":          "enable one",
 		"{kubeConfigEnv: /k, admissionPolicies: {enabled: true}}":                 "unset kubeConfigEnv",
+		"extraArgs: [--state-dir=/tmp]":                                           "set stateDir",
+		"extraArgs: [-v=2, -state-dir, /tmp]":                                     "set stateDir",
 	} {
 		wantRefusal(t, template(t, values), text)
 	}

@@ -25,6 +25,11 @@
 {{- if regexMatch "(^|/)local-volume-provisioner(:|@|$)" (tpl .Values.image .) -}}
   {{- fail "image still names local-volume-provisioner: set it to a diskwarden image" -}}
 {{- end -}}
+{{- range .Values.extraArgs -}}
+  {{- if regexMatch "^--?state-dir(=|$)" . -}}
+    {{- fail "extraArgs has --state-dir, so the ledger and the keys could be lost with the pod: set stateDir instead" -}}
+  {{- end -}}
+{{- end -}}
 {{- if and .Values.serviceMonitor.enabled .Values.podMonitor.enabled -}}
   {{- fail "serviceMonitor and podMonitor would scrape every agent twice: enable one" -}}
 {{- end -}}
