@@ -54,7 +54,7 @@ func TestTheDocsListEveryKeyAndNoOther(t *testing.T) {
 		{"configuration.md", "Key of `wiping`", keysOf(reflect.ValueOf(cfg.Wiping), false)},
 		{"wiping.md", "Key of `wipe`", keysOf(reflect.ValueOf(class.Wipe), false)},
 		{"health.md", "Key", health},
-		{"health.md", "Key | Default | Evidence", keysOf(reflect.ValueOf(cfg.Health.Thresholds), false)},
+		{"health.md", "Key | Default | Rule, and its evidence", keysOf(reflect.ValueOf(cfg.Health.Thresholds), false)},
 	} {
 		documented := tableOf(t, c.page, c.header)
 		if slices.Sort(documented); !slices.Equal(documented, slices.Sorted(slices.Values(c.keys))) {
