@@ -8,7 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/client-go/util/retry"
+
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
@@ -47,13 +50,19 @@ func (g *guard) MayWrite(ctx context.Context, intent layout.Intent) error {
 }
 
 // under runs step only if the intent holds, and keeps any PV from being reserved meanwhile.
+//
+// A step writes at most one record. If it loses a race for that, it is judged and run again:
+// the work on the disk is done by then, and a later job could not prove it.
 func (g *guard) under(intent layout.Intent, step func() error) error {
 	g.with.Publishing.Lock()
 	defer g.with.Publishing.Unlock()
-	if !rules.Holds(intent, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout)) {
-		return layout.ErrVoid
-	}
-	return step()
+	lostRace := func(err error) bool { return errors.Is(err, ledger.ErrChanged) }
+	return retry.OnError(retry.DefaultRetry, lostRace, func() error {
+		if !rules.Holds(intent, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout)) {
+			return layout.ErrVoid
+		}
+		return step()
+	})
 }
 
 // pvNames lists the names that an agent gives to PVs on the layout's disks. The watch may

@@ -15,35 +15,37 @@ import (
 // This file is the guard's part in the ledger: it records what the work has done.
 
 // put draws any stamp that is due, so that no earlier intent holds for the new record.
-func (g *guard) put(record, edited ledger.Record) error {
+func (g *guard) put(record, edited ledger.Record) (ledger.Record, error) {
 	if record.PV != (ledger.Link{}) {
-		return fmt.Errorf("the PV %s is on its disks", record.PV.Name)
+		return record, fmt.Errorf("the PV %s is on its disks", record.PV.Name)
 	}
-	_, err := g.with.Ledger.Put(tenancy.Settle(edited, false))
-	return err
+	return g.with.Ledger.Put(tenancy.Settle(edited, false))
 }
 
-// following runs a change of the ledger under an intent, and gives the intent as it is afterwards.
-func (g *guard) following(intent layout.Intent, change func() error) (next layout.Intent, err error) {
+// following changes one record under an intent, and gives the intent as it is afterwards.
+func (g *guard) following(intent layout.Intent, change func() (ledger.Record, error)) (next layout.Intent, err error) {
 	err = g.under(intent, func() error {
-		if err := change(); err != nil {
+		written, err := change()
+		if err != nil {
 			return err
 		}
-		next = rules.Followed(intent, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout))
+		next = rules.Followed(intent, written, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout))
 		return nil
 	})
 	return next, err
 }
 
-func (g *guard) Taking(intent layout.Intent) (layout.Intent, error) {
-	return g.following(intent, func() error {
-		for _, member := range g.with.Ledger.MembersOf(g.layout.Layout) {
-			if err := g.put(member, member.After(usage.UsedByHost)); err != nil {
-				return err
-			}
+func (g *guard) Taking(intent layout.Intent) (_ layout.Intent, err error) {
+	for _, id := range g.layout.Members {
+		intent, err = g.following(intent, func() (ledger.Record, error) {
+			member := g.with.Ledger.Lookup(id)
+			return g.put(member, member.After(usage.UsedByHost))
+		})
+		if err != nil {
+			break
 		}
-		return nil
-	})
+	}
+	return intent, err
 }
 
 func (g *guard) Made(intent layout.Intent, v layout.Volume, id discovery.Identity, blanked usage.Evidence) error {
@@ -64,7 +66,8 @@ func (g *guard) Made(intent layout.Intent, v layout.Volume, id discovery.Identit
 		if g.proven && how == usage.Carved {
 			made = made.After(usage.ReadInFull)
 		}
-		return g.put(record, made)
+		_, err := g.put(record, made)
+		return err
 	})
 }
 
@@ -76,26 +79,29 @@ func (g *guard) prove(blanked usage.Evidence, id discovery.Identity) (usage.Proo
 	return usage.Prove(blanked, id, false, g.with.Now())
 }
 
-func (g *guard) Freed(intent layout.Intent, member prepare.Freed) (layout.Intent, error) {
+func (g *guard) Freed(intent layout.Intent, member prepare.Freed) (_ layout.Intent, err error) {
 	defer g.with.RetiredChanged()
-	return g.following(intent, func() error {
-		if err := g.unretireVolumes(); err != nil {
-			return err
+	for _, volume := range g.with.Ledger.VolumesOf(g.layout.Layout) {
+		if volume.Retired == nil {
+			continue
 		}
-		return g.free(intent, member)
-	})
+		if intent, err = g.following(intent, func() (ledger.Record, error) { return g.unretire(volume.ID) }); err != nil {
+			return intent, err
+		}
+	}
+	return g.following(intent, func() (ledger.Record, error) { return g.free(intent, member) })
 }
 
-func (g *guard) free(intent layout.Intent, member prepare.Freed) error {
+func (g *guard) free(intent layout.Intent, member prepare.Freed) (ledger.Record, error) {
 	end, record := intent.Ending, g.with.Ledger.Lookup(member.Member)
 	how := usage.Abandoned
 	switch {
 	case end.Stage == layout.Planned && (member.Found == layout.Blank || member.Found == layout.Unsure):
-		return nil // nothing was written, so its record stands, even if a build has taken it
+		return record, nil // nothing was written, so its record stands, even if a build has taken it
 	case end.Stage == layout.Planned && record.PV != ledger.Link{}:
-		return nil // the layout gives way to that PV, whose passes keep the record
+		return record, nil // the layout gives way to that PV, whose passes keep the record
 	case member.Found == layout.Blank && end.WipeOwed && record.Leftover.WipeOwed:
-		return nil // an earlier try has erased the label, and noted that
+		return record, nil // an earlier try has erased the label, and noted that
 	case member.Found == layout.Blank:
 		how = usage.FoundBlank
 	case member.Found == layout.Whole:
@@ -103,7 +109,7 @@ func (g *guard) free(intent layout.Intent, member prepare.Freed) error {
 	}
 	proof, err := g.prove(member.Blanked, member.Member)
 	if err != nil {
-		return err
+		return record, err
 	}
 	freed := record.Reshaped(layout.Volume{}, intent, how, proof)
 	// Without our label, it may hold someone else's data, and inherits no wipe.
@@ -114,17 +120,11 @@ func (g *guard) free(intent layout.Intent, member prepare.Freed) error {
 	return g.put(record, freed)
 }
 
-// unretireVolumes is for volumes that no longer exist. A retired one would keep its disks
+// unretire is for a volume that no longer exists. A retired one would keep its disks
 // from their next stripe.
-func (g *guard) unretireVolumes() error {
-	for _, volume := range g.with.Ledger.VolumesOf(g.layout.Layout) {
-		if volume.Retired == nil {
-			continue
-		}
+func (g *guard) unretire(id ledger.ID) (ledger.Record, error) {
+	return g.with.Ledger.Change(id, func(volume ledger.Record) (ledger.Record, error) {
 		volume.Retired = nil
-		if _, err := g.with.Ledger.Put(volume); err != nil {
-			return err
-		}
-	}
-	return nil
+		return volume, nil
+	})
 }

@@ -23,15 +23,15 @@ func factsOf(records ...ledger.Record) (facts []layout.Fact) {
 	return facts
 }
 
-// factsFor picks what an intent rests on from the records of a layout's disks and volumes.
-func factsFor(intent layout.Intent, members, volumes []ledger.Record) []layout.Fact {
+// basisOf picks what an intent rests on from the records of a layout's disks and volumes.
+func basisOf(intent layout.Intent, members, volumes []ledger.Record) []ledger.Record {
 	switch intent.Work {
 	case layout.Build:
-		return factsOf(members...)
+		return members
 	case layout.Rekey:
-		return factsOf(volumes[intent.Volume-1])
+		return volumes[intent.Volume-1 : intent.Volume]
 	default:
-		return factsOf(slices.Concat(members, volumes)...)
+		return slices.Concat(members, volumes)
 	}
 }
 
@@ -43,7 +43,7 @@ func Holds(intent layout.Intent, members, volumes []ledger.Record) bool {
 	if intent.Work == layout.Build && slices.ContainsFunc(volumes, served) {
 		return false
 	}
-	return slices.Equal(intent.Facts, factsFor(intent, members, volumes))
+	return slices.Equal(intent.Facts, factsOf(basisOf(intent, members, volumes)...))
 }
 
 // Building is the intent that a layout on these disks is stored with. It is never made
@@ -59,9 +59,15 @@ func (g Gathering) Building() layout.Intent {
 	return intent
 }
 
-// Followed is an intent once its own work has changed the records that it rests on.
-func Followed(intent layout.Intent, members, volumes []ledger.Record) layout.Intent {
-	intent.Facts = factsFor(intent, members, volumes)
+// Followed is an intent that held, once its own work has written one record. What anyone else
+// has written meanwhile still voids it.
+func Followed(intent layout.Intent, written ledger.Record, members, volumes []ledger.Record) layout.Intent {
+	intent.Facts = slices.Clone(intent.Facts)
+	for i, record := range basisOf(intent, members, volumes) {
+		if record.ID == written.ID {
+			intent.Facts[i] = factsOf(written)[0]
+		}
+	}
 	return intent
 }
 
