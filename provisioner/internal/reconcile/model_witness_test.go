@@ -57,7 +57,8 @@ func (j *judge) showsData(d *disk) bool {
 // pvEnded is for a PV that left by anyone's write.
 func (j *judge) pvEnded(p *pv) {
 	d := j.node.diskOfPV(p)
-	missed := d.recorded && !j.letGo[p.UID]
+	// The ledger misses a PV only while it expects one.
+	missed := d.recorded && !j.letGo[p.UID] && !j.letGo[j.stoodFor[d]]
 	d.forgotten = d.forgotten || d.onlyPVKnows && !missed
 	d.restoredOver = d.data != ""
 }
