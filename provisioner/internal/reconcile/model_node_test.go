@@ -295,7 +295,7 @@ func (n *node) Track(key string, v discovery.Volume, use health.Use) {
 	n.tracked[key] = n.diskOf(v.Identity)
 }
 func (n *node) Lost(key string, _ discovery.Identity) { delete(n.tracked, key) }
-func (n *node) Forget(key string)                       { delete(n.tracked, key) }
+func (n *node) Forget(key string)                     { delete(n.tracked, key) }
 
 func (n *node) Verdict(key string) health.Verdict {
 	switch d := n.tracked[key]; {
