@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/client-go/util/retry"
-
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
@@ -19,6 +17,9 @@ import (
 
 // readLife is how long a live read counts for work on a layout.
 const readLife = 20 * time.Second
+
+// maxRaces bounds the tries of one write to the ledger, since no PV is published meanwhile.
+const maxRaces = 5
 
 // guard is prepare.Guard for one order.
 type guard struct {
@@ -56,13 +57,15 @@ func (g *guard) MayWrite(ctx context.Context, intent layout.Intent) error {
 func (g *guard) under(intent layout.Intent, step func() error) error {
 	g.with.Publishing.Lock()
 	defer g.with.Publishing.Unlock()
-	lostRace := func(err error) bool { return errors.Is(err, ledger.ErrChanged) }
-	return retry.OnError(retry.DefaultRetry, lostRace, func() error {
+	for range maxRaces {
 		if !rules.Holds(intent, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout)) {
 			return layout.ErrVoid
 		}
-		return step()
-	})
+		if err := step(); !errors.Is(err, ledger.ErrChanged) {
+			return err
+		}
+	}
+	return ledger.ErrChanged
 }
 
 // pvNames lists the names that an agent gives to PVs on the layout's disks. The watch may
