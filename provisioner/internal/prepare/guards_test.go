@@ -286,6 +286,41 @@ func TestAScanRestoresALayoutsFile(t *testing.T) {
 	}
 }
 
+// The state directory was restored to a stripe that has since lost a disk, and been replaced.
+func TestABrokenLayoutGivesWayToThatOfAPVOnlyIfItsLabelIsGone(t *testing.T) {
+	for name, c := range map[string]struct {
+		survivor func(*bench)
+		givesWay bool
+	}{"another label": {foreignLabel, true}, "its own label": {labelled, false}, "blank": {blankDisk, false}} {
+		t.Run(name, func(t *testing.T) {
+			b := newBench(t, layout.Shape{Stripe: true}, layout.Built)
+			c.survivor(b)
+			ofPV := b.Layout
+			ofPV.ID, ofPV.Shape = uuid.New(), encrypted
+			b.state.Members = append(b.state.Members, discovery.Identity{Region: discovery.Region{Disk: discovery.DiskID{WWID: "naa.gone"}}})
+			var jobs []func(context.Context)
+			b.Go = func(work func(context.Context)) { jobs = append(jobs, work) }
+			none := func(layout.Layout) string { return "" }
+			for range 3 {
+				for _, work := range jobs {
+					work(t.Context())
+				}
+				jobs = nil
+				inventory, err := b.Host.Inventory()
+				testdisk.Must(t, err)
+				b.Recall(ofPV)
+				b.Survey(Scan{Inventory: inventory, Began: time.Now()}, &Links{MountDir: none, Contested: none})
+			}
+			if recalled := b.layouts[ofPV.ID] != nil; recalled != c.givesWay || len(b.layouts) != 1 {
+				t.Errorf("the PV's layout is recalled: %v, among %d", recalled, len(b.layouts))
+			}
+			if !c.givesWay && len(jobs) > 0 {
+				t.Error("the labels are read at every scan")
+			}
+		})
+	}
+}
+
 func TestATableWithoutItsProtectiveMBRIsWrittenAgain(t *testing.T) {
 	b := newBench(t, layout.Shape{Partitions: 2}, layout.Building)
 	b.PartitionBytes = b.PartitionSize(b.device.Size)

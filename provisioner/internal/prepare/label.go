@@ -169,6 +169,29 @@ func (j *job) readMembers(d devices) (found []layout.Condition, err error) {
 	return found, nil
 }
 
+// answerChallenge finds out whether any member now holds something else. A layout from a
+// restored file may have lost a disk since, and would otherwise never be read.
+func (j *job) answerChallenge(context.Context) error {
+	d, err := j.look()
+	if err != nil {
+		return err
+	}
+	foreign := false
+	for i, member := range d.members {
+		if member != nil && member.Identity().Matches(j.Members[i]) {
+			found, readErr := readLabel(member, memberLabel(j.Layout, member))
+			foreign, err = foreign || found == layout.Foreign, errors.Join(err, readErr)
+		}
+	}
+	j.note(func(s *layoutState) {
+		s.answered = err == nil
+		if foreign {
+			s.found = layout.Foreign
+		}
+	})
+	return err
+}
+
 // refuse notes that the disks do not show the layout.
 func (j *job) refuse(found layout.Condition, member *discovery.BlockDevice) error {
 	j.note(func(s *layoutState) { s.found = found })

@@ -71,6 +71,8 @@ type layoutState struct {
 	found     layout.Condition
 	condition layout.Condition
 	since     time.Time
+	// challenged says that a PV names another layout on its disks, and answered that their labels have been read for that.
+	challenged, answered bool
 	// devices names the members' devices when they were last seen.
 	devices string
 	// file describes the layout's file when it was last known to match stored.
@@ -133,6 +135,9 @@ func (m *Manager) Recall(l layout.Layout) {
 // It refuses if one of those is busy, or is built and may be what the disks hold.
 func (m *Manager) displace(l layout.Layout) bool {
 	rivals := slices.DeleteFunc(m.sorted(), func(s *layoutState) bool { return !slices.ContainsFunc(l.Members, s.Overlaps) })
+	for _, s := range rivals {
+		s.challenged = s.Stage == layout.Built
+	}
 	if slices.ContainsFunc(rivals, func(s *layoutState) bool {
 		return len(s.turn) > 0 || s.Stage == layout.Built && s.found != layout.Foreign
 	}) {

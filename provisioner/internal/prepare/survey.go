@@ -65,6 +65,9 @@ func (m *Manager) Survey(scan Scan, links *Links) (all []layout.Status) {
 		if links != nil {
 			m.dropUnfit(s, status)
 			m.store.restore(s)
+			if s.challenged && !s.answered {
+				m.start(s, opening, (*job).answerChallenge)
+			}
 			m.reopen(s, status, links)
 		}
 		status.Busy = s.busy()
@@ -88,6 +91,7 @@ func (s *layoutState) observe(d devices) layout.Status {
 	}
 	if names != s.devices {
 		s.devices, s.found, s.failure, s.failures, s.setbacks = names, "", nil, 0, 0
+		s.answered = false
 		clear(s.opened)
 	}
 	switch {

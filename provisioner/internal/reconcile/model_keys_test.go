@@ -107,12 +107,13 @@ func (k *keys) Erase(ctx context.Context, e prepare.Erasure) (usage.Evidence, er
 	return evidence{v.identity(), cleaner.LevelKeyDestroyed}, nil
 }
 
-// agentEnds holds the agent to the wipe that needs no disk.
+// agentEnds holds the agent to the wipe that needs no disk. That takes the layout's file, and
+// after a restore only the disks can show which of two layouts they hold.
 func (k *keys) agentEnds(p *pv) {
 	v := k.node.diskOfPV(p)
 	tenants := v.data != "" && v.data != hostUser && !v.forgotten
 	due := k.judge.owedWipe(p) && !approves(p, marks.ApproveRemoval)
-	if v.key == layout.KeyKept && tenants && due {
+	if v.key == layout.KeyKept && tenants && due && k.manager.files[v.stack.ID] != nil {
 		k.t.Fatalf("NO PROOF: %s left with the data of %s, though its key could have been destroyed", p.Name, v.data)
 	}
 }
