@@ -82,6 +82,8 @@ bench: ## Measure the figures of docs/performance.md; LAB_UPSTREAM adds upstream
 	go test -run '^$$' -timeout 2h -bench '$(BENCH)' -benchtime 3x ./cleaner -files 1000000
 	go test -run '^$$' -timeout 2h -bench '$(BENCH)' -benchtime 3x ./provisioner/internal/transfer -files 1000000
 
+# The linter's cache keeps paths, so a shared one reports faults of other checkouts.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint: ## Run gofmt, go vet and golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -tags $(BUILD_TAGS) -f '{{.Dir}}' ./...) | sort -u); \
 		test -z "$$unformatted" || { echo "gofmt would change:"; echo "$$unformatted"; exit 1; }
