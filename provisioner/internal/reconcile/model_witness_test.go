@@ -25,6 +25,10 @@ func (j *judge) agentTellsOf(p *pv) {
 		d.recordedClaim = p.Spec.ClaimRef.UID
 		d.onlyPVKnows = d.onlyPVKnows && d.data != d.recordedClaim
 	}
+	// A wipe's proof covers what its claim wrote before, and only a restore lets that claim write again.
+	if p.Annotations[marks.AnnWiping] != "" {
+		d.recordedClaim = ""
+	}
 }
 
 func (j *judge) sharedWithAnother(p *pv) bool {
