@@ -321,6 +321,13 @@ func TestABrokenLayoutGivesWayToThatOfAPVOnlyIfItsLabelIsGone(t *testing.T) {
 	}
 }
 
+func TestAChallengeAlsoFindsThatAllDisksAreBlank(t *testing.T) {
+	b := newBench(t, encrypted, layout.Built)
+	if err := b.answerChallenge(t.Context()); err != nil || !b.state.answered || b.state.found != layout.Blank {
+		t.Errorf("it gives %v, and finds %q", err, b.state.found)
+	}
+}
+
 func TestATableWithoutItsProtectiveMBRIsWrittenAgain(t *testing.T) {
 	b := newBench(t, layout.Shape{Partitions: 2}, layout.Building)
 	b.PartitionBytes = b.PartitionSize(b.device.Size)

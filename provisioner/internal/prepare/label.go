@@ -171,24 +171,28 @@ func (j *job) readMembers(d devices) (found []layout.Condition, err error) {
 
 // answerChallenge finds out whether any member now holds something else. A layout from a
 // restored file may have lost a disk since, and would otherwise never be read.
-func (j *job) answerChallenge(context.Context) error {
+func (j *job) answerChallenge(ctx context.Context) (err error) {
+	// A disk that comes while the job runs takes this back, as a failure does.
+	j.note(func(s *layoutState) { s.answered = true })
+	defer j.note(func(s *layoutState) { s.answered = s.answered && err == nil })
 	d, err := j.look()
 	if err != nil {
 		return err
 	}
-	foreign := false
 	for i, member := range d.members {
-		if member != nil && member.Identity().Matches(j.Members[i]) {
-			found, readErr := readLabel(member, memberLabel(j.Layout, member))
-			foreign, err = foreign || found == layout.Foreign, errors.Join(err, readErr)
+		if member == nil || !member.Identity().Matches(j.Members[i]) {
+			continue
 		}
+		found, readErr := readLabel(member, memberLabel(j.Layout, member))
+		if found == layout.Foreign {
+			return j.refuse(layout.Foreign, member)
+		}
+		err = errors.Join(err, readErr)
 	}
-	j.note(func(s *layoutState) {
-		s.answered = err == nil
-		if foreign {
-			s.found = layout.Foreign
-		}
-	})
+	// This job takes the place of the one read that a layout with no keys gets.
+	if err == nil && d.lacking() == nil {
+		_ = j.checkMembers(ctx, d) // it notes what it finds
+	}
 	return err
 }
 

@@ -65,9 +65,7 @@ func (m *Manager) Survey(scan Scan, links *Links) (all []layout.Status) {
 		if links != nil {
 			m.dropUnfit(s, status)
 			m.store.restore(s)
-			if s.challenged && !s.answered {
-				m.start(s, opening, (*job).answerChallenge)
-			}
+			m.challenge(s)
 			m.reopen(s, status, links)
 		}
 		status.Busy = s.busy()
@@ -175,6 +173,14 @@ func (m *Manager) tend(s *layoutState, d devices, v layout.Volume, fault error, 
 	}
 	m.Changed()
 	return discovery.ErrPending
+}
+
+// challenge reads the labels of a layout that keeps out a PV's. One with an open volume stays in any case.
+func (m *Manager) challenge(s *layoutState) {
+	open := func(v layout.Volume) bool { return m.target(v) != "" }
+	if s.challenged && !s.answered && !slices.ContainsFunc(s.Volumes(), open) {
+		m.start(s, opening, (*job).answerChallenge)
+	}
 }
 
 // reopen starts the job that opens what is closed, or finds out why it cannot be.

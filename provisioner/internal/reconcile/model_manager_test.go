@@ -106,7 +106,7 @@ func (m *manager) recall(l layout.Layout) {
 	rivals := slices.DeleteFunc(m.sorted(), func(f *file) bool { return !slices.ContainsFunc(l.Members, f.Overlaps) })
 	stays := func(f *file) bool {
 		foreign := func(d *disk) bool { return !d.pulled && d.label != f.stack && (d.label != nil || d.showsData()) }
-		return f.busy || f.stage == layout.Built && f.found != layout.Foreign && !slices.ContainsFunc(f.members, foreign)
+		return f.busy || f.stage == layout.Built && f.found != layout.Foreign && (f.open || !slices.ContainsFunc(f.members, foreign))
 	}
 	if m.displaced[l.ID] || slices.ContainsFunc(rivals, stays) {
 		return

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
-	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/nodeview"
 	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
@@ -17,9 +16,6 @@ import (
 
 // readLife is how long a live read counts for work on a layout.
 const readLife = 20 * time.Second
-
-// maxRaces bounds the tries of one write to the ledger, since no PV is published meanwhile.
-const maxRaces = 5
 
 // guard is prepare.Guard for one order.
 type guard struct {
@@ -47,25 +43,17 @@ func (g *guard) MayWrite(ctx context.Context, intent layout.Intent) error {
 		}
 		g.readAt = g.with.Now()
 	}
-	return g.under(intent, g.unclaimed)
-}
-
-// under runs step only if the intent holds, and keeps any PV from being reserved meanwhile.
-//
-// A step writes at most one record. If it loses a race for that, it is judged and run again:
-// the work on the disk is done by then, and a later job could not prove it.
-func (g *guard) under(intent layout.Intent, step func() error) error {
 	g.with.Publishing.Lock()
 	defer g.with.Publishing.Unlock()
-	for range maxRaces {
-		if !rules.Holds(intent, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout)) {
-			return layout.ErrVoid
-		}
-		if err := step(); !errors.Is(err, ledger.ErrChanged) {
-			return err
-		}
+	if !g.holds(intent) {
+		return layout.ErrVoid
 	}
-	return ledger.ErrChanged
+	return g.unclaimed()
+}
+
+// holds needs Publishing to be held, so that no PV is reserved meanwhile.
+func (g *guard) holds(intent layout.Intent) bool {
+	return rules.Holds(intent, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout))
 }
 
 // pvNames lists the names that an agent gives to PVs on the layout's disks. The watch may

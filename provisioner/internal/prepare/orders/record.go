@@ -1,6 +1,7 @@
 package orders
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -22,26 +23,40 @@ func (g *guard) put(record, edited ledger.Record) (ledger.Record, error) {
 	return g.with.Ledger.Put(tenancy.Settle(edited, false))
 }
 
-// following changes one record under an intent, and gives the intent as it is afterwards.
-func (g *guard) following(intent layout.Intent, change func() (ledger.Record, error)) (next layout.Intent, err error) {
-	err = g.under(intent, func() error {
-		written, err := change()
-		if err != nil {
-			return err
+// maxRaces bounds the tries of one write to the ledger, since no PV is published meanwhile.
+const maxRaces = 5
+
+// following writes one record under an intent, and gives the intent as it is afterwards. The record
+// is read before the intent is judged, so that the write fails if it has changed since. It is then
+// tried again: the work on the disk is done by now, and a later job could not prove it.
+func (g *guard) following(intent layout.Intent, read func() ledger.Record, write func(ledger.Record) (ledger.Record, error)) (layout.Intent, error) {
+	g.with.Publishing.Lock()
+	defer g.with.Publishing.Unlock()
+	for range maxRaces {
+		record := read()
+		if !g.holds(intent) {
+			return intent, layout.ErrVoid
 		}
-		next = rules.Followed(intent, written, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout))
-		return nil
-	})
-	return next, err
+		switch written, err := write(record); {
+		case err == nil:
+			return rules.Followed(intent, written, g.with.Ledger.MembersOf(g.layout.Layout), g.with.Ledger.VolumesOf(g.layout.Layout)), nil
+		case !errors.Is(err, ledger.ErrChanged):
+			return intent, err
+		}
+	}
+	return intent, ledger.ErrChanged
+}
+
+func (g *guard) recordOf(id discovery.Identity) func() ledger.Record {
+	return func() ledger.Record { return g.with.Ledger.Lookup(id) }
 }
 
 func (g *guard) Taking(intent layout.Intent) (_ layout.Intent, err error) {
+	take := func(member ledger.Record) (ledger.Record, error) {
+		return g.put(member, member.After(usage.UsedByHost))
+	}
 	for _, id := range g.layout.Members {
-		intent, err = g.following(intent, func() (ledger.Record, error) {
-			member := g.with.Ledger.Lookup(id)
-			return g.put(member, member.After(usage.UsedByHost))
-		})
-		if err != nil {
+		if intent, err = g.following(intent, g.recordOf(id), take); err != nil {
 			break
 		}
 	}
@@ -59,16 +74,15 @@ func (g *guard) Made(intent layout.Intent, v layout.Volume, id discovery.Identit
 	} else if proof.Valid() {
 		how = usage.Blanked
 	}
-	return g.under(intent, func() error {
-		record := g.with.Ledger.Lookup(id)
+	_, err = g.following(intent, g.recordOf(id), func(record ledger.Record) (ledger.Record, error) {
 		made := record.Reshaped(v, intent, how, proof)
 		// Like any clean volume it is sampled before it is offered, and read if that is too little.
 		if g.proven && how == usage.Carved {
 			made = made.After(usage.ReadInFull)
 		}
-		_, err := g.put(record, made)
-		return err
+		return g.put(record, made)
 	})
+	return err
 }
 
 // prove gives the zero Proof for no evidence.
@@ -81,19 +95,20 @@ func (g *guard) prove(blanked usage.Evidence, id discovery.Identity) (usage.Proo
 
 func (g *guard) Freed(intent layout.Intent, member prepare.Freed) (_ layout.Intent, err error) {
 	defer g.with.RetiredChanged()
-	for _, volume := range g.with.Ledger.VolumesOf(g.layout.Layout) {
+	for i, volume := range g.with.Ledger.VolumesOf(g.layout.Layout) {
 		if volume.Retired == nil {
 			continue
 		}
-		if intent, err = g.following(intent, func() (ledger.Record, error) { return g.unretire(volume.ID) }); err != nil {
+		read := func() ledger.Record { return g.with.Ledger.VolumesOf(g.layout.Layout)[i] }
+		if intent, err = g.following(intent, read, g.unretire); err != nil {
 			return intent, err
 		}
 	}
-	return g.following(intent, func() (ledger.Record, error) { return g.free(intent, member) })
+	return g.following(intent, g.recordOf(member.Member), func(record ledger.Record) (ledger.Record, error) { return g.free(intent, member, record) })
 }
 
-func (g *guard) free(intent layout.Intent, member prepare.Freed) (ledger.Record, error) {
-	end, record := intent.Ending, g.with.Ledger.Lookup(member.Member)
+func (g *guard) free(intent layout.Intent, member prepare.Freed, record ledger.Record) (ledger.Record, error) {
+	end := intent.Ending
 	how := usage.Abandoned
 	switch {
 	case end.Stage == layout.Planned && (member.Found == layout.Blank || member.Found == layout.Unsure):
@@ -122,9 +137,7 @@ func (g *guard) free(intent layout.Intent, member prepare.Freed) (ledger.Record,
 
 // unretire is for a volume that no longer exists. A retired one would keep its disks
 // from their next stripe.
-func (g *guard) unretire(id ledger.ID) (ledger.Record, error) {
-	return g.with.Ledger.Change(id, func(volume ledger.Record) (ledger.Record, error) {
-		volume.Retired = nil
-		return volume, nil
-	})
+func (g *guard) unretire(volume ledger.Record) (ledger.Record, error) {
+	volume.Retired = nil
+	return g.with.Ledger.Put(volume)
 }

@@ -103,7 +103,7 @@ func TestABuildIsVoidWhenADiskItHasTakenChangesWhileItTakesTheNext(t *testing.T)
 	}
 	taken, err := g.Taking(intent)
 	testdisk.Must(t, err)
-	if err := g.under(taken, func() error { return nil }); !errors.Is(err, layout.ErrVoid) {
-		t.Errorf("the build goes on, with %v", err)
+	if g.holds(taken) {
+		t.Error("the build goes on")
 	}
 }
