@@ -323,8 +323,24 @@ func TestABrokenLayoutGivesWayToThatOfAPVOnlyIfItsLabelIsGone(t *testing.T) {
 
 func TestAChallengeAlsoFindsThatAllDisksAreBlank(t *testing.T) {
 	b := newBench(t, encrypted, layout.Built)
-	if err := b.answerChallenge(t.Context()); err != nil || !b.state.answered || b.state.found != layout.Blank {
+	if err := b.answerChallenge(t.Context()); err == nil || b.state.found != layout.Blank {
 		t.Errorf("it gives %v, and finds %q", err, b.state.found)
+	}
+}
+
+func TestAChallengeEndsWithItsPV(t *testing.T) {
+	b := newBench(t, layout.Shape{Stripe: true}, layout.Built)
+	ofPV := b.Layout
+	ofPV.ID, ofPV.Shape = uuid.New(), encrypted
+	jobs := 0
+	b.Go = func(func(context.Context)) { jobs++ }
+	b.Recall(ofPV)
+	for range 2 {
+		b.challenge(b.state)
+		b.state.turn = make(chan struct{}, 1)
+	}
+	if jobs != 1 {
+		t.Errorf("one recall has the labels read %d times", jobs)
 	}
 }
 

@@ -181,6 +181,7 @@ func (m *Manager) challenge(s *layoutState) {
 	if s.challenged && !s.answered && !slices.ContainsFunc(s.Volumes(), open) {
 		m.start(s, opening, (*job).answerChallenge)
 	}
+	s.challenged = false // Recall sets it again before each survey, while the PV is there
 }
 
 // reopen starts the job that opens what is closed, or finds out why it cannot be.

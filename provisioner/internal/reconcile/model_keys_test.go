@@ -113,7 +113,11 @@ func (k *keys) agentEnds(p *pv) {
 	v := k.node.diskOfPV(p)
 	tenants := v.data != "" && v.data != hostUser && !v.forgotten
 	due := k.judge.owedWipe(p) && !approves(p, marks.ApproveRemoval)
-	if v.key == layout.KeyKept && tenants && due && k.manager.files[v.stack.ID] != nil {
+	if v.key != layout.KeyKept || !tenants || !due {
+		return
+	}
+	diskGone := slices.ContainsFunc(v.stack.members, func(d *disk) bool { return d.pulled })
+	if k.manager.files[v.stack.ID] != nil || !diskGone {
 		k.t.Fatalf("NO PROOF: %s left with the data of %s, though its key could have been destroyed", p.Name, v.data)
 	}
 }
