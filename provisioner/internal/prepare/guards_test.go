@@ -323,7 +323,7 @@ func TestABrokenLayoutGivesWayToThatOfAPVOnlyIfItsLabelIsGone(t *testing.T) {
 
 func TestAChallengeAlsoFindsThatAllDisksAreBlank(t *testing.T) {
 	b := newBench(t, encrypted, layout.Built)
-	if err := b.answerChallenge(t.Context()); err == nil || b.state.found != layout.Blank {
+	if err := b.answerChallenge(t.Context()); err != nil || !b.state.answered || b.state.found != layout.Blank {
 		t.Errorf("it gives %v, and finds %q", err, b.state.found)
 	}
 }

@@ -2,7 +2,6 @@ package prepare
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -155,21 +154,25 @@ func (j *job) requireEmpty(ctx context.Context, d *discovery.BlockDevice, access
 	return fmt.Errorf("%s holds %s, which the agent did not put there, so it is left alone", d.Identity(), data)
 }
 
-// readMembers gives the condition of each member. One that is not found or cannot be
-// read is Unsure, and the error says why.
-func (j *job) readMembers(d devices) ([]layout.Condition, error) {
-	found, errs := make([]layout.Condition, len(d.members)), make([]error, len(d.members))
-	for i, member := range d.members {
-		found[i] = layout.Unsure
-		if member != nil {
-			found[i], errs[i] = readLabel(member, memberLabel(j.Layout, member))
-		}
+// readMembers gives the condition of each member. It reads none if one is missing, since
+// the others may hang, and the wipe of a key must not wait for them.
+func (j *job) readMembers(d devices) (found []layout.Condition, err error) {
+	if err := d.lacking(); err != nil {
+		return nil, err
 	}
-	return found, cmp.Or(d.lacking(), cmp.Or(errs...))
+	for _, member := range d.members {
+		condition, err := readLabel(member, memberLabel(j.Layout, member))
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, condition)
+	}
+	return found, nil
 }
 
 // answerChallenge finds out whether any member now holds something else. A layout from a
-// restored file may have lost a disk since, and would otherwise never be read.
+// restored file may have lost a disk since, and would otherwise never be read. It stops at the
+// first such member, since the next may hang.
 func (j *job) answerChallenge(ctx context.Context) (err error) {
 	// A disk that comes while the job runs takes this back, as a failure does.
 	j.note(func(s *layoutState) { s.answered = true })
@@ -178,7 +181,21 @@ func (j *job) answerChallenge(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return j.checkMembers(ctx, d)
+	for i, member := range d.members {
+		if member == nil || !member.Identity().Matches(j.Members[i]) {
+			continue
+		}
+		found, readErr := readLabel(member, memberLabel(j.Layout, member))
+		if found == layout.Foreign {
+			return j.refuse(layout.Foreign, member)
+		}
+		err = errors.Join(err, readErr)
+	}
+	// This job takes the place of the one read that a layout with no keys gets.
+	if err == nil && d.lacking() == nil {
+		_ = j.checkMembers(ctx, d) // it notes what it finds
+	}
+	return err
 }
 
 // refuse notes that the disks do not show the layout.
@@ -190,15 +207,9 @@ func (j *job) refuse(found layout.Condition, member *discovery.BlockDevice) erro
 	return fmt.Errorf("the disk %s does not have the label that the agent gave it, so whatever it holds is left alone", member.Identity())
 }
 
-// checkMembers requires our label on every member. One that holds something else
-// settles the matter, even if others cannot be read.
+// checkMembers requires our label on every member.
 func (j *job) checkMembers(ctx context.Context, d devices) error {
 	found, err := j.readMembers(d)
-	for i, member := range d.members {
-		if found[i] == layout.Foreign && member.Identity().Matches(j.Members[i]) {
-			return j.refuse(layout.Foreign, member)
-		}
-	}
 	if err != nil {
 		return err
 	}

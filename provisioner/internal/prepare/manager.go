@@ -71,7 +71,7 @@ type layoutState struct {
 	found     layout.Condition
 	condition layout.Condition
 	since     time.Time
-	// challenged says that a PV names another layout on its disks, and answered that each has since shown this one's label.
+	// challenged says that a PV names another layout on its disks, and answered that their labels have been read for that.
 	challenged, answered bool
 	// devices names the members' devices when they were last seen.
 	devices string
