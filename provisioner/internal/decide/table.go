@@ -70,7 +70,8 @@ var withPV = []row{
 	{"released, cannot be wiped now", releasedBlocked, awaitVolume},
 	{"wipe due, others' PVs not searched", wipeUnsearched, search},
 
-	// Only a row that gives intend orders a wipe, and only "intent holds" carries one out.
+	// Only a row that gives intend orders a wipe, and only "intent holds" starts one.
+	// The proof reaches those for a release and for approve-wipe. Read the conditions of the other five.
 	{"approve-retire", approved(marks.ApproveRetire), intend(marks.CauseRetire)},
 	{"intent holds, and its stack lies on another PV too", overlayShared, awaitOtherWipes},
 	{"intent holds", wipeDue, wipe},
@@ -85,8 +86,8 @@ var withPV = []row{
 	{"unused, condemned, past retireAfter", isCondemned, intend(marks.CauseCondemned)},
 	{"firstCheck: BurnIn", burnInDue, intend(marks.CauseBurnIn)},
 
-	// What is left is unbound. The rows above give hold, which keeps every taint, and only "offered" lifts
-	// them. The one exception is "class not configured", which lifts a cordon if taintsOf finds nothing else.
+	// What is left is unbound. A PV is tainted whenever its usage is not Bindable: see taintsOf. Only "offered" lifts
+	// the last taint, except that "class not configured" lifts a cordon if taintsOf finds nothing else.
 	{"accepted, and its door is missing", acceptedWithoutDoor, giveDoor},
 	{"share not allotted yet", awaitsShare, awaitShare},
 	{"contents to be checked", needsCheck, inspect},

@@ -4,9 +4,10 @@ import "errors"
 
 // The judge keeps its own account of whose data is on the disk, and of what admins have allowed.
 // It believes neither the ledger nor the agent's marks, which are its labels and annotations on the PV.
-// This file has every rule of that account, and world_test.go explains the fields that they read.
+// This file has what is allowed, and world_test.go explains the fields that it reads. The account also
+// changes where data does: in the events of events_test.go, and in follow, for a wipe or a copy.
 
-// truth is the account. The agent never sees it, and changes it only by wiping the disk.
+// truth is the account. The agent never sees it, and changes it only by a wipe or a copy.
 type truth struct {
 	// data has the names whose data is on the disk. tenant is the claim whose release
 	// gives all of that up, if there is one.
@@ -168,6 +169,7 @@ func (w *world) passBegins(admin settings) {
 	case e.unwritten: // the approval may be older than the data, so it allows nothing
 	case admin.approval == approveWipe:
 		t.mayWipe = true
+	// The rest is approve-reuse: for the Bound claim, for the reservation behind the taint, or for anyone.
 	case e.claim != 0 && e.phase != released:
 		t.data, t.tenant = e.name, e.claim
 	case e.tainted && e.saved != 0:

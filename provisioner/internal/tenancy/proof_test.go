@@ -12,6 +12,8 @@ import (
 // This is the proof of the first two promises. The search tries each event of events_test.go in
 // every state, until no new state appears, and judge_test.go judges each pass of the agent. The
 // agent is the real code of the packages usage, tenancy and decide, and may die after any write.
+// agent_test.go stands in for package reconcile around it, world_test.go has the states, and
+// follow in search_test.go calls the judge.
 
 func TestThePromisesHoldInEveryState(t *testing.T) {
 	for _, sc := range scopes() {

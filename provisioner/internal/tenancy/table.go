@@ -20,6 +20,9 @@ type row struct {
 
 // line compares a PV with its volume's record. The first row that applies decides. If
 // none does, the PV is unclaimed and has stayed so.
+//
+// The results are in results.go. begin starts a tenancy and ends doubt. adopt and believe
+// take a PV at its word. A release in doubt wipes nothing: see "released, in doubt" in package decide.
 var line = []row{
 	// A PV that the record does not name.
 	{"the PV that the record expects", (*step).expected, (*step).link},
@@ -38,7 +41,8 @@ var line = []row{
 }
 
 // handovers says which claim may have the data on a volume whose PV is unclaimed. The only
-// other ways are in package decide: approve-reuse, and a class's existingData: Publish.
+// other ways are in package decide: approve-reuse, approve-relink, and a class's existingData: Publish.
+// open makes the usage Accepted, which is bindable, and shut takes that back.
 var handovers = []row{
 	{"reserved for its owner", (*step).reservedForOwner, (*step).open},
 	{"an admin re-opened it", (*step).reopenedOnPurpose, (*step).open},

@@ -166,6 +166,8 @@ type backup struct {
 	knows, mayWipe bool
 }
 
+// The rest of this file keeps the search small, by merging states that have the same future.
+
 func (e *etcd) ids() [11]*id {
 	return [...]*id{&e.uid, &e.since, &e.claim, &e.signed, &e.stamp, &e.doubt.claim, &e.intent.id, &e.intent.uid, &e.intent.claim, &e.intent.since, &e.order.id}
 }
