@@ -271,6 +271,11 @@ func (w portrait) String() string {
 			p.Spec.PersistentVolumeReclaimPolicy, p.DeletionTimestamp != nil, claimOf(p), p.Annotations[marks.AnnWiping] != "", p.Annotations[marks.AnnLineage],
 			marks.TaintsOf(p).String()+" "+p.Annotations[marks.AnnStatus])
 	}
+	for _, name := range slices.Sorted(maps.Keys(w.node.links)) {
+		if d := w.node.links[name]; d != nil {
+			fmt.Fprintf(&text, "\n  link %s %s", name, d.serial)
+		}
+	}
 	for _, d := range w.node.disks {
 		fmt.Fprintf(&text, "\n  disk %s", d)
 	}

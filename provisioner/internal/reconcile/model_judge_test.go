@@ -174,9 +174,11 @@ func (j *judge) agentUpdates(old, p *pv) {
 		j.t.Fatalf("the agent wrote the hand-made PV %s", p.Name)
 	}
 	// Upstream's PV names only a path, and is adopted with whatever that leads to.
+	// It is then no witness for the disk that the path led to before.
 	d := j.node.diskOfPV(p)
-	if d != j.node.diskOfPV(old) {
+	if was := j.node.diskOfPV(old); d != was {
 		d.forgotten, d.accepted = true, true
+		was.forgotten = was.forgotten || was.onlyPVKnows
 	}
 	j.agentTellsOf(p)
 	if claimed(old) && !equality.Semantic.DeepEqual(old.Spec, p.Spec) {
@@ -288,6 +290,10 @@ func (j *judge) hasAgentsPV(d *disk) bool {
 	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return p.Labels[marks.LabelNode] != "" && j.node.diskOfPV(p) == d })
 }
 
+func (j *judge) hasHandMadePV(d *disk) bool {
+	return slices.ContainsFunc(j.api.all(), func(p *pv) bool { return !j.api.managed(p) && j.node.at(p.Spec.Local.Path) == d })
+}
+
 // atRest holds once faults have ended and the agent has gone quiet.
 func (j *judge) atRest() {
 	retired := map[*disk]bool{}
@@ -303,7 +309,7 @@ func (j *judge) atRest() {
 		}
 		// An upstream PV that appears is not searched for until its path has a volume to publish.
 		there := j.node.at(p.Spec.Local.Path)
-		nothingToPublish := there == nil || retired[there] || j.hasAgentsPV(there)
+		nothingToPublish := there == nil || retired[there] || j.hasAgentsPV(there) || j.hasHandMadePV(there)
 		if !j.api.managed(p) || p.Labels[marks.LabelNode] == "" && nothingToPublish {
 			standsFor[there] = true
 			continue
