@@ -254,14 +254,3 @@ func FuzzArrayUUID(f *testing.F) {
 		}
 	})
 }
-
-func TestTheMountTableIsParsedAgainOnlyWhenItsTextHasChanged(t *testing.T) {
-	n := newTree(t)
-	n.memory = new(memory)
-	mountAt := func(point string) { n.write(n.Proc, "self/mountinfo", "1 0 0:9 / "+point+" rw - tmpfs tmpfs rw") }
-	mountAt("/a")
-	first := n.look()
-	want(t, "the table is shared", n.look().mountTable == first.mountTable, true)
-	mountAt("/b")
-	want(t, "the mount points", first.mounts[0].Point+n.look().mounts[0].Point, "/a/b")
-}

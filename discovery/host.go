@@ -3,7 +3,6 @@
 package discovery
 
 import (
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,11 +27,16 @@ type memory struct {
 	serials questions[string]
 	loops   questions[loopBacking]
 	leds    leds
-	mounts  atomic.Pointer[mountTable]
+	mounts  *mountCache
 }
 
 // Local is the machine that this process runs on.
-func Local() Host { return Host{Sys: "/sys", Proc: "/proc", Dev: "/dev", memory: new(memory)} }
+func Local() Host {
+	return Host{Sys: "/sys", Proc: "/proc", Dev: "/dev", memory: &memory{mounts: &localMounts}}
+}
+
+// localMounts is one for the process, since it keeps a descriptor open.
+var localMounts mountCache
 
 // BootID changes at every boot. It is empty if the kernel does not tell.
 func (h Host) BootID() string { return kernel.Attribute(h.Proc, "sys/kernel/random/boot_id") }

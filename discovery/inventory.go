@@ -46,7 +46,7 @@ func (h Host) Inventory() (*Inventory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot list block devices; mount the node's sysfs at %s: %w", h.Sys, err)
 	}
-	mounts, err := h.readMounts(&memory.mounts)
+	mounts, err := memory.mounts.read(h.Proc + "/self/mountinfo")
 	if err != nil {
 		return nil, err
 	}

@@ -4,13 +4,11 @@ package discovery
 
 import (
 	"fmt"
-	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 )
 
 // Mount is one line of the mount table, with its escapes decoded.
@@ -36,21 +34,6 @@ type mountTable struct {
 	mountsOf    map[DevNum][]Mount
 	podMountsOf map[DevNum][]Mount
 	mountsUnder map[int][]Mount
-}
-
-// readMounts asks the kernel every time, but parses only a text that differs from the
-// last: each wipe asks four times, and a node may have thousands of mounts.
-func (h Host) readMounts(last *atomic.Pointer[mountTable]) (*mountTable, error) {
-	text, err := os.ReadFile(h.Proc + "/self/mountinfo")
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the mount table: %w", err)
-	}
-	if table := last.Load(); table != nil && table.text == string(text) {
-		return table, nil
-	}
-	table, err := parseMounts(string(text))
-	last.Store(table)
-	return table, err
 }
 
 // parseMounts uses no library, since one odd mount must not hide the rest.
