@@ -62,3 +62,21 @@ func TestARenamedDirectoryIsSeenOnceTheMountTableHasAged(t *testing.T) {
 	mount, _ = find(point)
 	want(t, "the root", mount.Root, "/new")
 }
+
+// A plain file stands for a mount table in which the kernel announces no change.
+func TestAMountTableIsReadOnlyOnceAgedAndParsedOnlyOnceChanged(t *testing.T) {
+	const root, data = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n", "2 1 8:16 / /data rw - xfs /dev/sdb rw\n"
+	cache, _ := cachedMounts(t)
+	path := t.TempDir() + "/mountinfo"
+	readAtAge := func(text string, age time.Duration) *mountTable {
+		must(t, os.WriteFile(path, []byte(text), 0o600))
+		cache.readAt = time.Now().Add(-age)
+		table, err := cache.read(path)
+		must(t, err)
+		return table
+	}
+	first := readAtAge(root, mountsKeepFor)
+	want(t, "a young table is kept", readAtAge(root+data, -time.Hour) == first, true)
+	want(t, "an unchanged table is kept", readAtAge(root, mountsKeepFor) == first, true)
+	want(t, "the mounts of a changed table", len(readAtAge(root+data, mountsKeepFor).mounts), 2)
+}
