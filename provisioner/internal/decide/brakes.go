@@ -91,7 +91,7 @@ func awaitPause(s *situation) Decision {
 		return d.because(PauseStopsWipe)
 	}
 	d.Marks.Paused, d.Event = s.Pause.Why, Event{Reason: WipePaused}
-	if s.released() && !s.Record.Usage.Is(usage.PartlyWiped) {
+	if s.released() && !partlyWiped(s) {
 		return d.because(PausedRescuable)
 	}
 	return d.because(Paused)
@@ -156,6 +156,22 @@ func awaitDelay(s *situation) Decision {
 	return d
 }
 
+// partlyWiped holds if a rescue would come too late. The record forgets a wipe once any PV of
+// the volume is claimed, so a Released PV that it has stopped following keeps its own word.
+func partlyWiped(s *situation) bool {
+	_, marked := s.PV.Annotations[marks.AnnPartlyWiped]
+	switch {
+	case s.Record.Usage.Is(usage.PartlyWiped):
+		return true
+	case !s.released():
+		return false
+	case s.stored.PV.UID != s.PV.UID:
+		return marked || s.shownIntent != nil
+	default:
+		return marked && s.inDoubt()
+	}
+}
+
 // showBrakes adds what the plugin needs to tell whether a rescue is in time.
 func showBrakes(s *situation, d *Decision) {
 	d.Pausable = !isPaused(s) && isPausable(s, d)
@@ -164,7 +180,7 @@ func showBrakes(s *situation, d *Decision) {
 	d.Marks.Unreserve = d.Record.PV.ReservedFor != "" && d.Record.Usage.Clean()
 	if d.Marks.Intent == nil && !s.bound() {
 		left := delayLeft(s)
-		d.Marks.WipeAt, d.Marks.PartlyWiped = wipeAt(s.PV, s.Now, left), d.Record.Usage.Is(usage.PartlyWiped)
+		d.Marks.WipeAt, d.Marks.PartlyWiped = wipeAt(s.PV, s.Now, left), partlyWiped(s)
 		d.within(left)
 	}
 	if s.Record.PV.PausedBy != (marks.PauseHolders{}) && !s.Pause.Watched {

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/layout"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -126,6 +128,31 @@ func TestAPauseKeepsTheIntentTheCheckpointAndTheApprovals(t *testing.T) {
 	}
 	if CurrentWipe(o) != "" {
 		t.Error("the Job of a paused wipe is left to run")
+	}
+}
+
+func TestAReleasedPVShowsAStoppedWipeWhateverAnotherPVDoes(t *testing.T) {
+	twinClaimed := func(o *Observation) {
+		overlapping(bound)(o)
+		o.Record.Usage, o.Record.PV = o.Record.Usage.After(usage.Claimed), ledger.Link{Name: "x", UID: "x-uid", Stage: ledger.Live}
+	}
+	twinGone := func(o *Observation) { o.Neighbours.PVs, o.Record.PV = nil, ledger.Link{} }
+	oldMark := annotated(marks.AnnPartlyWiped, "true")
+	for name, c := range map[string]struct {
+		facts []fact
+		shows bool
+	}{
+		"another PV is claimed":      {[]fact{released, wiping, stopped, retaining, seen, twinClaimed}, true},
+		"and has gone again":         {[]fact{released, wiping, stopped, retaining, seen, twinClaimed, seen, twinGone, seen}, true},
+		"it is claimed in mid-wipe":  {[]fact{released, wiping, stopped, retaining, twinClaimed}, true},
+		"there was no wipe":          {[]fact{released, retaining, seen, twinClaimed}, false},
+		"the mark is an old tenancy": {[]fact{bound, seen, oldMark, released, retaining}, false},
+	} {
+		o := observe(c.facts...)
+		d := worded(o)
+		if d.Marks.PartlyWiped != c.shows || strings.Contains(d.Marks.Status, "so its data is kept") == c.shows {
+			t.Errorf("%s: partly wiped is %t, with the status %q", name, d.Marks.PartlyWiped, d.Marks.Status)
+		}
 	}
 }
 

@@ -197,6 +197,7 @@ func seen(o *Observation) {
 	marks.SetJSON(o.PV, marks.AnnLineage, d.Marks.Lineage)
 	marks.SetLabel(o.PV, marks.LabelState, string(d.Marks.State))
 	marks.SetTaints(o.PV, d.Marks.Taints)
+	marks.SetBrakes(o.PV, d.Marks.Paused, d.Marks.WipeAt, d.Marks.PartlyWiped)
 	for _, a := range d.Marks.Spent {
 		delete(o.PV.Annotations, string(a))
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // This file says what an intent to wipe holds, and when it is void.
@@ -114,7 +113,7 @@ func intend(cause marks.Cause) func(*situation) Decision {
 // withdraw leaves the intent on the PV until the last write has ended, since the
 // admission policy lets the PV be bound again as soon as the intent is gone.
 func withdraw(s *situation) Decision {
-	destroyed := s.Record.Usage.Is(usage.PartlyWiped) && !isBurnIn(s.intent)
+	destroyed := partlyWiped(s) && !isBurnIn(s.intent)
 	d := hold(s).with(Reason{Obstacle: s.void, Destroyed: destroyed})
 	switch {
 	case s.jobUnfinished():

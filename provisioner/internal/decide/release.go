@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
 // This file says what a Released PV waits for before its volume is wiped.
@@ -80,7 +79,7 @@ func awaitVolume(s *situation) Decision {
 
 func retain(s *situation) Decision {
 	d := hold(s).because(ReleasedRetained)
-	if s.Record.Usage.Is(usage.PartlyWiped) {
+	if partlyWiped(s) {
 		d.Reason.Code = ReleasedPartlyWiped
 	}
 	d.Marks.State = marks.StateRetained
