@@ -116,6 +116,7 @@ func init() {
 		when("plain, and its class now says encrypt", striped, wanting(layout.Shape{Encrypt: true})).then("tainted", Keep, marks.Unprepared),
 		when("raw, and wiped on approval", raw, holdingData, with(marks.ApproveWipe), wiped).then("wiped, released or retiring", Remove, marks.HoldsData),
 		when("released with its disk gone", encrypted, released, memberGone, ephemeral).then("released, policy Delete", Intend),
+		when("the same, below a claimed PV", encrypted, released, memberGone, ephemeral, overlapping(bound)).then("released, cannot be wiped now", Keep).saying("but not wiped"),
 		when("released with its disk gone, and approved for removal", encrypted, bound, seen, released, memberGone, with(marks.ApproveRemoval)).then("released, policy Delete", Intend),
 		when("retained with its disk gone", encrypted, released, retaining, memberGone).then("released, policy keeps the data", Keep),
 		when("retained with its disk gone, and to be retired", encrypted, released, retaining, memberGone, ephemeral, annotated(marks.AnnRetireOnRelease, "pv-uid")).

@@ -65,8 +65,9 @@ func lookAgain(s *situation) Decision {
 
 func awaitVolume(s *situation) Decision {
 	d := hold(s)
+	lost := !s.here() || s.keyMissing()
 	switch {
-	case !s.here() || s.keyMissing():
+	case lost && !keyToBeDestroyed(s): // that wipe needs no disk, so something else is in its way
 		d.Reason.Code = lossCode(s)
 	case s.inUse():
 		d.Reason = Reason{Code: ReleasedInUse, Obstacle: userOf(s.Volume.Holders, s.Overlay)}
