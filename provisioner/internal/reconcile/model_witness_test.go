@@ -40,11 +40,16 @@ func (j *judge) ledgerRestored(backup ledgerCopy) {
 		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
 		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
 	}
-	// If a PV is again as its order found it, only the ledger knew that the wipe was being stopped.
+	// While a PV has its intent, only the ledger knows that the wipe is being stopped. The
+	// order then holds again if the PV's terms are put back, before the restore or after it.
 	for _, o := range j.orders {
 		p := j.api.pvs[o.name]
-		asFound := p != nil && p.Annotations[marks.AnnWiping] == o.intent && termsOf(p) == o.terms && !bindable(p)
-		if asFound && o.lawful && o.disk.writes == o.writes && slices.Contains(backup.intents, o.intent) {
+		onBoth := p != nil && p.Annotations[marks.AnnWiping] == o.intent && slices.Contains(backup.intents, o.intent)
+		if !onBoth || bindable(p) || !o.lawful || o.disk.writes != o.writes {
+			continue
+		}
+		o.sawFlip = false
+		if termsOf(p) == o.terms {
 			o.revoked, o.heard = false, false
 		}
 	}
