@@ -159,7 +159,7 @@ func awaitDelay(s *situation) Decision {
 // partlyWiped holds if a rescue would come too late. The record forgets a wipe once any PV of
 // the volume is claimed, so a Released PV that it has stopped following keeps its own word.
 func partlyWiped(s *situation) bool {
-	_, marked := s.PV.Annotations[marks.AnnPartlyWiped]
+	marked := markedPartlyWiped(s)
 	switch {
 	case s.Record.Usage.Is(usage.PartlyWiped):
 		return true
@@ -172,13 +172,20 @@ func partlyWiped(s *situation) bool {
 	}
 }
 
+func markedPartlyWiped(s *situation) bool { return s.PV.Annotations[marks.AnnPartlyWiped] != "" }
+
 // showBrakes adds what the plugin needs to tell whether a rescue is in time.
 func showBrakes(s *situation, d *Decision) {
 	d.Pausable = !isPaused(s) && isPausable(s, d)
 	// A rescue reserves the volume for the sake of its data, so the reservation ends once
 	// the volume is clean.
 	d.Marks.Unreserve = d.Record.PV.ReservedFor != "" && d.Record.Usage.Clean()
-	if d.Marks.Intent == nil && !s.bound() {
+	switch {
+	case s.bound():
+	case d.Marks.Intent != nil:
+		// This wipe may stop before its first byte, and then only the mark knows of an earlier one.
+		d.Marks.PartlyWiped = markedPartlyWiped(s)
+	default:
 		left := delayLeft(s)
 		d.Marks.WipeAt, d.Marks.PartlyWiped = wipeAt(s.PV, s.Now, left), partlyWiped(s)
 		d.within(left)

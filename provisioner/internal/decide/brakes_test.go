@@ -138,12 +138,20 @@ func TestAReleasedPVShowsAStoppedWipeWhateverAnotherPVDoes(t *testing.T) {
 	}
 	twinGone := func(o *Observation) { o.Neighbours.PVs, o.Record.PV = nil, ledger.Link{} }
 	oldMark := annotated(marks.AnnPartlyWiped, "true")
+	stoppedAtOnce := func(o *Observation) {
+		with(marks.ApproveWipe)(o)
+		if intended(o); o.PV.Annotations[marks.AnnWiping] == "" {
+			t.Fatal("the approval ordered no wipe")
+		}
+		o.PV.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimDelete
+	}
 	for name, c := range map[string]struct {
 		facts []fact
 		shows bool
 	}{
 		"another PV is claimed":      {[]fact{released, wiping, stopped, retaining, seen, twinClaimed}, true},
 		"and has gone again":         {[]fact{released, wiping, stopped, retaining, seen, twinClaimed, seen, twinGone, seen}, true},
+		"a second wipe never began":  {[]fact{released, wiping, stopped, retaining, seen, twinClaimed, seen, twinGone, seen, stoppedAtOnce, seen}, true},
 		"it is claimed in mid-wipe":  {[]fact{released, wiping, stopped, retaining, twinClaimed}, true},
 		"there was no wipe":          {[]fact{released, retaining, seen, twinClaimed}, false},
 		"the mark is an old tenancy": {[]fact{bound, seen, oldMark, released, retaining}, false},
