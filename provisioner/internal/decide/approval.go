@@ -17,11 +17,6 @@ type Refusal struct {
 	Obstacle Obstacle
 }
 
-// approves holds for an approval that is on the PV, and can apply.
-func approves(s *situation, a marks.Approval) bool {
-	return s.namesUID(a) && refusalOf(s, a).Ruling == approval.Applies
-}
-
 func approved(a marks.Approval) func(*situation) bool {
 	return func(s *situation) bool { return approves(s, a) }
 }

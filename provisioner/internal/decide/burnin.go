@@ -28,14 +28,6 @@ func noteBurnIn(s *situation) {
 
 func isBurnIn(intent *marks.Intent) bool { return intent != nil && intent.Cause == marks.CauseBurnIn }
 
-func burnInDue(s *situation) bool {
-	mayBeBlank := s.Record.Usage.Is(usage.Unconfirmed, usage.Clean)
-	if !s.Record.BurnIn.Owed || !mayBeBlank {
-		return false
-	}
-	return s.intent == nil && !heldAnyway(s) && s.obstacle() == ""
-}
-
 // whyNoBurnIn says what ends a burn-in that has been ordered.
 func whyNoBurnIn(s *situation) Obstacle {
 	switch {

@@ -1,9 +1,6 @@
 package decide
 
-import (
-	"github.com/diskwarden/diskwarden/provisioner/internal/config"
-	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
-)
+import "github.com/diskwarden/diskwarden/provisioner/internal/config"
 
 // This file says when a class's existingData applies to what is found on a new volume.
 
@@ -13,15 +10,6 @@ func (s *situation) existingData() config.ExistingData {
 		return config.Hold
 	}
 	return s.Class.ExistingData
-}
-
-func existingDataToWipe(s *situation) bool {
-	foundData := s.Record.Usage.NeverOffered() && s.Record.Usage.Is(usage.Used)
-	if !foundData || s.existingData() != config.Wipe {
-		return false
-	}
-	leftAlone := s.failed() || s.cordoned()
-	return !leftAlone && s.intent == nil && s.obstacle() == ""
 }
 
 // whyNotExistingData says why a volume that was never offered may still be

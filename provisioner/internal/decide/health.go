@@ -1,8 +1,6 @@
 package decide
 
 import (
-	"time"
-
 	"github.com/diskwarden/diskwarden/health"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
@@ -56,20 +54,4 @@ func healthLabel(s *situation) string {
 	default:
 		return string(health.Unknown)
 	}
-}
-
-// retireIn is how long a failed disk has until it is retired unasked; ok is
-// false if it never will be.
-func retireIn(s *situation) (left time.Duration, ok bool) {
-	doomed := s.failed() && s.Verdict.Condemned && s.RetireAfter > 0
-	unused := s.Record.Usage.Clean() && s.intent == nil && !s.retired()
-	if !doomed || !unused {
-		return 0, false
-	}
-	return s.Verdict.Since.Add(s.RetireAfter).Sub(s.Now), true
-}
-
-func isCondemned(s *situation) bool {
-	left, ok := retireIn(s)
-	return ok && left <= 0 && s.obstacle() == ""
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
-	"github.com/diskwarden/diskwarden/provisioner/internal/prepare/rules"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -116,14 +115,6 @@ func watchLayout(s *situation, d *Decision) {
 	if s.Prepared.HeldUpByRival(s.Now, s.AbsenceGrace) {
 		d.Rival = s.Prepared.Rival
 	}
-}
-
-// leftoverToWipe holds for a disk of a broken stripe, until it has had the wipe
-// that the stripe was owed.
-func leftoverToWipe(s *situation) bool {
-	unused := s.binding == marks.Unbound && s.intent == nil
-	held := s.obstacle() != "" || s.cordoned() || s.inDoubt()
-	return rules.InheritsWipe(s.Record) && unused && !held
 }
 
 func (s *situation) closed() bool {

@@ -26,12 +26,6 @@ func releaseOwesWipe(s *situation) bool { return s.released() && !s.retained() }
 // releaseWaits holds for a Released PV whose wipe needs an approval, or the end of a delay.
 func releaseWaits(s *situation) bool { return s.retained() || s.releasedInDoubt() || isDelayed(s) }
 
-// releaseOrdersWipe repeats what the rows before its own have ruled out, so that it can be read alone.
-func releaseOrdersWipe(s *situation) bool {
-	givenUp := s.released() && s.policyDeletes()
-	return givenUp && !s.releasedInDoubt() && !isDelayed(s)
-}
-
 func wipeAwaitsUsers(s *situation) bool { return releaseOwesWipe(s) && usersMayBeLeaving(s) }
 
 func approvalAwaitsUsers(s *situation) bool {

@@ -71,7 +71,7 @@ var withPV = []row{
 	{"wipe due, others' PVs not searched", wipeUnsearched, search},
 
 	// Only a row that gives intend orders a wipe, and only "intent holds" starts one.
-	// The proof reaches those for a release and for approve-wipe. Read the conditions of the other five.
+	// Their conditions are in grounds.go. The proof reaches those for a release and for approve-wipe.
 	{"approve-retire", approved(marks.ApproveRetire), intend(marks.CauseRetire)},
 	{"intent holds, and its stack lies on another PV too", overlayShared, awaitOtherWipes},
 	{"intent holds", wipeDue, wipe},

@@ -210,16 +210,3 @@ func (b backup) knowledge() knowledge {
 	}
 	return forgot
 }
-
-// The small world leaves out three narrow races, which the agent cannot see.
-//
-// A PV's lastPhaseTransitionTime counts whole seconds. A PV that is bound, written, released and re-opened
-// within the second in which it became Available, all unseen, passes for unused.
-//
-// After a request that gets no answer, the agent assumes for 30 seconds that it caused what it finds. If a PV is
-// bound, written to and deleted by force within that time, and the watch shows none of it, the agent concludes
-// that the PV was never made, or that its own request removed it.
-//
-// A wipe that was being stopped can go on after a restore. That takes a PV that is again as the wipe found it,
-// an agent that dies before the wipe has stopped, and a state directory that is put back to a copy made during
-// that wipe.
