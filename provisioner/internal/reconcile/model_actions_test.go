@@ -222,6 +222,10 @@ func (w *world) hardwareActions() []action {
 		{"the host writes", 3, w.onPV(func(p *pv) bool { return marks.TaintsOf(p).Has(marks.InUse) }, func(p *pv) {
 			if d := w.node.diskOfPV(p); d.user == hostUser && d.data == "" {
 				w.write(d, hostUser)
+				// A second PV of the disk is InUse for that alone, so only the count of writes may tell.
+				if w.judge.shared(p) {
+					d.strayWrites++
+				}
 			}
 		})},
 	}
