@@ -265,7 +265,7 @@ func (j *judge) agentErases(d *disk, o *order) {
 		j.t.Fatalf("LOSS: disk %s is being erased, though its PV has not been read since %s", d.serial, j.api.lastRead[o.name])
 	// An admin who hands the PV to a claim in mid-wipe races with the wipe.
 	case d.data != "" && !o.lawful && !d.lostByBoth() && (!o.revoked || d.writes == o.writes):
-		j.t.Fatalf("LOSS: the data of %s is being erased without authority", d.data)
+		j.t.Fatalf("LOSS: the data of %s is being erased without authority, under %s\n%s", d.data, o.intent, j.describe())
 	case o.heard:
 		j.t.Fatalf("LOSS: disk %s is still being erased after its PV was rescued", d.serial)
 	}

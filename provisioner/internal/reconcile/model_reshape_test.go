@@ -66,6 +66,34 @@ func TestAStripeGoesOnWithoutADiskOnceThatIsCordoned(t *testing.T) {
 	}
 }
 
+func TestARestoredLedgerLearnsFromAPVThatItsDisksWereUsed(t *testing.T) {
+	setDefault(t, "rapid.nofailfile", "true")
+	setDefault(t, "rapid.seed", "1")
+	learnt := 0
+	rapid.Check(t, func(rt *rapid.T) {
+		w := newWorldOf(rt, new(tally), true)
+		defer w.close()
+		w.faulty = false
+		disk := w.node.links["a"].identity()
+		wasNew, backup := w.agent.Ledger.Lookup(disk).Usage.NeverOffered(), w.readLedgerFiles()
+		w.letTimePass(4)
+		onDisk := func(p *pv) bool { d := w.node.diskOfPV(p); return d.stack != nil && d.identity().Overlaps(disk) }
+		if !wasNew || !slices.ContainsFunc(w.api.all(), onDisk) {
+			return
+		}
+		learnt++
+		w.replaceLedger(backup)
+		w.start()
+		w.catchUp()
+		if u := w.agent.Ledger.Lookup(disk).Usage; u.Clean() || u.NeverOffered() {
+			rt.Fatalf("a disk below a PV still counts as clean or new: %s", w.describe())
+		}
+	})
+	if learnt == 0 && !t.Failed() {
+		t.Error("no backup was from before a layout")
+	}
+}
+
 func (w *world) layoutChapters() []action {
 	then := func(do func()) func() {
 		return func() {

@@ -8,6 +8,7 @@ import (
 	"github.com/diskwarden/diskwarden/discovery"
 	"github.com/diskwarden/diskwarden/provisioner/internal/config"
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
+	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
@@ -32,6 +33,33 @@ func (s *step) neighbours() decide.Neighbours {
 		n.DamagedFile, n.UnseenPV, n.MissingPV = s.Ledger.Unclaimed(), s.view.UnseenPV(s.PVs), s.view.MissingPV(id, s.PVs)
 	}
 	return n
+}
+
+// store writes the volume's record. A PV that is new to the record may have had tenants
+// whom the ledger has missed, so first every volume that shares its bytes is exposed.
+func (s *step) store(record ledger.Record) (ledger.Record, error) {
+	was := s.seen.Record
+	sameTie := record.ID == was.ID && record.PV.UID == was.PV.UID
+	if record.PV.UID != "" && !sameTie {
+		if err := s.noteOnOverlapping(record, usage.Exposed); err != nil {
+			return record, err
+		}
+	}
+	return s.Ledger.Put(record)
+}
+
+// noteOnOverlapping records an event for each other volume that shares bytes with the
+// record's. A relink ends the PV's former record by itself.
+func (s *step) noteOnOverlapping(record ledger.Record, event usage.Event) error {
+	for _, other := range s.Ledger.Overlapping(record.Identity) {
+		if other.ID == record.ID || other.ID == s.seen.Record.ID {
+			continue
+		}
+		if _, err := s.Ledger.Put(other.After(event)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // noteExposure records that a claimed PV's path leads to another volume.

@@ -214,7 +214,7 @@ func (s *step) act(ctx context.Context, d decide.Decision) error {
 	}
 	if d.Store {
 		var err error
-		if d.Record, err = s.Ledger.Put(d.Record); err != nil {
+		if d.Record, err = s.store(d.Record); err != nil {
 			return err
 		}
 		s.stored = true

@@ -112,12 +112,8 @@ func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	if err := s.awaitLayout(record); err != nil {
 		return record, err
 	}
-	for _, other := range s.Ledger.Overlapping(record.Identity) {
-		if other.ID != record.ID {
-			if _, err := s.Ledger.Put(other.After(usage.UsedByHost)); err != nil {
-				return record, err
-			}
-		}
+	if err := s.noteOnOverlapping(record, usage.UsedByHost); err != nil {
+		return record, err
 	}
 	return s.Ledger.Put(record)
 }
