@@ -129,7 +129,6 @@ func (e event) onlyIf(also func(*world) bool) event {
 
 func hasPV(w *world) bool       { return w.etcd.uid != 0 }
 func isFree(w *world) bool      { return hasPV(w) && !w.etcd.lives }
-func cameBack(w *world) bool    { return w.etcd.lives && w.etcd.claim != w.truth.tenant }
 func hasNoBackup(w *world) bool { return w.etcd.stamp != 0 && w.backup == backup{} }
 
 // mayBindCalmly leaves out the instant in which the agent is about to taint the PV.
@@ -147,11 +146,6 @@ func mayRescue(name names) func(*world) bool {
 func isInTime(w *world) bool {
 	untouched := w.etcd.intent.id == 0 && usages[w.record.usage] != usage.PartlyWiped
 	return w.etcd.claim != 0 && untouched
-}
-
-func (e etcd) bindableBy(name names) bool {
-	open := e.uid != 0 && e.claim == 0 && !e.tainted
-	return open && (e.name == 0 || e.name == name)
 }
 
 func (e etcd) duePhase() phase {

@@ -56,6 +56,11 @@ func (w *world) judgeOffer() error {
 	return nil
 }
 
+func (e etcd) bindableBy(name names) bool {
+	open := e.uid != 0 && e.claim == 0 && !e.tainted
+	return open && (e.name == 0 || e.name == name)
+}
+
 func (t truth) mayRead(name names) bool {
 	othersData := t.data&^name != 0
 	return !othersData || t.openTo&name != 0
@@ -122,7 +127,9 @@ func (t truth) withinBound() bool {
 	}
 }
 
-// The rest says what changes the account.
+// The rest says what changes the account, in this order. When a claim binds: claimGetsDisk, and
+// then podWrites. In a pass: passBegins, judgeWipe before each byte, passEnds, and judgeOffer.
+// A wipe that ends empties the account. adminReserves and the restores come between passes.
 
 // claimGetsDisk makes the claim the tenant of all that is there. If the agent had left the PV
 // open to it wrongly, judgeOffer has said so, and otherwise an admin has opened it by hand. A claim
@@ -178,6 +185,9 @@ func (w *world) passBegins(admin settings) {
 		t.openTo = anyone
 	}
 }
+
+// cameBack holds for a living claim that a restore has put on the PV.
+func cameBack(w *world) bool { return w.etcd.lives && w.etcd.claim != w.truth.tenant }
 
 // passEnds holds both witnesses to knowing whatever one of them knew. An old approval stays
 // old for as long as the agent leaves it on the PV.

@@ -58,11 +58,12 @@ type etcd struct {
 	// newest says that the PV was created after every PV that the ledger knows.
 	newest bool
 
-	// The claimRef is a taint, or has a name and perhaps a UID.
+	// The claimRef is a taint, or has a name. With a name alone it is a reservation.
 	tainted bool
 	name    names
-	claim   id
-	lives   bool
+	// claim is the UID in the claimRef. The PV is Bound while that claim lives, and Released afterwards.
+	claim id
+	lives bool
 	annotations
 
 	// The judge's notes on the PV, which a restore puts back with it.
