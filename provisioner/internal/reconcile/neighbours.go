@@ -35,27 +35,35 @@ func (s *step) neighbours() decide.Neighbours {
 	return n
 }
 
-// store writes the volume's record. A PV that is new to the record may have had tenants
-// whom the ledger has missed, so first every volume that shares its bytes is exposed.
+// store writes the volume's record, after those that its PV exposes.
 func (s *step) store(record ledger.Record) (ledger.Record, error) {
-	was := s.seen.Record
-	sameTie := record.ID == was.ID && record.PV.UID == was.PV.UID
-	if record.PV.UID != "" && !sameTie {
-		if err := s.noteOnOverlapping(record, usage.Exposed); err != nil {
-			return record, err
-		}
+	if err := s.noteOn(s.newlyReached(record), usage.Exposed); err != nil {
+		return record, err
 	}
 	return s.Ledger.Put(record)
 }
 
-// noteOnOverlapping records an event for each other volume that shares bytes with the
-// record's. A relink ends the PV's former record by itself.
-func (s *step) noteOnOverlapping(record ledger.Record, event usage.Event) error {
-	for _, other := range s.Ledger.Overlapping(record.Identity) {
-		if other.ID == record.ID || other.ID == s.seen.Record.ID {
-			continue
-		}
-		if _, err := s.Ledger.Put(other.After(event)); err != nil {
+// newlyReached lists the other volumes whose bytes the record's PV reaches, unknown to the ledger
+// until now: the PV is new to the record, or its volume has spread. They may have missed a tenant.
+func (s *step) newlyReached(record ledger.Record) []ledger.Record {
+	was := s.seen.Record
+	samePV := record.ID == was.ID && record.PV.UID == was.PV.UID
+	guardsRetired := record.Retired != nil && record.Usage.Clean()
+	if record.PV.UID == "" || guardsRetired || samePV && record.Identity.Equal(was.Identity) {
+		return nil
+	}
+	return slices.DeleteFunc(s.sharingBytes(record), func(other ledger.Record) bool { return samePV && other.Identity.Overlaps(was.Identity) })
+}
+
+// sharingBytes leaves out the PV's former record too, since a relink ends that by itself.
+func (s *step) sharingBytes(record ledger.Record) []ledger.Record {
+	own := func(other ledger.Record) bool { return other.ID == record.ID || other.ID == s.seen.Record.ID }
+	return slices.DeleteFunc(s.Ledger.Overlapping(record.Identity), own)
+}
+
+func (s *step) noteOn(records []ledger.Record, event usage.Event) error {
+	for _, record := range records {
+		if _, err := s.Ledger.Put(record.After(event)); err != nil {
 			return err
 		}
 	}
@@ -76,10 +84,8 @@ func (s *step) noteExposure() error {
 	if own := s.Ledger.Lookup(id); !own.Stored() {
 		records = append(records, own)
 	}
-	for _, record := range records {
-		if _, err := s.Ledger.Put(record.After(usage.Exposed)); err != nil {
-			return err
-		}
+	if err := s.noteOn(records, usage.Exposed); err != nil {
+		return err
 	}
 	if released {
 		s.notes.edit(pv.UID, func(n *notes) { n.exposed = id })

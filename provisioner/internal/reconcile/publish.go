@@ -112,7 +112,7 @@ func (s *step) reserve(record ledger.Record) (ledger.Record, error) {
 	if err := s.awaitLayout(record); err != nil {
 		return record, err
 	}
-	if err := s.noteOnOverlapping(record, usage.UsedByHost); err != nil {
+	if err := s.noteOn(s.sharingBytes(record), usage.UsedByHost); err != nil {
 		return record, err
 	}
 	return s.Ledger.Put(record)
