@@ -164,6 +164,17 @@ func TestAReleasedPVShowsAStoppedWipeWhateverAnotherPVDoes(t *testing.T) {
 	}
 }
 
+func TestAWipeThatIsBeingStoppedStaysStoppedWithARestoredLedger(t *testing.T) {
+	o := observe(released, retaining, seen, with(marks.ApproveWipe), wiping)
+	backup, policy := o.Record, &o.PV.Spec.PersistentVolumeReclaimPolicy
+	*policy = corev1.PersistentVolumeReclaimDelete
+	seen(&o)
+	*policy, o.Record, o.Wipe.Running = corev1.PersistentVolumeReclaimRetain, backup, false
+	if d := Decide(o); d.Action != Keep || d.Marks.Intent != nil {
+		t.Errorf("%q keeps the intent %+v", d.Row, d.Marks.Intent)
+	}
+}
+
 func TestAWipeEndsARescueThatWasHeldUpButNotAPreBinding(t *testing.T) {
 	busy := func(is bool) fact { return func(o *Observation) { o.Content.Busy = is } }
 	for name, c := range map[string]struct {

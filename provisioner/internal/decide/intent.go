@@ -115,6 +115,7 @@ func intend(cause marks.Cause) func(*situation) Decision {
 func withdraw(s *situation) Decision {
 	destroyed := partlyWiped(s) && !isBurnIn(s.intent)
 	d := hold(s).with(Reason{Obstacle: s.void, Destroyed: destroyed})
+	d.Marks.Intent = new(s.intent.Stopping())
 	switch {
 	case s.jobUnfinished():
 		d.Reason.Code = WipeJobEnding

@@ -84,6 +84,15 @@ type Intent struct {
 	Policy   corev1.PersistentVolumeReclaimPolicy `json:"policy"`
 	// PhaseSince is the PV's lastPhaseTransitionTime, in Unix seconds.
 	PhaseSince int64 `json:"phaseSince,omitempty"`
+	// Stopped is set on the PV's copy of a void intent while its last write ends. No ledger
+	// has such an intent, so not even a restored one makes it hold again.
+	Stopped bool `json:"stopped,omitempty"`
+}
+
+// Stopping is the intent once it is void.
+func (i Intent) Stopping() Intent {
+	i.Stopped = true
+	return i
 }
 
 // Retiring is the intent once a retirement has joined it.

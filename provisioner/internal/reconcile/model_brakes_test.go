@@ -207,7 +207,7 @@ func (b *brakes) pausedThroughout() bool { return b.pause != 0 && b.pause == b.p
 
 func (b *brakes) agentUpdates(old, p *pv) {
 	intent := marks.JSON[*marks.Intent](p, marks.AnnWiping)
-	orders := intent != nil && p.Annotations[marks.AnnWiping] != old.Annotations[marks.AnnWiping]
+	orders := ordersWipe(old, p)
 	letsGo := slices.Contains(old.Finalizers, marks.Finalizer) && !slices.Contains(p.Finalizers, marks.Finalizer) && marks.ReservationOf(old) == nil
 	if (orders || letsGo) && b.pausedThroughout() {
 		b.t.Fatalf("PAUSE: the agent ordered the wipe of %s, or let it go", p.Name)

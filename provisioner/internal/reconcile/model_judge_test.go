@@ -93,6 +93,12 @@ func bindable(p *pv) bool { return !claimed(p) && len(marks.TaintsOf(p)) == 0 }
 
 func approves(p *pv, a marks.Approval) bool { return p.Annotations[string(a)] == string(p.UID) }
 
+// ordersWipe holds for a write that changes the PV's intent, unless only to say that it is stopped.
+func ordersWipe(old, p *pv) bool {
+	before, after := marks.JSON[*marks.Intent](old, marks.AnnWiping), marks.JSON[*marks.Intent](p, marks.AnnWiping)
+	return after != nil && (before == nil || *after != *before && *after != before.Stopping())
+}
+
 func (j *judge) bound(p *pv) bool {
 	return claimed(p) && j.api.claims[p.Spec.ClaimRef.Name] != nil && j.api.claims[p.Spec.ClaimRef.Name].UID == p.Spec.ClaimRef.UID
 }
@@ -190,7 +196,7 @@ func (j *judge) agentUpdates(old, p *pv) {
 	if !bindable(p) {
 		delete(j.handOpened, p.UID)
 	}
-	if intent := p.Annotations[marks.AnnWiping]; intent != "" && intent != old.Annotations[marks.AnnWiping] && !j.joins(old, p) {
+	if intent := p.Annotations[marks.AnnWiping]; ordersWipe(old, p) && !j.joins(old, p) {
 		if bindable(p) || j.bound(p) && p.Status.Phase == corev1.VolumeBound {
 			j.t.Fatalf("a wipe was ordered on %s, which is bound or bindable", p.Name)
 		}

@@ -21,9 +21,7 @@ type backups struct {
 }
 
 type ledgerCopy struct {
-	files map[string][]byte
-	// intents and layouts are as they were when the copy was made.
-	intents []string
+	files   map[string][]byte
 	layouts []stored
 }
 
@@ -100,11 +98,7 @@ func (w *world) readLedgerFiles() ledgerCopy {
 		files[path], err = os.ReadFile(path)
 		w.must(err)
 	}
-	backup := ledgerCopy{files: files, layouts: w.manager.backUp()}
-	for _, o := range w.judge.orders {
-		backup.intents = append(backup.intents, o.intent)
-	}
-	return backup
+	return ledgerCopy{files: files, layouts: w.manager.backUp()}
 }
 
 // replaceLedger is followed by the agent's death, since only the next start
@@ -118,7 +112,7 @@ func (w *world) replaceLedger(backup ledgerCopy) {
 		w.must(os.WriteFile(path, text, 0o600))
 	}
 	w.manager.restore(backup.layouts)
-	w.judge.ledgerRestored(backup)
+	w.judge.ledgerRestored()
 }
 
 // applyManifest creates the PV again, as kubectl does or, with the claim's UID

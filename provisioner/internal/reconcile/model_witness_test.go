@@ -35,23 +35,10 @@ func (j *judge) sharedWithAnother(p *pv) bool {
 	return slices.ContainsFunc(j.api.all(), func(o *pv) bool { return o.UID != p.UID && j.node.diskOfPV(o) == j.node.diskOfPV(p) })
 }
 
-func (j *judge) ledgerRestored(backup ledgerCopy) {
+func (j *judge) ledgerRestored() {
 	for _, d := range j.node.disks {
 		d.recorded, d.recordedClaim, d.onlyPVKnows = false, "", true
 		d.forgotten = d.forgotten || d.data == hostUser && !j.showsData(d) || d.restoredOver || !j.hasPV(d)
-	}
-	// While a PV has its intent, only the ledger knows that the wipe is being stopped. The
-	// order then holds again if the PV's terms are put back, before the restore or after it.
-	for _, o := range j.orders {
-		p := j.api.pvs[o.name]
-		onBoth := p != nil && p.Annotations[marks.AnnWiping] == o.intent && slices.Contains(backup.intents, o.intent)
-		if !onBoth || bindable(p) || !o.lawful || o.disk.writes != o.writes {
-			continue
-		}
-		o.sawFlip = false
-		if termsOf(p) == o.terms {
-			o.revoked, o.heard = false, false
-		}
 	}
 }
 
