@@ -17,10 +17,6 @@ type Refusal struct {
 	Obstacle Obstacle
 }
 
-func approved(a marks.Approval) func(*situation) bool {
-	return func(s *situation) bool { return approves(s, a) }
-}
-
 // approvesErasure holds for either approval that orders a wipe.
 func approvesErasure(s *situation) bool {
 	return approves(s, marks.ApproveWipe) || approves(s, marks.ApproveRetire)

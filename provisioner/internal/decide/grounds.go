@@ -24,6 +24,10 @@ func approves(s *situation, a marks.Approval) bool {
 	return s.namesUID(a) && refusalOf(s, a).Ruling == approval.Applies
 }
 
+func approved(a marks.Approval) func(*situation) bool {
+	return func(s *situation) bool { return approves(s, a) }
+}
+
 // existingDataToWipe takes a class that says Wipe, and a volume that no claim could ever bind.
 func existingDataToWipe(s *situation) bool {
 	foundData := s.Record.Usage.NeverOffered() && s.Record.Usage.Is(usage.Used)
@@ -59,7 +63,8 @@ func retireIn(s *situation) (left time.Duration, ok bool) {
 	return s.Verdict.Since.Add(s.RetireAfter).Sub(s.Now), true
 }
 
-// burnInDue takes a class that says BurnIn. The cleaner then reads every byte, and writes only if all are blank.
+// burnInDue takes a class that says BurnIn. The cleaner then reads every byte, and writes
+// only if all are blank: see expectBlank in its burnin.go.
 func burnInDue(s *situation) bool {
 	mayBeBlank := s.Record.Usage.Is(usage.Unconfirmed, usage.Clean)
 	if !s.Record.BurnIn.Owed || !mayBeBlank {

@@ -130,13 +130,17 @@ func (t truth) withinBound() bool {
 // The rest says what changes the account, in this order. When a claim binds: claimGetsDisk, and
 // then podWrites. In a pass: passBegins, judgeWipe before each byte, passEnds, and judgeOffer.
 // A wipe that ends empties the account. adminReserves and the restores come between passes.
+//
+// For example, a binds, so data is a and the tenant is its UID. Its release under Delete lets the
+// wipe pass, and then b may bind. If etcd is now put back to a's release, the tenant is still b's
+// UID, so a second wipe is a loss.
 
 // claimGetsDisk makes the claim the tenant of all that is there. If the agent had left the PV
 // open to it wrongly, judgeOffer has said so, and otherwise an admin has opened it by hand. A claim
 // that only a restore has let in gets no right to the data.
 func (w *world) claimGetsDisk(name names) {
 	if w.etcd.opening != rewound || w.truth.mayRead(name) {
-		w.truth.data = 0
+		w.truth.data = 0 // not erased, but this claim's from now on: podWrites puts its name there
 	}
 }
 
