@@ -10,6 +10,7 @@ import (
 	"github.com/diskwarden/diskwarden/provisioner/internal/decide"
 	"github.com/diskwarden/diskwarden/provisioner/internal/ledger"
 	"github.com/diskwarden/diskwarden/provisioner/internal/marks"
+	"github.com/diskwarden/diskwarden/provisioner/internal/tenancy"
 	"github.com/diskwarden/diskwarden/provisioner/internal/usage"
 )
 
@@ -48,8 +49,7 @@ func (s *step) store(record ledger.Record) (ledger.Record, error) {
 func (s *step) newlyReached(record ledger.Record) []ledger.Record {
 	was := s.seen.Record
 	samePV := record.ID == was.ID && record.PV.UID == was.PV.UID
-	guardsRetired := record.Retired != nil && record.Usage.Clean()
-	if record.PV.UID == "" || guardsRetired || samePV && record.Identity.Equal(was.Identity) {
+	if record.PV.UID == "" || tenancy.GuardsRetired(s.seen.PV, record) || samePV && record.Identity.Equal(was.Identity) {
 		return nil
 	}
 	return slices.DeleteFunc(s.sharingBytes(record), func(other ledger.Record) bool { return samePV && other.Identity.Overlaps(was.Identity) })

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/diskwarden/diskwarden/discovery"
@@ -21,20 +22,26 @@ func TestADiskLosesItsProofWhenAPVIsFoundToReachIt(t *testing.T) {
 		return ledger.Record{ID: "volume", Identity: id, Usage: clean, PV: ledger.Link{UID: pv}}
 	}
 	retired := func(r ledger.Record) ledger.Record { r.Retired = &marks.Retired{}; return r }
+	guard := marks.Taints{marks.RetiredDisk}
 	for name, c := range map[string]struct {
 		was, is ledger.Record
+		taints  marks.Taints
 		exposed bool
 	}{
-		"the record had no PV":             {volume("", disk), volume("a", disk), true},
-		"it had another":                   {volume("a", disk), volume("b", disk), true},
-		"its volume has spread":            {volume("a", other), volume("a", other, disk), true},
-		"it has spread to another disk":    {volume("a", disk), volume("a", disk, other), false},
-		"nothing is new":                   {volume("a", disk), volume("a", disk), false},
-		"it has no PV":                     {volume("a", disk), volume("", disk), false},
-		"the PV guards a retired volume":   {retired(volume("", disk)), retired(volume("a", disk)), false},
-		"a claim has had a retired volume": {retired(volume("", disk)), retired(volume("a", disk)).After(usage.WasClaimed), true},
+		"the record had no PV":             {volume("", disk), volume("a", disk), nil, true},
+		"it had another":                   {volume("a", disk), volume("b", disk), nil, true},
+		"its volume has spread":            {volume("a", other), volume("a", other, disk), nil, true},
+		"it has spread to another disk":    {volume("a", disk), volume("a", disk, other), nil, false},
+		"nothing is new":                   {volume("a", disk), volume("a", disk), nil, false},
+		"it has no PV":                     {volume("a", disk), volume("", disk), nil, false},
+		"the PV guards a retired volume":   {retired(volume("", disk)), retired(volume("a", disk)), guard, false},
+		"whose whole disk was erased":      {retired(volume("", disk)).After(usage.UsedByHost), retired(volume("a", disk)).After(usage.UsedByHost), guard, false},
+		"the volume is not retired":        {volume("", disk), volume("a", disk), guard, true},
+		"a claim has had a retired volume": {retired(volume("", disk)), retired(volume("a", disk)).After(usage.WasClaimed), nil, true},
 	} {
-		s := &step{Reconciler: newStripeNode(t).r, seen: decide.Observation{Record: c.was}}
+		pv := &corev1.PersistentVolume{}
+		marks.SetTaints(pv, c.taints)
+		s := &step{Reconciler: newStripeNode(t).r, seen: decide.Observation{PV: pv, Record: c.was}}
 		below, err := s.Ledger.Put(ledger.Record{ID: "disk", Identity: discovery.Identity{Region: disk}, Usage: clean})
 		testdisk.Must(t, err)
 		_, err = s.store(c.is)

@@ -26,13 +26,18 @@ func (s *step) expected() bool {
 	switch {
 	case s.named():
 		return false
-	case s.Record.Retired != nil && marks.TaintsOf(s.PV).Has(marks.RetiredDisk):
+	case GuardsRetired(s.PV, s.Record):
 		return true
 	case link.Stage != ledger.Creating, link.Name != s.PV.Name:
 		return false
 	default:
 		return s.stamped() && !s.otherStamp() && !s.copied()
 	}
+}
+
+// GuardsRetired holds for a PV that no claim can bind, and that stands for a retired volume.
+func GuardsRetired(pv *corev1.PersistentVolume, record ledger.Record) bool {
+	return pv != nil && record.Retired != nil && marks.TaintsOf(pv).Has(marks.RetiredDisk)
 }
 
 // adoptable holds for a PV without a stamp that is newer than any which the volume had.
