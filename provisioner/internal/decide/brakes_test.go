@@ -175,6 +175,29 @@ func TestAWipeThatIsBeingStoppedStaysStoppedWithARestoredLedger(t *testing.T) {
 	}
 }
 
+func TestNoOrderToWipeCoversATenantWhoCameAfterIt(t *testing.T) {
+	foundOnArrival := func(o *Observation) { o.Record.Usage = usage.New().Finding("ext4") }
+	for cause, facts := range map[marks.Cause][]fact{
+		marks.CauseExistingData: {holdingData, existingData(config.Wipe), foundOnArrival},
+		marks.CauseCondemned:    {failedFor(25*time.Hour, true)},
+		marks.CauseStripe:       {holdingData, func(o *Observation) { o.Record.Leftover.WipeOwed = true }},
+		marks.CauseApproved:     {holdingData, with(marks.ApproveWipe)},
+		marks.CauseRetire:       {holdingData, with(marks.ApproveRetire)},
+	} {
+		o := observe(append(facts, seen)...)
+		if d := Decide(o); d.Action != Wipe || d.Record.Wipe.Intent.Cause != cause {
+			t.Fatalf("%s: %q starts no such wipe", cause, d.Row)
+		}
+		o.Record = o.Record.After(usage.Exposed)
+		for range 3 {
+			if d := Decide(o); d.Action == Wipe || d.Action == Intend {
+				t.Errorf("%s: %q wipes an exposed volume", cause, d.Row)
+			}
+			seen(&o)
+		}
+	}
+}
+
 func TestAWipeEndsARescueThatWasHeldUpButNotAPreBinding(t *testing.T) {
 	busy := func(is bool) fact { return func(o *Observation) { o.Content.Busy = is } }
 	for name, c := range map[string]struct {

@@ -236,11 +236,11 @@ func (r Record) After(event usage.Event) Record {
 		r.Incoming = Incoming{}
 	}
 	switch event {
-	case usage.Claimed, usage.UsedByHost, usage.Contradicted:
+	case usage.Claimed, usage.UsedByHost, usage.Exposed, usage.Contradicted:
+		// The volume may have gained data, which no earlier order covers.
 		r.Wipe = Wipe{}
-	case usage.Exposed, usage.Grown:
-		// The volume may have gained data or bytes, so the wipe's progress and proof no longer
-		// cover all of it.
+	case usage.Grown:
+		// The wipe's progress and proof no longer cover all of the volume.
 		r.Wipe.Proof, r.Wipe.Checkpoint = usage.Proof{}, cleaner.Checkpoint{}
 	case usage.WipeBegun:
 		r.Usage, r.Written, r.Sealed = r.Usage.After(event), discovery.Written{}, discovery.Written{}
